@@ -1,0 +1,77 @@
+"""What a backend provides. Importing a backend is quick: its toolchain loads only to compile or to emulate."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dslc.plan.target import Features
+from dslc.tile.ir import Kernel
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Source:
+    """Python source for one kernel, in parts, so that a module of several holds each shared part once."""
+
+    imports: tuple[str, ...]  # lines
+    helpers: tuple[str, ...]  # top-level definitions; two with one name have the same text
+    definition: str
+
+    def __str__(self) -> str:
+        return "\n\n\n".join(["\n".join(self.imports), *self.helpers, self.definition]) + "\n"
+
+
+@dataclass(frozen=True)
+class Binary:
+    """All that cuLaunchKernel needs, on a 1-D grid of 1-D blocks."""
+
+    cubin: bytes
+    entry: str
+    threads: int
+    shared_bytes: int  # dynamic
+    parameters: tuple[int | None, ...]  # the entry's own, as positions in `Kernel.parameters`; None is a null pointer
+
+
+# Takes the number of blocks and, for `Kernel.parameters`, numbers and CPU tensors of any shape and strides.
+Emulator = Callable[[int, Sequence["torch.Tensor | int | float"]], None]
+
+
+class Backend(ABC):
+    """Methods that need a missing package or program raise ToolchainError, which says what to install."""
+
+    name: str
+    features: Features
+    forms: tuple[str, ...]  # the text forms that `emit` gives, such as "ptx"
+
+    @abstractmethod
+    def source(self, kernel: Kernel) -> Source:
+        """Prints a kernel. Together with the arch and `toolchain`, the text determines the Binary."""
+
+    @abstractmethod
+    def launch_source(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
+        """A one-line call that launches the printed kernel on the current stream, in a standalone module.
+
+        `blocks` and `arguments` are Python expressions. A Buffer's is a tensor of any shape and strides, maybe empty,
+        whose dtype may be narrower than the Buffer's.
+        """
+
+    @abstractmethod
+    def toolchain(self) -> str:
+        """The versions and settings of what compiles the source, found without importing it."""
+
+    @abstractmethod
+    def compile(self, kernel: Kernel, arch: str) -> Binary:
+        """Needs no GPU. Safe to call from several threads."""
+
+    @abstractmethod
+    def emit(self, kernel: Kernel, arch: str, form: str) -> str:
+        """One of `forms`."""
+
+    @abstractmethod
+    def emulator(self, kernel: Kernel, arch: str) -> Emulator:
+        """Runs the generated code on the CPU."""

@@ -1,0 +1,2 @@
+class TileLangBackend:
+    name = "tilelang"

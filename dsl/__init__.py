@@ -1,0 +1,1 @@
+"""dslc compiles tensor kernels written in index notation to Triton or TileLang."""

@@ -1,0 +1,90 @@
+"""The language's scalar types."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+Number = bool | int | float
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    name: str
+    torch_name: str
+    kind: Literal["bool", "int", "float"]
+    size: int  # bytes
+    largest: int | float  # the greatest finite value
+    mantissa: int = 0  # stored fraction bits of a float
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.size
+
+    @property
+    def widened(self) -> DType:
+        """The type that operators compute in."""
+        if self.size >= 4:
+            return self
+        return F32 if self.is_float else I32
+
+    @property
+    def smallest(self) -> int | float:
+        """The least finite value."""
+        if self.is_float:
+            return -self.largest
+        return 0 if self in (BOOL, U8) else -self.largest - 1
+
+    def convert(self, value: Number) -> Number:
+        """What the language's cast to this type makes of a Python number."""
+        if self.kind == "bool":
+            return bool(value != 0)
+        if self.is_float:
+            return self._round(value if self == F64 or self == F32 else F32._round(value))
+        if isinstance(value, float):
+            return 0 if math.isnan(value) else int(min(max(value, self.smallest), self.largest))
+        return (int(value) - int(self.smallest)) % (1 << self.bits) + int(self.smallest)
+
+    def _round(self, value: Number) -> float:
+        if isinstance(value, int):
+            # Rounded as an integer, since passing through a double would round twice.
+            step = 1 << max(abs(value).bit_length() - self.mantissa - 1, 0)
+            steps, rest = divmod(value, step)
+            value = (steps + (2 * rest > step or (2 * rest == step and steps % 2 == 1))) * step
+        elif math.isfinite(value) and self != F64:
+            least_exponent = 3 - (1 << (self.bits - self.mantissa - 2))
+            unit = math.ldexp(1.0, max(math.frexp(value)[1], least_exponent) - self.mantissa - 1)
+            value = math.copysign(round(value / unit) * unit, value)
+        if abs(value) > self.largest:
+            limit = self.largest if self == F8E4M3 else math.inf
+            return float(limit if value > 0 else -limit)
+        return float(value)
+
+
+BOOL = DType("bool", "bool", "bool", 1, 1)
+I8 = DType("i8", "int8", "int", 1, 2**7 - 1)
+U8 = DType("u8", "uint8", "int", 1, 2**8 - 1)
+I16 = DType("i16", "int16", "int", 2, 2**15 - 1)
+I32 = DType("i32", "int32", "int", 4, 2**31 - 1)
+I64 = DType("i64", "int64", "int", 8, 2**63 - 1)
+F8E4M3 = DType("f8e4m3", "float8_e4m3fn", "float", 1, 448.0, 3)
+F8E5M2 = DType("f8e5m2", "float8_e5m2", "float", 1, 57344.0, 2)
+F16 = DType("f16", "float16", "float", 2, 65504.0, 10)
+BF16 = DType("bf16", "bfloat16", "float", 2, float.fromhex("0x1.fep127"), 7)
+F32 = DType("f32", "float32", "float", 4, float.fromhex("0x1.fffffep127"), 23)
+F64 = DType("f64", "float64", "float", 8, float.fromhex("0x1.fffffffffffffp1023"), 52)
+
+DTYPES = (BOOL, I8, U8, I16, I32, I64, F8E4M3, F8E5M2, F16, BF16, F32, F64)
+BY_NAME = {name: dtype for dtype in DTYPES for name in (dtype.name, dtype.torch_name)} | {"float8_e4m3": F8E4M3}
+INTEGER_OF_SIZE = {1: I8, 2: I16, 4: I32, 8: I64}

@@ -1,0 +1,92 @@
+"""Classes of arguments. All calls in one class share a plan, and so their compiled code."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dslc.program.build import evaluate
+from dslc.program.expr import Tensor, Var, walk
+from dslc.program.ir import Program
+
+NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
+NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 offsets
+_SMALL_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is promised of one tensor. The strides of other dimensions are passed at run time."""
+
+    dense: int  # this many trailing dimensions have a contiguous tensor's strides
+    unit: int | None  # a dimension with stride 1
+    alignment: int  # bytes that divide the address and each stride that is passed
+    wide: bool  # it may span more than NARROW_SPAN elements
+
+    def passed(self, rank: int) -> list[int]:
+        """The dimensions whose strides are passed."""
+        return [dim for dim in range(rank - self.dense) if dim != self.unit]
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    """`multiple` and `wide` are promises. A plan that relies on `hint` as a bound says so in its assumptions."""
+
+    hint: int
+    multiple: int = 1
+    wide: bool = False  # may exceed NARROW_SIZE
+
+
+@dataclass(frozen=True)
+class ArgumentClass:
+    layouts: tuple[Layout, ...]  # for `Program.interface`
+    sizes: tuple[SizeClass, ...]  # for `Program.sizes`
+    bounded: bool = True  # plans may assume that sizes are at most their hints
+
+
+def classify(
+    program: Program, values: Mapping[str, int], views: Sequence[tuple[Sequence[int], int]], access_bytes: int
+) -> ArgumentClass:
+    """The class of one call: `values` has the sizes, and `views` each interface tensor's strides and address."""
+    layouts = tuple(
+        _layout([evaluate(dim, values) for dim in tensor.shape], strides, address, tensor.dtype.size, access_bytes)
+        for tensor, (strides, address) in zip(program.interface, views, strict=True)
+    )
+    longest_vector: dict[Var, int] = {}
+    for tensor, layout in zip(program.interface, layouts, strict=True):
+        for size in _sizes_in(tensor, layout.unit):
+            longest_vector[size] = max(longest_vector.get(size, 1), access_bytes // tensor.dtype.size)
+    batches = {size for tensor in program.interface for size in _sizes_in(tensor, 0)}
+    batches -= {size for tensor in program.interface if len(tensor.shape) > 1 for size in _sizes_in(tensor, -1)}
+
+    def size_class(size: Var) -> SizeClass:
+        value = values[size.name]
+        if size in batches and value <= _SMALL_BATCH:
+            return SizeClass(_SMALL_BATCH)
+        hint = 1 << max(value - 1, 0).bit_length()
+        return SizeClass(hint, math.gcd(value, hint, longest_vector.get(size, 1)), value > NARROW_SIZE)
+
+    return ArgumentClass(layouts, tuple(map(size_class, program.sizes)))
+
+
+def any_arguments(program: Program, like: ArgumentClass) -> ArgumentClass:
+    """The class that holds every call, planned for sizes like those of `like`."""
+    layouts = tuple(Layout(0, None, tensor.dtype.size, wide=True) for tensor in program.interface)
+    return ArgumentClass(layouts, tuple(SizeClass(size.hint, wide=True) for size in like.sizes), bounded=False)
+
+
+def _sizes_in(tensor: Tensor, dim: int | None) -> list[Var]:
+    if dim is None or not tensor.shape:
+        return []
+    return [node for node in walk(tensor.shape[dim]) if isinstance(node, Var) and node.is_size]
+
+
+def _layout(shape: Sequence[int], strides: Sequence[int], address: int, itemsize: int, access_bytes: int) -> Layout:
+    rank = len(shape)
+    dense = 0
+    while dense < rank and strides[rank - 1 - dense] == math.prod(shape[rank - dense :]):
+        dense += 1
+    units = [dim for dim in range(rank) if strides[dim] == 1]
+    unit = rank - 1 if dense else max(units, key=lambda dim: shape[dim], default=None)
+    wide = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) > NARROW_SPAN
+    passed = Layout(dense, unit, itemsize, wide).passed(rank)
+    return Layout(dense, unit, math.gcd(access_bytes, address, *(strides[dim] * itemsize for dim in passed)), wide)

@@ -1,0 +1,70 @@
+"""What the planner knows of the card, of the backend, and of the user's wishes."""
+
+import re
+from dataclasses import dataclass, replace
+
+from dslc.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Card:
+    arch: str
+    multiprocessors: int
+    registers: int = 65536  # a multiprocessor
+    shared_bytes: int = 48 * 1024  # that a block may use without asking
+    access_bytes: int = 16  # the widest load or store
+
+
+_CARDS = (Card("sm_80", 108), Card("sm_90", 132), Card("sm_100", 148, access_bytes=32))
+DEFAULT_ARCH = "sm_100"
+
+
+def card_for(arch: str) -> Card:
+    """The model of `arch`, or of the nearest older card."""
+    match = re.fullmatch(r"sm_([1-9][0-9]{1,2})a?", arch)
+    if match is None or int(match[1]) < 89:
+        raise ArgumentError(f"arch: expected sm_89 or later, such as sm_90 or sm_100, got {arch!r}")
+    nearest = [card for card in _CARDS if int(card.arch[3:]) <= int(match[1])][-1]
+    return replace(nearest, arch=f"sm_{match[1]}")
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a backend can do."""
+
+    shared_atomics: bool = False  # shared Buffers, with Atomic on them
+    histogram: bool = False  # the Histogram instruction
+    own_layout: bool = False  # it ignores how an Axis is factored
+    access_bytes: int = 16  # the widest load or store that it prints
+    reserved: frozenset[str] = frozenset()  # names that generated code must not define
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Departures from the default plan, as powers of two: 1 doubles the default and -1 halves it."""
+
+    threads: int = 0  # a block
+    work: int = 0  # elements a thread
+    vector: int = 0  # consecutive elements a thread
+
+
+# The short list that tuning tries. The first is the default plan.
+TUNINGS = (
+    Tuning(),
+    Tuning(work=1),
+    Tuning(work=-1),
+    Tuning(threads=1),
+    Tuning(threads=-1),
+    Tuning(threads=1, work=-1),
+    Tuning(threads=-1, work=1),
+    Tuning(vector=-1),
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    card: Card
+    features: Features
+    fast_math: bool = False
+    fuse: bool = True  # False gives the general path: a launch a statement, serial loops, temporaries in memory
+    tuning: Tuning = TUNINGS[0]

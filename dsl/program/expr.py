@@ -1,0 +1,261 @@
+"""Expressions: immutable, interned graphs, so that equal ones are one object and sharing costs nothing."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeVar
+
+from dslc.dtypes import BOOL, I64, DType, Number
+from dslc.errors import Span
+
+_Node = TypeVar("_Node")
+
+
+class _Interned(type):
+    _nodes: ClassVar[weakref.WeakValueDictionary[tuple[object, ...], Any]] = weakref.WeakValueDictionary()
+    _lock = threading.RLock()
+
+    def __call__(cls: type[_Node], *args: Any, **kwargs: Any) -> _Node:
+        node = type.__call__(cls, *args, **kwargs)
+        key = (cls, *node._identity())
+        with _Interned._lock:
+            known: _Node | None = _Interned._nodes.get(key)
+            if known is None:
+                node._derive()
+                known = _Interned._nodes[key] = node
+        return known
+
+
+class Expr(metaclass=_Interned):
+    """`==` is `is`. Every node knows its `children`, its `depth`, and the indices that are `free` in it."""
+
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+    _child_fields: ClassVar[tuple[str, ...]] = ()
+
+    dtype: DType
+    children: tuple[Expr, ...]
+    free: frozenset[Index]
+    depth: int
+
+    def _identity(self) -> tuple[object, ...]:
+        return tuple(self.__dict__.values())
+
+    def _derive(self) -> None:
+        children: list[Expr] = []
+        for name in self._child_fields:
+            value = getattr(self, name)
+            children += value if isinstance(value, tuple) else [value]
+        free = frozenset[Index]().union(*(child.free for child in children))
+        if isinstance(self, Index):
+            free |= {self}
+        elif isinstance(self, Reduce):
+            free -= set(self.axes)
+        depth = 1 + max((child.depth for child in children), default=0)
+        self.__dict__.update(children=tuple(children), free=free, depth=depth)
+
+    @cached_property
+    def order(self) -> tuple[int, int]:
+        """A sort key that is the same in every process."""
+        own = [getattr(self, name) for name in self.__match_args__ if name not in self._child_fields]
+        labels = [getattr(value, "name", value) for value in own if not isinstance(value, Span)]
+        return self.depth, zlib.crc32(repr((labels, [child.order for child in self.children])).encode())
+
+    def map(self: Any, change: Callable[[Expr], Expr]) -> Expr:
+        """This node with `change` applied to each child."""
+        changed: dict[str, object] = {}
+        for name in self._child_fields:
+            old = getattr(self, name)
+            new = tuple([change(child) for child in old]) if isinstance(old, tuple) else change(old)
+            if new != old:
+                changed[name] = new
+        result: Expr = replace(self, **changed) if changed else self
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    """A value that `dtype` holds exactly: a bool, an int or a float, to match."""
+
+    dtype: DType
+    value: Number
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.dtype, repr(self.value)  # tells -0.0 from 0.0, and finds NaN again
+
+
+TRUE = Const(BOOL, True)
+FALSE = Const(BOOL, False)
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Expr):
+    """A value that the host knows before launch. A size is an i64 that is never negative."""
+
+    dtype: DType
+    name: str
+    is_size: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    """An i64 that runs over `start..stop`, which is empty unless start < stop.
+
+    The bounds may use enclosing indices and read tensors. `serial` tells apart indices with one name.
+    """
+
+    _child_fields = ("start", "stop")
+
+    name: str
+    serial: int
+    start: Expr
+    stop: Expr
+    dtype: DType = I64
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """A row of `OPERATIONS`. Every operation is total, and evaluates all of its operands."""
+
+    _child_fields = ("args",)
+
+    dtype: DType
+    name: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Expr):
+    """`value`, with the name that the user gave it. It only makes generated code readable."""
+
+    _child_fields = ("value",)
+
+    dtype: DType
+    name: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Names are unique in a Program. Shapes are i64 expressions of Vars."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    role: Literal["input", "inout", "output", "temporary"]
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Expr):
+    """An element of `tensor` as it stood after the first `version` stores to it.
+
+    Outside the tensor the value is `fill`, and where `guard` holds as well, that is a fault. The guard is the
+    conjunction of the conditions under which the read is written (`if`, `where`, `and`, `or`, filters), and FALSE for
+    `.fill`. Any other `boundary` maps the subscripts first, so that only an empty tensor has an outside.
+    """
+
+    _child_fields = ("subscripts", "fill", "guard")
+
+    dtype: DType
+    tensor: Tensor
+    version: int
+    subscripts: tuple[Expr, ...]  # each i64
+    fill: Expr
+    guard: Expr = FALSE
+    boundary: Literal["clamp", "reflect", "wrap"] | None = None
+    span: Span | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Argument(Expr):
+    """Inside a Combiner: one item of the earlier (`side` 0) or the later (1) operand."""
+
+    dtype: DType
+    side: int
+    item: int
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """An associative function on tuples. `results` are made of Arguments, Consts, Ops and Nameds alone."""
+
+    name: str
+    results: tuple[Expr, ...]
+    identity: tuple[Const, ...]
+    commutative: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expr):
+    """Binds `axes` (the first varies slowest) and combines `values` at the points where `filter` holds.
+
+    `how` is a built-in's name, with one value that is already cast: to `dtype` for sum, prod, mean, max, min and
+    logsumexp, to bool for any and all, and to its widened type for argmax and argmin. Or it is a Combiner, with one
+    value an item, and this node is item `item` of the result.
+    """
+
+    _child_fields = ("axes", "values", "filter")
+
+    dtype: DType
+    how: str | Combiner
+    axes: tuple[Index, ...]
+    values: tuple[Expr, ...]
+    filter: Expr = TRUE
+    item: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Expr):
+    """Combines `values` from the start of `along`'s range (with `reverse`, its end) up to the current point.
+
+    `how` is sum, prod, max or min with one value of type `dtype`; linrec with the values a, b and init; or a Combiner,
+    as for Reduce. Where `reset` holds the scan starts afresh, as if that point were the first.
+    """
+
+    _child_fields = ("along", "values", "reset")
+
+    dtype: DType
+    how: str | Combiner
+    along: Index
+    values: tuple[Expr, ...]
+    reverse: bool = False
+    exclusive: bool = False
+    reset: Expr = FALSE
+    item: int = 0
+
+
+def walk(*roots: Expr, stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Each node once, children first. A node that `stop` accepts is yielded, but not entered."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, entered = stack.pop()
+        if entered:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if stop is None or not stop(node):
+                stack += [(child, False) for child in reversed(node.children)]
+
+
+def rewriter(rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = None) -> Callable[[Expr], Expr]:
+    """A function that rebuilds expressions bottom-up through `rule`, once a node. `known` nodes map as given."""
+    done = dict(known or {})
+
+    def rewrite(root: Expr) -> Expr:
+        if root not in done:
+            for node in walk(root, stop=done.__contains__):
+                if node not in done:
+                    done[node] = rule(node.map(done.__getitem__))
+        return done[root]
+
+    return rewrite
+
+
+def free_in(exprs: Iterable[Expr]) -> frozenset[Index]:
+    return frozenset[Index]().union(*(expr.free for expr in exprs))

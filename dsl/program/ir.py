@@ -1,0 +1,74 @@
+"""A Program: one kernel for one set of compile-time parameters, typed and flat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from dslc.dtypes import DType, Number
+from dslc.errors import Span
+from dslc.program.expr import TRUE, Expr, Index, Tensor, Var
+
+
+@dataclass(frozen=True)
+class Statement:
+    """At each point of `axes` where `guard` holds, stores `value` to `tensor[subscripts]`.
+
+    It reads all that it needs before it writes, and turns `version - 1` of the tensor into `version`. Version 0 is
+    the argument, or zeros for an output or a temporary. `value` has the tensor's type; with `accumulate`, the widened
+    one. Where `checked`, a subscript out of range is a fault; either way that store is skipped.
+    """
+
+    tensor: Tensor
+    version: int
+    axes: tuple[Index, ...]  # outermost first
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    span: Span
+    text: str  # the statement as written
+    guard: Expr = TRUE
+    accumulate: Literal["add", "max", "min"] | None = None
+    checked: bool = True
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*self.axes, self.guard, *self.subscripts, self.value)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Statement:
+        """This statement with `change`, which must take axes to indices, applied to each expression."""
+        return replace(
+            self,
+            axes=tuple(cast(Index, change(axis)) for axis in self.axes),
+            subscripts=tuple(map(change, self.subscripts)),
+            value=change(self.value),
+            guard=change(self.guard),
+        )
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A bool of Vars that must hold before launch, and what to tell the user if it does not."""
+
+    condition: Expr
+    message: str
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Leading dimensions (`...`) are one flattened dimension here, whose size is named `LEADING`."""
+
+    name: str
+    constants: tuple[tuple[str, DType | Number], ...]
+    parameters: tuple[Tensor | Var, ...]  # in order, without the optional tensors that are absent
+    outputs: tuple[Tensor, ...]
+    temporaries: tuple[Tensor, ...]
+    sizes: tuple[Var, ...]  # every run-time size
+    requirements: tuple[Requirement, ...]
+    statements: tuple[Statement, ...]
+
+    @property
+    def interface(self) -> tuple[Tensor, ...]:
+        """The tensors that the caller sees: parameters, then outputs."""
+        return (*(parameter for parameter in self.parameters if isinstance(parameter, Tensor)), *self.outputs)

@@ -1,0 +1,1 @@
+"""The tile IR: one launch, in the form that backends print."""

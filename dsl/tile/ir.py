@@ -1,0 +1,275 @@
+"""One launch, as backends print it.
+
+A block computes on tiles. An expression is a tree of `Const`, `Op`, `Value` and `Position`; its tile has the axes of
+its leaves, and operands broadcast by axis. Control flow is the same for all threads of a block. The grid is 1-D.
+
+Lowering has already expanded whatever the backends would otherwise both have to get right, so an `Op` here is less
+than the Program's:
+
+- Arithmetic and comparisons see only i32, i64, f32 and f64, and `and`, `or`, `xor`, `not` also bools. Floats are IEEE,
+  with subnormals, and without contraction or algebraic folding unless `fast_math`. Integers wrap.
+- `index_add`, `index_sub` and `index_mul` are integer operations that wrap in no lane whose value matters.
+- `floordiv` and `mod` are on integers, with a divisor above 0 and (in lanes that matter) a dividend of 0 or more.
+  `udiv` and `umod` take both operands' bits as unsigned, with a divisor that is not 0. `fmod` is C's, on floats.
+- `shl` and `shr` (arithmetic) have operands of one type, and a count from 0 to below the width.
+- `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
+- `cast` is between two wide types, between f32 and a narrow float, or between i32 and bool, i8, u8 or i16 (never to
+  bool). To a float it rounds to nearest even, and to either fp8 type it saturates, infinities too, and keeps NaN. From
+  fp8 it is exact, for infinities and NaN too. Float to integer truncates a value that fits. Narrowing an integer wraps.
+- `bitcast` is between types of one size, neither bool. Narrow types otherwise only pass through loads and stores, and
+  there are no narrow constants except bools.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from dslc.dtypes import I32, DType
+from dslc.program.expr import TRUE, Expr, walk
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A tile axis of 2 or more positions. All of its numbers are powers of two.
+
+    Thread `id` holds the positions `(r * threads + id // stride % threads) * vector + v`, for r below `registers` and v
+    below `vector`. The axes of one tile use disjoint bits of the id; threads that differ only in other bits hold
+    copies, of which one alone may store or add. A backend that lays tiles out itself needs only `size`.
+    """
+
+    name: str
+    registers: int = 1
+    threads: int = 1
+    vector: int = 1
+    stride: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.registers * self.threads * self.vector
+
+
+@dataclass(frozen=True, eq=False)
+class Value(Expr):
+    """A tile, or with no axes a scalar, that one instruction or parameter defines."""
+
+    dtype: DType
+    name: str
+    axes: tuple[Axis, ...] = ()  # in the order of `Kernel.axes`
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Expr):
+    """0, 1, 2, ... along an axis."""
+
+    axis: Axis
+    dtype: DType = I32
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Flat memory, from a tensor's first element on. A bool takes a byte that is 0 or 1.
+
+    `host` memory is pinned on the CPU. A `shared` buffer is no parameter: each block has `size` elements of its own.
+    """
+
+    name: str
+    dtype: DType
+    alignment: int  # bytes
+    written: bool = False  # by this launch, through this buffer or another view of its tensor
+    space: Literal["global", "host", "shared"] = "global"
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A parameter of type i32, i64, f32 or f64. An integer is promised to be a multiple of `multiple`."""
+
+    value: Value
+    multiple: int = 1
+
+
+@dataclass(frozen=True)
+class Access:
+    """The elements `buffer[offset]`, where `mask` holds. Elsewhere the offset is arbitrary and nothing is touched.
+
+    With `along`, each aligned run of `width` positions on that axis has one mask value, and consecutive offsets that
+    start at an address aligned to the run's bytes (32 at most). `width` divides the axis's `vector`.
+    """
+
+    buffer: Buffer
+    offset: Expr  # i32 or i64
+    mask: Expr = TRUE
+    along: Axis | None = None
+    width: int = 1
+
+
+@dataclass(frozen=True)
+class Comment:
+    text: str  # one line of printable characters
+
+
+@dataclass(frozen=True)
+class Let:
+    result: Value
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Load:
+    """`result` has the axes of the offset and the mask. Where the mask is false it holds any value."""
+
+    result: Value
+    access: Access
+
+
+@dataclass(frozen=True)
+class Store:
+    """Offset, mask and value broadcast together. Of several values for one element, any one is kept."""
+
+    access: Access
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """As Store, but combines, with relaxed ordering. `add` is for the four wide types, the others for i32 and i64."""
+
+    access: Access
+    value: Expr
+    how: Literal["add", "max", "min"]
+
+
+@dataclass(frozen=True)
+class Function:
+    """An associative function on tuples of scalars (bools and wide types). `earlier` comes first in scan order."""
+
+    name: str
+    earlier: tuple[Value, ...]
+    later: tuple[Value, ...]
+    body: tuple[Let, ...]
+    results: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class TileReduce:
+    """Combines along `axis` in a fixed order, with a commutative function. All copies of a result get the same bits.
+
+    The values are broadcast to the results' axes and `axis`. Padding already holds the identity.
+    """
+
+    results: tuple[Value, ...]
+    values: tuple[Expr, ...]
+    axis: Axis
+    function: Function
+
+
+@dataclass(frozen=True)
+class TileScan:
+    """An inclusive scan, from position 0 or with `reverse` from the last. The values are broadcast to the results.
+
+    `totals`, unless empty, are the results at the scan's final position, without `axis`.
+    """
+
+    results: tuple[Value, ...]
+    totals: tuple[Value, ...]
+    values: tuple[Expr, ...]
+    axis: Axis
+    function: Function
+    reverse: bool = False
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Counts, in i32, how often each position of the result's one axis occurs in `bins` (i32) where `mask` holds.
+
+    Only for a backend with `Features.histogram`.
+    """
+
+    result: Value
+    bins: Expr
+    mask: Expr
+
+
+@dataclass(frozen=True)
+class Carried:
+    """`value` starts as `initial`, becomes `update` after each pass (all at once), and is visible after the loop.
+
+    Both are broadcast to its axes.
+    """
+
+    value: Value
+    initial: Expr
+    update: Expr
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`for counter in range(start, stop, step)`, on scalars of the counter's type, with a step above 0."""
+
+    counter: Value
+    start: Expr
+    stop: Expr
+    step: Expr
+    carried: tuple[Carried, ...]
+    body: tuple[Instruction, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    """A branch on a scalar. What either arm defines ends with it."""
+
+    condition: Expr
+    body: tuple[Instruction, ...]
+    otherwise: tuple[Instruction, ...] = ()
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """The block's accesses before this, to any buffer, happen before those after it."""
+
+
+Instruction = Comment | Let | Load | Store | Atomic | TileReduce | TileScan | Histogram | Loop | If | Barrier
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The names of parameters, values, axes and functions are distinct ASCII identifiers.
+
+    None starts with an underscore, or is reserved by Python or in the backend's `Features.reserved`.
+    """
+
+    name: str
+    parameters: tuple[Buffer | Scalar, ...]
+    shared: tuple[Buffer, ...]
+    axes: tuple[Axis, ...]  # outermost first
+    threads: int  # a power of two from 32 to 1024
+    block: Value  # the block's number, an i32
+    body: tuple[Instruction, ...]
+    fast_math: bool = False
+
+    def axes_of(self, *exprs: Expr) -> tuple[Axis, ...]:
+        """The axes of the tile that these expressions broadcast to."""
+        used = axes_in(*exprs)
+        return tuple(axis for axis in self.axes if axis in used)
+
+
+def axes_in(*exprs: Expr) -> set[Axis]:
+    used: set[Axis] = set()
+    for node in walk(*exprs):
+        if isinstance(node, Value):
+            used.update(node.axes)
+        elif isinstance(node, Position):
+            used.add(node.axis)
+    return used
+
+
+def instructions(body: tuple[Instruction, ...]) -> Iterator[Instruction]:
+    """Every instruction, nested ones too, in the order written."""
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, Loop | If):
+            yield from instructions(instruction.body)
+        if isinstance(instruction, If):
+            yield from instructions(instruction.otherwise)
