@@ -50,13 +50,12 @@ class Expr(metaclass=_Interned):
         for name in self._child_fields:
             value = getattr(self, name)
             children += value if isinstance(value, tuple) else [value]
-        free = frozenset[Index]().union(*(child.free for child in children))
-        if isinstance(self, Index):
-            free |= {self}
-        elif isinstance(self, Reduce):
-            free -= set(self.axes)
+        free = self._free(free_in(children))
         depth = 1 + max((child.depth for child in children), default=0)
         self.__dict__.update(children=tuple(children), free=free, depth=depth)
+
+    def _free(self, in_children: frozenset[Index]) -> frozenset[Index]:
+        return in_children
 
     @cached_property
     def order(self) -> tuple[int, int]:
@@ -75,6 +74,10 @@ class Expr(metaclass=_Interned):
                 changed[name] = new
         result: Expr = replace(self, **changed) if changed else self
         return result
+
+
+def free_in(exprs: Iterable[Expr]) -> frozenset[Index]:
+    return frozenset().union(*[expr.free for expr in exprs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +118,9 @@ class Index(Expr):
     start: Expr
     stop: Expr
     dtype: DType = I64
+
+    def _free(self, in_children: frozenset[Index]) -> frozenset[Index]:
+        return in_children | {self}
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,6 +213,9 @@ class Reduce(Expr):
     filter: Expr = TRUE
     item: int = 0
 
+    def _free(self, in_children: frozenset[Index]) -> frozenset[Index]:
+        return in_children - set(self.axes)
+
 
 @dataclass(frozen=True, eq=False)
 class Scan(Expr):
@@ -255,7 +264,3 @@ def rewriter(rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = N
         return done[root]
 
     return rewrite
-
-
-def free_in(exprs: Iterable[Expr]) -> frozenset[Index]:
-    return frozenset[Index]().union(*(expr.free for expr in exprs))
