@@ -1,0 +1,57 @@
+"""The disk cache. Entries appear whole or not at all; a damaged or unwritable cache only costs time."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+_DIGEST_BYTES = 32
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("DSLC_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslc"
+
+
+def cache_key(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces `path` in one step, so that no reader and no crash ever leaves a part of it."""
+    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:64]}.")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    except BaseException:
+        Path(partial).unlink(missing_ok=True)
+        raise
+
+
+def recall(kind: str, key: str) -> bytes | None:
+    try:
+        entry = (cache_folder() / kind / key).read_bytes()
+    except OSError:
+        return None
+    content = entry[_DIGEST_BYTES:]
+    return content if hashlib.sha256(content).digest() == entry[:_DIGEST_BYTES] else None
+
+
+def keep(kind: str, key: str, content: bytes) -> None:
+    with contextlib.suppress(OSError):
+        folder = cache_folder() / kind
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / key, hashlib.sha256(content).digest() + content)
+
+
+def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
+    """The entry under `key`, which `make` gives if it is missing or damaged."""
+    content = recall(kind, key)
+    if content is None:
+        content = make()
+        keep(kind, key, content)
+    return content

@@ -1,0 +1,23 @@
+"""Room for passes that recurse over deep expressions."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_FRAMES = 50_000
+_lock = threading.Lock()
+_earlier_limits: list[int] = []
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Raises Python's recursion limit until the last thread that needs it is done."""
+    with _lock:
+        _earlier_limits.append(sys.getrecursionlimit())
+        sys.setrecursionlimit(max(_FRAMES, _earlier_limits[-1]))
+    try:
+        yield
+    finally:
+        with _lock:
+            sys.setrecursionlimit(_earlier_limits.pop())
