@@ -1,0 +1,174 @@
+"""Proves inequalities between sizes and indices, by eliminating one atom at a time. False means "not proved"."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from dslc.dtypes import BOOL, I64
+from dslc.program.build import cast, conjuncts, const, op, unnamed
+from dslc.program.expr import TRUE, Const, Expr, Index, Named, Op, Var, free_in, rewriter
+from dslc.program.intervals import Intervals, whole
+from dslc.program.poly import RING_OPERATIONS, Poly, poly
+
+_STEPS = 300  # a proof
+_ORDERINGS = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}  # sign * (right - left) - gap >= 0
+
+# Polynomials of which an atom, times a positive scale, is at least (or at most) one. A proof must cover them all.
+_Bound = tuple[int, list[Poly]]
+
+
+class Facts:
+    """What follows from some true conditions, and from each index that a question uses being within its range."""
+
+    def __init__(self, conditions: Iterable[Expr] = ()) -> None:
+        self.conditions = tuple(term for condition in conditions for term in conjuncts(unnamed(condition)))
+        self._intervals = Intervals()
+        self._usual = Intervals(lambda _: 2**31)
+        self._nonnegative: list[Poly] = []
+        self._multiples: dict[Poly, int] = {}
+        self._answers: dict[Expr, bool] = {}
+        self._widen = rewriter(_widened)
+        for condition in self.conditions:
+            self._learn(unnamed(condition))
+
+    def given(self, *conditions: Expr) -> Facts:
+        return self if set(conditions) <= {TRUE} else Facts((*self.conditions, *conditions))
+
+    def equal(self, a: Expr, b: Expr) -> bool:
+        return poly(a) == poly(b) or self.holds(op("eq", a, b))
+
+    def at_most(self, a: Expr | int, b: Expr | int) -> bool:
+        return self.holds(op("le", a, b))
+
+    def within(self, subscript: Expr, size: Expr) -> bool:
+        if isinstance(subscript, Index) and subscript.start == const(0) and subscript.stop == size:
+            return True
+        return self.holds(op("ge", subscript, 0)) and self.holds(op("lt", subscript, size))
+
+    def holds(self, condition: Expr) -> bool:
+        if condition not in self._answers:
+            self._answers[condition] = condition in self.conditions or self._decide(unnamed(condition))
+        return self._answers[condition]
+
+    def is_exact(self, value: Expr) -> bool:
+        """Whether `value` is no sum or product that may wrap. Sizes and their products are taken not to."""
+        inner = unnamed(value)
+        return not (isinstance(inner, Op) and inner.name in RING_OPERATIONS and self._usual(value) == whole(I64))
+
+    def multiple(self, value: Expr) -> int:
+        """A number that divides `value`, or 0 if that is 0."""
+        whole_value = poly(value)
+        by_terms = math.gcd(*(c * math.prod(map(self._atom_multiple, m)) for m, c in whole_value.terms))
+        return math.lcm(by_terms, self._multiples.get(whole_value, 1))
+
+    def _atom_multiple(self, atom: Expr) -> int:
+        known = self._multiples.get(poly(atom), 1)
+        match atom:
+            case Op(name="floordiv", args=(value, Const(value=int(divisor)))) if divisor > 0:
+                whole_multiple = self.multiple(value)
+                return math.lcm(known, whole_multiple // divisor) if whole_multiple % divisor == 0 else known
+        return known
+
+    def _learn(self, condition: Expr) -> None:
+        self._nonnegative += self._as_polynomials(condition) or []
+        match condition:
+            case Op(name="eq", args=(Op(name="mod", args=(value, Const(value=int(divisor)))), Const(value=0))):
+                if divisor > 0 and value.dtype == I64:
+                    self._multiples[poly(value)] = math.lcm(divisor, self._multiples.get(poly(value), 1))
+
+    def _as_polynomials(self, condition: Expr) -> list[Poly] | None:
+        """Polynomials that are all 0 or more exactly when an integer comparison holds."""
+        if not (isinstance(condition, Op) and condition.name in (*_ORDERINGS, "eq")):
+            return None
+        if condition.args[0].dtype.kind != "int":
+            return None
+        left, right = (self._exact(cast(arg, I64)) for arg in condition.args)
+        if condition.name == "eq":
+            return [right - left, left - right]
+        sign, gap = _ORDERINGS[condition.name]
+        return [(right - left) * sign - gap]
+
+    def _exact(self, value: Expr) -> Poly:
+        """`value` as a polynomial over the integers: arithmetic that may wrap stays one atom."""
+        value = self._widen(value) if value.depth < 12 else value
+        return poly(value) if self.is_exact(value) else Poly((((value,), 1),))
+
+    def _decide(self, condition: Expr) -> bool:
+        match condition:
+            case Const():
+                return bool(condition.value)
+            case Op(dtype=dtype, name="and" | "or" as name) if dtype == BOOL:
+                return (all if name == "and" else any)(self.holds(arg) for arg in condition.args)
+            case Op(name="ne", args=(left, right)) if left.dtype.kind == "int":
+                return self.holds(op("lt", left, right)) or self.holds(op("gt", left, right))
+        goals = self._as_polynomials(condition)
+        if goals is None:
+            return False
+        indices = sorted(free_in([condition]), key=lambda index: index.order)
+        inhabited = [self._exact(index.stop) - self._exact(index.start) - 1 for index in indices]
+        facts = tuple(dict.fromkeys([*self._nonnegative, *inhabited]))
+        return all(self._prove(goal, facts, iter(range(_STEPS))) for goal in goals)
+
+    def _prove(self, goal: Poly, facts: tuple[Poly, ...], steps: Iterator[int]) -> bool:
+        """Whether `goal` is 0 or more."""
+        if goal.constant is not None:
+            return goal.constant >= 0
+        if next(steps, None) is None:
+            return False
+        atom = max(goal.atoms, key=lambda atom: atom.order)
+        parts = goal.linear_in(atom)
+        if parts is None:
+            return all(c > 0 and all(self._intervals(a)[0] >= 0 for a in m) for m, c in goal.terms)
+        factor, rest = parts
+        sign = next((sign for sign in (1, -1) if self._prove(factor * sign, facts, steps)), 0)
+        if not sign:
+            return False
+
+        def follows(scale: int, bounds: list[Poly], remaining: tuple[Poly, ...]) -> bool:
+            # An integer is 0 or more once its multiple is above -scale.
+            return all(self._prove(factor * bound + rest * scale + (scale - 1), remaining, steps) for bound in bounds)
+
+        if any(follows(scale, bounds, facts) for scale, bounds in self._bounds(atom, sign, facts, steps)):
+            return True
+        for fact in facts:
+            slope, remainder = fact.linear_in(atom) or (Poly(), fact)
+            scale = (slope.constant or 0) * sign
+            if scale > 0 and follows(scale, [remainder * -sign], tuple(f for f in facts if f != fact)):
+                return True
+        return False
+
+    def _bounds(self, atom: Expr, sign: int, facts: tuple[Poly, ...], steps: Iterator[int]) -> Iterator[_Bound]:
+        """Lower bounds of an atom for `sign` 1, and upper ones for -1."""
+        lower = sign > 0
+        match atom:
+            case Index():
+                yield 1, [self._exact(atom.start) if lower else self._exact(atom.stop) - 1]
+            case Named():
+                yield 1, [self._exact(atom.value)]
+            case Op(name="min" | "max") if (atom.name == "min") == lower:
+                yield 1, [self._exact(arg) for arg in atom.args]
+            case Op(name="min" | "max"):
+                yield from ((1, [self._exact(arg)]) for arg in atom.args)
+            case Op(name="where"):
+                yield 1, [self._exact(arg) for arg in atom.args[1:]]
+            case Op(name="floordiv", args=(value, Const(value=int(divisor)))) if divisor > 0:
+                slack = divisor - math.gcd(divisor, self.multiple(value))
+                yield divisor, [self._exact(value) - (slack if lower else 0)]
+            case Op(name="floordiv", args=(value, divisor)):
+                if all(self._prove(self._exact(arg), facts, steps) for arg in (value, divisor)):
+                    yield 1, [Poly() if lower else self._exact(value)]
+            case Op(name="mod", args=(_, divisor)) if self._prove(self._exact(divisor) - 1, facts, steps):
+                yield 1, [Poly() if lower else self._exact(divisor) - 1]
+        if lower or not isinstance(atom, Var):
+            yield 1, [Poly() + self._intervals(atom)[0 if lower else 1]]
+
+
+def _widened(node: Expr) -> Expr:
+    """Moves a cast to i64 inside min, max and where, whose bounds are then seen."""
+    match node:
+        case Op(name="cast", args=(value,)) if node.dtype == I64 and value.dtype.kind == "int":
+            inner = unnamed(value)
+            if isinstance(inner, Op) and inner.name in ("min", "max", "where"):
+                return op(inner.name, *(arg if arg.dtype == BOOL else _widened(cast(arg, I64)) for arg in inner.args))
+    return node
