@@ -1,0 +1,5 @@
+"""The reference evaluator: the meaning of a Program, on whole torch tensors."""
+
+from dslc.reference.evaluator import run
+
+__all__ = ["run"]

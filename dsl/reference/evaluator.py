@@ -1,0 +1,197 @@
+"""Runs a Program statement by statement, each on all of its points at once."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dslc.dtypes import BOOL, Number
+from dslc.errors import Span
+from dslc.program import expr
+from dslc.program.depth import deep_recursion
+from dslc.program.expr import Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
+from dslc.program.ir import Program, Statement
+from dslc.program.text import fault_message
+from dslc.reference.elementwise import apply, bits, cast, constant, torch_dtype
+from dslc.reference.monoids import Monoid, State, choose, fold, in_source_order, monoid_for, prefixes, to_front
+from dslc.reference.places import Place, locate
+from dslc.reference.scope import Scope
+
+# A reduction takes its range in slabs of about this many points, so that a window never multiplies an image's memory.
+_SLAB_POINTS = 1 << 22
+_SCATTER_REDUCTIONS = {"add": "sum", "max": "amax", "min": "amin"}
+
+
+def run(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> None:
+    """Writes the outputs and inouts among `tensors`. `values` has every size and scalar.
+
+    As in a kernel, an access out of range is skipped, and IndexError is raised once the program has run.
+    """
+    evaluator = Evaluator(program, tensors, values)
+    evaluator.run()
+    if evaluator.faults:
+        raise IndexError(evaluator.faults[0])
+
+
+class Evaluator:
+    def __init__(self, program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> None:
+        self.program = program
+        self.values = values
+        self.device = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
+        self.faults: list[str] = []
+        self.memory: dict[tuple[expr.Tensor, int], Any] = {
+            (tensor, 0): tensors[tensor.name].detach() for tensor in program.interface
+        }
+
+    def run(self) -> None:
+        last_reader = {
+            (node.tensor, node.version): number
+            for number, statement in enumerate(self.program.statements)
+            for node in walk(*statement.expressions)
+            if isinstance(node, Read)
+        }
+        with deep_recursion():
+            self._allocate()
+            for number, statement in enumerate(self.program.statements):
+                before = statement.tensor, statement.version - 1
+                contents = self.memory[statement.tensor, statement.version] = self.memory[before]
+                if last_reader.get(before, number) > number:
+                    self.memory[before] = contents.clone()
+                for scope in self._domain(self._everywhere(), statement.axes):
+                    self.store(scope, statement, contents)
+
+    def _everywhere(self) -> Scope:
+        return Scope(self.compute, constant(True, BOOL, self.device))
+
+    def _allocate(self) -> None:
+        for tensor in self.program.temporaries:
+            shape = [max(int(self._everywhere()[size]), 0) for size in tensor.shape]
+            self.memory[tensor, 0] = torch.empty(shape, dtype=torch_dtype(tensor.dtype), device=self.device)
+        for tensor in (*self.program.outputs, *self.program.temporaries):
+            bits(self.memory[tensor, 0]).zero_()
+
+    def _domain(self, scope: Scope, axes: Sequence[Index]) -> Iterator[Scope]:
+        """The one scope that binds all of `axes`, or none if they have no point."""
+        if not axes:
+            yield scope
+            return
+        for inner in scope.slabs(axes[0], *self.range_of(scope, axes[0]), None, -len(axes)):
+            yield from self._domain(inner, axes[1:])
+
+    def range_of(self, scope: Scope, index: Index) -> tuple[Tensor, Tensor]:
+        return scope[index.start], scope[index.stop]
+
+    def compute(self, scope: Scope, node: Expr) -> Any:
+        match node:
+            case Const():
+                return constant(node.value, node.dtype, self.device)
+            case Var():
+                return constant(self.values[node.name], node.dtype, self.device)
+            case Index():
+                return scope.bindings[node].values
+            case Named():
+                return scope[node.value]
+            case Op():
+                return apply(node.name, node.dtype, *[scope[arg] for arg in node.args])
+            case Read():
+                return self._read(scope, node)
+            case Reduce():
+                return self.reduce(scope, node, monoid_for(node.how, node.values[0].dtype, node.item, self.device))
+            case Scan():
+                monoid = monoid_for(node.how, node.values[0].dtype, node.item, self.device)
+                return self.scan(scope.along(node.along), node, monoid)
+        raise TypeError(f"a {type(node).__name__} has no value here")
+
+    def _read(self, scope: Scope, node: Read) -> Tensor:
+        contents = self.memory[node.tensor, node.version]
+        place = locate([scope[subscript] for subscript in node.subscripts], contents.shape, node.boundary, self.device)
+        if not place.inside.all():
+            self.check(scope.live & scope[node.guard] & ~place.inside, node.tensor, node.span)
+        return place.read(contents, scope[node.fill])
+
+    def check(self, faulty: Tensor, tensor: expr.Tensor, span: Span | None) -> None:
+        if span is not None and faulty.any():
+            self.faults.append(fault_message(tensor, span))
+
+    def reduce(self, scope: Scope, node: Reduce, monoid: Monoid) -> Any:
+        return monoid.finish(*(self._fold(scope, node, monoid, 0, None) or monoid.identity))
+
+    def _fold(self, scope: Scope, node: Reduce, monoid: Monoid, depth: int, state: State | None) -> State | None:
+        """`state`, combined with the points of the axes from `depth` on."""
+
+        def then(later: State) -> State:
+            return later if state is None else monoid.combine(state, later)
+
+        if depth == len(node.axes):
+            point = self.point(scope, node, monoid)
+            for axis in node.axes:
+                point = _unless(scope.bindings[axis].in_range, point, monoid)
+            return then(point)
+        axis, dim = node.axes[depth], -len(scope.shape) - 1
+        width = 1 if in_source_order(node) else max(_SLAB_POINTS // math.prod(scope.shape), 1)
+        for slab in scope.slabs(axis, *self.range_of(scope, axis), width, dim):
+            if slab.shape[0] == 1:
+                state = self._fold(slab, node, monoid, depth + 1, state)
+                state = state and [item[0] if item.dim() == -dim else item for item in state]
+            elif inner := self._fold(slab, node, monoid, depth + 1, None):
+                state = then(fold(monoid.combine, to_front(inner, dim, slab.shape[0])))
+        return state
+
+    def point(self, scope: Scope, node: Reduce, monoid: Monoid) -> State:
+        """What each point gives a reduction."""
+        operands = (*node.values, *node.axes) if node.how in ("argmax", "argmin") else node.values
+        return _unless(scope[node.filter], monoid.lift(*[scope[operand] for operand in operands]), monoid)
+
+    def scan(self, scope: Scope, node: Scan, monoid: Monoid) -> Any:
+        along = scope.bindings[node.along]
+        start, stop = self.range_of(scope, node.along)
+        starts = (along.values == (stop - 1 if node.reverse else start)) | self.resets(scope, node)
+        lines = to_front([starts, *self.step(scope, node, monoid, starts)], along.dim, scope.shape[along.dim])
+        starts, *state = [item.flip(0) for item in lines] if node.reverse else lines
+        results = prefixes(monoid.combine, state, starts)
+        if node.exclusive:
+            results = choose(starts, monoid.identity, [item.roll(1, 0) for item in results])
+        return monoid.finish(*[(item.flip(0) if node.reverse else item).movedim(0, along.dim) for item in results])
+
+    def resets(self, scope: Scope, node: Scan) -> Any:
+        return scope[node.reset]
+
+    def step(self, scope: Scope, node: Scan, monoid: Monoid, starts: Tensor) -> State:
+        """What each point gives a scan."""
+        if node.how != "linrec":
+            return monoid.lift(*[scope[value] for value in node.values])
+        factor, addend, initial = (scope[value] for value in node.values)
+        return factor, torch.where(starts, factor * initial + addend, addend)
+
+    def store(self, scope: Scope, statement: Statement, contents: Any) -> None:
+        place = locate([scope[subscript] for subscript in statement.subscripts], contents.shape, None, self.device)
+        wanted = scope.live & scope[statement.guard]
+        values = scope[statement.value]
+        if statement.checked:
+            self.check(wanted & ~place.inside, statement.tensor, statement.span)
+        _scatter(contents, place, values, (wanted & place.inside).expand(scope.shape), statement)
+
+
+def _unless(condition: Tensor, state: State, monoid: Monoid) -> State:
+    return state if condition.dim() == 0 and condition else choose(condition, state, monoid.identity)
+
+
+def _scatter(contents: Tensor, place: Place, values: Tensor, stored: Tensor, statement: Statement) -> None:
+    def chosen(grid: Tensor) -> Tensor:
+        return grid.expand(stored.shape).flatten() if everywhere else grid.expand(stored.shape)[stored]
+
+    if not stored.any():
+        return
+    everywhere = stored.all()
+    elements, values = torch.atleast_1d(bits(contents)), chosen(bits(values)).view(values.dtype)
+    if statement.accumulate:
+        offsets, slots = chosen(place.offset).unique(return_inverse=True)
+        coordinates = torch.unravel_index(offsets, elements.shape)
+        old = cast(elements[coordinates].view(contents.dtype), statement.value.dtype)
+        combined = old.scatter_reduce(0, slots, values, _SCATTER_REDUCTIONS[statement.accumulate])
+        values = cast(combined, statement.tensor.dtype)
+    else:
+        coordinates = tuple(map(chosen, place.coordinates or (place.offset,)))
+    elements[coordinates] = bits(values)
