@@ -1,2 +1,55 @@
-class TritonBackend:
+"""The Triton backend. Printing needs no Triton, which loads only to compile or to emulate."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+
+from dslc.backends.base import Backend, Binary, Emulator, Source
+from dslc.backends.triton.interface import RESERVED, launch_keywords
+from dslc.backends.triton.printer import print_kernel
+from dslc.errors import ToolchainError
+from dslc.plan.target import Features
+from dslc.tile.ir import Kernel
+
+__all__ = ["TritonBackend"]
+
+
+@contextmanager
+def _needing_triton() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ToolchainError(
+            f"the triton backend cannot load ({error}); install what it needs: pip install 'triton>=3.6,<3.10' ml_dtypes"
+        ) from error
+
+
+class TritonBackend(Backend):
     name = "triton"
+    features = Features(histogram=True, own_layout=True, access_bytes=16, reserved=RESERVED)
+    forms = ("ptx", "ttgir")
+
+    def source(self, kernel: Kernel) -> Source:
+        return print_kernel(kernel)
+
+    def launch_source(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
+        return f"{kernel.name}[({blocks},)]({', '.join([*arguments, launch_keywords(kernel)])})"
+
+    def toolchain(self) -> str:
+        with _needing_triton():
+            return f"triton {metadata.version('triton')}"
+
+    def compile(self, kernel: Kernel, arch: str) -> Binary:
+        with _needing_triton():
+            from dslc.backends.triton import compiler
+        return compiler.binary(kernel, self.source(kernel), arch)
+
+    def emit(self, kernel: Kernel, arch: str, form: str) -> str:
+        with _needing_triton():
+            from dslc.backends.triton import compiler
+        return compiler.assembly(kernel, self.source(kernel), arch, form)
+
+    def emulator(self, kernel: Kernel, arch: str) -> Emulator:
+        with _needing_triton():
+            from dslc.backends.triton.emulation import emulator
+        return emulator(kernel, self.source(kernel))

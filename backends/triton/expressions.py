@@ -1,0 +1,207 @@
+"""Spells expressions in Triton. A value has a dimension for each of its own axes, and gains others where it is used."""
+
+import math
+from dataclasses import dataclass
+
+from dslc.backends.triton.interface import type_name
+from dslc.dtypes import F32, F64, I32, I64, DType
+from dslc.operations import OPERATIONS
+from dslc.program.expr import Const, Expr, Op
+from dslc.tile.ir import Axis, Position, Value, axes_in
+
+Frame = tuple[Axis, ...]
+
+# Python's binary operators, loosest first.
+PRECEDENCE = (
+    ("<", "<=", ">", ">=", "==", "!="),
+    ("|",),
+    ("^",),
+    ("&",),
+    ("<<", ">>"),
+    ("+", "-"),
+    ("*", "/", "//", "%"),
+)
+_LEVELS = {symbol: level for level, symbols in enumerate(PRECEDENCE) for symbol in symbols}
+_UNARY = len(PRECEDENCE)
+_ATOM = _UNARY + 1
+
+_SYMBOLS = {name: row.symbol for name, row in OPERATIONS.items() if not row.libdevice}
+_SYMBOLS |= {"index_add": "+", "index_sub": "-", "index_mul": "*"}
+_UNSIGNED_SYMBOLS = {"udiv": "//", "umod": "%"}
+
+_FUNCTIONS = {name: f"libdevice.{row.libdevice}" for name, row in OPERATIONS.items() if row.libdevice}
+_FUNCTIONS |= {"abs": "tl.abs", "fma": "tl.fma", "sqrt": "tl.sqrt", "where": "tl.where", "fmod": "libdevice.fmod"}
+_FUNCTIONS |= {"min": "tl.minimum", "max": "tl.maximum", "isnan": "_isnan"}
+_FLOAT_FUNCTIONS = {"min": "_min", "max": "_max"}
+# In f32 alone, Triton's `/`, `tl.sqrt` and `tl.exp` are approximate.
+_EXACT_F32_FUNCTIONS = {"div": "tl.div_rn", "sqrt": "tl.sqrt_rn"}
+_FAST_F32_FUNCTIONS = {"exp": "tl.exp", "exp2": "tl.exp2"}
+
+_LEAST_NORMAL_F32 = 2.0**-126
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    level: int = _ATOM  # of its loosest operator
+
+    def __str__(self) -> str:
+        return self.text
+
+    def at(self, level: int) -> str:
+        return self.text if self.level >= level else f"({self.text})"
+
+    def to(self, dtype: str, *, bitcast: bool = False) -> "Code":
+        return Code(f"{self.at(_ATOM)}.to({dtype}{', bitcast=True' * bitcast})")
+
+
+def infix(left: Code, symbol: str, right: Code) -> Code:
+    level = _LEVELS[symbol]
+    # Comparisons would chain. Their operands in & | ^ get parentheses too, as few readers know that these bind tighter.
+    least = (_LEVELS["<<"],) * 2 if level == 0 else (level, level + 1)
+    return Code(f"{left.at(least[0])} {symbol} {right.at(least[1])}", level)
+
+
+def call(function: str, *arguments: object) -> Code:
+    return Code(f"{function}({', '.join(map(str, arguments))})")
+
+
+def shape(frame: Frame) -> list[int]:
+    return [axis.size for axis in frame]
+
+
+class Speller:
+    """Spells one kernel's expressions, and notes the functions and values that they use."""
+
+    def __init__(self, fast_math: bool) -> None:
+        self._f32_functions = _FAST_F32_FUNCTIONS if fast_math else _EXACT_F32_FUNCTIONS
+        self.called: set[str] = set()
+        self.used: set[Value] = set()
+
+    def call(self, function: str, *arguments: object) -> Code:
+        self.called.add(function)
+        return call(function, *arguments)
+
+    def loose(self, expr: Expr, frame: Frame) -> Code:
+        """`expr`, with the rank of `frame` unless it is a scalar. It may be a literal, to take its neighbour's type."""
+        match expr:
+            case Const():
+                return _literal(expr) if _is_plain(expr) else self.full(expr, ())
+            case Value():
+                self.used.add(expr)
+                return _expanded(Code(expr.name), expr.axes, frame)
+            case Position():
+                positions = call("tl.arange", 0, expr.axis.size)
+                typed = positions if expr.dtype == I32 else positions.to(type_name(expr.dtype))
+                return _expanded(typed, (expr.axis,), frame)
+            case Op():
+                return self._operation(expr, frame)
+        raise TypeError(f"a tile expression holds a {type(expr).__name__}")
+
+    def typed(self, expr: Expr, frame: Frame) -> Code:
+        """As `loose`, but always a Triton value of the expression's type."""
+        return self.full(expr, ()) if isinstance(expr, Const) else self.loose(expr, frame)
+
+    def argument(self, expr: Expr, frame: Frame) -> Code:
+        """As `loose`, but a literal only where Triton gives it the right type by itself."""
+        return self.typed(expr, frame) if expr.dtype in (I64, F64) else self.loose(expr, frame)
+
+    def tile(self, expr: Expr, frame: Frame) -> Code:
+        """`expr` with the whole shape of `frame`."""
+        if isinstance(expr, Const):
+            return self.full(expr, frame)
+        code = self.loose(expr, frame)
+        return code if axes_in(expr) == set(frame) else call("tl.broadcast_to", code, shape(frame))
+
+    def full(self, const: Const, frame: Frame) -> Code:
+        dtype = type_name(const.dtype)
+        if _is_negative_zero(const):
+            zero = self.call("_negative_zero", dtype)
+            return call("tl.broadcast_to", zero, shape(frame)) if frame else zero
+        if const.value == 0:
+            return call("tl.zeros", shape(frame), dtype)
+        return call("tl.full", shape(frame), _literal(const), dtype)
+
+    def function_for(self, op: Op) -> str | None:
+        """The function that computes `op`, unless an operator or a method does."""
+        special = self._f32_functions.get(op.name) if op.dtype == F32 else None
+        floating = _FLOAT_FUNCTIONS.get(op.name) if op.dtype.is_float else None
+        return special or floating or _FUNCTIONS.get(op.name)
+
+    def _operation(self, op: Op, frame: Frame) -> Code:
+        first = op.args[0]
+        match op.name:
+            case "cast" | "bitcast":
+                return self.typed(first, frame).to(type_name(op.dtype), bitcast=op.name == "bitcast")
+            case "neg" if op.dtype.is_float:  # Triton 3.6 computes -x as 0 - x, which is wrong for 0.0
+                return infix(self.typed(first, frame), "*", Code("-1.0"))
+            case "neg" | "not":
+                return Code(_SYMBOLS[op.name] + self.typed(first, frame).at(_UNARY), _UNARY)
+            case "isnan" if isinstance(first, Value):
+                return infix(self.loose(first, frame), "!=", self.loose(first, frame))
+            case "udiv" | "umod":
+                left, right = (self.typed(arg, frame).to(f"tl.uint{op.dtype.bits}") for arg in op.args)
+                return infix(left, _UNSIGNED_SYMBOLS[op.name], right).to(type_name(op.dtype))
+            case "where":
+                return call("tl.where", self.loose(first, frame), *self._pair(op.args[1:], frame, constant=False))
+            case "min" | "max" if not op.dtype.is_float:
+                return call(_FUNCTIONS[op.name], *self._pair(op.args, frame, constant=False))
+        if function := self.function_for(op):
+            return self.call(function, *[self.argument(arg, frame) for arg in op.args])
+        left, right = self._pair(op.args[::-1] if _looks_like_matmul(op, frame) else op.args, frame, constant=True)
+        return infix(left, _SYMBOLS[op.name], right)
+
+    def _pair(self, operands: tuple[Expr, ...], frame: Frame, *, constant: bool) -> tuple[Code, Code]:
+        """Operands of one type. With `constant`, two literals would be combined by Python's rules."""
+        left, right = operands
+        spell_left = self.loose
+        if isinstance(left, Const) and isinstance(right, Const):
+            spell_left = self.typed if constant else self.argument
+        return spell_left(left, frame), self.loose(right, frame)
+
+
+def _looks_like_matmul(op: Op, frame: Frame) -> bool:
+    """Triton turns a sum of `a[:, :, None] * b[None, :, :]` into a dot product in tf32, but not with b first."""
+    if op.name != "mul" or not op.dtype.is_float or len(frame) < 3:
+        return False
+    left, right = (axes_in(arg) for arg in op.args)
+    return bool(left and right) and frame[2] not in left and frame[0] not in right
+
+
+def _expanded(code: Code, axes: Frame, frame: Frame) -> Code:
+    if len(axes) in (0, len(frame)):
+        return code
+    return Code(f"{code}[{', '.join(':' if axis in axes else 'None' for axis in frame)}]")
+
+
+def _is_negative_zero(const: Const) -> bool:
+    return const.value == 0 and math.copysign(1, const.value) < 0
+
+
+def _is_plain(const: Const) -> bool:
+    """Whether a literal keeps its value: some of Triton's functions first make it an f32, or if that fails an f64."""
+    value = const.value
+    if not const.dtype.is_float or not math.isfinite(value):
+        return True
+    return not _is_negative_zero(const) and F32.convert(value) == value and (value == 0 or _is_normal_f32(value))
+
+
+def _is_normal_f32(value: float) -> bool:
+    return _LEAST_NORMAL_F32 <= abs(value) <= F32.largest
+
+
+def _literal(const: Const) -> Code:
+    text = _float(const.value, const.dtype) if const.dtype.is_float else repr(const.value)
+    return Code(text, _UNARY if text.startswith("-") else _ATOM)
+
+
+def _float(value: float, dtype: DType) -> str:
+    """The shortest decimal that becomes `value` in this type."""
+    if not math.isfinite(value):
+        return f'float("{value}")'
+    if dtype == F32 and not (value == int(value) and abs(value) < 1e16):
+        for digits in range(1, 10):
+            short = float(f"{value:.{digits}g}")
+            if F32.convert(short) == value and _is_normal_f32(short) == _is_normal_f32(value):
+                return repr(short)
+    return repr(value)

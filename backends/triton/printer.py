@@ -1,0 +1,274 @@
+"""Prints a tile kernel as a Triton function."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from dslc.backends.base import Source
+from dslc.backends.triton.expressions import Code, Frame, Speller, call, infix, shape
+from dslc.backends.triton.helpers import HELPERS
+from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_keywords, parameter_name, type_name
+from dslc.backends.triton.vectors import Vectors
+from dslc.backends.triton.wrapping import INDENT, wrap
+from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
+from dslc.program.build import bitcast, cast, const, op
+from dslc.program.depth import deep_recursion
+from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+from dslc.tile import ir
+
+_ACCESS_BYTES = 16
+_WARP = 32
+
+# Triton's own reductions and scans, where they mean the same. Its float max and min drop NaN.
+_REDUCTIONS = {"add": "tl.sum", "index_add": "tl.sum", "max": "tl.max", "min": "tl.min"}
+_SCANS = {"add": "tl.cumsum", "index_add": "tl.cumsum", "mul": "tl.cumprod"}
+
+
+@deep_recursion()
+def print_kernel(kernel: ir.Kernel) -> Source:
+    return _Printer(kernel).source()
+
+
+class _Printer:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._kernel = kernel
+        self._spell = Speller(kernel.fast_math)
+        self._vectors = Vectors(kernel)
+        self._lines: list[str] = []
+        self._indent = ""
+        self._combiners: dict[str, str] = {}
+        self._vector_operands: list[Expr] = []
+        self._loads_pending = False  # from written buffers, since the last barrier
+
+    def source(self) -> Source:
+        with self._aside() as body:
+            self._suite(self._kernel.body)
+        with self._aside() as preamble, self._indented():
+            self._preamble()
+        called = self._spell.called
+        imports = ["import triton", "import triton.language as tl"]
+        if any(function.startswith("libdevice.") for function in called):
+            imports.append("from triton.language.extra import libdevice")
+        helpers = [text for name, text in HELPERS.items() if name in called] + list(self._combiners.values())
+        gap = [""] if body[0].lstrip().startswith("#") else []
+        return Source(tuple(imports), tuple(helpers), "\n".join([*_header(self._kernel), *preamble, *gap, *body]))
+
+    def _preamble(self) -> None:
+        self._lines.append(f'{self._indent}"""Launch with {launch_keywords(self._kernel)}."""')
+        sources = self._vectors.sources(*self._vector_operands)
+        for scalar in self._kernel.parameters:
+            if isinstance(scalar, ir.Scalar) and 1 < scalar.multiple < KNOWN_MULTIPLE and scalar.value in sources:
+                name, multiple = scalar.value.name, scalar.multiple
+                self._lines.append(
+                    f"{self._indent}{name} = {name} // {multiple} * {multiple}  # allows vector accesses"
+                )
+        if self._kernel.block in self._spell.used:
+            self._line(f"{self._kernel.block.name} = tl.program_id(0)")
+
+    @contextmanager
+    def _aside(self) -> Iterator[list[str]]:
+        """Collects lines of another top-level definition."""
+        before = self._lines, self._indent
+        self._lines, self._indent = [], ""
+        yield self._lines
+        self._lines, self._indent = before
+
+    @contextmanager
+    def _indented(self) -> Iterator[None]:
+        self._indent += INDENT
+        yield
+        self._indent = self._indent.removesuffix(INDENT)
+
+    def _line(self, statement: object) -> None:
+        self._lines += wrap(str(statement), self._indent)
+
+    def _assign(self, results: Sequence[ir.Value], value: object) -> None:
+        self._line(f"{', '.join(result.name for result in results)} = {value}")
+
+    def _suite(self, body: Sequence[ir.Instruction], carried: Sequence[ir.Carried] = ()) -> None:
+        with self._indented():
+            for number, instruction in enumerate(body):
+                if number and isinstance(instruction, ir.Comment) and not isinstance(body[number - 1], ir.Comment):
+                    self._lines.append("")
+                self._instruction(instruction)
+            self._update(carried)
+            if not carried and all(isinstance(instruction, ir.Comment) for instruction in body):
+                self._line("pass")
+
+    def _instruction(self, instruction: ir.Instruction) -> None:
+        match instruction:
+            case ir.Comment(text):
+                self._lines.append(f"{self._indent}# {text}".rstrip())
+            case ir.Let(result, value):
+                self._assign([result], self._spell.tile(value, result.axes))
+            case ir.Load(result, access):
+                self._assign([result], call("tl.load", *self._access(access, result.axes)))
+                self._loads_pending |= access.buffer.written
+            case ir.Store() | ir.Atomic():
+                self._write(instruction)
+            case ir.TileReduce():
+                self._reduce(instruction)
+            case ir.TileScan():
+                self._scan(instruction)
+            case ir.Histogram():
+                self._histogram(instruction)
+            case ir.Loop():
+                self._loop(instruction)
+            case ir.If():
+                self._branch(instruction)
+            case ir.Barrier():
+                self._line("tl.debug_barrier()")
+                self._loads_pending = False
+
+    def _access(self, access: ir.Access, frame: Frame) -> list[str]:
+        """The pointers, with the whole shape of `frame`, and then the mask if there is one."""
+        pointers = Code(access.buffer.name)
+        if access.offset != const(0, access.offset.dtype):
+            pointers = infix(pointers, "+", self._spell.loose(access.offset, frame))
+        if ir.axes_in(access.offset) != set(frame):
+            pointers = call("tl.broadcast_to", pointers, shape(frame))
+        mask = self._spell.typed(access.mask, frame) if access.mask != TRUE else None
+        width = min(access.width, _ACCESS_BYTES // access.buffer.dtype.size)
+        if (along := access.along) and width > 1:
+            self._vector_operands += [access.offset, access.mask]
+            runs = [width if axis == along else 1 for axis in frame]
+            if not self._vectors.finds_addresses(access, along, width):
+                aligned = call("tl.multiple_of", pointers, [run * access.buffer.dtype.size for run in runs])
+                pointers = call("tl.max_contiguous", aligned, runs)
+            if not self._vectors.finds_mask(access.mask, along, width):
+                mask = call("tl.max_constancy", mask, runs)
+        return [str(pointers)] if mask is None else [str(pointers), f"mask={mask}"]
+
+    def _write(self, write: ir.Store | ir.Atomic) -> None:
+        access = write.access
+        if self._loads_pending and access.buffer.space == "global":
+            # Triton may give an element to one thread for the load, and to another for the store.
+            self._instruction(ir.Barrier())
+        frame = self._kernel.axes_of(access.offset, access.mask, write.value)
+        pointers, *mask = self._access(access, frame)
+        value = self._spell.argument(write.value, frame)
+        if isinstance(write, ir.Store):
+            self._line(call("tl.store", pointers, value, *mask))
+        else:
+            self._line(call(f"tl.atomic_{write.how}", pointers, value, *mask, 'sem="relaxed"'))
+
+    def _reduce(self, reduce: ir.TileReduce) -> None:
+        frame = self._kernel.axes_of(*reduce.results, ir.Position(reduce.axis))
+        tiles = [self._spell.tile(value, frame) for value in reduce.values]
+        dim = frame.index(reduce.axis)
+        self._assign(reduce.results, self._combine("tl.reduce", _REDUCTIONS, reduce.function, tiles, dim))
+
+    def _scan(self, scan: ir.TileScan) -> None:
+        frame = scan.results[0].axes
+        dim = frame.index(scan.axis)
+        tiles = [self._spell.tile(value, frame) for value in scan.values]
+        # Triton's reverse scan is wrong where several threads of a warp hold one element.
+        flip = scan.reverse and math.prod(shape(frame)) < _WARP
+        if flip:
+            tiles = [call("tl.flip", tile, dim) for tile in tiles]
+        keywords = ["reverse=True"] if scan.reverse and not flip else []
+        self._assign(scan.results, self._combine("tl.associative_scan", _SCANS, scan.function, tiles, dim, *keywords))
+        for result in scan.results if flip else ():
+            self._assign([result], call("tl.flip", result.name, dim))
+        final = op("eq", ir.Position(scan.axis), 0 if scan.reverse else scan.axis.size - 1)
+        for total, result in zip(scan.totals, scan.results, strict=False):
+            self._assign([total], self._pick(result, final, dim))
+
+    def _pick(self, tile: ir.Value, chosen: Expr, dim: int) -> Code:
+        """The element at the one chosen position. A sum of integers keeps every bit of it."""
+        bits = cast(tile, I32) if tile.dtype == BOOL else bitcast(tile, INTEGER_OF_SIZE[tile.dtype.size])
+        picked = call("tl.sum", self._spell.loose(op("where", chosen, bits, 0), tile.axes), dim)
+        if tile.dtype == BOOL:
+            return infix(picked, "!=", Code("0"))
+        return picked.to(type_name(tile.dtype), bitcast=True) if tile.dtype.is_float else picked
+
+    def _combine(
+        self, general: str, special: dict[str, str], function: ir.Function, tiles: Sequence[Code], *rest: object
+    ) -> Code:
+        """A call of one of Triton's `special` reductions or scans, or else of the `general` one with a combiner."""
+        operation = _sole_operation(function)
+        helper = self._spell.function_for(operation) if operation else None
+        if helper in HELPERS:
+            self._spell.called.add(helper)
+        elif operation and operation.name in special:
+            return call(special[operation.name], tiles[0], *rest)
+        else:
+            helper = self._combiner(function)
+        operands = tiles[0] if len(tiles) == 1 else call("", *tiles)
+        return call(general, operands, rest[0], helper, *rest[1:])
+
+    def _combiner(self, function: ir.Function) -> str:
+        name = f"_{self._kernel.name}_{function.name}"
+        with self._aside() as lines:
+            self._line("@triton.jit")
+            self._line(f"def {call(name, *[value.name for value in function.earlier + function.later])}:")
+            with self._indented():
+                for let in function.body:
+                    self._instruction(let)
+                self._line(f"return {', '.join(str(self._spell.typed(result, ())) for result in function.results)}")
+        self._combiners[name] = "\n".join(lines)
+        return name
+
+    def _histogram(self, histogram: ir.Histogram) -> None:
+        (axis,) = histogram.result.axes
+        if frame := self._kernel.axes_of(histogram.bins, histogram.mask):
+            bins, mask = (self._spell.typed(expr, frame) for expr in (histogram.bins, histogram.mask))
+            self._assign([histogram.result], self._spell.call("_histogram", bins, mask, axis.size))
+        else:
+            hit = op("and", op("eq", ir.Position(axis), histogram.bins), histogram.mask)
+            self._instruction(ir.Let(histogram.result, cast(hit, I32)))
+
+    def _loop(self, loop: ir.Loop) -> None:
+        for carried in loop.carried:
+            self._instruction(ir.Let(carried.value, carried.initial))
+        bounds = [self._spell.loose(bound, ()) for bound in (loop.start, loop.stop, loop.step)]
+        if all(isinstance(bound, Const) for bound in (loop.start, loop.stop, loop.step)):
+            bounds[1] = self._spell.argument(loop.stop, ())
+        if str(bounds[2]) == "1":
+            bounds = bounds[1:2] if str(bounds[0]) == "0" else bounds[:2]
+        self._line(f"for {loop.counter.name} in {call('range', *bounds)}:")
+        pending = self._loads_pending
+        self._suite(loop.body, loop.carried)
+        self._loads_pending |= pending
+
+    def _update(self, carried: Sequence[ir.Carried]) -> None:
+        """One assignment each, unless an update reads a value that an earlier one has replaced."""
+        values = [each.value for each in carried]
+        updates = [self._spell.tile(each.update, each.value.axes) for each in carried]
+        if any(not set(values[:number]).isdisjoint(walk(each.update)) for number, each in enumerate(carried)):
+            self._assign(values, ", ".join(map(str, updates)))
+        else:
+            for value, update in zip(values, updates, strict=True):
+                self._assign([value], update)
+
+    def _branch(self, branch: ir.If) -> None:
+        before = self._loads_pending
+        self._line(f"if {self._spell.typed(branch.condition, ())}:")
+        self._suite(branch.body)
+        pending, self._loads_pending = self._loads_pending, before
+        if branch.otherwise:
+            self._line("else:")
+            self._suite(branch.otherwise)
+        self._loads_pending |= pending
+
+
+def _header(kernel: ir.Kernel) -> list[str]:
+    """Annotations fix the types. Without them Triton would make a constant of 1, and an f32 of every float."""
+    lines = ["@triton.jit", f"def {kernel.name}("]
+    for parameter in kernel.parameters:
+        if isinstance(parameter, ir.Buffer):
+            annotation = f"tl.pointer_type({type_name(parameter.dtype)})"
+            promise = f"{parameter.alignment}-byte aligned" if parameter.alignment > parameter.dtype.size else ""
+        else:
+            annotation = type_name(parameter.value.dtype)
+            promise = f"a multiple of {parameter.multiple}" if parameter.multiple > 1 else ""
+        lines.append(f"{INDENT}{parameter_name(parameter)}: {annotation},{promise and '  # '}{promise}")
+    return [*lines, "):"]
+
+
+def _sole_operation(function: ir.Function) -> Op | None:
+    """The operation, if the function only applies one to its two operands."""
+    if len(function.results) != 1 or len(function.body) > 1:
+        return None
+    result = rewriter(lambda node: node, {let.result: let.value for let in function.body})(function.results[0])
+    return result if isinstance(result, Op) and result.args == function.earlier + function.later else None

@@ -1,0 +1,66 @@
+"""Breaks long lines of printed code at commas and at their loosest operators."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from dslc.backends.triton.expressions import PRECEDENCE
+
+LINE_LENGTH = 120
+INDENT = "    "
+_SEPARATORS = ((", ",), *(tuple(f" {symbol} " for symbol in symbols) for symbols in PRECEDENCE))
+
+
+def wrap(statement: str, indent: str) -> list[str]:
+    """The lines of a statement that holds no comment, and no string with brackets or spaces."""
+    if _fits(statement, indent):
+        return [indent + statement]
+    head, equals, value = statement.partition(" = ")
+    if not equals and statement.startswith(("return ", "if ")):
+        head, equals, value = statement.partition(" ")
+    body = value.removesuffix(":")
+    if len(_split(body)) > 1:
+        statement = f"{head}{equals}({body}){value[len(body) :]}"
+    return _open_brackets(statement, indent)
+
+
+def _fits(text: str, indent: str) -> bool:
+    return len(indent + text) <= LINE_LENGTH
+
+
+def _inside_brackets(text: str, indent: str) -> list[str]:
+    if _fits(text, indent):
+        return [indent + text]
+    parts = _split(text)
+    if len(parts) == 1:
+        return _open_brackets(text, indent)
+    return [line for part in parts for line in _inside_brackets(part, indent)]
+
+
+def _open_brackets(text: str, indent: str) -> list[str]:
+    """Moves what the widest pair of parentheses holds to lines of its own."""
+    outside = [place for place, _ in _outside_brackets(text)]
+    pairs = [(start, end) for start, end in pairwise(outside) if text[start] == "("]
+    if not pairs or len(indent) > LINE_LENGTH // 2:
+        return [indent + text]
+    start, end = max(pairs, key=lambda pair: pair[1] - pair[0])
+    inside = _inside_brackets(text[start + 1 : end], indent + INDENT)
+    return [indent + text[: start + 1], *inside, indent + text[end:]]
+
+
+def _split(text: str) -> list[str]:
+    """The parts between the loosest separators. A comma ends a part, and an operator starts one."""
+    places = [place for place, character in _outside_brackets(text) if character in ", "]
+    for separators in _SEPARATORS:
+        if cuts := [place + 1 for place in places if text.startswith(separators, place)]:
+            return [text[start:end].strip() for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+    return [text]
+
+
+def _outside_brackets(text: str) -> Iterator[tuple[int, str]]:
+    """The characters that no brackets enclose, with their places."""
+    depth = 0
+    for place, character in enumerate(text):
+        depth -= character in ")]"
+        if depth == 0:
+            yield place, character
+        depth += character in "(["
