@@ -1,2 +1,5 @@
-class TileLangBackend:
-    name = "tilelang"
+"""The TileLang backend."""
+
+from dslc.backends.tilelang.backend import TileLangBackend
+
+__all__ = ["TileLangBackend"]

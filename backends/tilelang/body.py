@@ -1,0 +1,148 @@
+"""The lines of one TileLang function, and the local arrays that hold its tiles."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from dslc.backends.tilelang import expressions
+from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, nest_over
+from dslc.dtypes import I32
+from dslc.program.expr import Expr, Op, rewriter, walk
+from dslc.tile.ir import Axis, Kernel, Position, Value
+
+_INDENT = "    "
+_DEEPEST = 24  # Python and TileLang both recurse on expressions
+
+
+def _is_packed_cast(expr: Expr) -> bool:
+    return (
+        isinstance(expr, Op)
+        and expr.name == "cast"
+        and any(dtype.is_float and dtype.size < 4 for dtype in (expr.dtype, expr.args[0].dtype))
+    )
+
+
+class Body:
+    def __init__(self, kernel: Kernel, names: Names, depth: int) -> None:
+        self.kernel = kernel
+        self.names = names
+        self.lines: list[str] = []
+        self.tiles: dict[Expr, Tile] = {}
+        self.positioned: set[Axis] = set()  # the axes whose Position is read
+        self._depth = depth
+        self._hoisted: dict[Expr, Value] = {}
+        self._open: tuple[Nest, int] | None = None  # loops that end the text and may take more, and their first line
+
+    def line(self, text: str) -> None:
+        self._open = None
+        self.lines.append(_INDENT * self._depth + text if text else "")
+
+    @contextmanager
+    def block(self, *headers: str) -> Iterator[None]:
+        """Nested compound statements. What is hoisted inside them ends with them."""
+        hoisted = dict(self._hoisted)
+        for header in headers:
+            self.line(header)
+            self._depth += 1
+        start = len(self.lines)
+        yield
+        if all(line.lstrip()[:1] in ("", "#") for line in self.lines[start:]):
+            self.line("pass")
+        self._depth -= len(headers)
+        self._hoisted, self._open = hoisted, None
+
+    def declare(self, value: Value, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Tile:
+        """Allocates a value, in the order of `axes`. It is a variable where it can be, unless `array`."""
+        order = layout(value.axes if axes is None else axes)
+        tile = self.tiles[value] = Tile(self.names.of(value.name), order, array or bool(order))
+        dtype = type_name(value.dtype)
+        allocation = f"T.alloc_local(({count(order)},), {dtype})" if tile.is_array else f"T.alloc_var({dtype})"
+        if self._open is None:
+            self.line(f"{tile.name} = {allocation}")
+        else:
+            nest, start = self._open
+            self.lines.insert(start, f"{_INDENT * self._depth}{tile.name} = {allocation}")
+            self._open = nest, start + 1
+        return tile
+
+    def define(self, value: Value, expr: Expr, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Tile:
+        """As `declare`, with the value of `expr`."""
+        order = layout(value.axes if axes is None else axes)
+        if order and _is_packed_cast(expr):
+            [operand] = expr.children
+            source = self.array_of(operand, order, f"{value.name}_{operand.dtype}")
+            tile = self.declare(value, order)
+            self.line(f"_convert({source.name}, {tile.name})")
+            return tile
+        expr = self.prepared(expr)
+        if order or array:
+            self.assign(self.declare(value, order, array=True), expr)
+        else:
+            self.tiles[value] = Tile(self.names.of(value.name))
+            self.line(f"{self.tiles[value].name} = T.alloc_var({type_name(value.dtype)}, {self.untyped(expr)})")
+        return self.tiles[value]
+
+    def temporary(self, wish: str, expr: Expr, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Value:
+        value = Value(expr.dtype, self.names.fresh(wish), self.kernel.axes_of(expr))
+        self.define(value, expr, axes, array=array)
+        return value
+
+    def array_of(self, expr: Expr, axes: tuple[Axis, ...], wish: str) -> Tile:
+        """An array that holds `expr` in the order of `axes`, only to be read."""
+        known = self.tiles.get(self._hoisted.get(expr, expr))
+        if known is not None and known.is_array and known.axes == axes:
+            return known
+        return self.tiles[self.temporary(wish, expr, axes, array=True)]
+
+    def assign(self, tile: Tile, expr: Expr) -> None:
+        """Joins the loops above if it can, which is right because each pass reads only its own element of their tiles."""
+        expr = self.prepared(expr)
+        nest = self.nest(tile.axes, [expr], tile)
+        if self._open is None or self._open[0] != nest:
+            self._open = nest, len(self.lines)
+            self.lines += [_INDENT * (self._depth + n) + counter.header for n, counter in enumerate(nest.counters)]
+        indent = _INDENT * (self._depth + len(nest.counters))
+        self.lines.append(f"{indent}{nest.element(tile)} = {self.show(expr, nest)}")
+        if not nest.counters:
+            self._open = None
+
+    def prepared(self, expr: Expr) -> Expr:
+        """`expr`, with the parts that need statements of their own computed beforehand."""
+
+        def hoist(node: Expr) -> Expr:
+            if node not in self._hoisted:
+                if _is_packed_cast(node) and layout(self.kernel.axes_of(node)):
+                    source = self.tiles.get(node.children[0])
+                    wish = f"{source.name}_{node.dtype}" if source else f"as_{node.dtype}"
+                    self._hoisted[node] = self.temporary(wish, node, source.axes if source else None)
+                elif any(child.depth >= _DEEPEST for child in node.children):
+                    return node.map(lambda child: self.temporary("part", child) if child.depth >= _DEEPEST else child)
+            return self._hoisted.get(node, node)
+
+        return rewriter(hoist)(expr)
+
+    def nest(self, axes: tuple[Axis, ...], exprs: Iterable[Expr], *tiles: Tile, width: int = 1) -> Nest:
+        read = [self._tile(leaf) for leaf in walk(*exprs) if isinstance(leaf, Value | Position)]
+        return nest_over(axes, [*tiles, *read], width, self.names.counter)
+
+    def show(self, expr: Expr, nest: Nest | None = None) -> str:
+        return expressions.show(expr, lambda leaf: self._element(leaf, nest))
+
+    def untyped(self, expr: Expr, nest: Nest | None = None) -> str:
+        return expressions.show_untyped(expr, lambda leaf: self._element(leaf, nest))
+
+    def position(self, axis: Axis) -> Tile:
+        order = layout([axis])
+        return Tile(self.names.of(axis.name), order, bool(order))
+
+    def _tile(self, leaf: Expr) -> Tile:
+        if isinstance(leaf, Position):
+            self.positioned.add(leaf.axis)
+            return self.position(leaf.axis)
+        return self.tiles[leaf]
+
+    def _element(self, leaf: Expr, nest: Nest | None) -> str:
+        element = (nest or Nest()).element(self._tile(leaf))
+        is_widened = isinstance(leaf, Position) and leaf.dtype != I32
+        return f"_integer({element}, {type_name(leaf.dtype)})" if is_widened else element

@@ -1,0 +1,239 @@
+// What types.h and our kernels need on a CPU. Blocks run one after another, with a fibre for each thread.
+//
+// A thread runs until it meets a shuffle or a barrier, and a warp until all of it is at a barrier. So one warp gets as
+// far ahead of the others as a GPU would ever let it, and a missing barrier shows. Shared memory starts out poisoned.
+
+#if !defined(__x86_64__) || !defined(__ELF__) || defined(PORTABLE_FIBRES)
+#define PORTABLE_FIBRES 1
+#include <ucontext.h>
+#endif
+
+#define DEVICE inline
+#define __device__
+#define __global__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ static
+
+extern "C" void *malloc(unsigned long);
+extern "C" void free(void *);
+
+struct { unsigned x; } threadIdx, blockIdx;
+
+namespace emulation {
+constexpr int WARP = 32, MAX_THREADS = 1024, MAX_SHARED_BYTES = 227 * 1024;
+constexpr long STACK_BYTES = 256 * 1024 + 192;  // uneven, so that the stacks' tops share no cache set
+
+#ifdef PORTABLE_FIBRES
+typedef ucontext_t Context;
+inline void switch_context(Context *from, Context *to) { swapcontext(from, to); }
+inline void make_context(Context *context, char *stack, void (*start)()) {
+  getcontext(context);
+  context->uc_stack.ss_sp = stack;
+  context->uc_stack.ss_size = STACK_BYTES;
+  makecontext(context, start, 0);
+}
+#else
+// A stack pointer, under which lie the registers that a call preserves. swapcontext would make a system call.
+typedef void **Context;
+extern "C" void switch_context(Context *from, Context *to);
+asm(".text; .hidden switch_context; switch_context:"
+    "push %rbx; push %rbp; push %r12; push %r13; push %r14; push %r15; mov %rsp, (%rdi); mov (%rsi), %rsp;"
+    "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbp; pop %rbx; pop %rax; jmp *%rax");
+inline void make_context(Context *context, char *stack, void (*start)()) {
+  *context = (void **)(stack + STACK_BYTES) - 8;
+  (*context)[6] = (void *)start;
+}
+#endif
+
+enum State { NEW, AT_SHUFFLE, AT_BARRIER, DONE };
+struct Thread {
+  Context context;
+  State state;
+  int line;  // of the barrier
+  int shuffles;
+  long offered[2];  // a lane may reach its next shuffle before the others have read this one
+} threads[MAX_THREADS];
+
+Context scheduler;
+const char *arguments, *fault;
+char *stacks;
+int thread_count, stacks_used;
+__align__(1024) char shared_memory[MAX_SHARED_BYTES];
+
+void run_kernel();
+
+inline void pause(State state) {
+  threads[threadIdx.x].state = state;
+  switch_context(&threads[threadIdx.x].context, &scheduler);
+}
+
+inline void check_alignment(const void *address, unsigned long bytes) {
+  bool is_register = (unsigned long)((const char *)address - stacks) < thread_count * STACK_BYTES;
+  if (!is_register && (unsigned long)address % bytes != 0) {
+    fault = "misaligned access";
+    pause(DONE);
+  }
+}
+
+inline void resume(int id) {
+  Thread &thread = threads[threadIdx.x = id];
+  bool is_new = thread.state == NEW;
+  if (is_new) make_context(&thread.context, stacks + STACK_BYTES * stacks_used++, [] { run_kernel(), pause(DONE); });
+  switch_context(&scheduler, &thread.context);
+  if (is_new && thread.state == DONE) stacks_used--;
+}
+
+inline void check_together(int first, int count) {
+  for (int id = first + 1; id < first + count && !fault; id++)
+    if (threads[id].state != threads[first].state || threads[id].line != threads[first].line)
+      fault = "deadlock: not all threads reach a barrier or a shuffle";
+}
+
+// `flip` is 0, or all ones to run the threads from the last.
+inline void run_block(int flip) {
+  stacks_used = 0;
+  for (int id = 0; id < thread_count; id++) threads[id].state = NEW, threads[id].line = threads[id].shuffles = 0;
+  do {
+    for (int warp = 0; warp < thread_count && !fault; warp += WARP) {
+      int first = (warp ^ flip) & (thread_count - WARP);
+      do {
+        for (int lane = 0; lane < WARP && !fault; lane++) resume(first + ((lane ^ flip) & (WARP - 1)));
+        check_together(first, WARP);
+      } while (!fault && threads[first].state == AT_SHUFFLE);
+    }
+    check_together(0, thread_count);
+  } while (!fault && threads[0].state != DONE);
+}
+
+template <class Number> Number shuffle(Number value, int lane) {
+  int turn = threads[threadIdx.x].shuffles++ % 2;
+  *(Number *)&threads[threadIdx.x].offered[turn] = value;
+  pause(AT_SHUFFLE);
+  return *(Number *)&threads[threadIdx.x / WARP * WARP + lane].offered[turn];
+}
+
+// One of the launch's 8-byte words, as whatever type the kernel takes.
+struct Argument {
+  int number;
+  template <class Type> operator Type() const { return *(const Type *)(arguments + 8 * number); }
+};
+
+// Copying one is an access of its whole width.
+template <class Number, int count> struct Vector {
+  Number items[count];
+  Vector() = default;
+  Vector(const Vector &other) { *this = other; }
+  void operator=(const Vector &other) {
+    check_alignment(this, sizeof items), check_alignment(&other, sizeof items);
+    __builtin_memcpy(this, &other, sizeof items);
+  }
+};
+
+// Rounds to the nearest float, ties to even, with `mantissa` stored bits. Magnitudes stop at the bits of `limit`.
+inline unsigned narrow(float value, int exponent, int mantissa, unsigned limit) {
+  unsigned bits = *(unsigned *)&value, sign = bits >> 31 << (exponent + mantissa);
+  if (value != value) return (1u << (exponent + mantissa)) - 1;
+  int least = 2 - (1 << (exponent - 1)), power = (int)(bits >> 23 & 0xff) - 127;
+  if (power == 128) return sign | limit;
+  if (power < least) power = least;
+  unsigned steps = __builtin_rint(__builtin_ldexp(__builtin_fabs(value), mantissa - power));
+  unsigned magnitude = ((power - least) << mantissa) + steps;
+  return sign | (magnitude < limit ? magnitude : limit);
+}
+
+// Magnitudes above the bits of `largest` are infinity, if its mantissa is 0, and else NaN.
+inline float widen(unsigned bits, int exponent, int mantissa, unsigned largest) {
+  unsigned magnitude = bits & ((1u << (exponent + mantissa)) - 1), fraction = magnitude & ((1u << mantissa) - 1);
+  int field = magnitude >> mantissa, least = 2 - (1 << (exponent - 1));
+  float value = field ? __builtin_ldexp(fraction + (1 << mantissa), field - 1 + least - mantissa)
+                      : __builtin_ldexp(fraction, least - mantissa);
+  if (magnitude > largest) value = fraction ? __builtin_nanf("") : __builtin_huge_valf();
+  return bits >> (exponent + mantissa) & 1 ? -value : value;
+}
+}  // namespace emulation
+
+extern "C" __attribute__((visibility("default"))) const char *launch(const char *words, int blocks, int threads,
+                                                                     int shared_bytes, bool flipped) {
+  using namespace emulation;
+  if (shared_bytes > MAX_SHARED_BYTES) return "too much shared memory";
+  if (!(stacks = (char *)malloc(threads * STACK_BYTES))) return "no memory for the threads' stacks";
+  arguments = words, thread_count = threads, fault = nullptr;
+  for (blockIdx.x = 0; blockIdx.x < blocks && !fault; blockIdx.x++) {
+    __builtin_memset(shared_memory, 0xff, shared_bytes);
+    run_block(blockIdx.x % 2 == flipped ? 0 : -1);
+  }
+  free(stacks);
+  return fault;
+}
+
+#define VECTORS(name, Number)                    \
+  typedef emulation::Vector<Number, 1> name##1;  \
+  typedef emulation::Vector<Number, 2> name##2;  \
+  typedef emulation::Vector<Number, 4> name##4;
+VECTORS(char, char) VECTORS(uchar, char) VECTORS(short, short) VECTORS(ushort, short) VECTORS(int, int)
+VECTORS(uint, int) VECTORS(longlong, long) VECTORS(ulonglong, long) VECTORS(double, double)
+typedef emulation::Vector<float, 4> float4;
+struct float2 {
+  float x, y;
+  void operator=(const float2 &other) { *(int2 *)this = *(const int2 *)&other; }
+};
+
+inline void __syncthreads(int line = __builtin_LINE()) {
+  emulation::threads[threadIdx.x].line = line;
+  emulation::pause(emulation::AT_BARRIER);
+}
+
+template <class Number> Number __shfl_sync(unsigned, Number value, int source, int width) {
+  return emulation::shuffle(value, threadIdx.x % 32 / width * width + source % width);
+}
+template <class Number> Number __shfl_xor_sync(unsigned, Number value, int bits, int) {
+  return emulation::shuffle(value, threadIdx.x % 32 ^ bits);
+}
+template <class Number> Number __shfl_up_sync(unsigned, Number value, int distance, int) {
+  int lane = threadIdx.x % 32;
+  return emulation::shuffle(value, lane >= distance ? lane - distance : lane);
+}
+template <class Number> Number __shfl_down_sync(unsigned, Number value, int distance, int) {
+  int lane = threadIdx.x % 32;
+  return emulation::shuffle(value, lane + distance < 32 ? lane + distance : lane);
+}
+
+template <class Number> Number min(Number a, Number b) { return a < b ? a : b; }
+template <class Number> Number max(Number a, Number b) { return a > b ? a : b; }
+#define rsqrt(value) (1 / sqrt(value))
+#define rsqrtf(value) (float)(1 / sqrt(value))
+
+template <class Number> void AtomicAdd(Number *address, Number value) { *address += value; }
+template <class Number> void AtomicMax(Number *address, Number value, int) { *address = max(*address, value); }
+template <class Number> void AtomicMin(Number *address, Number value, int) { *address = min(*address, value); }
+inline void AtomicAddx2(float *address, const float *values) {
+  emulation::check_alignment(address, 8);
+  address[0] += values[0], address[1] += values[1];
+}
+inline void AtomicAddx4(float *address, const float *values) {
+  emulation::check_alignment(address, 16);
+  AtomicAddx2(address, values), AtomicAddx2(address + 2, values + 2);
+}
+
+namespace tl {
+template <class Vector> Vector load_global_256(const Vector *address) { return *address; }
+template <class Vector> void store_global_256(Vector *address, const Vector &value) { *address = value; }
+}
+
+namespace packed {
+#define CONVERSIONS(name, Pair, exponent, mantissa, largest, limit)                                                  \
+  inline Pair to_##name(float2 pair) {                                                                               \
+    return emulation::narrow(pair.x, exponent, mantissa, limit) |                                                    \
+           emulation::narrow(pair.y, exponent, mantissa, limit) << 4 * sizeof(Pair);                                 \
+  }                                                                                                                  \
+  inline float2 from_##name(Pair bits) {                                                                             \
+    return {emulation::widen(bits, exponent, mantissa, largest),                                                     \
+            emulation::widen(bits >> 4 * sizeof(Pair), exponent, mantissa, largest)};                                \
+  }
+CONVERSIONS(f16, unsigned, 5, 10, 0x7bff, 0x7c00)
+CONVERSIONS(bf16, unsigned, 8, 7, 0x7f7f, 0x7f80)
+CONVERSIONS(e4m3, unsigned short, 4, 3, 0x7e, 0x7e)
+CONVERSIONS(e5m2, unsigned short, 5, 2, 0x7b, 0x7b)
+}  // namespace packed
+

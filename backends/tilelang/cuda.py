@@ -1,0 +1,115 @@
+"""Runs TileLang on a printed kernel, to get CUDA C."""
+
+import contextlib
+import json
+import linecache
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from dslc.backends.base import Source
+from dslc.cache import cache_key, cached
+from dslc.errors import ToolchainError
+from dslc.program.depth import deep_recursion
+
+_MISSING = "the tilelang backend needs TileLang: pip install tilelang==0.1.16"
+_lock = threading.Lock()  # TileLang's tracer and passes keep global state
+
+
+@dataclass(frozen=True)
+class Cuda:
+    text: str
+    entry: str
+    shared_bytes: int
+    parameters: list[int | None]  # positions in `Kernel.parameters`; None is the number of blocks, which is never read
+
+    @property
+    def without_includes(self) -> str:
+        """The text after TileLang's headers, which take seconds to compile. Ours have the little that is used of them."""
+        _, _, rest = self.text.partition("cuda_bf16_fallbacks.cuh>\n#endif\n")
+        return rest
+
+
+@cache
+def tilelang_version() -> str:
+    try:
+        return metadata.version("tilelang")
+    except metadata.PackageNotFoundError:
+        raise ToolchainError(_MISSING) from None
+
+
+def to_cuda(source: Source, name: str, arch: str) -> Cuda:
+    """The CUDA C of the function `name` in `source`."""
+
+    def make() -> bytes:
+        with _lock, deep_recursion():
+            return json.dumps(asdict(_lower(trace(source, name), arch))).encode()
+
+    return Cuda(**json.loads(cached("tilelang-cuda", cache_key(tilelang_version(), arch, name, str(source)), make)))
+
+
+def trace(source: Source, name: str) -> Any:
+    """TileLang's PrimFunc for the function `name`."""
+    namespace: dict[str, Any] = {"__name__": "dslc_kernel"}
+    with _without_spans(_tilelang()):
+        namespace |= _helpers(source.imports, source.helpers)
+        _execute(source.definition, namespace)
+    return namespace[name]
+
+
+@cache
+def _tilelang() -> Any:
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            import tilelang
+    except ImportError as error:
+        raise ToolchainError(f"{_MISSING} ({error})") from error
+    logging.getLogger("tilelang").handlers = [logging.StreamHandler()]  # its own writes to standard output
+    return tilelang
+
+
+@contextlib.contextmanager
+def _without_spans(tilelang: Any) -> Iterator[None]:
+    """Marking each statement with its Python line takes much of the time of tracing."""
+    before, tilelang.env.TILELANG_ENABLE_IR_SPAN = tilelang.env.TILELANG_ENABLE_IR_SPAN, "0"
+    try:
+        yield
+    finally:
+        tilelang.env.TILELANG_ENABLE_IR_SPAN = before
+
+
+@cache
+def _helpers(imports: tuple[str, ...], helpers: tuple[str, ...]) -> dict[str, Any]:
+    namespace: dict[str, Any] = {"__name__": "dslc_kernel"}
+    _execute("\n".join([*imports, *helpers]), namespace)
+    return namespace
+
+
+def _execute(code: str, namespace: dict[str, Any]) -> None:
+    """TileLang reads a function's text back when it is decorated."""
+    file = f"<dslc {cache_key(code)}>"
+    linecache.cache[file] = (len(code), None, f"{code}\n".splitlines(keepends=True), file)
+    try:
+        exec(compile(code, file, "exec"), namespace)
+    finally:
+        linecache.cache.pop(file, None)
+
+
+def _lower(function: Any, arch: str) -> Cuda:
+    tilelang = _tilelang()
+    target = tilelang.tvm.target.Target({"kind": "cuda", "arch": arch})
+    with tilelang.tvm.transform.PassContext(opt_level=3, config=function.attrs["tilelang_pass_configs"]), target:
+        artifact = tilelang.lower(function, target=target)
+    [device] = artifact.device_mod.functions.values()
+    positions = {parameter.name: position for position, parameter in enumerate(list(function.params)[1:])}
+    return Cuda(
+        artifact.kernel_source,
+        str(device.attrs["global_symbol"]),
+        int(device.attrs.get("dyn_shared_memory_buf", 0)),
+        [positions.get(parameter.name) for parameter in device.params],
+    )

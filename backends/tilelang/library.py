@@ -1,0 +1,275 @@
+# mypy: ignore-errors
+"""TileLang code that printed kernels share. It is never imported: `source` copies the definitions that a kernel uses."""
+
+import contextlib
+import ctypes
+import functools
+import sys
+
+import tilelang
+import tilelang.language as T
+import torch
+import tvm_ffi
+
+# The kernels place their own masks and barriers.
+_PASSES = {
+    "tl.disable_safe_memory_legalize": True,
+    "tl.disable_thread_storage_sync": True,
+    "tl.disable_shared_memory_reuse": True,
+    "tl.disable_buffer_init_check": True,
+    "tl.disable_warp_specialized": True,
+    "tl.disable_loop_unswitching": True,
+    "tl.if_stmt_binding_inline_replayable_binds": False,
+}
+
+# A minimum and a maximum in which NaN wins.
+_MIN_MAX = """
+template <class F> __device__ F min_nan(F a, F b) { return a != a || a < b ? a : b; }
+template <class F> __device__ F max_nan(F a, F b) { return a != a || a > b ? a : b; }
+#ifdef __CUDA_ARCH__
+__device__ inline float min_nan(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+__device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+"""
+
+
+@functools.cache
+def _compiled(kernel, device):
+    with contextlib.redirect_stdout(sys.stderr):
+        return tilelang.compile(kernel, target="cuda", execution_backend="tvm_ffi")
+
+
+def _launch(kernel, *arguments):
+    """Launches on torch's current stream. Tensors go as addresses, since the kernels take their strides apart."""
+    raw = [ctypes.c_void_p(value.data_ptr()) if torch.is_tensor(value) else value for value in arguments]
+    with tvm_ffi.use_torch_stream():
+        _compiled(kernel, torch.cuda.current_device())(*raw)
+
+
+def _memory(address, dtype):
+    """Flat memory. Its extent is never used."""
+    return T.Tensor((1,), dtype, data=address)
+
+
+def _at(offset, count=1):
+    """`count` elements from `offset` on, as one access. Unsigned, or TileLang would wrap negative offsets."""
+    first = T.call_extern("uint64", "uint64_t", offset)
+    return first if count == 1 else T.Ramp(first, T.uint64(1), count)
+
+
+def _opaque(value):
+    """Hides a value from the simplifier, which would fold x * 0, x - x and x != x."""
+    return T.call_extern(value.dtype, "", value)
+
+
+def _ieee(comparison):
+    """Keeps a comparison of floats from being turned into its opposite, which differs for NaN."""
+    return T.call_extern("bool", "", comparison)
+
+
+def _integer(value, dtype):
+    """C's conversion. Of a T.cast, the simplifier would assume that the value fits."""
+    return T.call_extern(dtype, f"{dtype}_t", value)
+
+
+def _unsigned(value):
+    """The same bits, in a type whose arithmetic wraps."""
+    return _integer(value, f"uint{value.dtype.bits}")
+
+
+def _signed(value):
+    return _integer(value, f"int{value.dtype.bits}")
+
+
+def _math(name, *operands):
+    """A function of CUDA's math library, by its name for doubles."""
+    dtype = operands[0].dtype
+    return T.call_extern(dtype, f"{name}f" if dtype == T.float32 else name, *operands)
+
+
+def _min(a, b):
+    return T.call_extern(a.dtype, "min_nan", a, b)
+
+
+def _max(a, b):
+    return T.call_extern(a.dtype, "max_nan", a, b)
+
+
+@T.macro
+def _convert(source, target):
+    """Casts between float types, two elements an instruction."""
+    for pair in T.unroll(source.shape[0] // 2):
+        target[T.Ramp(2 * pair, 1, 2)] = T.cast(source[T.Ramp(2 * pair, 1, 2)], f"{target.dtype}x2")
+
+
+def _get(arrays, *index):
+    return [array[index] for array in arrays]
+
+
+def _put(arrays, values, *index):
+    for array, value in zip(arrays, values, strict=True):
+        T.buffer_store(array, value, index)
+
+
+def _arrays_like(arrays, size):
+    return [T.alloc_local((size,), array.dtype) for array in arrays]
+
+
+class _Group:
+    """The `size` threads, `stride` apart, that share a line of a tile: `lanes` in each of `warps` warps.
+
+    Warps trade values through `scratch`, whose two halves they use in turn, so that a trade needs only one barrier.
+    With `reverse`, threads are ranked from the last.
+    """
+
+    def __init__(self, size, stride, scratch=(), turn=None, reverse=False):
+        self.size, self.stride, self.scratch, self.turn, self.reverse = size, stride, scratch, turn, reverse
+        self.lanes = max(min(32 // stride, size), 1)
+        self.warps = size // self.lanes
+        self.slots = T.get_thread_extent() // self.lanes
+        thread = T.get_thread_binding()
+        self.rank = self.ordered(thread // stride % size, size)
+        self.lane, self.warp = self.rank % self.lanes, self.rank // self.lanes
+        self.first_slot = thread // (stride * size) * (stride * self.warps) + thread % stride
+
+    def ordered(self, index, count):
+        return count - 1 - index if self.reverse else index
+
+    def from_lane(self, values, lane):
+        source = self.ordered(lane, self.lanes) * self.stride + T.get_thread_binding() % self.stride
+        return [T.shfl_sync(value, source, self.lanes * self.stride) for value in values]
+
+    def from_earlier(self, values, distance):
+        shift = T.shfl_down if self.reverse else T.shfl_up
+        return [shift(value, distance * self.stride) for value in values]
+
+    def batch(self, count):
+        """How many of a thread's `count` values fit in one trade."""
+        return min(count, *[int(array.shape[1]) // self.slots for array in self.scratch])
+
+    def slot(self, item, warp):
+        return self.turn[0], item * self.slots + self.first_slot + warp * self.stride
+
+
+@T.macro
+def _trade(group, arrays, first, count, lane):
+    """Shows the other warps `count` values of this warp's `lane`."""
+    group.turn[0] = 1 - group.turn[0]
+    if group.lane == lane:
+        for item in T.unroll(count):
+            _put(group.scratch, _get(arrays, first + item), *group.slot(item, group.warp))
+    T.sync_threads()
+
+
+@T.macro
+def _reduce_lanes(combine, arrays, index, lanes, stride):
+    for step in T.unroll(lanes.bit_length() - 1):
+        own = _get(arrays, index)
+        _put(arrays, combine(*own, *[T.shfl_xor(value, stride << step) for value in own]), index)
+
+
+@T.macro
+def _reduce_warps(combine, arrays, group):
+    count = int(arrays[0].shape[0])
+    batch = group.batch(count)
+    readers = min(group.lanes, group.warps)
+    for part in T.unroll(count // batch):
+        _trade(group, arrays, part * batch, batch, 0)
+        for item in T.unroll(batch):
+            index = part * batch + item
+            _put(arrays, _get(group.scratch, *group.slot(item, group.lane % readers)), index)
+            for step in T.unroll(1, group.warps // readers):
+                partial = _get(group.scratch, *group.slot(item, step * readers + group.lane % readers))
+                _put(arrays, combine(*_get(arrays, index), *partial), index)
+            _reduce_lanes(combine, arrays, index, readers, group.stride)
+
+
+@T.macro
+def _reduce(combine, values, results, group, symmetric=False):
+    """Combines each line of `values`. Unless combine(a, b) has the bits of combine(b, a), one lane's result is kept."""
+    lines = int(results[0].shape[0])
+    length = int(values[0].shape[0]) // lines
+    for line in T.unroll(lines):
+        _put(results, _get(values, line * length), line)
+        for item in T.unroll(1, length):
+            _put(results, combine(*_get(results, line), *_get(values, line * length + item)), line)
+        _reduce_lanes(combine, results, line, group.lanes, group.stride)
+    if group.warps > 1:
+        _reduce_warps(combine, results, group)
+    if group.lanes > 1 and not symmetric:
+        for line in T.unroll(lines):
+            _put(results, group.from_lane(_get(results, line), 0), line)
+
+
+@T.macro
+def _prepend(combine, earlier, arrays, index, filled):
+    """Combines `earlier` with what the arrays hold, or where they are not yet `filled`, takes it as it is."""
+    if filled:
+        _put(arrays, combine(*earlier, *_get(arrays, index)), index)
+    else:
+        _put(arrays, earlier, index)
+
+
+@T.macro
+def _scan_lanes(combine, arrays, index, group, lanes):
+    earlier = _arrays_like(arrays, 1)
+    for step in T.unroll(lanes.bit_length() - 1):
+        _put(earlier, group.from_earlier(_get(arrays, index), 1 << step), 0)
+        if group.lane >= 1 << step:
+            _put(arrays, combine(*_get(earlier, 0), *_get(arrays, index)), index)
+
+
+@T.macro
+def _scan_warps(combine, sums, before, group):
+    """Turns the warps' `sums` into the group's, and prepends the earlier warps' to `before`."""
+    count = int(sums[0].shape[0])
+    batch = group.batch(count)
+    earlier = _arrays_like(sums, 1)
+    for part in T.unroll(count // batch):
+        _trade(group, sums, part * batch, batch, group.lanes - 1)
+        for item in T.unroll(batch):
+            run = part * batch + item
+            if group.lanes >= group.warps > 4:
+                _put(sums, _get(group.scratch, *group.slot(item, group.lane % group.warps)), run)
+                _scan_lanes(combine, sums, run, group, group.warps)
+                _put(earlier, group.from_lane(_get(sums, run), T.max(group.warp - 1, 0)), 0)
+                _put(sums, group.from_lane(_get(sums, run), group.warps - 1), run)
+            else:
+                _put(sums, _get(group.scratch, *group.slot(item, 0)), run)
+                for warp in T.unroll(1, group.warps):
+                    if warp <= group.warp:
+                        _put(earlier, _get(sums, run), 0)
+                    _put(sums, combine(*_get(sums, run), *_get(group.scratch, *group.slot(item, warp))), run)
+            if group.warp > 0:
+                _prepend(combine, _get(earlier, 0), before, run, group.lane > 0)
+
+
+@T.macro
+def _scan(combine, values, totals, runs, length, group):
+    """Scans each line of `values` in place. Of a line, a thread holds `runs` runs of `length` neighbours."""
+    size = int(values[0].shape[0])
+    count = size // length
+    sums = _arrays_like(values, count)
+    before = _arrays_like(values, count)  # all that precedes a run, if anything does
+    for run in T.unroll(count):
+        for item in T.unroll(1, length):
+            previous = _get(values, group.ordered(run * length + item - 1, size))
+            _prepend(combine, previous, values, group.ordered(run * length + item, size), True)
+        _put(sums, _get(values, group.ordered(run * length + length - 1, size)), run)
+        if group.lanes > 1:
+            _scan_lanes(combine, sums, run, group, group.lanes)
+            _put(before, group.from_earlier(_get(sums, run), 1), run)
+            if group.warps == 1 and (runs > 1 or len(totals) > 0):
+                _put(sums, group.from_lane(_get(sums, run), group.lanes - 1), run)
+    if group.warps > 1:
+        _scan_warps(combine, sums, before, group)
+    for run in T.unroll(count):
+        if run % runs > 0:
+            _prepend(combine, _get(sums, run - 1), before, run, group.rank > 0)
+            _prepend(combine, _get(sums, run - 1), sums, run, True)
+        if run % runs > 0 or group.rank > 0:
+            for item in T.unroll(length):
+                _prepend(combine, _get(before, run), values, group.ordered(run * length + item, size), True)
+    if len(totals) > 0:
+        for line in T.unroll(count // runs):
+            _put(totals, _get(sums, line * runs + runs - 1), group.ordered(line, count // runs))

@@ -1,0 +1,87 @@
+"""Prints loads, stores and atomics. A run that an Access promises becomes one access of just that width."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dslc.backends.tilelang.body import Body
+from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
+from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
+from dslc.program.build import all_of, cast, op
+from dslc.program.expr import TRUE, Expr
+from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Value
+
+
+def stored_type(dtype: DType) -> DType:
+    """TileLang has no wide vectors of bools."""
+    return U8 if dtype == BOOL else dtype
+
+
+def print_load(body: Body, load: Load) -> None:
+    result, access = load.result, load.access
+    axes = layout(result.axes, access.along)
+    if result.dtype == BOOL:
+        byte = Value(U8, body.names.fresh(f"{result.name}_byte"), result.axes)
+        print_load(body, Load(byte, access))
+        body.define(result, op("ne", cast(byte, I32), 0), axes)
+        return
+    offset, mask = body.prepared(access.offset), body.prepared(access.mask)
+    tile = body.declare(result, axes)
+    width = _width(access)
+    with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
+        body.line(f"{nest.run(tile, width)} = {_place(body, access, offset, nest, width)}")
+
+
+def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
+    access = write.access
+    value = cast(cast(write.value, I32), U8) if write.value.dtype == BOOL else write.value
+    all_axes = body.kernel.axes_of(access.offset, access.mask, value)
+    copies = (body.kernel.threads - 1) & ~thread_bits(all_axes)
+    owner = op("eq", thread if copies == body.kernel.threads - 1 else op("and", thread, copies), 0) if copies else TRUE
+    offset, mask = body.prepared(access.offset), body.prepared(all_of([owner, access.mask]))
+    axes = layout(all_axes, access.along)
+    width = _width(access) if isinstance(write, Store) else _atomic_width(write)
+    if width == 1:
+        value = body.prepared(value)
+        with _each_access(body, axes, [offset, mask, value]) as nest:
+            body.line(_write(write, _place(body, access, offset, nest, 1), body.show(value, nest), 1))
+        return
+    spanned = [axis for axis in axes if axis == access.along or axis in body.kernel.axes_of(value)]
+    tile = body.array_of(value, tuple(spanned), f"{access.buffer.name}_new")
+    with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
+        lanes = width if isinstance(write, Store) else 1  # a wide atomic is given its first elements
+        body.line(_write(write, _place(body, access, offset, nest, lanes), nest.run(tile, lanes), width))
+
+
+def _width(access: Access) -> int:
+    """TileLang has no vector of sixteen 16-bit integers."""
+    if access.along is None:
+        return 1
+    return min(access.width, 8) if access.buffer.dtype == I16 else access.width
+
+
+def _atomic_width(atomic: Atomic) -> int:
+    """The hardware's only wide atomic adds up to four f32 to global memory."""
+    buffer = atomic.access.buffer
+    return min(_width(atomic.access), 4) if buffer.dtype == F32 and buffer.space == "global" else 1
+
+
+@contextmanager
+def _each_access(
+    body: Body, axes: tuple[Axis, ...], exprs: list[Expr], *tiles: Tile, width: int = 1
+) -> Iterator[Nest]:
+    """Loops over a thread's runs, under the mask. `exprs` are the offset, the mask and whatever else is read."""
+    nest, mask = body.nest(axes, exprs, *tiles, width=width), exprs[1]
+    guards = [] if mask == TRUE else [f"if {body.show(mask, nest)}:"]
+    with body.block(*[counter.header for counter in nest.counters], *guards):
+        yield nest
+
+
+def _place(body: Body, access: Access, offset: Expr, nest: Nest, width: int) -> str:
+    count = f", {width}" if width > 1 else ""
+    return f"{body.names.of(access.buffer.name)}[_at({body.untyped(offset, nest)}{count})]"
+
+
+def _write(write: Store | Atomic, place: str, value: str, width: int) -> str:
+    if isinstance(write, Store):
+        return f"{place} = {value}"
+    return f"T.atomic_{write.how}{f'x{width}' if width > 1 else ''}({place}, {value})"

@@ -1,0 +1,83 @@
+"""Names for a kernel's variables. TileLang carries them into CUDA C, so they must be free there as well."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
+from dslc.tile import ir
+
+# What the library imports, and the built-ins that it calls.
+RESERVED = frozenset(
+    {"T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch", "tvm_ffi", "int", "len", "max", "min", "zip"}
+)
+
+_CPP_WORDS = """
+    alignas alignof and_eq asm auto bitand bitor bool case catch char co_await co_return co_yield compl concept const
+    const_cast consteval constexpr constinit decltype default delete do double dynamic_cast enum explicit export extern
+    false float friend goto inline long mutable namespace new noexcept not_eq nullptr operator or_eq private protected
+    public register reinterpret_cast requires restrict short signed sizeof static static_assert static_cast struct
+    switch template this thread_local throw true typedef typeid typename typeof union unsigned using virtual void
+    volatile xor xor_eq
+"""
+_SHORT_MACROS = "I errno linux math_errhandling sched_priority stderr stdin stdout uchar uint unix ushort"
+_CALLED = ["max_nan", "min_nan", *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
+_TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])
+
+# Headers define thousands of macros, but none that looks like this, apart from those above.
+_PLAIN = re.compile(r"[a-z][a-z0-9_]*|[A-Z][A-Z0-9]?|\w+_")
+_TYPE = re.compile(r"\w+_t|u?(char|short|int|longlong|half|float|double)\d")
+
+
+def _is_free_in_c(name: str) -> bool:
+    return name not in _TAKEN and bool(_PLAIN.fullmatch(name)) and not _TYPE.fullmatch(name)
+
+
+class Names:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._used = {*RESERVED, *_names_in(kernel)}
+        self._spellings: dict[str, str] = {}
+        self._counters: list[str] = []
+
+    def of(self, name: str) -> str:
+        """How one of the kernel's own names, or a fresh one, is spelled."""
+        if name not in self._spellings:
+            self._spellings[name] = name if _is_free_in_c(name) else self.fresh(f"{name}_")
+        return self._spellings[name]
+
+    def fresh(self, wish: str) -> str:
+        stem = wish if _is_free_in_c(wish) else wish.lower()
+        numbered = (f"{stem.lower().rstrip('_')}_{number}" for number in itertools.count(2))
+        name = next(name for name in itertools.chain([stem], numbered) if self._is_available(name))
+        self._used.add(name)
+        return name
+
+    def counter(self, depth: int) -> str:
+        """The variable of a loop over a thread's elements, inside `depth` others."""
+        while len(self._counters) <= depth:
+            self._counters.append(self.fresh(next(filter(self._is_available, "ijklmnuvw"), "i")))
+        return self._counters[depth]
+
+    def _is_available(self, name: str) -> bool:
+        return name not in self._used and _is_free_in_c(name)
+
+
+def _names_in(kernel: ir.Kernel) -> Iterator[str]:
+    for parameter in (*kernel.parameters, *kernel.shared):
+        yield parameter.value.name if isinstance(parameter, ir.Scalar) else parameter.name
+    yield from (axis.name for axis in kernel.axes)
+    yield kernel.block.name
+    for instruction in ir.instructions(kernel.body):
+        yield from (value.name for value in _defined_by(instruction))
+
+
+def _defined_by(instruction: ir.Instruction) -> list[ir.Value]:
+    match instruction:
+        case ir.Let(result) | ir.Load(result):
+            return [result]
+        case ir.Loop():
+            return [instruction.counter, *(carried.value for carried in instruction.carried)]
+        case ir.TileReduce(results=results, function=function) | ir.TileScan(results=results, function=function):
+            totals = instruction.totals if isinstance(instruction, ir.TileScan) else ()
+            return [*results, *totals, *function.earlier, *function.later, *(let.result for let in function.body)]
+    return []

@@ -1,0 +1,170 @@
+"""Prints a kernel as TileLang, from the view of one thread."""
+
+from dslc.backends.base import Source
+from dslc.backends.tilelang.body import Body
+from dslc.backends.tilelang.collectives import Collectives
+from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.tilelang.memory import print_load, print_write, stored_type
+from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.source import private_names, with_library
+from dslc.backends.tilelang.tiles import Tile, held, weighted_sum
+from dslc.dtypes import I32
+from dslc.program.expr import Const, walk
+from dslc.tile import ir
+
+_LINE_LENGTH = 120
+
+
+def print_kernel(kernel: ir.Kernel) -> Source:
+    """The function's first parameter is the number of blocks; the kernel's own follow."""
+    return with_library(_Printer(kernel).definition())
+
+
+def compile_flags(kernel: ir.Kernel) -> list[str]:
+    return ["--use_fast_math"] if kernel.fast_math else ["--fmad=false"]
+
+
+class _Printer:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.kernel = kernel
+        self.names = Names(kernel)
+        self.blocks = self.names.fresh("blocks")
+        self.thread = ir.Value(I32, self.names.fresh("thread"))
+        self.buffers = [parameter for parameter in kernel.parameters if isinstance(parameter, ir.Buffer)]
+        self.body = Body(kernel, self.names, depth=2)
+        self.collectives = Collectives(self.body)
+        scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
+        for value in (*scalars, kernel.block, self.thread):
+            self.body.tiles[value] = Tile(self.names.of(value.name))
+
+    def definition(self) -> str:
+        self.instructions(self.kernel.body)
+        macros = self.collectives.macros()
+        has_min_max = bool({"_min", "_max"} & private_names("\n".join([*macros, *self.body.lines])))
+        lines = [
+            "@T.prim_func",
+            *self.signature(),
+            *(f"    {line}" for line in self.entry(has_min_max)),
+            *(f"        {line}" for line in self.prologue()),
+            *self.body.lines,
+        ]
+        return "\n\n\n".join([*macros, "\n".join(lines)])
+
+    def signature(self) -> list[str]:
+        parameters = [f"{self.blocks}: T.int32"]
+        for parameter in self.kernel.parameters:
+            if isinstance(parameter, ir.Scalar):
+                parameters.append(f"{self.names.of(parameter.value.name)}: {type_name(parameter.value.dtype)}")
+            else:
+                parameters.append(f"{self.names.of(parameter.name)}: T.handle({_element_type(parameter)})")
+        line = f"def {self.kernel.name}({', '.join(parameters)}):"
+        if len(line) <= _LINE_LENGTH:
+            return [line]
+        return [f"def {self.kernel.name}(", *(f"    {parameter}," for parameter in parameters), "):"]
+
+    def entry(self, has_min_max: bool) -> list[str]:
+        flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
+        lines = ["T.annotate_pass_configs(_PASSES)", f"T.annotate_compile_flags([{flags}])"]
+        for buffer in self.buffers:
+            name = self.names.of(buffer.name)
+            lines.append(f"{name} = _memory({name}, {_element_type(buffer)})")
+        launch = f"{self.blocks}, threads={self.kernel.threads}" + ", prelude=_MIN_MAX" * has_min_max
+        return [*lines, f"with T.Kernel({launch}) as {self.names.of(self.kernel.block.name)}:"]
+
+    def prologue(self) -> list[str]:
+        lines = [f"{self.thread.name} = T.get_thread_binding()"]
+        if written := [self.names.of(buffer.name) for buffer in self.buffers if buffer.written]:
+            lines.append(f"T.annotate_restrict_buffers({', '.join(written)})  # these may have other views")
+        for buffer in self.kernel.shared:
+            lines.append(f"{self.names.of(buffer.name)} = T.alloc_shared(({buffer.size},), {_element_type(buffer)})")
+        lines += self.collectives.allocations()
+        for axis in self.kernel.axes:
+            if axis in self.body.positioned:
+                lines += self.positions(axis)
+        return lines
+
+    def positions(self, axis: ir.Axis) -> list[str]:
+        """The positions of the axis that this thread holds."""
+        name, i = self.body.position(axis).name, self.names.counter(0)
+        rank = self.thread.name + f" // {axis.stride}" * (axis.stride > 1)
+        rank += f" % {axis.threads}" * (axis.stride * axis.threads < self.kernel.threads)
+        is_split = axis.registers > 1 and axis.vector > 1
+        terms = [
+            (axis.registers, axis.threads * axis.vector, f"({i} // {axis.vector})" if is_split else i),
+            (axis.threads, axis.vector, rank if rank.isidentifier() or axis.vector == 1 else f"({rank})"),
+            (axis.vector, 1, f"{i} % {axis.vector}" if is_split else i),
+        ]
+        position = weighted_sum((weight, text) for extent, weight, text in terms if extent > 1)
+        if held(axis) == 1:
+            return [f"{name} = T.alloc_var(T.int32, {position})"]
+        allocation = f"{name} = T.alloc_local(({held(axis)},), T.int32)"
+        return [allocation, f"for {i} in T.unroll({held(axis)}):", f"    {name}[{i}] = {position}"]
+
+    def instructions(self, instructions: tuple[ir.Instruction, ...]) -> None:
+        for instruction in instructions:
+            self.instruction(instruction)
+
+    def instruction(self, instruction: ir.Instruction) -> None:
+        match instruction:
+            case ir.Comment(text):
+                self.body.line(f"# {text}".rstrip())
+            case ir.Let(result, value):
+                self.body.define(result, value)
+            case ir.Load():
+                print_load(self.body, instruction)
+            case ir.Store() | ir.Atomic():
+                print_write(self.body, instruction, self.thread)
+            case ir.TileReduce():
+                self.collectives.reduce(instruction)
+            case ir.TileScan():
+                self.collectives.scan(instruction)
+            case ir.Loop():
+                self.loop(instruction)
+            case ir.If():
+                self.branch(instruction)
+            case ir.Barrier():
+                self.body.line("T.sync_threads()")
+            case ir.Histogram():
+                raise TypeError("the TileLang backend counts with shared atomics, and has no Histogram")
+
+    def branch(self, branch: ir.If) -> None:
+        with self.body.block(f"if {self.body.show(self.body.prepared(branch.condition))}:"):
+            self.instructions(branch.body)
+        if branch.otherwise:
+            with self.body.block("else:"):
+                self.instructions(branch.otherwise)
+
+    def loop(self, loop: ir.Loop) -> None:
+        body = self.body
+        for carried in loop.carried:
+            body.define(carried.value, carried.initial)
+        stop, step = body.prepared(loop.stop), body.prepared(loop.step)
+        is_counted = isinstance(step, Const) and step.dtype == I32  # TileLang would narrow an i64 counter
+        if is_counted:
+            counter = body.tiles[loop.counter] = Tile(self.names.of(loop.counter.name))
+            bounds = [body.untyped(bound) for bound in (body.prepared(loop.start), stop, step)]
+            header = f"for {counter.name} in T.serial({', '.join(bounds).removesuffix(', 1')}):"
+        else:
+            counter = body.define(loop.counter, loop.start)
+            header = f"while {counter.name} < {body.show(stop)}:"
+        with body.block(header):
+            self.instructions(loop.body)
+            self.update(loop.carried)
+            if not is_counted:
+                body.line(f"{counter.name} += {body.show(step)}")
+
+    def update(self, all_carried: tuple[ir.Carried, ...]) -> None:
+        """Updates in order, so whatever reads an earlier one's old value is computed first."""
+        updates = {}
+        for carried in all_carried:
+            update = self.body.prepared(carried.update)
+            if any(node in updates for node in walk(update)):
+                update = self.body.temporary(f"{carried.value.name}_next", update)
+            updates[carried.value] = update
+        for value, update in updates.items():
+            if update != value:
+                self.body.assign(self.body.tiles[value], update)
+
+
+def _element_type(buffer: ir.Buffer) -> str:
+    return type_name(stored_type(buffer.dtype))

@@ -1,0 +1,89 @@
+"""A thread's share of a tile: how it is stored, and the unrolled loops that visit it."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from dslc.tile.ir import Axis
+
+
+def held(axis: Axis) -> int:
+    """How many positions of the axis one thread holds."""
+    return axis.registers * axis.vector
+
+
+def layout(axes: Iterable[Axis], last: Axis | None = None) -> tuple[Axis, ...]:
+    """The axes along which a thread holds several positions, with `last` varying fastest."""
+    return tuple(sorted((axis for axis in axes if held(axis) > 1), key=lambda axis: axis == last))
+
+
+def count(axes: Iterable[Axis]) -> int:
+    return math.prod(map(held, axes))
+
+
+def thread_bits(axes: Iterable[Axis]) -> int:
+    """The bits of a thread's id that tell which positions of these axes it holds."""
+    return sum((axis.threads - 1) * axis.stride for axis in axes)
+
+
+def weighted_sum(terms: Iterable[tuple[int, str]]) -> str:
+    return " + ".join(text if weight == 1 else f"{weight} * {text}" for weight, text in terms) or "0"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A flat local array, in row-major order of `axes`; or a variable."""
+
+    name: str
+    axes: tuple[Axis, ...] = ()
+    is_array: bool = False
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Runs over a thread's elements on `axes`, in row-major order, `step` at a time."""
+
+    name: str
+    axes: tuple[Axis, ...]
+    step: int = 1
+
+    @property
+    def header(self) -> str:
+        return f"for {self.name} in T.unroll({count(self.axes) // self.step}):"
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Nested loops. A tile that is read in them has all of a counter's axes, side by side, or none."""
+
+    counters: tuple[Counter, ...] = ()
+
+    def index(self, tile: Tile) -> str:
+        terms = []
+        for counter in self.counters:
+            if counter.axes[-1] in tile.axes:
+                inner = tile.axes[tile.axes.index(counter.axes[-1]) + 1 :]
+                terms.append((count(inner) * counter.step, counter.name))
+        return weighted_sum(terms)
+
+    def element(self, tile: Tile) -> str:
+        return f"{tile.name}[{self.index(tile)}]" if tile.is_array else tile.name
+
+    def run(self, tile: Tile, width: int) -> str:
+        return self.element(tile) if width == 1 else f"{tile.name}[T.Ramp({self.index(tile)}, 1, {width})]"
+
+
+def nest_over(axes: tuple[Axis, ...], tiles: Iterable[Tile], width: int, name: Callable[[int], str]) -> Nest:
+    """The fewest loops over `axes`, with steps of `width` on the last, in which all of `tiles` can be indexed."""
+    layouts = {tile.axes for tile in tiles}
+
+    def are_joined(outer: Axis, inner: Axis) -> bool:
+        having = [order for order in layouts if outer in order or inner in order]
+        return all((outer, inner) in zip(order, order[1:], strict=False) for order in having)
+
+    groups: list[tuple[Axis, ...]] = []
+    for axis in axes:
+        groups += [(*groups.pop(), axis)] if groups and are_joined(groups[-1][-1], axis) else [(axis,)]
+    steps = [width if group == groups[-1] else 1 for group in groups]
+    loops = [(group, step) for group, step in zip(groups, steps, strict=True) if count(group) > step]
+    return Nest(tuple(Counter(name(depth), group, step) for depth, (group, step) in enumerate(loops)))
