@@ -1,1 +1,1 @@
-"""The Lark grammar of the `.k` language."""
+"""The Lark grammar of the .k language."""

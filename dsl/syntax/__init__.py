@@ -1,0 +1,1 @@
+"""From text to a syntax tree, and back. Nothing here knows of types."""

@@ -1,0 +1,131 @@
+"""Calls: of dtypes, of the user's functions and of the built-in ones."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+from dslc.check.arguments import check_form
+from dslc.check.context import Context
+from dslc.check.inlining import inline
+from dslc.check.lookup import FOREIGN_DTYPES, find_dtype, unknown_dtype
+from dslc.check.mistakes import Mismatch, Mistake, did_you_mean
+from dslc.check.operators import BY_FUNCTION, apply, select
+from dslc.check.reductions import REDUCTIONS, built_in_reduction, user_reduction
+from dslc.check.scans import SCANS, built_in_scan, linear_recurrence, user_scan
+from dslc.check.values import Literal, Scalar, Value, common_type, convert, explicit_cast, typed
+from dslc.dtypes import BOOL, BY_NAME, F64, INTEGER_OF_SIZE
+from dslc.program import build
+from dslc.program.expr import TRUE, Expr
+from dslc.syntax import tree
+
+_FOREIGN_FUNCTIONS = {
+    "range": "a range is `0..n`",
+    "len": "use the sizes that the signature names",
+    "pow": "write `a ** b`",
+    "relu": "write `max(v, 0)`",
+    "atomicAdd": "write `h[k] += v`",
+    "print": "a kernel can only store to tensors",
+    **dict.fromkeys(["maximum", "fmax", "fmaxf", "amax"], "did you mean `max`?"),
+    **dict.fromkeys(["minimum", "fmin", "fminf", "amin"], "did you mean `min`?"),
+    **{name: f"did you mean `{dtype}`?" for name, dtype in FOREIGN_DTYPES.items()},
+}
+
+
+def call(node: tree.Call, context: Context) -> Value:
+    name, session = node.function.name, context.session
+    if name in session.functions and name not in session.dtypes:
+        check_form(node, len(node.arguments))
+        return inline(node.function, [context.value(argument) for argument in node.arguments], context)
+    if dtype := session.dtypes.get(name) or BY_NAME.get(name):
+        check_form(node, 1, usage=f"{name}(value)")
+        return explicit_cast(context.scalar(node.arguments[0]), dtype)
+    if name in BUILT_INS:
+        return BUILT_INS[name](node, context)
+    if name in context.scope:
+        raise Mistake(f"`{name}` is not a function", "subscripts stand in square brackets, and a product needs `*`")
+    raise unknown_function(node.function, [*session.functions, *session.dtypes])
+
+
+def unknown_function(name: tree.Name, defined: Iterable[str]) -> Mistake:
+    if "fnuz" in name.name:
+        return unknown_dtype(name, ())
+    hint = _FOREIGN_FUNCTIONS.get(name.name) or did_you_mean(name.name, [*BY_NAME, *BUILT_INS, *defined])
+    return Mistake(f"unknown function `{name.name}`", hint or f"define it: `fn {name.name}(v) = ...`", name.span)
+
+
+def _operation(node: tree.Call, context: Context) -> Scalar:
+    operation = BY_FUNCTION[node.function.name]
+    check_form(node, operation.arity)
+    return apply(operation, [context.scalar(argument) for argument in node.arguments])
+
+
+def _alike(node: tree.Call, context: Context) -> list[Expr]:
+    operands = [context.scalar(argument) for argument in node.arguments]
+    dtype = common_type(operands)
+    return [convert(operand, dtype) for operand in operands]
+
+
+def _extreme(node: tree.Call, context: Context) -> Value:
+    """`min` and `max`, of several values or as reductions."""
+    name = node.function.name
+    if node.clauses or len(node.arguments) == 1:
+        return built_in_reduction(node, context)
+    check_form(node, max(len(node.arguments), 2), usage=f"{name}(a, b)")
+    return reduce(lambda a, b: build.op(name, a, b), _alike(node, context))
+
+
+def _clamp(node: tree.Call, context: Context) -> Expr:
+    check_form(node, 3, usage="clamp(v, lo, hi)")
+    value, low, high = _alike(node, context)
+    return build.op("min", build.op("max", value, low), high)
+
+
+def _where(node: tree.Call, context: Context) -> Scalar:
+    check_form(node, 3, usage="where(condition, a, b)")
+    test, *sides = node.arguments
+    condition = context.condition(test)
+    chosen = context.under(condition, test).unless_left_out(sides[0])
+    other = context.under(build.op("not", condition), test).unless_left_out(sides[1])
+    if chosen is not None and other is not None:
+        return select(condition, chosen, other)
+    survivor = chosen if condition == TRUE else other
+    if survivor is None:
+        raise Mismatch("neither side suits these compile-time parameters")
+    return survivor
+
+
+def _bitcast(node: tree.Call, context: Context) -> Expr:
+    check_form(node, 2, usage="bitcast(value, dtype)")
+    value, dtype = context.scalar(node.arguments[0]), find_dtype(node.arguments[1], context.session.dtypes)
+    if isinstance(value, Literal):
+        if not value.dtype.is_float:
+            value = convert(value, dtype if dtype.kind == "int" else INTEGER_OF_SIZE[dtype.size])
+        else:
+            value = convert(value, F64) if dtype.size == F64.size else typed(value)
+    if value.dtype.size != dtype.size:
+        message = f"`bitcast` keeps the width, but {value.dtype} has {value.dtype.bits} bits and {dtype} {dtype.bits}"
+        raise Mismatch(message, "an operator widens a narrow value; cast it back before the `bitcast`")
+    if dtype == BOOL:
+        return build.cast(build.bitcast(value, INTEGER_OF_SIZE[1]) if value.dtype.is_float else value, BOOL)
+    return build.bitcast(build.cast(value, INTEGER_OF_SIZE[1]) if value.dtype == BOOL else value, dtype)
+
+
+def _largest(node: tree.Call, context: Context) -> Expr:
+    check_form(node, 1, usage="largest(dtype)")
+    dtype = find_dtype(node.arguments[0], context.session.dtypes)
+    return build.const(dtype.largest, dtype)
+
+
+BUILT_INS: dict[str, Callable[[tree.Call, Context], Value]] = {
+    **dict.fromkeys(BY_FUNCTION, _operation),
+    **dict.fromkeys(REDUCTIONS, built_in_reduction),
+    **dict.fromkeys(SCANS, built_in_scan),
+    "min": _extreme,
+    "max": _extreme,
+    "clamp": _clamp,
+    "where": _where,
+    "bitcast": _bitcast,
+    "largest": _largest,
+    "linrec": linear_recurrence,
+    "reduce": user_reduction,
+    "scan": user_scan,
+}

@@ -1,0 +1,89 @@
+"""Checks the user's functions as they are written, so that one that no kernel calls is checked too."""
+
+import graphlib
+from collections.abc import Iterator, Mapping
+
+from dslc.check.calls import BUILT_INS, unknown_function
+from dslc.check.literals import NAMED_LITERALS
+from dslc.check.lookup import unknown_name
+from dslc.check.mistakes import Mistake, given_twice
+from dslc.check.names import descendants, free_names
+from dslc.dtypes import BY_NAME
+from dslc.errors import Span
+from dslc.syntax import tree
+
+_CLOSED = "a `fn` sees only its parameters; pass this as an argument"
+
+
+def check_functions(functions: Mapping[str, tree.Function]) -> tuple[dict[str, tree.Function | None], list[Mistake]]:
+    """The functions by name, with None for the wrong ones, and their mistakes."""
+    checked: dict[str, tree.Function | None] = dict(functions)
+    mistakes: list[Mistake] = []
+    for name, function in functions.items():
+        if found := list(_mistakes(function, functions)):
+            checked[name] = None
+            mistakes += found
+    calls = {
+        name: {use.name: use for use in _callees(body) if use.name in functions} for name, body in functions.items()
+    }
+    try:
+        graphlib.TopologicalSorter(calls).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        through = f", through `{cycle[1]}`" if len(cycle) > 2 else ""
+        hint = "a `fn` is inlined, so it cannot recurse" + "; it hides the built-in of its name" * (
+            cycle[0] in BUILT_INS
+        )
+        mistakes.append(Mistake(f"`{cycle[0]}` calls itself{through}", hint, calls[cycle[0]][cycle[1]].span))
+        checked = dict.fromkeys(functions)
+    return checked, mistakes
+
+
+def _callees(function: tree.Function) -> Iterator[tree.Name]:
+    for node in descendants(*function.body):
+        match node:
+            case tree.Call(tree.Name("reduce" | "scan") as callee, [tree.Name() as combiner, *_]):
+                yield from (callee, combiner)
+            case tree.Call():
+                yield node.function
+
+
+def _mistakes(function: tree.Function, functions: Mapping[str, tree.Function]) -> Iterator[Mistake]:
+    visible: dict[str, Span] = {}
+    yield from _bind(function.parameters, visible)
+    for statement in function.body:
+        match statement:
+            case tree.Assign(target=tree.Name() | tree.Tuple(), operator="="):
+                yield from _uses(statement.value, visible)
+                yield from _bind(statement.target, visible)
+            case tree.Result() if statement is function.body[-1]:
+                yield from _uses(statement.value, visible)
+            case _:
+                hint = "it names values and ends in its result; choose between values with `where`"
+                yield Mistake("a `fn` cannot hold this statement", hint, statement.span)
+                return
+    if not function.body or not isinstance(function.body[-1], tree.Result):
+        yield Mistake(f"`{function.name.name}` has no result", "end its body with an expression", function.span)
+    for callee in _callees(function):
+        if not any(callee.name in known for known in (functions, BUILT_INS, BY_NAME)):
+            yield unknown_function(callee, functions)
+
+
+def _bind(pattern: tree.Expression, visible: dict[str, Span]) -> Iterator[Mistake]:
+    for name in free_names(pattern):
+        if name.name in visible:
+            yield given_twice(name.name, name.span, visible[name.name])
+        visible[name.name] = name.span
+
+
+def _uses(value: tree.Expression, visible: Mapping[str, Span]) -> Iterator[Mistake]:
+    for node in descendants(value):
+        if isinstance(node, tree.Element | tree.Presence):
+            yield Mistake("a `fn` takes scalars, and cannot use a tensor", "pass the element as an argument", node.span)
+            return
+    for name in free_names(value):
+        if not any(name.name in known for known in (visible, NAMED_LITERALS, BY_NAME)):
+            mistake = unknown_name(name, visible)
+            mistake.hint = mistake.hint or _CLOSED
+            yield mistake
+            return

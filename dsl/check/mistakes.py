@@ -1,0 +1,47 @@
+"""What the checker finds wrong, and how sure it is that other compile-time parameters would not mend it."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dslc.errors import Diagnostic, Span
+
+
+@dataclass(eq=False)
+class Mistake(Exception):
+    """Wrong whatever the compile-time parameters are. Without a span, the expression that it leaves supplies one."""
+
+    message: str
+    hint: str = ""
+    span: Span | None = None
+    notes: tuple[tuple[Span, str], ...] = ()
+
+    def diagnostic(self, otherwise_at: Span) -> Diagnostic:
+        return Diagnostic(self.span or otherwise_at, self.message, self.hint, self.notes)
+
+
+class Mismatch(Mistake):
+    """Wrong for these types and values. It is no error in code that the compile-time parameters leave out."""
+
+
+class Echo(Mismatch):
+    """The use of a name whose definition failed. It is reported only if that failure was not."""
+
+
+class Excess(Mistake):
+    """Past one of the limits. It ends the check of its kernel."""
+
+
+def did_you_mean(name: str, candidates: Iterable[str]) -> str:
+    """A hint that names the closest candidate, or nothing if none is close."""
+    by_lower_case = {candidate.lower(): candidate for candidate in candidates if candidate != name}
+    close = difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=0.65)
+    return f"did you mean `{by_lower_case[close[0]]}`?" if close else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def given_twice(name: str, span: Span, earlier: Span, hint: str = "choose another name") -> Mistake:
+    return Mistake(f"`{name}` is already defined", hint, span, ((earlier, "it is defined here"),))

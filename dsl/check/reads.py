@@ -1,0 +1,94 @@
+"""Subscripts, and reads of tensors with their boundary modes."""
+
+from dataclasses import replace
+from typing import Literal
+
+from dslc.check.context import Context, Storage, located
+from dslc.check.lookup import find_tensor
+from dslc.check.mistakes import Mismatch, Mistake, counted, did_you_mean
+from dslc.check.operators import select
+from dslc.check.ranges import Use
+from dslc.check.values import convert, holds_exactly
+from dslc.program import build
+from dslc.program.expr import FALSE, Expr, Read
+from dslc.program.signature import LEADING
+from dslc.syntax import tree
+
+_BOUNDARIES: dict[str, Literal["clamp", "reflect", "wrap"]] = {"clamp": "clamp", "reflect": "reflect", "wrap": "wrap"}
+
+
+def read(node: tree.Element, context: Context) -> Expr:
+    storage = find_tensor(node.tensor, context)
+    _check_mode(node)
+    tensor, where = storage.tensor, subscripts(node, storage, context)
+    boundary = _BOUNDARIES.get(node.mode.name) if node.mode else None
+    zero = build.const(0, tensor.dtype)
+    element = Read(tensor.dtype, tensor, storage.version, where, zero, context.guard, boundary, node.span)
+    if node.fill is not None:
+        with located(node.fill.span):
+            return _filled(replace(element, guard=FALSE, span=None), node.fill, context)
+    storage.reads.append(element)
+    return element
+
+
+def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[Expr, ...]:
+    """Evaluates the subscripts of a read or a store, and notes the dimensions that an index subscripts alone."""
+    name = node.tensor.name
+    _check_rank(node, storage)
+    if storage.absent and context.live:
+        raise Mismatch(f"`{name}` may be none", f"use it under `if {name} is not none`", node.tensor.span)
+    result = []
+    for subscript, extent in zip(node.subscripts, storage.extents, strict=True):
+        if isinstance(subscript, tree.Binder):
+            hint = "give the range where the index is bound: on the left side, in `forall`, or after `for`"
+            raise Mistake("a read cannot give an index its range", hint, subscript.span)
+        if _is_ellipsis(subscript) != (extent == LEADING):
+            raise Mistake(
+                "`...` goes with the leading dimensions, and nothing else does", _spelling(name, storage), node.span
+            )
+        if node.mode is None and (index := context.index_named(subscript)):
+            context.session.ranges.note(index, Use(extent, name, subscript.span, context.live))
+        result.append(context.integer(subscript, "a subscript"))
+    return tuple(result)
+
+
+def _is_ellipsis(node: tree.Node) -> bool:
+    return isinstance(node, tree.Name) and node.name == tree.ELLIPSIS
+
+
+def _spelling(name: str, storage: Storage) -> str:
+    letters = iter("ijklmnpqrs" * len(storage.extents))
+    indices = [tree.ELLIPSIS if extent == LEADING else next(letters) for extent in storage.extents]
+    return f"write it as `{name}[{', '.join(indices)}]`" if indices else f"write it as `{name}`"
+
+
+def _check_rank(node: tree.Element, storage: Storage) -> None:
+    rank, given = len(storage.extents), len(node.subscripts)
+    if rank != given:
+        message = f"`{node.tensor.name}` takes {counted(rank, 'subscript')}, not {given}"
+        raise Mistake(message, _spelling(node.tensor.name, storage), node.span)
+
+
+def _check_mode(node: tree.Element) -> None:
+    if node.mode is None:
+        return
+    mode, tensor = node.mode.name, node.tensor.name
+    if mode == "shape":
+        raise Mistake("a tensor has no `.shape`", "use the sizes that the signature names", node.mode.span)
+    if mode not in _BOUNDARIES and mode != "fill":
+        hint = did_you_mean(mode, [*_BOUNDARIES, "fill"]) or "the modes are clamp, reflect, wrap and fill(v)"
+        raise Mistake(f"unknown boundary mode `{mode}`", hint, node.mode.span)
+    if mode == "fill" and node.fill is None:
+        raise Mistake("`fill` needs a value", f"write `{tensor}.fill(0)[...]`", node.mode.span)
+    if mode != "fill" and node.fill is not None:
+        raise Mistake(f"`{mode}` takes no value", f"write `{tensor}.{mode}[...]`", node.fill.span)
+
+
+def _filled(element: Read, written: tree.Expression, context: Context) -> Expr:
+    """Nothing but a cast or a store rounds, so a fill that the tensor's type cannot hold widens the read."""
+    fill = context.scalar(written)
+    if holds_exactly(element.dtype, fill):
+        return replace(element, fill=convert(fill, element.dtype))
+    pairs = zip(element.subscripts, element.tensor.shape, strict=True)
+    inside = build.all_of(test for at, size in pairs for test in (build.op("ge", at, 0), build.op("lt", at, size)))
+    return select(inside, element, fill)
