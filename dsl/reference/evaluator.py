@@ -36,6 +36,8 @@ def run(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Nu
 
 
 class Evaluator:
+    """Values are tensors. A subclass may compute with others by replacing the public methods."""
+
     def __init__(self, program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> None:
         self.program = program
         self.values = values
@@ -53,7 +55,7 @@ class Evaluator:
             if isinstance(node, Read)
         }
         with deep_recursion():
-            self._allocate()
+            self.allocate()
             for number, statement in enumerate(self.program.statements):
                 before = statement.tensor, statement.version - 1
                 contents = self.memory[statement.tensor, statement.version] = self.memory[before]
@@ -65,9 +67,9 @@ class Evaluator:
     def _everywhere(self) -> Scope:
         return Scope(self.compute, constant(True, BOOL, self.device))
 
-    def _allocate(self) -> None:
+    def allocate(self) -> None:
         for tensor in self.program.temporaries:
-            shape = [max(int(self._everywhere()[size]), 0) for size in tensor.shape]
+            shape = [max(int(self.exactly(self._everywhere(), size)), 0) for size in tensor.shape]
             self.memory[tensor, 0] = torch.empty(shape, dtype=torch_dtype(tensor.dtype), device=self.device)
         for tensor in (*self.program.outputs, *self.program.temporaries):
             bits(self.memory[tensor, 0]).zero_()
@@ -77,11 +79,16 @@ class Evaluator:
         if not axes:
             yield scope
             return
-        for inner in scope.slabs(axes[0], *self.range_of(scope, axes[0]), None, -len(axes)):
+        for inner in scope.slabs(axes[0], *self._range(scope, axes[0]), None, -len(axes)):
             yield from self._domain(inner, axes[1:])
 
-    def range_of(self, scope: Scope, index: Index) -> tuple[Tensor, Tensor]:
-        return scope[index.start], scope[index.stop]
+    def _range(self, scope: Scope, index: Index) -> tuple[Tensor, Tensor]:
+        return self.exactly(scope, index.start), self.exactly(scope, index.stop)
+
+    def exactly(self, scope: Scope, node: Expr) -> Tensor:
+        """A value that shapes the computation: a size, the bound of a range, or a reset."""
+        value: Tensor = scope[node]
+        return value
 
     def compute(self, scope: Scope, node: Expr) -> Any:
         match node:
@@ -96,15 +103,15 @@ class Evaluator:
             case Op():
                 return apply(node.name, node.dtype, *[scope[arg] for arg in node.args])
             case Read():
-                return self._read(scope, node)
+                return self.read(scope, node)
             case Reduce():
-                return self.reduce(scope, node, monoid_for(node.how, node.values[0].dtype, node.item, self.device))
+                monoid = self.monoid(node)
+                return monoid.finish(*(self._fold(scope, node, monoid, 0, None) or monoid.identity))
             case Scan():
-                monoid = monoid_for(node.how, node.values[0].dtype, node.item, self.device)
-                return self.scan(scope.along(node.along), node, monoid)
+                return self._scan(scope.along(node.along), node, self.monoid(node))
         raise TypeError(f"a {type(node).__name__} has no value here")
 
-    def _read(self, scope: Scope, node: Read) -> Tensor:
+    def read(self, scope: Scope, node: Read) -> Any:
         contents = self.memory[node.tensor, node.version]
         place = locate([scope[subscript] for subscript in node.subscripts], contents.shape, node.boundary, self.device)
         if not place.inside.all():
@@ -115,8 +122,8 @@ class Evaluator:
         if span is not None and faulty.any():
             self.faults.append(fault_message(tensor, span))
 
-    def reduce(self, scope: Scope, node: Reduce, monoid: Monoid) -> Any:
-        return monoid.finish(*(self._fold(scope, node, monoid, 0, None) or monoid.identity))
+    def monoid(self, node: Reduce | Scan) -> Monoid:
+        return monoid_for(node.how, node.values[0].dtype, node.item, self.device)
 
     def _fold(self, scope: Scope, node: Reduce, monoid: Monoid, depth: int, state: State | None) -> State | None:
         """`state`, combined with the points of the axes from `depth` on."""
@@ -131,7 +138,7 @@ class Evaluator:
             return then(point)
         axis, dim = node.axes[depth], -len(scope.shape) - 1
         width = 1 if in_source_order(node) else max(_SLAB_POINTS // math.prod(scope.shape), 1)
-        for slab in scope.slabs(axis, *self.range_of(scope, axis), width, dim):
+        for slab in scope.slabs(axis, *self._range(scope, axis), width, dim):
             if slab.shape[0] == 1:
                 state = self._fold(slab, node, monoid, depth + 1, state)
                 state = state and [item[0] if item.dim() == -dim else item for item in state]
@@ -144,19 +151,16 @@ class Evaluator:
         operands = (*node.values, *node.axes) if node.how in ("argmax", "argmin") else node.values
         return _unless(scope[node.filter], monoid.lift(*[scope[operand] for operand in operands]), monoid)
 
-    def scan(self, scope: Scope, node: Scan, monoid: Monoid) -> Any:
+    def _scan(self, scope: Scope, node: Scan, monoid: Monoid) -> Any:
         along = scope.bindings[node.along]
-        start, stop = self.range_of(scope, node.along)
-        starts = (along.values == (stop - 1 if node.reverse else start)) | self.resets(scope, node)
+        start, stop = self._range(scope, node.along)
+        starts = (along.values == (stop - 1 if node.reverse else start)) | self.exactly(scope, node.reset)
         lines = to_front([starts, *self.step(scope, node, monoid, starts)], along.dim, scope.shape[along.dim])
         starts, *state = [item.flip(0) for item in lines] if node.reverse else lines
         results = prefixes(monoid.combine, state, starts)
         if node.exclusive:
             results = choose(starts, monoid.identity, [item.roll(1, 0) for item in results])
         return monoid.finish(*[(item.flip(0) if node.reverse else item).movedim(0, along.dim) for item in results])
-
-    def resets(self, scope: Scope, node: Scan) -> Any:
-        return scope[node.reset]
 
     def step(self, scope: Scope, node: Scan, monoid: Monoid, starts: Tensor) -> State:
         """What each point gives a scan."""
