@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-import tempfile
+import secrets
+import stat
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +14,7 @@ _DIGEST_BYTES = 32
 def cache_folder() -> Path:
     if chosen := os.environ.get("DSLC_CACHE_DIR"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslc"
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "dslc"
 
 
 def cache_key(*parts: str) -> str:
@@ -22,13 +23,15 @@ def cache_key(*parts: str) -> str:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Replaces `path` in one step, so that no reader and no crash ever leaves a part of it."""
-    handle, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:64]}.")
+    partial = path.with_name(f".{path.name[:48]}.{secrets.token_hex(8)}")
     try:
-        with os.fdopen(handle, "wb") as file:
+        with partial.open("xb") as file:
+            if path.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
             file.write(content)
-        os.replace(partial, path)
+        partial.replace(path)
     except BaseException:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
         raise
 
 

@@ -1,0 +1,1 @@
+"""Prints kernels as a Python module that needs only torch and its backend."""

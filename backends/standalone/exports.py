@@ -1,0 +1,30 @@
+"""What a standalone module is printed from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dslc.lower.pipeline import Pipeline
+from dslc.plan.classes import ArgumentClass
+from dslc.program.ir import Program
+from dslc.program.signature import Signature
+
+
+@dataclass(frozen=True)
+class Case:
+    """A kernel for one choice of its optional tensors."""
+
+    program: Program
+    absent: frozenset[str]
+    arguments: ArgumentClass  # that `planned` is for
+    planned: Pipeline
+    general: Pipeline  # right for any arguments
+
+
+@dataclass(frozen=True)
+class Export:
+    """One function of the module."""
+
+    signature: Signature
+    sizes: Mapping[str, int]  # that the user chose; a size that only a keyword can give defaults to this
+    cases: tuple[Case, ...]  # the first has every optional tensor
+    fast_math: bool

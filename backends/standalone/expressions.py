@@ -1,0 +1,102 @@
+"""Prints what the host computes as Python, with the language's meaning. The functions it calls are in `support`."""
+
+import math
+from collections.abc import Mapping
+
+from dslc.dtypes import BOOL, F64, DType, Number
+from dslc.operations import OPERATIONS
+from dslc.program.build import unnamed
+from dslc.program.depth import deep_recursion
+from dslc.program.expr import Const, Expr, Op, Var, walk
+
+_LEVELS = ("if", "or", "and", "not", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "atom")
+_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
+_MAY_OVERFLOW = ("add", "sub", "mul", "neg", "abs", "shl", "floordiv")
+_SMALL = 2**31
+
+
+def torch_name(dtype: DType) -> str:
+    return f"torch.{dtype.torch_name}"
+
+
+def literal(value: Number) -> str:
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
+    return repr(value)
+
+
+class HostPrinter:
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+
+    @deep_recursion()
+    def __call__(self, expr: Expr, above: str = "") -> str:
+        """The text of `expr`, in parentheses unless it binds more tightly than the operator `above`."""
+        return self._operand(expr, _PRECEDENCE[above] if above else -1)
+
+    def _operand(self, expr: Expr, level: int) -> str:
+        text, symbol = self._spell(unnamed(expr))
+        return f"({text})" if _PRECEDENCE[symbol] <= level else text
+
+    def _spell(self, node: Expr) -> tuple[str, str]:
+        """The text, and the symbol whose precedence it has."""
+        match node:
+            case Var():
+                return self._names[node.name], "atom"
+            case Const():
+                return literal(node.value), "unary" if literal(node.value).startswith("-") else "atom"
+            case Op(name="cast", args=(value,)):
+                return self._cast(unnamed(value), node.dtype)
+            case Op():
+                text, symbol = self._operation(node)
+                if node.dtype.is_float and node.dtype != F64 and node.name in ("add", "sub", "mul", "div"):
+                    return f"_rounded({text}, {torch_name(node.dtype)})", "atom"
+                if node.dtype.kind == "int" and node.name in _MAY_OVERFLOW and not _counts_elements(node):
+                    return f"_wrapped({text}, {torch_name(node.dtype)})", "atom"
+                return text, symbol
+        raise TypeError(f"the host cannot compute a {type(node).__name__}")
+
+    def _operation(self, node: Op) -> tuple[str, str]:
+        first, last = node.args[0], node.args[-1]
+        symbol = OPERATIONS[node.name].symbol
+        match node.name:
+            case "where":
+                return f"{self(node.args[1], 'if')} if {self(first, 'if')} else {self(last)}", "if"
+            case "isnan" | "isinf":
+                return f"math.{node.name}({self(first)})", "atom"
+            case "not" if node.dtype == BOOL:
+                return f"not {self(first, 'not')}", "not"
+            case "not" | "neg":
+                return f"{symbol}{self(first, 'unary')}", "unary"
+            case "and" | "or" if node.dtype == BOOL:
+                symbol = node.name
+            case "floordiv" | "mod" | "div" if not (isinstance(last, Const) and last.value != 0):
+                symbol = ""
+            case "shl" | "shr" if not (isinstance(last, Const) and 0 <= last.value < 64):
+                symbol = ""
+        if not symbol:
+            return f"_{node.name}({', '.join(map(self, node.args))})", "atom"
+        level = _PRECEDENCE[symbol]
+        left = self._operand(first, level if level == _PRECEDENCE["<"] else level - 1)
+        return f"{left} {symbol} {self._operand(last, level)}", symbol
+
+    def _cast(self, value: Expr, dtype: DType) -> tuple[str, str]:
+        source = value.dtype
+        if dtype == BOOL:
+            return f"{self(value, '!=')} != 0", "!="
+        if source == BOOL:
+            return f"{dtype.convert(1)} if {self(value, 'if')} else {dtype.convert(0)}", "if"
+        if source.kind == dtype.kind and source.size < dtype.size and dtype.size >= 4:
+            return self._spell(value)
+        helper = "_rounded" if dtype.is_float else "_truncated" if source.is_float else "_wrapped"
+        return f"{helper}({self(value)}, {torch_name(dtype)})", "atom"
+
+
+def _counts_elements(node: Expr) -> bool:
+    """Whether this is arithmetic on sizes and modest numbers, which no tensor that fits in memory makes overflow."""
+    return node.dtype.size == 8 and all(
+        (isinstance(part, Var) and part.is_size)
+        or (isinstance(part, Const) and abs(part.value) <= _SMALL)
+        or (part.children and getattr(part, "name", "") not in ("shl", "cast"))
+        for part in walk(node)
+    )

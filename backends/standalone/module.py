@@ -1,0 +1,198 @@
+"""Puts a standalone module together, and keeps the user's names and its own apart."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from dslc import __version__
+from dslc.backends.base import Backend, Source
+from dslc.backends.standalone.excerpts import excerpts, global_names, names_used, needed_by
+from dslc.backends.standalone.exports import Case, Export
+from dslc.backends.standalone.expressions import literal
+from dslc.backends.standalone.function import Body, find_sizes
+from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.text import call_lines, docstring, indented, string
+from dslc.lower.pipeline import Pipeline
+from dslc.tile.ir import Kernel
+
+
+def print_module(exports: Sequence[Export], backend: Backend, arch: str) -> str:
+    return _Module(exports, backend).text(arch)
+
+
+class _Module:
+    def __init__(self, exports: Sequence[Export], backend: Backend) -> None:
+        self._exports = exports
+        self._backend = backend
+        self._faults: list[str] = []
+        self._fault_bases: dict[tuple[str, ...], int] = {}
+        self._kernels: dict[Kernel, Kernel] = {}  # as lowered, and with a name that is unique here
+        self._sources: list[Source] = []
+        # What the host code may refer to, which no parameter or local may hide.
+        self._globals = {"math", "torch", *(name for name in excerpts() if name.startswith("_"))}
+        self._taken = {*excerpts(), *(export.signature.name for export in exports)}
+        for export in exports:
+            for case in export.cases:
+                for launch in case.planned.launches + case.general.launches:
+                    self._add_kernel(launch.kernel)
+
+    def launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
+        return self._backend.launch_source(self._kernels[kernel], blocks, arguments)
+
+    def fault_base(self, pipeline: Pipeline) -> int:
+        if pipeline.faults not in self._fault_bases:
+            self._fault_bases[pipeline.faults] = len(self._faults) + 1
+            self._faults += pipeline.faults
+        return self._fault_bases[pipeline.faults]
+
+    def text(self, arch: str) -> str:
+        helpers = list(dict.fromkeys(helper for source in self._sources for helper in source.helpers))
+        device_code = [*helpers, *(source.definition for source in self._sources)]
+        imports = {line for source in self._sources for line in source.imports}
+        public = self._public_names([*imports, *device_code])
+        functions = [
+            text for export in self._exports for text in self._functions(export, public[export.signature.name])
+        ]
+        support = needed_by(names_used("\n".join(functions)) | {"synchronize"}, supplied={"_FAULTS"})
+        imports |= {excerpt.text for excerpt in support if excerpt.is_import}
+        synchronize = fresh_name("synchronize", public)
+        copied = [e.text.replace("def synchronize(", f"def {synchronize}(") for e in support if not e.is_import]
+        head = [
+            "\n".join(self._docstring(arch)),
+            _import_block(imports),
+            "\n".join(_assignment("__all__", "[]", [*public, synchronize])),
+        ]
+        faults = "\n".join(_assignment("_FAULTS", "()", self._faults))
+        parts = ["\n\n".join(head), *device_code, *functions, *_aliases(public), faults, *copied]
+        return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
+
+    def _add_kernel(self, kernel: Kernel) -> None:
+        if kernel not in self._kernels:
+            wish = f"{kernel.name}_kernel" if kernel.name in self._taken else kernel.name
+            renamed = self._kernels[kernel] = replace(kernel, name=self._fresh(wish))
+            self._sources.append(self._backend.source(renamed))
+            self._globals |= names_used(self._backend.launch_source(renamed, "1", ["x"] * len(kernel.parameters))) - {
+                "x"
+            }
+
+    def _fresh(self, wish: str) -> str:
+        numbered = (f"{wish}_{number}" for number in range(2, len(self._taken) + 3))
+        name = next(name for name in (wish, *numbered) if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def _public_names(self, code: Sequence[str]) -> dict[str, str]:
+        """The name that each function is defined under. A kernel called `sum` must not hide the built-in."""
+        own = "\n".join([*code, *(excerpt.text for excerpt in excerpts().values())])
+        needed = (
+            global_names(own) | self._globals | {"__all__", "__getattr__", "AttributeError", "name", "kernels"}
+        ) - {"synchronize"}
+        public: dict[str, str] = {}
+        for export in self._exports:
+            name = export.signature.name
+            public[name] = fresh_name(name, needed | (self._taken - {name}) | {*public.values()})
+        return public
+
+    def _docstring(self, arch: str) -> list[str]:
+        names = ", ".join(export.signature.name for export in self._exports)
+        fast_math = ", with fast math" * any(export.fast_math for export in self._exports)
+        return docstring(
+            [
+                f"Generated by dslc {__version__}: {names}.",
+                "",
+                f"The kernels are written in {self._backend.name} and planned for {arch}{fast_math}.",
+                "Each function takes CUDA tensors of any size and strides, and launches on the current stream.",
+            ]
+        )
+
+    def _functions(self, export: Export, name: str) -> Iterator[str]:
+        """The public function. With optional tensors it only chooses among private ones, which follow."""
+        cases = {case.absent: fresh_name(self._fresh(_case_name(name, case)), ()) for case in export.cases}
+        reserved = self._globals | {*cases.values()}
+        header = _Header(export, reserved)
+        bodies = [Body(export, case, header.names, header.out, reserved, self).lines() for case in export.cases]
+        if len(bodies) == 1:
+            yield _definition(name, header.declared, [*docstring(_describe(export)), *bodies[0]])
+            return
+        choices = []
+        for case in export.cases:
+            tests = [f"{header.names[n]} is {'None' if n in case.absent else 'not None'}" for n in header.optional]
+            call = call_lines(f"return {cases[case.absent]}", header.passed)
+            choices += call if case is export.cases[-1] else [f"if {' and '.join(tests)}:", *indented(call)]
+        yield _definition(name, header.declared, [*docstring(_describe(export)), *choices])
+        for case, body in zip(export.cases, bodies, strict=True):
+            yield _definition(cases[case.absent], header.passed, body)
+
+
+class _Header:
+    """A function's parameters: the kernel's, then the sizes that only a keyword can give, and `out`."""
+
+    def __init__(self, export: Export, reserved: set[str]) -> None:
+        parameters = export.signature.parameters
+        bound = [find_sizes(case.program, export.sizes.keys()) for case in export.cases]
+        keywords = list(dict.fromkeys(name for sizes in bound for name in sizes.keywords))
+        wishes = [*(parameter.name for parameter in parameters), *keywords]
+        self.names: dict[str, str] = {}
+        for wish in wishes:
+            self.names[wish] = fresh_name(wish, {*reserved, *self.names.values(), *wishes} - ({wish} - reserved))
+        self.out = fresh_name("out", self.names.values())
+        self.optional = [parameter.name for parameter in parameters if parameter.optional]
+        self.declared: list[str] = []
+        for parameter in parameters:
+            from_shape = all(parameter.name in sizes.read for sizes in bound)
+            default = "None" if parameter.default is None or from_shape else literal(parameter.default)
+            # Python wants no required parameter after one with a default. None fails the checks just the same.
+            has_default = parameter.optional or parameter.default is not None or "=" in "".join(self.declared)
+            self.declared.append(self.names[parameter.name] + f"={default}" * has_default)
+        options = [f"{self.names[name]}={export.sizes.get(name)}" for name in keywords]
+        options += [f"{self.out}=None"] * bool(export.signature.outputs)
+        self.declared += ["*", *options] if options else []
+        self.passed = [*self.names.values(), *[self.out] * bool(export.signature.outputs)]
+
+
+def _definition(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:
+    return "\n".join([*call_lines(f"def {name}", parameters, ":"), *indented(body)])
+
+
+def _case_name(function: str, case: Case) -> str:
+    return f"_{function}_without_{'_'.join(sorted(case.absent))}" if case.absent else f"_{function}_with_all"
+
+
+def _describe(export: Export) -> list[str]:
+    signature, constants = export.signature, export.cases[0].program.constants
+    fixed = ", ".join(f"{name} = {str(value).lower()}" for name, value in constants)
+    lines = [*signature.doc.splitlines(), ""] if signature.doc else []
+    return [*lines, signature.text, *([f"Compiled for {fixed}."] if fixed else [])]
+
+
+def _assignment(name: str, brackets: str, strings: Sequence[str]) -> list[str]:
+    items = [string(text) for text in strings]
+    line = f"{name} = {brackets[0]}{', '.join(items)}{brackets[1]}"
+    if len(line) <= 100 and (brackets == "[]" or len(items) != 1):
+        return [line]
+    return [f"{name} = {brackets[0]}", *indented(f"{item}," for item in items), brackets[1]]
+
+
+def _aliases(public: dict[str, str]) -> Iterator[str]:
+    if renamed := [f"{string(name)}: {defined}" for name, defined in public.items() if name != defined]:
+        yield "\n".join(
+            [
+                "def __getattr__(name):",
+                '    """Offers kernels under names that Python or this module needs for something else."""',
+                f"    kernels = {{{', '.join(renamed)}}}",
+                "    if name not in kernels:",
+                "        raise AttributeError(name)",
+                "    return kernels[name]",
+            ]
+        )
+
+
+def _import_block(lines: Iterable[str]) -> str:
+    def is_standard(line: str) -> bool:
+        return line.split()[1].split(".")[0] in sys.stdlib_module_names
+
+    ordered = sorted(lines, key=lambda line: (line.startswith("from"), line))
+    groups = ["\n".join(line for line in ordered if is_standard(line) == standard) for standard in (True, False)]
+    return "\n\n".join(group for group in groups if group)

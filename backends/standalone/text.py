@@ -1,0 +1,35 @@
+"""Pieces of Python text. Whatever a user wrote passes through `string` or `docstring`, and so stays text."""
+
+from collections.abc import Iterable, Sequence
+
+_WIDTH = 108  # leaves room for three indents
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
+
+
+def string(text: str) -> str:
+    return f'"{_escaped(text)}"'
+
+
+def docstring(lines: Sequence[str]) -> list[str]:
+    first, *rest = map(_escaped, lines)
+    return [f'"""{first}', *rest, '"""'] if rest else [f'"""{first}"""']
+
+
+def _escaped(text: str) -> str:
+    return "".join(
+        f"\\{char}" if char in '"\\' else char if char.isprintable() else char.encode("unicode_escape").decode()
+        for char in text
+    )
+
+
+def tuple_text(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def call_lines(head: str, arguments: Sequence[str], tail: str = "") -> list[str]:
+    """`head(arguments)`, on several lines if it is long."""
+    line = f"{head}({', '.join(arguments)}){tail}"
+    return [line] if len(line) <= _WIDTH else [f"{head}(", *indented(f"{item}," for item in arguments), f"){tail}"]

@@ -1,0 +1,68 @@
+"""Times kernels on the GPU, and compares the bytes that they must move with the card's copy bandwidth."""
+
+import argparse
+from collections.abc import Mapping
+from functools import partial
+
+import torch
+
+from dslc.backends import BACKENDS
+from dslc.backends.standalone.names import keyword_names
+from dslc.check import Definition
+from dslc.cli.common import add_kernel_options, read_module, share_defines
+from dslc.conform.arguments import make_arguments
+from dslc.errors import Error
+from dslc.plan import least_bytes
+from dslc.runtime import Kernel, synchronize, timing
+from dslc.runtime.samples import sample_call
+from dslc.runtime.variants import Variants, installed_backends, pick_kernels
+
+_EXAMPLES = """examples:
+  dslc bench rope.k -D T=16384 -D H=32
+  dslc bench rows.k --kernel softmax --tune
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    add_kernel_options(parser)
+    parser.add_argument("--backend", choices=list(BACKENDS), help="default: each that is installed")
+    parser.add_argument("--tune", action="store_true", help='try several plans, and keep the best for backend="auto"')
+
+
+def run(arguments: argparse.Namespace) -> int:
+    definitions = pick_kernels(read_module(arguments.file), arguments.kernel, arguments.file)
+    defines = share_defines(definitions, arguments.defines)
+    if not torch.cuda.is_available():
+        raise Error("bench needs a CUDA GPU, and there is none here. --emit plan gives the bytes moved without one.")
+    bandwidth = timing.copy_bandwidth()
+    print(f"{torch.cuda.get_device_name()}: copy bandwidth {bandwidth / 1e9:,.0f} GB/s, read plus written")
+    for definition, own in zip(definitions, defines, strict=True):
+        try:
+            bench(definition, own, arguments, bandwidth, "cuda")
+        except IndexError as error:
+            raise Error(f"the generated arguments do not suit {definition.signature.name}: {error}") from error
+    return 0
+
+
+def bench(
+    definition: Definition, defines: Mapping[str, str], options: argparse.Namespace, bandwidth: float, device: str
+) -> None:
+    signature = definition.signature
+    sample = sample_call(Variants(definition), defines)
+    values = sample.binding.values
+    names = [*keyword_names(signature), *(p.name for p in signature.parameters if p.shape is None)]
+    tensors = make_arguments(sample.program, values, device)
+    keywords = {name: values[name] for name in names} | (tensors or {"device": device})
+    moved = least_bytes(sample.program, values)
+    print(f"\n{signature.name}: {', '.join(f'{name} = {value}' for name, value in values.items())}")
+    print(f"  {'backend':10}{'time':>14}{'bytes moved':>16}{'GB/s':>9}{'of copy':>9}")
+    if options.tune:
+        # One search over all backends keeps to the time limit. Each backend then finds its own winner on disk.
+        Kernel(definition, backend=options.backend or "auto", fast_math=options.fast_math, tune=True)(**keywords)
+    for backend in [options.backend] if options.backend else installed_backends():
+        kernel = Kernel(definition, backend=backend, fast_math=options.fast_math, tune=options.tune)
+        microseconds = timing.time_call(partial(kernel, **keywords))
+        synchronize()
+        rate = moved / max(microseconds, 1e-3) * 1e6
+        print(f"  {backend:10}{microseconds:11,.1f} us{moved:16,}{rate / 1e9:9,.0f}{rate / bandwidth:9.0%}", flush=True)

@@ -1,0 +1,69 @@
+"""Compiles kernels written in index notation to a standalone Python module, or to another form. Needs no GPU."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from dslc.backends import BACKENDS
+from dslc.cli.common import (
+    STANDARD_STREAM,
+    UsageError,
+    add_kernel_options,
+    check_output,
+    read_module,
+    share_defines,
+    write_output,
+)
+from dslc.cli.terminal import show_code
+from dslc.plan.target import DEFAULT_ARCH, card_for
+from dslc.runtime.emit import emit, forms, module_source
+from dslc.runtime.variants import Choice, Variants, pick_kernels
+
+_EXAMPLES = """examples:
+  dslc rope.k --backend tilelang             print a standalone module
+  dslc rope.k --backend triton -o rope.py    write it to a file
+  dslc rope.k --emit plan -D T=16384         explain each launch for these sizes
+  dslc rope.k --emit ptx --arch sm_90 -D E=f16
+"""
+_LANGUAGES = {"source": "python", "cuda": "cuda", "ptx": "ptx", "ir": "k"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    add_kernel_options(parser)
+    parser.add_argument("--backend", choices=list(BACKENDS), default=next(iter(BACKENDS)), help="default: %(default)s")
+    parser.add_argument("--arch", default=DEFAULT_ARCH, help="the GPU to compile for (default: %(default)s)")
+    parser.add_argument("--emit", choices=forms(), default="source", help="default: %(default)s")
+    parser.add_argument("--launch", type=int, metavar="N", help="emit only the Nth launch, counting from 1")
+    parser.add_argument("-o", "--output", metavar="PATH", default=STANDARD_STREAM, help="default: standard output")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    card_for(arguments.arch)
+    if arguments.output != STANDARD_STREAM:
+        check_output(arguments.output, [arguments.file])
+    elif arguments.emit == "cubin" and sys.stdout.isatty():
+        raise UsageError("a cubin is binary: write it with -o, or pipe it")
+    if arguments.file.isalpha() and not Path(arguments.file).exists():
+        raise UsageError(f"{arguments.file} is neither a file nor a command; see dslc --help")
+    result = _compile(arguments)
+    if arguments.output != STANDARD_STREAM:
+        write_output(arguments.output, result.encode() if isinstance(result, str) else result)
+    elif isinstance(result, str):
+        show_code(result, _LANGUAGES.get(arguments.emit, "text"))
+    else:
+        sys.stdout.buffer.write(result)
+    return 0
+
+
+def _compile(arguments: argparse.Namespace) -> str | bytes:
+    definitions = pick_kernels(read_module(arguments.file), arguments.kernel, arguments.file)
+    defines = share_defines(definitions, arguments.defines)
+    kernels = [(Variants(d, fast_math=arguments.fast_math), own) for d, own in zip(definitions, defines, strict=True)]
+    choice = Choice(arguments.backend)
+    if arguments.emit == "source" and arguments.launch is None:
+        return module_source(kernels, choice, arguments.arch)
+    if len(kernels) > 1 and arguments.emit == "cubin":
+        raise UsageError(f"a cubin holds one kernel: add --kernel {'|'.join(d.signature.name for d in definitions)}")
+    parts = [emit(variants, arguments.emit, choice, arguments.arch, own, arguments.launch) for variants, own in kernels]
+    return parts[0] if len(parts) == 1 else "\n".join(map(str, parts))

@@ -1,0 +1,86 @@
+"""Images as 2-D tensors of grey levels. Whatever changes on the way in or out is said on standard error."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from dslc.cli.common import UsageError
+from dslc.cli.terminal import inform
+from dslc.dtypes import BOOL, F32, DType
+from dslc.runtime.arguments import torch_dtype
+
+# Plain raster formats only: for some others, Pillow starts a program.
+_FORMATS = {
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+    ".bmp": "BMP",
+    ".gif": "GIF",
+    ".webp": "WEBP",
+    ".pgm": "PPM",
+    ".ppm": "PPM",
+}
+_WHITE_8, _WHITE_16 = 2**8 - 1, 2**16 - 1
+
+
+def image_format(path: Path) -> str | None:
+    return _FORMATS.get(path.suffix.lower())
+
+
+def read_image(name: str, path: Path, dtype: DType | None) -> torch.Tensor:
+    """For a float type white is 1; an integer type gets the stored levels; a bool is true where it is not black."""
+    dtype = dtype or F32
+    path.stat()  # for the usual message if it is missing
+    try:
+        with Image.open(path, formats=sorted(set(_FORMATS.values()))) as image:
+            mode = image.mode
+            levels, white = _grey(ImageOps.exif_transpose(image))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"{name}: cannot read {path} as an image: {error}") from error
+    if dtype.is_float:
+        levels, meaning = levels / white, "with white as 1"
+    elif dtype == BOOL:
+        meaning = "true where it is not black"
+    elif mode == "F" or white > dtype.largest:
+        raise UsageError(f"{name}: expected dtype {dtype}, which cannot hold the levels of {path} (mode {mode})")
+    else:
+        meaning = f"with white as {white}"
+    inform(f"{name}: read {path} (mode {mode}) as grey {dtype}, {meaning}")
+    return levels.to(torch_dtype(dtype))
+
+
+def _grey(image: Image.Image) -> tuple[torch.Tensor, int]:
+    """The levels, and the level of white. What is transparent shows white paper."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        white = 1 if image.mode == "F" else _WHITE_16
+    else:
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image, white = image.convert("L"), _WHITE_8
+    return torch.from_numpy(np.asarray(image).astype(np.float64)), white
+
+
+def encode_image(name: str, path: Path, tensor: torch.Tensor) -> bytes:
+    if tensor.dim() != 2 or tensor.numel() == 0:
+        raise UsageError(f"{name}: an image needs a 2-D tensor that is not empty, got shape {tuple(tensor.shape)}")
+    levels = tensor.double()
+    if tensor.is_floating_point() or tensor.dtype == torch.bool:
+        if outside := int((~((levels >= 0) & (levels <= 1))).sum()):
+            inform(f"{name}: {outside} values outside 0..1 are clipped in {path}")
+        levels = (levels.nan_to_num(0).clamp(0, 1) * _WHITE_8).round()
+    elif levels.min() < 0 or levels.max() > _WHITE_16:
+        raise UsageError(f"{name}: an image holds levels from 0 to {_WHITE_16}; write a .npy file")
+    deep = bool(levels.max() > _WHITE_8)
+    if deep and image_format(path) not in ("PNG", "TIFF", "PPM"):
+        raise UsageError(f"{name}: {path} cannot hold levels above {_WHITE_8}; write a .png file")
+    try:
+        image = Image.fromarray(levels.numpy().astype(np.uint16 if deep else np.uint8))
+        image.save(buffer := io.BytesIO(), image_format(path))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{name}: cannot write {path}: {error}") from error
+    return buffer.getvalue()

@@ -1,0 +1,95 @@
+"""What a kernel looks like at each stage of compiling. None of it needs a GPU, and only compiled forms a toolchain."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from dslc.backends import BACKENDS
+from dslc.backends.standalone.exports import Case, Export
+from dslc.backends.standalone.module import print_module
+from dslc.errors import ArgumentError
+from dslc.lower import lower
+from dslc.lower.pipeline import Pipeline
+from dslc.plan import explain, plan
+from dslc.plan.classes import any_arguments
+from dslc.plan.target import Card, card_for
+from dslc.program.text import show_program
+from dslc.runtime.binaries import binaries_for
+from dslc.runtime.samples import sample_call
+from dslc.runtime.variants import Choice, Variants, backend_named
+from dslc.tile.ir import Kernel
+from dslc.tile.text import show_kernel
+
+_MOST_OPTIONAL = 8
+
+
+def forms() -> list[str]:
+    compiled = (form for backend in BACKENDS.values() for form in backend.forms)
+    return list(dict.fromkeys(["source", "ir", "plan", *compiled, "cubin"]))
+
+
+def default_backend(form: str) -> str:
+    """The first backend that has this form."""
+    return next((name for name, backend in BACKENDS.items() if form in backend.forms), next(iter(BACKENDS)))
+
+
+def emit(
+    variants: Variants, form: str, choice: Choice, arch: str, defines: Mapping[str, object], launch: int | None = None
+) -> str | bytes:
+    """Any form but a cubin is text. The parts of several launches follow one another, unless `launch` picks one."""
+    backend, card = backend_named(choice.backend), card_for(arch)
+    offered = ["source", "ir", "plan", *backend.forms, "cubin"]
+    if form not in offered:
+        raise ArgumentError(f"the {backend.name} backend emits {', '.join(offered)}, and not {form}")
+    if launch is not None and form in ("source", "plan"):
+        raise ArgumentError(f"launch: the {form} always holds every launch")
+    if form == "source":
+        return module_source([(variants, defines)], choice, arch)
+    sample = sample_call(variants, defines)
+    arguments = sample.argument_class(card)
+    if form == "plan":
+        return _joined([explain(plan(sample.program, arguments, variants.target(card, choice)), sample.binding.values)])
+    kernels = _pick(variants.pipeline(sample.program, arguments, card, choice), launch)
+    if form == "ir":
+        return _joined([show_program(sample.program), *map(show_kernel, kernels)])
+    if form == "cubin":
+        return b"".join(binary.cubin for binary in binaries_for(backend, kernels, card.arch))
+    return _joined([backend.emit(kernel, card.arch, form) for kernel in kernels])
+
+
+def _pick(pipeline: Pipeline, number: int | None) -> list[Kernel]:
+    kernels = [launch.kernel for launch in pipeline.launches]
+    if number is not None and not 1 <= number <= len(kernels):
+        raise ArgumentError(f"launch: expected a number from 1 to {len(kernels)}, got {number}")
+    return kernels if number is None else [kernels[number - 1]]
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return "\n\n".join(part.rstrip("\n") for part in parts) + "\n"
+
+
+def module_source(kernels: Sequence[tuple[Variants, Mapping[str, object]]], choice: Choice, arch: str) -> str:
+    """A standalone module with a function for each kernel, which comes with its own defines."""
+    card = card_for(arch)
+    exports = [_export(variants, defines, card, choice) for variants, defines in kernels]
+    return print_module(exports, backend_named(choice.backend), card.arch)
+
+
+def _export(variants: Variants, defines: Mapping[str, object], card: Card, choice: Choice) -> Export:
+    signature = variants.definition.signature
+    optional = [parameter.name for parameter in signature.parameters if parameter.optional]
+    if len(optional) > _MOST_OPTIONAL:
+        raise ArgumentError(
+            f"a standalone module holds code for each choice of optional tensors, so it takes at most {_MOST_OPTIONAL}; "
+            f"{signature.name} has {len(optional)}"
+        )
+    target = variants.target(card, choice)
+    cases = []
+    for count in range(len(optional) + 1):
+        for absent in map(frozenset, itertools.combinations(optional, count)):
+            sample = sample_call(variants, defines, absent)
+            arguments = sample.argument_class(card, outer_strides=True)
+            planned = lower(plan(sample.program, arguments, target))
+            general = lower(plan(sample.program, any_arguments(sample.program, arguments), target), "general_")
+            cases.append(Case(sample.program, absent, arguments, planned, general))
+    sizes = {name: sample.binding.values[name] for name in signature.sizes if name in defines}
+    return Export(signature, sizes, tuple(cases), variants.fast_math)

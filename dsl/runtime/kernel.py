@@ -1,0 +1,172 @@
+"""A kernel as a Python callable."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, overload
+
+import torch
+from torch import is_grad_enabled
+from torch._C import _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
+
+from dslc.backends import BACKENDS
+from dslc.backends.standalone.names import python_names
+from dslc.check import Definition
+from dslc.errors import ArgumentError
+from dslc.plan.target import DEFAULT_ARCH, TUNINGS, Tuning
+from dslc.runtime.arguments import Convention, spread
+from dslc.runtime.call import check_call
+from dslc.runtime.custom_op import CustomOp, needs_dispatcher
+from dslc.runtime.emit import default_backend, emit
+from dslc.runtime.prepared import NUMBER_TYPES, Prepared
+from dslc.runtime.runner import Runner
+from dslc.runtime.variants import Choice, Variants
+
+Defines = Mapping[str, object] | None
+
+_MOST_PREPARED = 2048  # a kernel; then it starts afresh
+_ALIGNMENT_BITS = 31  # of an address, as many as any plan relies on
+
+# The tensor types that hold their own data. Subclasses join as they are met.
+_plain_types: set[type] = {torch.Tensor, torch.nn.Parameter}
+
+
+class Kernel:
+    """Call it with tensors. `dslc.load` and `dslc.compile` make one.
+
+    `fuse=False` takes the general path, with a launch for each statement, and `tuning` fixes a plan; both serve tests.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        *,
+        backend: str = "auto",
+        fast_math: bool = False,
+        tune: bool = False,
+        fuse: bool = True,
+        tuning: Tuning | None = None,
+    ) -> None:
+        if backend not in ("auto", "reference", *BACKENDS):
+            raise ArgumentError(f"backend: expected one of auto, {', '.join(BACKENDS)}, reference, got {backend!r}")
+        signature = definition.signature
+        self.definition = definition
+        self.name = signature.name
+        self.backend = backend
+        self._options: dict[str, Any] = {"fast_math": fast_math, "tune": tune, "fuse": fuse, "tuning": tuning}
+        self._convention = Convention(signature)
+        self._variants = Variants(definition, fast_math=fast_math, fuse=fuse)
+        self._runner = Runner(self._variants, backend, tune, tuning)
+        self._prepared: dict[object, Prepared] = {}
+        fields = python_names(output.name for output in signature.outputs).values()
+        self._result: Any = collections.namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
+        self._op = CustomOp(self, self._convention, repr((definition.source, backend, self._options)))
+        self.__name__ = self.name
+        self.__doc__ = signature.doc or signature.text
+        self.__signature__ = self._convention.python_signature()
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if is_dynamo_compiling() or _len_torch_dispatch_stack():
+            return self._dispatch(args, keywords)
+        # This is the fast path. It describes the arguments just enough to find the call that was prepared for them.
+        given = spread(args, keywords) if keywords else args
+        key: list[object] = [tuple(keywords)]
+        slots = []
+        try:
+            for value in given:
+                kind = type(value)
+                if kind in _plain_types:
+                    slots.append(address := value.data_ptr())
+                    key += (
+                        value.shape,
+                        value.stride(),
+                        value.dtype,
+                        value.get_device(),
+                        address & _ALIGNMENT_BITS,
+                        value.is_neg(),
+                        value.requires_grad and is_grad_enabled(),
+                    )
+                else:
+                    slots.append(value)
+                    key.append(kind if kind in NUMBER_TYPES else (kind, len(value) if kind in (tuple, list) else value))
+            prepared = self._prepared.get(form := tuple(key))
+        except (RuntimeError, TypeError):
+            prepared, form = None, None  # something has no address, no strides or no hash
+        if prepared is not None and prepared.pinned:
+            prepared = self._prepared.get(_with_pinned(form, prepared, slots))
+        if prepared is None:
+            return self._first_call(args, keywords, form, slots)
+        return prepared.run(given, slots)
+
+    def _first_call(self, args: Sequence[Any], keywords: Mapping[str, Any], form: object, slots: list[Any]) -> Any:
+        with _naming(self.name):
+            arguments = self._convention.sort(args, keywords)
+            if any(map(needs_dispatcher, arguments.tensors.values())):
+                return self._bundle(self._op.call(arguments))
+            call = check_call(self._variants, arguments)
+        new_types = set(map(type, arguments.tensors.values())) - _plain_types
+        _plain_types.update(new_types)
+        gpu = self._runner.gpu_for(call)
+        if gpu is None or form is None or new_types or not arguments.tensors or call.needing_copies():
+            return self._bundle(self._runner.run(call))
+        prepared = Prepared(self._runner.loaded(gpu, call), call, self._bundle)
+        if len(self._prepared) >= _MOST_PREPARED:
+            self._prepared.clear()
+        if self._runner.may_remember(gpu):
+            self._prepared[form] = self._prepared[_with_pinned(form, prepared, slots)] = prepared
+        return prepared.run(call.arguments.given, slots)
+
+    def _dispatch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """The way of a call that PyTorch traces or watches."""
+        return self._bundle(self._op.call(self._convention.sort(args, keywords)))
+
+    @property
+    def op(self) -> torch._ops.OpOverload:
+        """The kernel as a `torch.library` operator. It takes the parameters, then sizes and compile-time values."""
+        return self._op.overload
+
+    def _bundle(self, outputs: Sequence[torch.Tensor]) -> Any:
+        return outputs[0] if len(outputs) == 1 else self._result(*outputs) if outputs else None
+
+    @overload
+    def emit(
+        self, form: Literal["cubin"], *, arch: str = ..., defines: Defines = ..., launch: int | None = ...
+    ) -> bytes: ...
+
+    @overload
+    def emit(self, form: str = ..., *, arch: str = ..., defines: Defines = ..., launch: int | None = ...) -> Any: ...
+
+    def emit(
+        self, form: str = "source", *, arch: str = DEFAULT_ARCH, defines: Defines = None, launch: int | None = None
+    ) -> str | bytes:
+        """The kernel as "source", "ir", "plan", "cuda", "ptx" or "cubin", as `dslc --emit` gives it. Needs no GPU."""
+        if self.backend == "reference":
+            raise ArgumentError(f"the reference generates no code: load {self.name} with one of {', '.join(BACKENDS)}")
+        backend = default_backend(form) if self.backend == "auto" else self.backend
+        choice = Choice(backend, self._options["tuning"] or TUNINGS[0])
+        return emit(self._variants, form, choice, arch, defines or {}, launch)
+
+    def __repr__(self) -> str:
+        flags = "".join(f", {name}=True" for name in ("fast_math", "tune") if self._options[name])
+        return f"<dslc {self.definition.signature.text}, backend={self.backend!r}{flags}>"
+
+    def __getstate__(self) -> tuple[Definition, dict[str, Any]]:
+        return self.definition, {"backend": self.backend, **self._options}
+
+    def __setstate__(self, state: tuple[Definition, dict[str, Any]]) -> None:
+        Kernel.__init__(self, state[0], **state[1])
+
+
+@contextmanager
+def _naming(kernel: str) -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{kernel}: {error}") from None
+
+
+def _with_pinned(form: object, prepared: Prepared, slots: Sequence[Any]) -> object:
+    return form, prepared.pinned, *[slots[position] for position in prepared.pinned]

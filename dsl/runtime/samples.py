@@ -1,0 +1,145 @@
+"""A likely call, for planning without arguments: what `-D` leaves open gets realistic sizes that meet the requires."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from dslc.backends.standalone.dimensions import names_in
+from dslc.errors import ArgumentError
+from dslc.plan.classes import ArgumentClass, classify
+from dslc.plan.target import Card
+from dslc.program.build import evaluate
+from dslc.program.expr import Const, Expr, walk
+from dslc.program.ir import Program, Requirement
+from dslc.program.signature import Signature
+from dslc.runtime.binding import Binder, Binding, bind, compute
+from dslc.runtime.values import Value, check_values, parse_value
+from dslc.runtime.variants import Variants, describe_failure
+
+_ELEMENTS = 2**26  # of a large tensor
+_INNERMOST = 4096
+_MIDDLE = 64
+_LEAST = 32
+_SCALAR = 16
+
+
+@dataclass(frozen=True)
+class Sample:
+    binding: Binding
+    program: Program
+
+    def argument_class(self, card: Card, *, outer_strides: bool = False) -> ArgumentClass:
+        """The class of contiguous, aligned tensors; with `outer_strides`, also of parameters cut from wider ones."""
+        views = []
+        for tensor in self.program.interface:
+            strides = contiguous_strides([evaluate(dim, self.binding.values) for dim in tensor.shape])
+            aligned_rows = len(strides) > 1 and strides[0] * tensor.dtype.size % card.access_bytes == 0
+            if outer_strides and aligned_rows and tensor.role != "output":
+                strides = (strides[0] + card.access_bytes, *strides[1:])
+            views.append((strides, 0))
+        return classify(self.program, self.binding.values, views, card.access_bytes)
+
+
+def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """As torch gives them, also where a size is 0."""
+    return tuple(math.prod(max(size, 1) for size in shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def sample_call(variants: Variants, defines: Mapping[str, object], absent: frozenset[str] = frozenset()) -> Sample:
+    """`defines` are as for `-D`: values, or the text of values. The name `...` sets the leading dimensions' product."""
+    signature = variants.definition.signature
+    parsed = {name: parse_value(value) if isinstance(value, str) else value for name, value in defines.items()}
+    given = check_values(signature, parsed)
+    guesses = _first_guesses(signature, given)
+    search = _Search(variants, given, absent)
+    sample = search.sample(search.improve(guesses))
+    for requirement in _failures(sample):
+        if not guesses.keys() & names_in(requirement.condition):
+            raise ArgumentError(describe_failure(requirement, sample.binding))
+    return sample
+
+
+def _first_guesses(signature: Signature, given: Mapping[str, Value]) -> dict[str, int]:
+    binder = Binder(signature, {})
+    binder.take(given)
+    binder.settle()
+    known = binder.values
+    constants = {constant.name for constant in signature.constants}
+    tensors = [parameter for parameter in signature.parameters + signature.outputs if parameter.shape is not None]
+    guesses: dict[str, int] = {}
+    # The tensor with the most dimensions is likely the largest, so it has the first say.
+    for tensor in sorted(tensors, key=lambda tensor: -len(tensor.shape or ())):
+        inner = 1
+        for position, dim in reversed(list(enumerate(tensor.shape or ()))):
+            wish = _ELEMENTS // inner if position == 0 else _INNERMOST if inner == 1 else _MIDDLE
+            for name in names_in(dim):
+                if name not in known and name not in constants:
+                    guesses.setdefault(name, 1 << (max(wish, _LEAST).bit_length() - 1))
+                    wish = _LEAST
+            if all(name in known or name in guesses for name in names_in(dim)):
+                inner *= max(compute(dim, known | guesses), 1)
+    scalars = [p for p in signature.parameters if p.shape is None and p.name not in known]
+    others = dict.fromkeys(signature.sizes, _MIDDLE)
+    others |= {p.name: _SCALAR if getattr(p.dtype, "kind", "") == "int" else 1 for p in scalars}
+    return {name: value for name, value in others.items() if name not in known} | guesses
+
+
+def _failures(sample: Sample) -> list[Requirement]:
+    return [rule for rule in sample.program.requirements if not evaluate(rule.condition, sample.binding.values)]
+
+
+class _Search:
+    """Changes one guess at a time, for as long as that leaves fewer requires unmet."""
+
+    def __init__(self, variants: Variants, given: Mapping[str, Value], absent: frozenset[str]) -> None:
+        self._variants = variants
+        self._given = given
+        self._absent = absent
+
+    def sample(self, guesses: Mapping[str, int]) -> Sample:
+        binding = bind(self._variants.definition.signature, {}, {**self._given, **guesses}, self._absent)
+        return Sample(binding, self._variants.program(binding))
+
+    def improve(self, guesses: dict[str, int]) -> dict[str, int]:
+        while unmet := self._unmet(guesses):
+            better = (other for other in self._neighbours(guesses) if self._unmet(other) < unmet)
+            if (found := next(better, None)) is None:
+                break
+            guesses = found
+        return guesses
+
+    def _unmet(self, guesses: Mapping[str, int]) -> float:
+        try:
+            return len(_failures(self.sample(guesses)))
+        except ArgumentError:
+            return math.inf
+
+    def _neighbours(self, guesses: dict[str, int]) -> Iterator[dict[str, int]]:
+        try:
+            sample = self.sample(guesses)
+        except ArgumentError:
+            yield from (guesses | {name: value} for value in (_LEAST, 1, _INNERMOST) for name in guesses)
+            return
+        changes = [
+            (name, value)
+            for requirement in _failures(sample)
+            for name in names_in(requirement.condition)
+            if name in guesses
+            for value in _candidates(guesses[name], requirement.condition, sample.binding)
+        ]
+        changes.sort(key=lambda change: abs(math.log((change[1] + 0.5) / (guesses[change[0]] + 0.5))))
+        yield from (guesses | {name: value} for name, value in changes)
+
+
+def _candidates(current: int, condition: Expr, binding: Binding) -> list[int]:
+    """Values suggested by the numbers that a condition computes with."""
+    parts = [node for node in walk(condition) if node.dtype.kind == "int" or isinstance(node, Const)]
+    numbers = {1, 2} | {evaluate(node, binding.values) for node in parts}
+    numbers = set(sorted(int(abs(number)) for number in numbers if 0 < abs(number) < 2**40)[:16])
+    found = {0, *numbers}
+    for a, b in itertools.product(numbers, numbers):
+        found |= {a + b, a - b, a * b, a // b, math.lcm(a, b), -(-current // math.lcm(a, b)) * math.lcm(a, b)}
+    return sorted(value for value in found if value >= 0)

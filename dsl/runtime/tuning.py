@@ -1,0 +1,178 @@
+"""Times a short list of plans on each backend, and keeps each backend's winner on disk."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass
+
+import torch
+
+from dslc import __version__
+from dslc.backends.standalone.overlap import extent
+from dslc.cache import cache_key, keep, recall
+from dslc.errors import Error
+from dslc.plan.target import TUNINGS, Tuning
+from dslc.program.text import show_program
+from dslc.runtime import timing
+from dslc.runtime.agreement import agree
+from dslc.runtime.binaries import binary_for, code_key
+from dslc.runtime.call import Call, footprint
+from dslc.runtime.gpu import Gpu
+from dslc.runtime.prepared import Prepared, load, slots_of
+from dslc.runtime.variants import Choice, Variants, backend_named
+
+_VERSION = 1  # of the stored form
+_COMPILE_SECONDS = 22.0
+_TOTAL_SECONDS = 28.0
+_MARGIN = 0.99  # a later candidate must beat an earlier one by more than noise
+_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class _Result:
+    choice: Choice
+    microseconds: float
+
+
+class Tuner:
+    """For the class of arguments that one call belongs to."""
+
+    def __init__(self, variants: Variants, gpu: Gpu, call: Call) -> None:
+        self._variants = variants
+        self._gpu = gpu
+        self._call = call
+        self._arguments = call.argument_class(gpu.card)
+
+    def recall(self, backends: Sequence[str]) -> Choice | None:
+        """The fastest stored choice, if every one of these backends has been tuned."""
+        results = [result for name in backends if (result := self._stored(name))]
+        return _fastest(results).choice if results and len(results) == len(backends) else None
+
+    def tune(self, backends: Sequence[str]) -> Choice | None:
+        """The fastest choice that gives the default plan's result, or None if nothing could be timed."""
+        start = time.monotonic()
+        candidates = self._compiled([Choice(name, tuning) for tuning in TUNINGS for name in backends], start)
+        with self._gpu.hooks.switch_to(self._gpu.index), torch.no_grad():
+            results = list(self._measure(candidates, start))
+        for name in backends:
+            if own := [result for result in results if result.choice.backend == name]:
+                self._store(_fastest(own))
+        if not results:
+            self._report("nothing could be timed, so the default plan stays")
+            return None
+        best = _fastest(results)
+        self._report(f"chose {_describe(best.choice)}, {best.microseconds:.1f} us, in {time.monotonic() - start:.0f} s")
+        return best.choice
+
+    def _compiled(self, choices: Sequence[Choice], start: float) -> list[Choice]:
+        """The choices that differ in their code, and compiled in time."""
+        pool, card = ThreadPoolExecutor(os.cpu_count()), self._gpu.card
+        distinct = {}
+        for choice in choices:
+            if time.monotonic() - start > _COMPILE_SECONDS:
+                break
+            backend = backend_named(choice.backend)
+            launches = self._variants.pipeline(self._call.program, self._arguments, card, choice).launches
+            code = (backend.name, *((code_key(backend, step.kernel, card.arch), step.blocks) for step in launches))
+            if code not in distinct:
+                distinct[code] = choice, [pool.submit(binary_for, backend, step.kernel, card.arch) for step in launches]
+        self._report(f"compiling {len(distinct)} plans")
+        wait([job for _, jobs in distinct.values() for job in jobs], start + _COMPILE_SECONDS - time.monotonic())
+        pool.shutdown(wait=False, cancel_futures=True)
+        ready = []
+        for choice, jobs in distinct.values():
+            if not all(job.done() and not job.cancelled() for job in jobs):
+                self._report(f"{_describe(choice)}: skipped, since it did not compile in time")
+            elif errors := [error for job in jobs if (error := job.exception())]:
+                self._report(f"{_describe(choice)}: skipped, since it did not compile: {errors[0]}")
+            else:
+                ready.append(choice)
+        return ready
+
+    def _measure(self, candidates: Sequence[Choice], start: float) -> Iterator[_Result]:
+        expected = None
+        for number, choice in enumerate(candidates, 1):
+            if time.monotonic() - start > _TOTAL_SECONDS:
+                return
+            label = f"[{number}/{len(candidates)}] {_describe(choice)}"
+            try:
+                trial = _Trial(self._variants, self._gpu.twin, self._call, choice)
+                expected = expected or {name: tensor.clone() for name, tensor in trial.written.items()}
+                if not self._agrees(trial.written, expected):
+                    self._report(f"{label}: rejected, since its result differs from the default plan's")
+                    continue
+                microseconds = timing.time_call(trial.launch)
+            except (Error, IndexError, torch.OutOfMemoryError) as error:
+                self._report(f"{label}: skipped: {error}")
+                continue
+            self._report(f"{label}: {microseconds:.1f} us")
+            yield _Result(choice, microseconds)
+
+    def _agrees(self, written: dict[str, torch.Tensor], expected: dict[str, torch.Tensor]) -> bool:
+        program, fast_math = self._call.program, self._variants.fast_math
+        tensors = [tensor for tensor in program.interface if tensor.name in written]
+        return all(agree(program, tensor, written[tensor.name], expected[tensor.name], fast_math) for tensor in tensors)
+
+    def _key(self, backend: str) -> str:
+        options = (self._arguments, self._variants.fast_math, self._variants.fuse)
+        toolchain = backend_named(backend).toolchain()
+        return cache_key(
+            __version__, show_program(self._call.program), repr(options), self._gpu.context.name, toolchain
+        )
+
+    def _stored(self, backend: str) -> _Result | None:
+        try:
+            record = json.loads(recall("tuning", self._key(backend)) or "{}")
+            tuning = Tuning(**record["tuning"])
+            known = record["version"] == _VERSION and tuning in TUNINGS
+            return _Result(Choice(backend, tuning), float(record["microseconds"])) if known else None
+        except (KeyError, TypeError, ValueError):
+            return None
+
+    def _store(self, result: _Result) -> None:
+        record = {"version": _VERSION, "tuning": asdict(result.choice.tuning), "microseconds": result.microseconds}
+        keep("tuning", self._key(result.choice.backend), json.dumps(record).encode())
+
+    def _report(self, text: str) -> None:
+        print(f"dslc: tuning {self._call.signature.name}: {text}", file=sys.stderr, flush=True)
+
+
+class _Trial:
+    """One run of a candidate, which writes only to copies."""
+
+    def __init__(self, variants: Variants, gpu: Gpu, call: Call, choice: Choice) -> None:
+        self.written = {name: _replica(call.arguments.tensors[name]) for name in call.written}
+        self.written |= {o.name: call.new_output(o) for o in call.signature.outputs if o.name not in self.written}
+        trial = call.with_tensors(self.written)
+        self._given = trial.arguments.given
+        self._prepared = Prepared(load(variants, gpu, trial, choice), trial, list)
+        gpu.hooks.synchronize(gpu.index)
+        gpu.fault.value = 0
+        self.launch()
+        gpu.hooks.synchronize(gpu.index)
+        gpu.raise_fault()
+
+    def launch(self) -> None:
+        self._prepared.run(self._given, slots_of(self._given))
+
+
+def _replica(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides and alignment, and so in the same class."""
+    offset = tensor.data_ptr() % _ALIGNMENT // tensor.itemsize
+    memory = tensor.new_empty(offset + extent(*footprint(tensor)) // tensor.itemsize)
+    return memory.as_strided(tensor.shape, tensor.stride(), offset).copy_(tensor)
+
+
+def _fastest(results: Sequence[_Result]) -> _Result:
+    least = min(result.microseconds for result in results)
+    return next(result for result in results if result.microseconds * _MARGIN <= least)
+
+
+def _describe(choice: Choice) -> str:
+    changes = [f"{name} x{2.0**step:g}" for name, step in asdict(choice.tuning).items() if step]
+    return f"{choice.backend} ({', '.join(changes) or 'default plan'})"

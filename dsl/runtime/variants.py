@@ -1,0 +1,115 @@
+"""From a definition to pipelines: a Program for each set of constants, and a Pipeline for each class of arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dslc.backends import BACKENDS
+from dslc.backends.base import Backend
+from dslc.backends.standalone.dimensions import names_in
+from dslc.check import Definition, Module
+from dslc.errors import ArgumentError, ToolchainError
+from dslc.lower import lower
+from dslc.lower.pipeline import Pipeline
+from dslc.plan import plan
+from dslc.plan.classes import ArgumentClass
+from dslc.plan.target import TUNINGS, Card, Target, Tuning
+from dslc.program.build import evaluate
+from dslc.program.expr import Read, walk
+from dslc.program.ir import Program, Requirement
+from dslc.runtime.binding import Binding
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What tuning decides."""
+
+    backend: str
+    tuning: Tuning = TUNINGS[0]
+
+
+class Variants:
+    """Remembers what has been derived from one definition. Two threads may derive a thing twice, but keep one."""
+
+    def __init__(self, definition: Definition, *, fast_math: bool = False, fuse: bool = True) -> None:
+        self.definition = definition
+        self.fast_math = fast_math
+        self.fuse = fuse
+        self._programs: dict[object, Program] = {}
+        self._pipelines: dict[object, Pipeline] = {}
+
+    def program(self, binding: Binding) -> Program:
+        key = (*binding.constants.values(), binding.absent)
+        if key not in self._programs:
+            self._programs.setdefault(key, self.definition.program(binding.constants, binding.absent))
+        return self._programs[key]
+
+    def target(self, card: Card, choice: Choice) -> Target:
+        return Target(card, backend_named(choice.backend).features, self.fast_math, self.fuse, choice.tuning)
+
+    def pipeline(self, program: Program, arguments: ArgumentClass, card: Card, choice: Choice) -> Pipeline:
+        key = (program, arguments, card, choice)
+        if key not in self._pipelines:
+            self._pipelines.setdefault(key, lower(plan(program, arguments, self.target(card, choice))))
+        return self._pipelines[key]
+
+
+def check_requirements(program: Program, binding: Binding) -> None:
+    for requirement in program.requirements:
+        if not evaluate(requirement.condition, binding.values):
+            raise ArgumentError(describe_failure(requirement, binding))
+
+
+def describe_failure(requirement: Requirement, binding: Binding) -> str:
+    span = requirement.span
+    # Compile-time parameters are folded out of the condition, so the source line tells which ones took part.
+    constants = [name for name in binding.constants if name in re.findall(r"\w+", span.text)]
+    got = ", ".join(f"{name} = {binding.values[name]}" for name in [*names_in(requirement.condition), *constants])
+    return f"{requirement.message}{f', got {got}' if got else ''}\n  {span.file}:{span.line}: {span.text.strip()}"
+
+
+def backend_named(name: str) -> Backend:
+    if name not in BACKENDS:
+        raise ArgumentError(f"backend: expected one of {', '.join(BACKENDS)}, got {name!r}")
+    return BACKENDS[name]
+
+
+def installed_backends() -> list[str]:
+    """The backends whose toolchain is there."""
+    names = []
+    for name, backend in BACKENDS.items():
+        with contextlib.suppress(ToolchainError):
+            backend.toolchain()
+            names.append(name)
+    return names
+
+
+def untuned_backend(program: Program, names: Sequence[str]) -> str:
+    """What "auto" means until tuning has measured: the first backend, unless the program scatters sums."""
+    if not names:
+        raise ToolchainError("no GPU backend is installed: pip install triton, or pip install tilelang")
+    scatters = any(
+        statement.accumulate and any(isinstance(node, Read) for node in walk(*statement.subscripts))
+        for statement in program.statements
+    )
+    return next((name for name in names if scatters and BACKENDS[name].features.shared_atomics), names[0])
+
+
+def pick_kernels(module: Module, name: str | None, file: str) -> list[Definition]:
+    """The kernel with this name, or without a name all of them."""
+    if not module.kernels:
+        raise ArgumentError(f"{file} defines no kernel")
+    if name is not None and name not in module.kernels:
+        raise ArgumentError(f"{file} has no kernel called {name}, only {', '.join(module.kernels)}")
+    return list(module.kernels.values()) if name is None else [module.kernels[name]]
+
+
+def pick_kernel(module: Module, name: str | None, file: str) -> Definition:
+    """The kernel with this name, or without a name the only one."""
+    first, *others = pick_kernels(module, name, file)
+    if others:
+        raise ArgumentError(f"{file} defines several kernels, so name one of {', '.join(module.kernels)}")
+    return first
