@@ -20,7 +20,7 @@ def _needing_triton() -> Iterator[None]:
         yield
     except ImportError as error:
         raise ToolchainError(
-            f"the triton backend cannot load ({error}); install what it needs: pip install 'triton>=3.6,<3.10' ml_dtypes"
+            f"the triton backend cannot load ({error}); run: pip install 'triton>=3.6,<3.10' ml_dtypes"
         ) from error
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
-import triton.language as tl
 from numpy.typing import NDArray
 from triton.runtime.interpreter import InterpreterBuilder
 
@@ -22,7 +21,7 @@ from dslc.operations import OPERATIONS
 
 Array = NDArray[Any]
 
-_ARRAY_TYPES = {
+_ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(kind)
     for names, kind in {
         ("int1",): np.bool_,

@@ -51,6 +51,9 @@ def _compile(kernel: Kernel, source: Source, arch: str) -> Any:
     target = GPUTarget("cuda", int(arch.removeprefix("sm_").removesuffix("a")), 32)
     options = launch_options(kernel) | {"sanitize_overflow": False}
     try:
-        return triton.compile(triton.compiler.ASTSource(function, signature, {}, promises), target, options)
+        compiled = triton.compile(triton.compiler.ASTSource(function, signature, {}, promises), target, options)
     except (triton.TritonError, RuntimeError, OSError) as error:
         raise ToolchainError(f"Triton could not compile {kernel.name} for {arch}: {error}") from error
+    if re.search(r"\.e[45]m[23]x2\.f16x2\b", compiled.asm["ptx"]):
+        raise ToolchainError(f"this Triton rounds twice on the way to fp8 for {arch}; run: pip install 'triton>=3.9'")
+    return compiled

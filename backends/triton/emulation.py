@@ -58,7 +58,8 @@ def _argument(parameter: Buffer | Scalar, value: Any) -> Any:
     stored = array_type(getattr(tl, TYPE_NAMES[I8 if parameter.dtype == BOOL else parameter.dtype]))
     last = sum((size - 1) * stride for size, stride in zip(value.shape, value.stride(), strict=True))
     span = (last + 1) * value.element_size() if value.numel() else 0
-    elements = np.frombuffer((ctypes.c_byte * span).from_address(value.data_ptr()), stored, span // stored.itemsize)
+    memory = memoryview((ctypes.c_byte * span).from_address(value.data_ptr()))
+    elements = np.frombuffer(memory, stored, span // stored.itemsize)
     elements.flags.writeable = parameter.written
     pointer = Handle(np.zeros(1, np.int64), Memory(name, elements))
     return tl.tensor(pointer, tl.pointer_type(getattr(tl, TYPE_NAMES[parameter.dtype])))

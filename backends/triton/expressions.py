@@ -1,8 +1,8 @@
 """Spells expressions in Triton. A value has a dimension for each of its own axes, and gains others where it is used."""
 
 import math
-from dataclasses import dataclass
 
+from dslc.backends.code import ATOM, UNARY, Code, call, infix, prefix
 from dslc.backends.triton.interface import type_name
 from dslc.dtypes import F32, F64, I32, I64, DType
 from dslc.operations import OPERATIONS
@@ -10,20 +10,6 @@ from dslc.program.expr import Const, Expr, Op
 from dslc.tile.ir import Axis, Position, Value, axes_in
 
 Frame = tuple[Axis, ...]
-
-# Python's binary operators, loosest first.
-PRECEDENCE = (
-    ("<", "<=", ">", ">=", "==", "!="),
-    ("|",),
-    ("^",),
-    ("&",),
-    ("<<", ">>"),
-    ("+", "-"),
-    ("*", "/", "//", "%"),
-)
-_LEVELS = {symbol: level for level, symbols in enumerate(PRECEDENCE) for symbol in symbols}
-_UNARY = len(PRECEDENCE)
-_ATOM = _UNARY + 1
 
 _SYMBOLS = {name: row.symbol for name, row in OPERATIONS.items() if not row.libdevice}
 _SYMBOLS |= {"index_add": "+", "index_sub": "-", "index_mul": "*"}
@@ -40,30 +26,8 @@ _FAST_F32_FUNCTIONS = {"exp": "tl.exp", "exp2": "tl.exp2"}
 _LEAST_NORMAL_F32 = 2.0**-126
 
 
-@dataclass(frozen=True)
-class Code:
-    text: str
-    level: int = _ATOM  # of its loosest operator
-
-    def __str__(self) -> str:
-        return self.text
-
-    def at(self, level: int) -> str:
-        return self.text if self.level >= level else f"({self.text})"
-
-    def to(self, dtype: str, *, bitcast: bool = False) -> "Code":
-        return Code(f"{self.at(_ATOM)}.to({dtype}{', bitcast=True' * bitcast})")
-
-
-def infix(left: Code, symbol: str, right: Code) -> Code:
-    level = _LEVELS[symbol]
-    # Comparisons would chain. Their operands in & | ^ get parentheses too, as few readers know that these bind tighter.
-    least = (_LEVELS["<<"],) * 2 if level == 0 else (level, level + 1)
-    return Code(f"{left.at(least[0])} {symbol} {right.at(least[1])}", level)
-
-
-def call(function: str, *arguments: object) -> Code:
-    return Code(f"{function}({', '.join(map(str, arguments))})")
+def converted(code: Code, dtype: str, *, bitcast: bool = False) -> Code:
+    return Code(f"{code.at(ATOM)}.to({dtype}{', bitcast=True' * bitcast})")
 
 
 def shape(frame: Frame) -> list[int]:
@@ -92,7 +56,7 @@ class Speller:
                 return _expanded(Code(expr.name), expr.axes, frame)
             case Position():
                 positions = call("tl.arange", 0, expr.axis.size)
-                typed = positions if expr.dtype == I32 else positions.to(type_name(expr.dtype))
+                typed = positions if expr.dtype == I32 else converted(positions, type_name(expr.dtype))
                 return _expanded(typed, (expr.axis,), frame)
             case Op():
                 return self._operation(expr, frame)
@@ -132,16 +96,16 @@ class Speller:
         first = op.args[0]
         match op.name:
             case "cast" | "bitcast":
-                return self.typed(first, frame).to(type_name(op.dtype), bitcast=op.name == "bitcast")
+                return converted(self.typed(first, frame), type_name(op.dtype), bitcast=op.name == "bitcast")
             case "neg" if op.dtype.is_float:  # Triton 3.6 computes -x as 0 - x, which is wrong for 0.0
                 return infix(self.typed(first, frame), "*", Code("-1.0"))
             case "neg" | "not":
-                return Code(_SYMBOLS[op.name] + self.typed(first, frame).at(_UNARY), _UNARY)
+                return prefix(_SYMBOLS[op.name], self.typed(first, frame))
             case "isnan" if isinstance(first, Value):
                 return infix(self.loose(first, frame), "!=", self.loose(first, frame))
             case "udiv" | "umod":
-                left, right = (self.typed(arg, frame).to(f"tl.uint{op.dtype.bits}") for arg in op.args)
-                return infix(left, _UNSIGNED_SYMBOLS[op.name], right).to(type_name(op.dtype))
+                left, right = (converted(self.typed(arg, frame), f"tl.uint{op.dtype.bits}") for arg in op.args)
+                return converted(infix(left, _UNSIGNED_SYMBOLS[op.name], right), type_name(op.dtype))
             case "where":
                 return call("tl.where", self.loose(first, frame), *self._pair(op.args[1:], frame, constant=False))
             case "min" | "max" if not op.dtype.is_float:
@@ -192,7 +156,7 @@ def _is_normal_f32(value: float) -> bool:
 
 def _literal(const: Const) -> Code:
     text = _float(const.value, const.dtype) if const.dtype.is_float else repr(const.value)
-    return Code(text, _UNARY if text.startswith("-") else _ATOM)
+    return Code(text, UNARY if text.startswith("-") else ATOM)
 
 
 def _float(value: float, dtype: DType) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dslc.backends.base import Source
-from dslc.backends.triton.expressions import Code, Frame, Speller, call, infix, shape
+from dslc.backends.code import Code, call, infix
+from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS
 from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_keywords, parameter_name, type_name
 from dslc.backends.triton.vectors import Vectors
-from dslc.backends.triton.wrapping import INDENT, wrap
+from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
 from dslc.program.build import bitcast, cast, const, op
 from dslc.program.depth import deep_recursion
@@ -180,7 +181,7 @@ class _Printer:
         picked = call("tl.sum", self._spell.loose(op("where", chosen, bits, 0), tile.axes), dim)
         if tile.dtype == BOOL:
             return infix(picked, "!=", Code("0"))
-        return picked.to(type_name(tile.dtype), bitcast=True) if tile.dtype.is_float else picked
+        return converted(picked, type_name(tile.dtype), bitcast=True) if tile.dtype.is_float else picked
 
     def _combine(
         self, general: str, special: dict[str, str], function: ir.Function, tiles: Sequence[Code], *rest: object

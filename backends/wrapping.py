@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from dslc.backends.triton.expressions import PRECEDENCE
+from dslc.backends.code import PRECEDENCE
 
 LINE_LENGTH = 120
 INDENT = "    "
-_SEPARATORS = ((", ",), *(tuple(f" {symbol} " for symbol in symbols) for symbols in PRECEDENCE))
+_SEPARATORS = ((", ",), *(tuple(f" {symbol} " for symbol in symbols) for symbols in PRECEDENCE if symbols != ("not",)))
 
 
 def wrap(statement: str, indent: str) -> list[str]:
@@ -15,7 +15,7 @@ def wrap(statement: str, indent: str) -> list[str]:
     if _fits(statement, indent):
         return [indent + statement]
     head, equals, value = statement.partition(" = ")
-    if not equals and statement.startswith(("return ", "if ")):
+    if not equals and statement.startswith(("return ", "if ", "while ")):
         head, equals, value = statement.partition(" ")
     body = value.removesuffix(":")
     if len(_split(body)) > 1:
