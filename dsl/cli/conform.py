@@ -1,4 +1,4 @@
-"""`dslc conform`: do the backends give what the language promises?"""
+"""Runs kernels on every backend, with arguments made from their signatures, and checks each result."""
 
 import argparse
 import json
@@ -6,25 +6,23 @@ import os
 import sys
 
 from dslc.backends import BACKENDS
+from dslc.cli.common import add_defines
 
 _MOST_JOBS = 16  # each holds torch, the toolchains and a CUDA context
+_EXAMPLES = """examples:
+  dslc conform examples
+  dslc conform rope.k --backend tilelang -D E=f16 --cases 48 --seed 7
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
     parser.add_argument("paths", nargs="+", metavar="PATH", help=".k files, or folders that hold them")
     parser.add_argument("--kernel", metavar="NAME", help="only the kernels with this name")
     parser.add_argument(
         "--backend", action="append", choices=[*BACKENDS, "reference"], help="only this backend, beside the reference"
     )
-    parser.add_argument(
-        "-D",
-        dest="defines",
-        action="append",
-        default=[],
-        type=_define,
-        metavar="NAME=VALUE",
-        help="pins a size, a scalar or a compile-time parameter",
-    )
+    add_defines(parser)
     parser.add_argument("--seed", type=_count, default=0, help="of the sizes and the data (default: 0)")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--cases", type=_count, metavar="COUNT", help="cases a kernel (default: one of each kind)")
@@ -35,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=min(len(os.sched_getaffinity(0)), _MOST_JOBS),
         help="worker processes; 0 runs all in this one (default: one a core)",
     )
-    parser.add_argument("--json", action="store_true", help="prints every outcome as JSON")
+    parser.add_argument("--json", action="store_true", help="print every outcome as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -45,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         *arguments.paths,
         kernel=arguments.kernel,
         backends=arguments.backend,
-        defines=dict(arguments.defines),
+        defines=arguments.defines,
         seed=arguments.seed,
         cases=arguments.cases if arguments.case is None else [arguments.case],
         compile_for_sm_100=arguments.case is None,
@@ -60,13 +58,6 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
     return int(text)
-
-
-def _define(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals and value):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
-    return name, value
 
 
 def _show_progress(done: int, total: int) -> None:

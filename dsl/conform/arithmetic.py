@@ -107,7 +107,8 @@ def _float_gaps(name: str, result: Bounds, spread: Tensor, *args: Bounds) -> Bou
             steady = (quotient.magnitude < 2**20) & ~quotient.nan & ~_singular(b)
             unsafe = ~steady | (quotient.spread if name == "mod" else _NOWHERE)
         case "pow":
-            unsafe = a.lo.signbit() & (b.spread | _singular(a))
+            # NaN ** 0 and 1 ** NaN are 1.
+            return result.lost(spread & (a.nan | b.nan | (a.lo.signbit() & (b.spread | _singular(a)))))
         case "atan2":
             unsafe = _singular(a)
         case "sin" | "cos":
@@ -119,7 +120,7 @@ def _float_gaps(name: str, result: Bounds, spread: Tensor, *args: Bounds) -> Bou
             return Bounds(result.dtype, lo.clamp(min=-1), hi.clamp(max=1), result.nan).lost(spread & _infinite(a))
         case _:
             unsafe = _any_gaps(name, result, a, b, monotonic=name in _MONOTONIC)
-    return result.lost(unsafe & spread & ~(a.only_nan | b.only_nan) if name != "pow" else unsafe & spread)
+    return result.lost(unsafe & spread & ~(a.only_nan | b.only_nan))
 
 
 def _integer_gaps(name: str, result: Bounds, spread: Tensor, *args: Bounds) -> Bounds:

@@ -16,10 +16,9 @@ from dslc.conform.report import Outcome, Report
 from dslc.conform.trial import REFERENCE, Subject, Verdict, describe, shrink, try_case, unavailable
 from dslc.conform.workers import Crash, run_tasks
 from dslc.errors import ArgumentError
-from dslc.plan.target import DEFAULT_ARCH
-from dslc.runtime.emit import cubins
+from dslc.runtime import Kernel
 from dslc.runtime.values import check_values, parse_value, unknown_name, value_names
-from dslc.runtime.variants import Choice, Variants, backend_named
+from dslc.runtime.variants import backend_named
 
 # The most points that a case computes. The bounds are computed on the CPU in either case.
 BUDGETS = {"cpu": 1 << 16, "cuda": 1 << 19}
@@ -134,7 +133,7 @@ def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:
 def _compile(task: _Task, case: Case, backend: str) -> Verdict:
     """For large, aligned arguments, as `dslc --emit cubin` does."""
     try:
-        cubins(Variants(task.definition), Choice(backend), DEFAULT_ARCH, {**case.constants, **task.pinned})
+        Kernel(task.definition, backend=backend).emit("cubin", arch="sm_100", defines={**case.constants, **task.pinned})
     except Exception as error:  # whatever a backend raises on a valid program is its failure
         return Verdict("fail", describe(error))
     return Verdict("pass")

@@ -1,0 +1,177 @@
+"""Runs generated programs: the reference, the general path and the fused path of each backend, against the bounds.
+
+PYTHONPATH=tests python -m conformance.fuzz --count 1000 --first 0 --seconds 600 --jobs 16
+"""
+
+import argparse
+import re
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+import torch
+from conformance.programs import write_program
+
+from dslc.backends import BACKENDS
+from dslc.check import read
+from dslc.conform.cases import RECIPES, NoCase, choose_case
+from dslc.conform.suite import BUDGETS
+from dslc.conform.trial import REFERENCE, Subject, Verdict, shrink, try_case
+from dslc.conform.workers import Crash, run_tasks
+from dslc.errors import CompileError
+from dslc.plan.target import TUNINGS
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# The kinds of case, by number. Those with long rows or many rows reach the looped and split strategies.
+CASES = [0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8, 9, 10, 11, 11]
+assert max(CASES) == len(RECIPES) - 1
+
+
+def define(text):
+    return read(text, "generated.k").kernels["generated"]
+
+
+def subjects_for(backends, seed):
+    tuning = TUNINGS[seed // 4 % len(TUNINGS)] if seed % 4 == 0 else None
+    return [subject for name in backends for subject in (Subject(name, fuse=False), Subject(name, tuning=tuning))]
+
+
+def case_for(definition, seed):
+    return choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE])
+
+
+def judge(text, seed, backends):
+    """Each subject's verdict on one case."""
+    definition = define(text)
+    try:
+        return try_case(definition, case_for(definition, seed), subjects_for(backends, seed), DEVICE)
+    except NoCase as error:
+        return {REFERENCE: Verdict("not run", str(error))}
+
+
+def attempt(task):
+    seed, backends, deadline = task
+    if time.time() > deadline:
+        return None
+    try:
+        return judge(write_program(Random(seed)), seed, backends)
+    except CompileError as error:
+        return {REFERENCE: Verdict("fail", f"the checker refused it:\n{error}")}
+
+
+def parentheses(text):
+    opened = []
+    for at, character in enumerate(text):
+        if character == "(":
+            opened.append(at)
+        elif character == ")":
+            yield opened.pop(), at + 1
+
+
+def operands(text):
+    """The parts of an expression between its outermost commas, clauses and operators."""
+    masked = text
+    while (flatter := re.sub(r"[(\[][^()\[\]]*[)\]]", lambda m: "_" * len(m[0]), masked)) != masked:
+        masked = flatter
+    return [text[m.start() : m.end()] for m in re.finditer(r"[^ ,]+", masked) if re.match(r"[\w(]", text[m.start()])]
+
+
+def simpler(text):
+    """Texts with a line or a block less, or with an operand in the place of an operation. Most do not compile."""
+    lines = text.splitlines(keepends=True)
+    for first, line in enumerate(lines):
+        ends = [at for at in range(first, len(lines)) if lines[at].strip() == "}"][:3] if "{" in line else [first]
+        for last in ends:
+            yield "".join(lines[:first] + lines[last + 1 :])
+            yield "".join(lines[:first] + lines[first + 1 : last] + lines[last + 1 :])
+    body = text.index("{", text.index("kernel"))
+    for start, stop in sorted(parentheses(text), key=lambda span: span[0] - span[1]):
+        name = re.search(r"\w*$", text[:start]).start()
+        yield from (text[:name] + part + text[stop:] for part in operands(text[start + 1 : stop - 1]) if start > body)
+    for option in re.finditer(r", (reverse|exclusive)=true", text):
+        yield text[: option.start()] + text[option.end() :]
+
+
+def tidied(text):
+    """Without the parameters and outputs that the body no longer names."""
+
+    def used(declaration):
+        return declaration[0] * (len(re.findall(rf"\b{declaration[1]}\b", text)) > 1)
+
+    text = re.sub(r"(?:, )?(?:inout )?\b([a-z]+\d+): \w+(?:\[[^\]]*\])?(?=[,)])", used, text)
+    return text.replace("(, ", "(").replace(" -> ()", "")
+
+
+def reduce_failure(text, seed, subject):
+    """A smaller program, and sizes, on which `subject` still fails."""
+    definition = define(text)
+    case = case_for(definition, seed)
+    case, verdict = shrink(definition, case, subject, DEVICE) or (case, None)
+    tried = set()
+    while True:
+        for other in (tidied(other) for other in simpler(text)):
+            if other not in tried and (found := failure_of(other, case, subject)):
+                text, verdict = other, found
+                break
+            tried.add(other)
+        else:
+            return text, case, verdict
+
+
+def failure_of(text, case, subject):
+    try:
+        definition = define(text)
+        case = choose_case(definition, case.number, case.seed, case.values, BUDGETS[DEVICE])
+    except (CompileError, KeyError, NoCase):
+        return None
+    verdict = try_case(definition, replace(case), [subject], DEVICE)[subject]
+    return verdict if verdict.status == "fail" else None
+
+
+def show_failure(seed, failures, reduce):
+    text = write_program(Random(seed))
+    print(f"\n# seed {seed}\n{text}", end="")
+    for subject, verdict in failures.items():
+        print(f"{subject}: {verdict.message}")
+    subject = next(iter(failures))
+    backend = f" --backend {subject.backend}" * (subject != REFERENCE)
+    print(f"to repeat: PYTHONPATH=tests python -m conformance.fuzz --first {seed} --count 1{backend} --reduce")
+    if reduce:
+        text, case, verdict = reduce_failure(text, seed, subject)
+        print(f"\n# reduced: case {case.number}, {case.defines}\n{text}{(verdict or failures[subject]).message}")
+
+
+def main(words=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--count", type=int, default=100, help="of programs")
+    parser.add_argument("--first", type=int, default=0, help="the first program's seed")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="after which no program is started")
+    parser.add_argument("--backend", action="append", choices=[*BACKENDS, "reference"], help="by default, all")
+    parser.add_argument("--jobs", type=int, default=1, help="worker processes; 0 runs all in this one")
+    parser.add_argument("--reduce", action="store_true", help="also finds a smaller program for each failure")
+    options = parser.parse_args(words)
+    backends = [name for name in options.backend or BACKENDS if name != "reference"]
+    started, counts = time.time(), Counter()
+    tasks = [
+        (seed, backends, started + options.seconds) for seed in range(options.first, options.first + options.count)
+    ]
+    for (seed, _, _), verdicts in run_tasks(attempt, tasks, options.jobs):
+        if isinstance(verdicts, Crash):
+            verdicts = {Subject(name): Verdict("fail", verdicts.message) for name in backends or ["reference"]}
+        statuses = {verdict.status for verdict in verdicts.values()} if verdicts else {"not started"}
+        counts[min(statuses)] += 1  # in this order: fail, not run, pass
+        if "fail" in statuses:
+            show_failure(seed, {s: v for s, v in verdicts.items() if v.status == "fail"}, options.reduce)
+            sys.stdout.flush()
+    print(
+        f"\n{counts['pass']} programs passed, {counts['fail']} failed, {counts['not run']} could not be judged and "
+        f"{counts['not started']} were not started, from seed {options.first}, on {', '.join(backends) or 'reference'} "
+        f"({DEVICE}), in {time.time() - started:.0f} s"
+    )
+    return 1 if counts["fail"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,207 @@
+"""Writes random well-typed kernels, from any source of random numbers."""
+
+from dataclasses import dataclass, field, replace
+
+from conformance.expressions import KINDS, LITERALS, Expressions, Index, Scope, Tensor
+from hypothesis import strategies
+
+
+def write_program(random):
+    """The text of a kernel called `generated`."""
+    return Writer(random, ["M", "N"]).program()
+
+
+programs = strategies.randoms(use_true_random=False).map(write_program)
+
+
+@dataclass
+class Writer(Expressions):
+    outputs: list = field(default_factory=list)
+    targets: list = field(default_factory=list)  # what a statement may store to
+    lines: list = field(default_factory=list)  # the top level, where a nested statement also declares what it needs
+    values: list = field(default_factory=list)  # named at the top level
+
+    def program(self):
+        header = self.choose_sizes()
+        count = self.pick([1, 1, 2, 2, 2, 3, 3, 4, 5])
+        kinds = [self.temporary] * 5 + [self.store] * 3 + [self.block] * 3 + [self.scatter, self.scatter, self.named]
+        for number in range(count):
+            if number == count - 1:
+                self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
+            else:
+                self.lines += self.pick([*kinds, self.row_statistics])()
+        # Every size is a dimension alone somewhere, so that the arguments give it.
+        parameters = ", ".join([f"shape: bool[{', '.join(s for s in self.sizes if s in 'MNK')}]", *self.parameters])
+        outputs = ", ".join(tensor.declaration for tensor in self.outputs)
+        head = f"kernel generated{header}({parameters}){f' -> ({outputs})' if outputs else ''} {{"
+        return "\n".join([*self.functions.values(), head, *indented(self.lines), "}\n"])
+
+    def choose_sizes(self):
+        match self.pick(["plain"] * 4 + ["three", "fixed", "groups", "groups", "pairs"]):
+            case "three":
+                self.sizes.append("K")
+            case "fixed":
+                self.sizes.append(self.pick(["3", "4", "32"]))
+            case "pairs":
+                self.sizes.append("N // 2")
+                self.lines.append("require N % 2 == 0")
+            case "groups":
+                self.sizes += ["N // G", "N // G", "G"]
+                self.lines.append("require N % G == 0")
+                return f"[G = {self.pick([4, 8, 32, 3])}]"
+        return ""
+
+    def shape(self):
+        extra = self.sizes[2:3] or ["N"]
+        return self.pick(
+            [["M", "N"]] * 4 + [["N"], ["M"], ["M"], ["N", "M"], ["M", *extra], ["M", *extra], [], ["M", *extra, "N"]]
+        )
+
+    def scope(self, indices):
+        return Scope(tuple(indices), tuple(indices), tuple(self.values))
+
+    def depth(self):
+        return self.pick([1, 2, 2, 2, 3])
+
+    def wrote(self, tensor):
+        self.written.append(tensor)
+        self.readable += [tensor] * (tensor not in self.readable)
+
+    def target(self, shape, final, kinds=KINDS, filled=False):
+        """A tensor to store to. With `filled`, one that `max=` may go into."""
+        known = [t for t in self.targets if t.shape == tuple(shape) and t.kind in kinds]
+        known = [t for t in known if not (final and t.name[0] == "t") and not (filled and t.name[0] == "y")]
+        if known and self.chance(0.6):
+            return self.pick(known)
+        tensor = self.tensor(self.pick(["y", "y", "z"] + ["t"] * (not final)), self.pick(kinds), shape)
+        fill = self.pick(LITERALS[tensor.kind][:3])
+        if tensor.name[0] == "t":
+            self.lines.append(tensor.declaration + f" = {fill}" * (filled or self.chance(0.5)))
+        elif tensor.name[0] == "z":
+            self.parameters.append(f"inout {tensor.declaration}")
+            self.wrote(tensor)
+        else:
+            self.outputs.append(tensor)
+            if filled:
+                self.lines.append(f"{place(tensor.name, [self.whole(size) for size in shape])} = {fill}")
+        self.targets.append(tensor)
+        return tensor
+
+    def assignment(self, tensor, left, scope, operator="="):
+        value = self.value(tensor.kind, scope, self.depth())
+        self.wrote(tensor)
+        return [f"{left} {operator} {value}"]
+
+    def temporary(self):
+        shape = self.shape() or ["N"]
+        indices = [self.whole(size) for size in shape]
+        tensor = self.tensor("t", self.pick(KINDS), shape)
+        return self.assignment(tensor, place(tensor.name, indices), self.scope(indices))
+
+    def row_statistics(self):
+        """The shape of a softmax or a norm, which a planner treats specially."""
+        source = self.input("float", ["M", "N"])
+        top, total = (Tensor(self.name("t"), "float", "f32", ("M",)) for _ in range(2))
+        element, clause = f"{source.name}[m, n]", "for n in 0..N" + self.pick(["", "", " if n % 3 != 1"])
+        first, second = self.pick([("max", "exp({})"), ("max", "exp({})"), ("mean", "({}) ** 2"), ("min", "abs({})")])
+        self.wrote(top)
+        self.wrote(total)
+        return [
+            f"{top.name}[m in 0..M] = {first}({element} {clause})",
+            f"{total.name}[m in 0..M] = sum({second.format(f'{element} - {top.name}[m]')} {clause})",
+        ]
+
+    def named(self):
+        name, kind = self.name("v"), self.pick(KINDS)
+        line = f"{name} = {self.value(kind, self.scope([]), self.depth())}"
+        self.values.append((name, kind))
+        return [line]
+
+    def partial(self, size):
+        forms = ["0..{}"] * 8 + ["1..{}", "0..{} - 1", "{0} // 2..{0}"]
+        return Index(self.name("i"), self.pick(forms).format(size), size)
+
+    def store(self, final=False):
+        indices = [self.partial(size) for size in self.shape()]
+        tensor = self.target([index.extent for index in indices], final)
+        operator = "+=" if tensor.kind != "bool" and self.chance(0.1) else "="
+        return self.assignment(tensor, place(tensor.name, indices), self.scope(indices), operator)
+
+    def block_indices(self):
+        indices = [self.partial(size) for size in self.shape() or ["N"]]
+        if self.chance(0.12):
+            indices = [indices[0], self.ragged(Scope(indices[:1]))]
+            return replace(self.scope(indices), scannable=(indices[1],))
+        return self.scope(indices)
+
+    def block(self, final=False):
+        scope = self.block_indices()
+        body = self.body(scope, final, nesting=2)
+        if len(scope.indices) > 1 and (self.chance(0.3) or len(scope.scannable) == 1):
+            return braced(f"forall {scope.indices[0]}", braced(forall(scope.indices[1:]), body))
+        return braced(forall(scope.indices), body)
+
+    def scatter(self, final=False):
+        scope = self.block_indices()
+        return braced(forall(scope.indices), self.scattered(scope, final))
+
+    def body(self, scope, final, nesting):
+        lines = []
+        for _ in range(self.pick([0, 1, 1, 2, 3][: 3 + nesting])):
+            if self.chance(0.6):
+                name, kind = self.name("v"), self.pick(KINDS)
+                lines.append(f"{name} = {self.value(kind, scope, self.depth() - 1)}")
+                scope = replace(scope, values=(*scope.values, (name, kind)))
+            else:
+                lines += self.inner_statement(scope, False, nesting)
+        return lines + self.inner_statement(scope, final, nesting)
+
+    def inner_statement(self, scope, final, nesting):
+        if nesting and self.chance(0.3):
+            condition = self.value("bool", scope, 1)
+            lines = braced(f"if {condition}", self.body(scope.conditioned, final, nesting - 1))
+            if self.chance(0.5):
+                lines = lines[:-1] + braced("} else", self.body(scope.conditioned, final, 0))
+            return lines
+        if self.chance(0.2):
+            return self.scattered(scope, final)
+        indices = scope.indices[::-1] if self.chance(0.1) else scope.indices
+        shape = ["N" if index.extent == "N // 2" else index.extent for index in indices]
+        subscripts = [self.pick(self.inside(Scope((index,)), size)) for index, size in zip(indices, shape, strict=True)]
+        tensor = self.target(shape, final)
+        return self.assignment(tensor, f"{tensor.name}[{', '.join(subscripts)}]", scope)
+
+    def scattered(self, scope, final):
+        """A store that points may share: to places that data gives, or with fewer subscripts than indices."""
+        operator = self.pick(["+=", "+=", "+=", "max=", "min=", "="])
+        kept = [index for index in scope.indices if self.chance(0.4)][:2]
+        places = [(index.extent, index.name) for index in kept]
+        if operator == "=" or self.chance(0.7):
+            size = self.pick([*self.sizes[:2], "8", "256"])
+            at = self.positions(scope, [index for index in scope.indices if index not in kept])
+            if operator != "=" and self.chance(0.5):
+                at = self.pick(["{} % {}", "clamp({}, 0, {} - 1)"]).format(self.value("int", scope, 1), size)
+            places.insert(self.pick([0, len(places)]), (size, at))
+        kinds = KINDS if operator == "=" else KINDS[:-1]
+        tensor = self.target([size for size, _ in places], final, kinds, filled=operator in ("max=", "min="))
+        left = f"{tensor.name}[{', '.join(at for _, at in places)}]" if places else tensor.name
+        if operator == "+=" and self.chance(0.25):
+            self.wrote(tensor)
+            return [f"{left} += 1"]
+        return self.assignment(tensor, left, scope, operator)
+
+
+def place(name, indices):
+    return f"{name}[{', '.join(map(str, indices))}]" if indices else name
+
+
+def forall(indices):
+    return f"forall {', '.join(map(str, indices))}"
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+def braced(head, lines):
+    return [f"{head} {{", *indented(lines), "}"]
