@@ -87,6 +87,7 @@ def _layout(shape: Sequence[int], strides: Sequence[int], address: int, itemsize
         dense += 1
     units = [dim for dim in range(rank) if strides[dim] == 1]
     unit = rank - 1 if dense else max(units, key=lambda dim: shape[dim], default=None)
-    wide = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) > NARROW_SPAN
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    wide = max([span, *strides]) > NARROW_SPAN
     passed = Layout(dense, unit, itemsize, wide).passed(rank)
     return Layout(dense, unit, math.gcd(access_bytes, address, *(strides[dim] * itemsize for dim in passed)), wide)

@@ -28,6 +28,8 @@ def subscript_requirements(program: Program) -> tuple[Requirement, ...]:
             inside = all_of([op("ge", ends[0], 0), op("lt", ends[1], size)])
             where = f"dimension {dim} of `{tensor.name}`, whose size is {show(size)}"
             reached = facts.given(condition)
+            if reached.holds(inside):
+                continue
             if _is_unconditional(condition) and (reached.at_most(ends[0], -1) or reached.at_most(size, ends[1])):
                 errors.setdefault(span, _out_of_range(span, ends, where, negative=reached.at_most(ends[0], -1)))
             needed = op("or", op("not", condition), inside)

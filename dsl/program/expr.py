@@ -174,6 +174,7 @@ class Read(Expr):
     guard: Expr = FALSE
     boundary: Literal["clamp", "reflect", "wrap"] | None = None
     span: Span | None = None
+    reported: Tensor | None = None  # the tensor that a fault names, if `tensor` only stands in for it
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +194,8 @@ class Combiner:
     results: tuple[Expr, ...]
     identity: tuple[Const, ...]
     commutative: bool = False
+    serial: bool = False  # the points must be combined one by one, in order
+    step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that comes from later points alone
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ class Statement:
     guard: Expr = TRUE
     accumulate: Literal["add", "max", "min"] | None = None
     checked: bool = True
+    reported: Tensor | None = None  # the tensor that a fault names, if `tensor` only stands in for it
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

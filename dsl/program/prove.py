@@ -106,9 +106,15 @@ class Facts:
         if goals is None:
             return False
         indices = sorted(free_in([condition]), key=lambda index: index.order)
-        inhabited = [self._exact(index.stop) - self._exact(index.start) - 1 for index in indices]
-        facts = tuple(dict.fromkeys([*self._nonnegative, *inhabited]))
+        facts = tuple(dict.fromkeys([*self._nonnegative, *(fact for i in indices for fact in self._not_empty(i))]))
         return all(self._prove(goal, facts, iter(range(_STEPS))) for goal in goals)
+
+    def _not_empty(self, index: Index) -> Iterator[Poly]:
+        start = self._exact(index.start)
+        yield self._exact(index.stop) - start - 1
+        match index.stop:
+            case Op(name="floordiv", args=(value, Const(value=int(divisor)))) if divisor > 0:
+                yield self._exact(value) - (start + 1) * divisor
 
     def _prove(self, goal: Poly, facts: tuple[Poly, ...], steps: Iterator[int]) -> bool:
         """Whether `goal` is 0 or more."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from dslc.dtypes import BOOL, I64
 from dslc.program.build import const, folded, op
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, rewriter
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, Read, rewriter
 from dslc.program.poly import RING_OPERATIONS, poly
 from dslc.program.prove import Facts
 
@@ -38,7 +38,9 @@ def tightener(facts: Facts) -> Rewrite:
 
     def tighten(node: Expr) -> Expr:
         if node not in done:
-            done[node] = node if isinstance(node, Index) else _decided(normal(node.map(tighten), facts), facts)
+            new = node if isinstance(node, Index) else _decided(normal(node.map(tighten), facts), facts)
+            # A fault counts only where the read's indices are in range, so a checked read keeps them all.
+            done[node] = node if isinstance(node, Read) and node.guard != FALSE and new.free != node.free else new
         return done[node]
 
     return tighten

@@ -22,8 +22,8 @@ than the Program's:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dslc.dtypes import I32, DType
@@ -273,3 +273,63 @@ def instructions(body: tuple[Instruction, ...]) -> Iterator[Instruction]:
             yield from instructions(instruction.body)
         if isinstance(instruction, If):
             yield from instructions(instruction.otherwise)
+
+
+def operands(instruction: Instruction) -> list[Expr]:
+    """The expressions that an instruction uses itself, not those of its body."""
+    found: list[Expr] = []
+
+    def note(operand: Expr) -> Expr:
+        found.append(operand)
+        return operand
+
+    map_operands(instruction, note)
+    return found
+
+
+def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> Instruction:
+    def place(access: Access) -> Access:
+        return replace(access, offset=change(access.offset), mask=change(access.mask))
+
+    match instruction:
+        case Let():
+            return replace(instruction, value=change(instruction.value))
+        case Load():
+            return replace(instruction, access=place(instruction.access))
+        case Store() | Atomic():
+            return replace(instruction, access=place(instruction.access), value=change(instruction.value))
+        case TileReduce() | TileScan():
+            return replace(instruction, values=tuple(map(change, instruction.values)))
+        case Histogram():
+            return replace(instruction, bins=change(instruction.bins), mask=change(instruction.mask))
+        case Loop():
+            start, stop, step = map(change, (instruction.start, instruction.stop, instruction.step))
+            carried = tuple(Carried(c.value, change(c.initial), change(c.update)) for c in instruction.carried)
+            return Loop(instruction.counter, start, stop, step, carried, instruction.body)
+        case If():
+            return replace(instruction, condition=change(instruction.condition))
+    return instruction
+
+
+def results(instruction: Instruction) -> tuple[Value, ...]:
+    """The values that are visible after an instruction."""
+    match instruction:
+        case Let() | Load() | Histogram():
+            return (instruction.result,)
+        case TileReduce():
+            return instruction.results
+        case TileScan():
+            return (*instruction.results, *instruction.totals)
+        case Loop():
+            return tuple(carried.value for carried in instruction.carried)
+    return ()
+
+
+def buffers_in(body: tuple[Instruction, ...]) -> set[Buffer]:
+    return {step.access.buffer for step in instructions(body) if isinstance(step, Load | Store | Atomic)}
+
+
+def values_in(body: tuple[Instruction, ...]) -> set[Value]:
+    """The values that are used."""
+    roots = [operand for instruction in instructions(body) for operand in operands(instruction)]
+    return {node for node in walk(*roots) if isinstance(node, Value)}

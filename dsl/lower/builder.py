@@ -1,0 +1,94 @@
+"""What the parts of lowering share while they build one kernel: names, axes, parameters and faults."""
+
+from collections.abc import Iterable
+
+from dslc.dtypes import I32, I64, DType
+from dslc.errors import Span
+from dslc.lower.arithmetic import index_op
+from dslc.lower.names import Names
+from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
+from dslc.plan.alignment import stride_of
+from dslc.plan.context import Context
+from dslc.plan.ir import Stage
+from dslc.program.build import cast, const
+from dslc.program.expr import Expr, Index, Tensor, Var
+from dslc.program.intervals import fits
+from dslc.program.text import fault_message
+from dslc.tile.ir import Access, Axis, Buffer, Scalar, Store, Value
+
+
+class Builder:
+    def __init__(self, stage: Stage, context: Context, faults: dict[str, int]) -> None:
+        self.stage = stage
+        self.context = context
+        self.names = Names(context.target.features.reserved)
+        self.parameters: dict[Source, Buffer | Scalar] = {}
+        self.shared: list[Buffer] = []
+        self.labels: dict[Expr, str] = {}  # values that get a line and a name of their own
+        self.hints: dict[Expr, str] = {}  # names for values that turn out to need one
+        self.comments: dict[Expr, str] = {}
+        self.axes: list[Axis] = []
+        self.axis_of: dict[Index, Axis] = {
+            index: self.axis(f"{index.name}_axis", tile.registers, tile.threads, tile.vector, tile.stride)
+            for index, tile in stage.tiles.items()
+            if tile.size > 1
+        }
+        self._faults = faults
+        self._written = {store.tensor for store in stage.group.statements}
+
+    def axis(self, name: str, registers: int = 1, threads: int = 1, vector: int = 1, stride: int = 1) -> Axis:
+        self.axes.append(Axis(self.names.new(name), registers, threads, vector, stride))
+        return self.axes[-1]
+
+    def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:
+        used = set(axes)
+        return Value(dtype, self.names.new(name), tuple(axis for axis in self.axes if axis in used))
+
+    def labelled(self, name: str, value: Expr) -> Expr:
+        self.labels.setdefault(value, name)
+        return value
+
+    def hinted(self, name: str, value: Expr) -> Expr:
+        self.hints.setdefault(value, name)
+        return value
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        if tensor not in self.parameters:
+            name, alignment = self.names.new(f"{tensor.name}_ptr"), self.context.layout(tensor).alignment
+            self.parameters[tensor] = Buffer(name, tensor.dtype, alignment, tensor in self._written)
+        buffer = self.parameters[tensor]
+        assert isinstance(buffer, Buffer)
+        return buffer
+
+    def variable(self, variable: Var) -> Value:
+        """A size or a scalar, in a type that can be passed."""
+        dtype = variable.dtype.widened
+        if dtype == I64 and fits(self.context.intervals(variable), I32):
+            dtype = I32
+        multiple = self.context.facts.multiple(variable) if variable.is_size else 1
+        name = variable.name if variable.name.strip(".") else "leading"
+        return self._scalar(cast(variable, variable.dtype.widened), name, dtype, multiple & -multiple)
+
+    def stride(self, tensor: Tensor, dim: int) -> Value:
+        layout = self.context.layout(tensor)
+        stride = stride_of(tensor, dim, self.context)
+        assert isinstance(stride, Var)
+        multiple = max(layout.alignment // tensor.dtype.size, 1)
+        return self._scalar(Stride(tensor, dim), stride.name, I64 if layout.wide else I32, multiple)
+
+    def _scalar(self, source: Source, name: str, dtype: DType, multiple: int = 1) -> Value:
+        if source not in self.parameters:
+            self.parameters[source] = Scalar(self.value(name, dtype), multiple)
+        scalar = self.parameters[source]
+        assert isinstance(scalar, Scalar)
+        return scalar.value
+
+    def fault(self, tensor: Tensor, span: Span, mask: Expr) -> Store:
+        """Records, where `mask` holds, that a subscript of `tensor` was out of range."""
+        if FaultRecord() not in self.parameters:
+            self.parameters[FaultRecord()] = Buffer(self.names.new("fault_ptr"), I32, 4, written=True, space="host")
+        record = self.parameters[FaultRecord()]
+        assert isinstance(record, Buffer)
+        number = self._faults.setdefault(fault_message(tensor, span), len(self._faults))
+        code = index_op("add", self._scalar(FaultBase(), "fault_base", I32), number)
+        return Store(Access(record, const(0, I32), self.labelled(f"{tensor.name}_fault", mask)), code)

@@ -1,0 +1,121 @@
+"""Turns a Program's expressions into tiles. Each is computed once, in the outermost loop that it can be."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dslc.dtypes import BOOL, I8, I32, I64
+from dslc.lower import arithmetic
+from dslc.lower.arithmetic import common, convert, widen
+from dslc.lower.builder import Builder
+from dslc.lower.combining import lower_reduce, lower_scan
+from dslc.lower.memory import load
+from dslc.lower.scope import Scope
+from dslc.plan.combiners import combiner_of
+from dslc.program.bounds import inside
+from dslc.program.build import const, op, unnamed
+from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
+from dslc.program.intervals import fits
+from dslc.tile.ir import Function
+
+
+class Lowering:
+    def __init__(self, builder: Builder, sources: Mapping[str, str]) -> None:
+        self.builder = builder
+        self.context = builder.context
+        self.stage = builder.stage
+        self.functions: dict[Combiner, Function] = {}
+        # A launch has blocks only if these ranges are not empty.
+        self.counted = [axis for axis in self.stage.group.grid if not self.stage.tiles[axis].resident]
+        nodes = walk(*(expr for statement in self.stage.group.statements for expr in statement.expressions))
+        self.names = {unnamed(node): node.name for node in nodes if isinstance(node, Named)}
+        self._sources = sources
+
+    def wide(self, expr: Expr, scope: Scope) -> Expr:
+        """The value in its working type: narrow types widened, and an i64 as an i32 if it fits."""
+        scope = scope.owner(expr.free)
+        if expr not in scope.known:
+            value = self._compute(expr, scope)
+            if value.dtype == I64 and fits(self.context.intervals(expr), I32):
+                value = convert(value, I32)
+            scope.known[expr] = (value,)
+        return scope.known[expr][0]
+
+    def typed(self, expr: Expr, scope: Scope) -> Expr:
+        """The value of a bool or a wide type, in that very type."""
+        return convert(self.wide(expr, scope), expr.dtype)
+
+    def stored(self, expr: Expr, scope: Scope) -> Expr:
+        """The value in its own type, narrow ones too."""
+        node = unnamed(expr)
+        if node.dtype == BOOL or node.dtype.size >= 4:
+            return self.typed(expr, scope)
+        match node:
+            case Read() if inside(node.subscripts, node.tensor.shape, self.context.facts) == TRUE:
+                return load(self, node, scope.owner(node.free))
+            case Op(name="bitcast"):
+                return self._bits(node, scope)
+            case Op(name="cast"):
+                return arithmetic.cast(self.wide(node.args[0], scope), node.dtype)
+        return arithmetic.cast(self.wide(expr, scope), node.dtype)
+
+    def _compute(self, node: Expr, scope: Scope) -> Expr:
+        match node:
+            case Const():
+                return node if node.dtype == BOOL else const(node.value, node.dtype.widened)
+            case Var():
+                value = self.builder.variable(node)
+                return op("ne", value, 0) if node.dtype == BOOL else value
+            case Index():
+                return scope.coordinate(node).value
+            case Named():
+                value = self.builder.labelled(node.name, self.wide(node.value, scope))
+                if node.name in self._sources:
+                    self.builder.comments.setdefault(value, self._sources[node.name])
+                return value
+            case Read():
+                loaded = self.builder.hinted(node.tensor.name, widen(load(self, node, scope)))
+                there = self.wide(inside(node.subscripts, node.tensor.shape, self.context.facts), scope)
+                filled = op("where", there, *common(loaded, self.wide(node.fill, scope)))
+                return self.builder.hinted(node.tensor.name, filled)
+            case Reduce() | Scan():
+                return self._item(node, scope)
+            case Op():
+                return self._operation(node, scope)
+        raise TypeError(f"cannot lower a {type(node).__name__}")
+
+    def _item(self, node: Reduce | Scan, scope: Scope) -> Expr:
+        key = "items", replace(node, dtype=node.values[0].dtype, item=0)
+        if key not in scope.known:
+            name = self.names.get(node, combiner_of(node).name)
+            if isinstance(node, Reduce):
+                scope.known[key] = lower_reduce(self, node, scope, name)
+            else:
+                scope.known[key] = lower_scan(self, node, scope, name)
+        return scope.known[key][node.item]
+
+    def _operation(self, node: Op, scope: Scope) -> Expr:
+        if node.name == "bitcast":
+            return widen(self._bits(node, scope))
+        args = [self.wide(arg, scope) for arg in node.args]
+        bounds = [self.context.intervals(arg) for arg in node.args]
+        if node.name == "cast":
+            kept = node.dtype.kind == "int" and not args[0].dtype.is_float and fits(bounds[0], node.dtype)
+            return (
+                arithmetic.cast(args[0], I32 if args[0].dtype == BOOL else args[0].dtype)
+                if kept
+                else widen(arithmetic.cast(args[0], node.dtype))
+            )
+        if node.name == "where":
+            return op("where", args[0], *common(*args[1:]))
+        if args[0].dtype.is_float:
+            return arithmetic.float_operation(node.name, args)
+        return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))
+
+    def _bits(self, node: Op, scope: Scope) -> Expr:
+        """A bool's byte is 0 or 1, and any other byte is true."""
+        value = self.stored(node.args[0], scope)
+        if value.dtype == BOOL:
+            value = arithmetic.cast(value, I8)
+        if node.dtype == BOOL:
+            return op("ne", widen(arithmetic.reinterpret(value, I8)), 0)
+        return arithmetic.reinterpret(value, node.dtype)

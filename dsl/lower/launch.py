@@ -1,0 +1,126 @@
+"""One Stage becomes one kernel: its grid, then its phases with the barriers between them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from dslc.dtypes import I32
+from dslc.lower import memory
+from dslc.lower.arithmetic import convert
+from dslc.lower.bindings import bind_values
+from dslc.lower.builder import Builder
+from dslc.lower.expressions import Lowering
+from dslc.lower.loops import bind, bind_tile, loop_over, tile_count
+from dslc.lower.names import comment_lines
+from dslc.lower.pipeline import Launch
+from dslc.lower.scope import Scope
+from dslc.lower.tables import Table
+from dslc.plan.footprint import reads_in
+from dslc.plan.ir import Phase, Plan, Stage
+from dslc.plan.private import BLOCKS_A_MULTIPROCESSOR
+from dslc.program.build import op, product
+from dslc.program.expr import Expr, Index, Scan, Tensor, walk
+from dslc.program.ir import Statement
+from dslc.program.simplify import tightener
+from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, Instruction, Kernel, Loop, Scalar, buffers_in, values_in
+
+
+def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> Launch:
+    context = plan.context
+    builder = Builder(replace(stage, group=stage.group.map(tightener(context.facts))), context, faults)
+    name, block = builder.names.new(name), builder.value("block", I32)
+    lowering, root = Lowering(builder, plan.sources), Scope()
+    for index, tile in stage.tiles.items():
+        if tile.resident:
+            bind(lowering, root, index, lowering.wide(index.start, root))
+    grid = [index for index in stage.tiles if index in lowering.counted]
+    blocks = product(tile_count(lowering, index) for index in grid)
+    if stage.private:
+        blocks = _persistent(lowering, root, grid, block, blocks)
+    else:
+        _bind_grid(lowering, root, grid, block)
+        _phases(lowering, root, {})
+    body = bind_values(tuple(root.body), builder)
+    used = {*buffers_in(body), *values_in(body)}
+    parameters = {s: p for s, p in builder.parameters.items() if (p.value if isinstance(p, Scalar) else p) in used}
+    sources = sorted(parameters, key=lambda source: not isinstance(parameters[source], Buffer))
+    kernel = Kernel(
+        name,
+        tuple(parameters[source] for source in sources),
+        tuple(builder.shared),
+        tuple(builder.axes),
+        stage.threads,
+        block,
+        body,
+        context.target.fast_math,
+    )
+    return Launch(kernel, blocks, tuple(sources))
+
+
+def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: Expr) -> None:
+    """Neighbouring blocks take neighbouring tiles of the last index."""
+    for index in reversed(grid[1:]):
+        count = convert(lowering.wide(tile_count(lowering, index), scope), I32)
+        lowering.builder.hinted(f"{index.name}_tiles", count)
+        bind_tile(lowering, scope, index, op("mod", number, count))
+        number = lowering.builder.hinted("outer_block", op("floordiv", number, count))
+    if grid:
+        bind_tile(lowering, scope, grid[0], number)
+
+
+def _persistent(lowering: Lowering, root: Scope, grid: Sequence[Index], block: Expr, tiles: Expr) -> Expr:
+    """Few blocks take all tiles in turn, each with its tables. Gives the number of blocks."""
+    blocks = op("min", tiles, lowering.context.target.card.multiprocessors * BLOCKS_A_MULTIPROCESSOR)
+    tables = {tensor: Table(lowering, tensor, root) for tensor in lowering.stage.private}
+    scope, number = Scope(root), lowering.builder.value("tile", I32)
+    _bind_grid(lowering, scope, grid, number)
+    _phases(lowering, scope, tables)
+    stop, step = (convert(lowering.wide(count, root), I32) for count in (tiles, blocks))
+    carried = tuple(value for table in tables.values() for value in table.carried())
+    root.body.append(Loop(number, block, stop, step, carried, tuple(scope.body)))
+    for table in tables.values():
+        table.flush()
+    return blocks
+
+
+def _phases(lowering: Lowering, scope: Scope, tables: Mapping[Tensor, Table]) -> None:
+    read: set[Tensor] = set()
+    written: set[Tensor] = set()  # since the last barrier
+    for phase in lowering.stage.group.phases:
+        reads, writes = {r.tensor for r in reads_in(*phase.statements)}, {s.tensor for s in phase.statements}
+        if written & (reads | writes):
+            scope.body.append(Barrier())
+            written.clear()
+        read |= reads
+        written |= writes
+        _phase(lowering, phase, scope, read, tables)
+
+
+def _phase(lowering: Lowering, phase: Phase, scope: Scope, read: set[Tensor], tables: Mapping[Tensor, Table]) -> None:
+    roots = [expr for statement in phase.statements for expr in statement.expressions]
+    scanned = {node.along for node in walk(*roots) if isinstance(node, Scan)}
+    looped = sorted((axis for axis in phase.inner if not lowering.stage.tiles[axis].resident), key=scanned.__contains__)
+    within = [statement for statement in phase.statements if any(axis in looped for axis in statement.axes)]
+    outside = {s: memory.store(lowering, s, scope) for s in phase.statements if s not in within}
+    with ExitStack() as loops:
+        inner = scope
+        for axis in looped if within else ():
+            inner = loops.enter_context(loop_over(lowering, inner, axis, roots))
+        _write({s: memory.store(lowering, s, inner) for s in within}, inner, read, tables)
+    _write(outside, scope, read, tables)
+
+
+def _write(
+    stores: Mapping[Statement, Instruction], scope: Scope, read: set[Tensor], tables: Mapping[Tensor, Table]
+) -> None:
+    if any(statement.tensor in read for statement in stores):
+        scope.body.append(Barrier())  # another thread may not have read its copy yet
+    texts: set[str] = set()
+    for statement, instruction in stores.items():
+        if statement.text not in texts:
+            scope.body += map(Comment, comment_lines(statement.text))
+            texts.add(statement.text)
+        if isinstance(instruction, Atomic) and statement.tensor in tables:
+            tables[statement.tensor].add(instruction, scope)
+        else:
+            scope.body.append(instruction)

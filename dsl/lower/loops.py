@@ -1,0 +1,76 @@
+"""Binds indices: to a block's number, to one tile, or to a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from dslc.dtypes import I32, I64, DType
+from dslc.lower.arithmetic import common, convert, index_op
+from dslc.lower.scope import Coordinate, Scope
+from dslc.program.build import ceil_div, const, op
+from dslc.program.expr import TRUE, Expr, Index, Scan, walk
+from dslc.program.intervals import fits
+from dslc.program.poly import extent
+from dslc.tile.ir import Loop, Position
+
+if TYPE_CHECKING:
+    from dslc.lower.expressions import Lowering
+
+_OVERHANG = 1 << 20  # more than a tile can reach past its range
+
+
+def tile_count(lowering: Lowering, index: Index) -> Expr:
+    """How many tiles cover an index's range, as an expression of the Program."""
+    facts, size, length = lowering.context.facts, lowering.stage.tiles[index].size, extent(index)
+    count = op("floordiv", length, size) if facts.multiple(length) % size == 0 else ceil_div(length, size)
+    count = lowering.context.substitution({})(count)
+    return count if facts.at_most(0, count) else op("max", count, 0)
+
+
+def _type_of(lowering: Lowering, index: Index) -> DType:
+    ends = [*lowering.context.intervals(index.start), *lowering.context.intervals(index.stop)]
+    return I32 if fits((min(ends) - _OVERHANG, max(ends) + _OVERHANG), I32) else I64
+
+
+def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
+    """Gives `index`, in `scope`, the values of the tile that starts at `first`."""
+    builder, tile = lowering.builder, lowering.stage.tiles[index]
+    value = convert(first, _type_of(lowering, index))
+    if index in builder.axis_of:
+        value = index_op("add", value, Position(builder.axis_of[index]))
+    length = extent(index)
+    whole = length == const(tile.size) if tile.resident else lowering.context.facts.multiple(length) % tile.size == 0
+    name = index.name if index.name.strip(".") else "row"
+    valid = TRUE if whole else op("lt", *common(value, lowering.wide(index.stop, scope.parent or scope)))
+    scope.coordinates[index] = Coordinate(builder.labelled(name, value), builder.hinted(f"{name}_ok", valid))
+
+
+def bind_tile(lowering: Lowering, scope: Scope, index: Index, number: Expr) -> None:
+    """Binds the tile with this number, counting from the start of the range."""
+    start = convert(lowering.wide(index.start, scope.parent or scope), _type_of(lowering, index))
+    skipped = index_op("mul", convert(number, start.dtype), lowering.stage.tiles[index].size)
+    bind(lowering, scope, index, index_op("add", start, skipped))
+
+
+@contextmanager
+def loop_over(lowering: Lowering, outer: Scope, index: Index, roots: Sequence[Expr]) -> Iterator[Scope]:
+    """A loop over the tiles of `index`, which runs backward if the scans along it in `roots` do."""
+    builder, scope, dtype = lowering.builder, Scope(outer), _type_of(lowering, index)
+    nodes = walk(*roots, stop=lambda node: index not in node.free)
+    backward = any(isinstance(node, Scan) and node.along == index and node.reverse for node in nodes)
+    size = lowering.stage.tiles[index].size
+    if backward:
+        counter = builder.value(f"{index.name}_step", dtype)
+        start: Expr = const(0, dtype)
+        step = const(1, dtype)
+        stop = convert(lowering.wide(tile_count(lowering, index), outer), dtype)
+        bind_tile(lowering, scope, index, index_op("sub", index_op("sub", stop, 1), counter))
+    else:
+        counter = builder.value(f"{index.name}_first" if size > 1 else index.name, dtype)
+        start, stop = (convert(lowering.wide(bound, outer), dtype) for bound in (index.start, index.stop))
+        step = const(size, dtype)
+        bind(lowering, scope, index, counter)
+    yield scope
+    outer.body.append(Loop(counter, start, stop, step, tuple(scope.carried), tuple(scope.body)))

@@ -1,0 +1,118 @@
+"""Reads and stores, as masked accesses that are as wide as can be proved safe.
+
+Memory safety rests on this file alone: an access is masked by every bound that is not proved right here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dslc.dtypes import BOOL, I32, I64
+from dslc.errors import Span
+from dslc.lower.arithmetic import convert, index_op
+from dslc.lower.scope import Scope
+from dslc.plan.alignment import run_length, stride_of
+from dslc.program.bounds import inside
+from dslc.program.build import all_of, conjuncts, const, op
+from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in
+from dslc.program.ir import Statement
+from dslc.tile.ir import Access, Atomic, Instruction, Load, Position, Store, axes_in
+
+if TYPE_CHECKING:
+    from dslc.lower.expressions import Lowering
+
+
+def access(
+    lowering: Lowering,
+    tensor: Tensor,
+    subscripts: Sequence[Expr],
+    scope: Scope,
+    indices: frozenset[Index],
+    guard: Expr = TRUE,
+) -> Access:
+    """The elements at `subscripts`, for the valid points of `indices` where `guard` holds."""
+    builder, context = lowering.builder, lowering.context
+    tests = [*conjuncts(inside(subscripts, tensor.shape, context.facts)), *conjuncts(guard)]
+    mask = all_of([scope.valid(indices), *(lowering.wide(test, scope) for test in tests)])
+    plain = Access(builder.buffer(tensor), offset(lowering, tensor, subscripts, scope), builder.hinted("mask", mask))
+    for index in free_in(subscripts) & builder.axis_of.keys():
+        axis = builder.axis_of[index]
+        width = math.gcd(axis.vector, run_length(tensor, subscripts, index, context, [guard]))
+        if width > 1 and axis in axes_in(plain.offset):
+            return replace(plain, along=axis, width=width)
+    return plain
+
+
+def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope: Scope) -> Expr:
+    """Scalar terms come first, so that a tile adds them once."""
+    layout = lowering.context.layout(tensor)
+    dtype = I64 if layout.wide else I32
+    terms = []
+    for dim, subscript in enumerate(subscripts):
+        if dim in layout.passed(len(subscripts)):
+            stride: Expr = lowering.builder.stride(tensor, dim)
+        else:
+            stride = lowering.wide(stride_of(tensor, dim, lowering.context), scope)
+        stride = lowering.builder.hinted(f"{tensor.name}_stride{dim}", convert(stride, dtype))
+        terms.append(index_op("mul", convert(lowering.wide(subscript, scope), dtype), stride))
+    total: Expr = const(0, dtype)
+    for term in sorted(terms, key=lambda term: len(axes_in(term))):
+        total = index_op("add", total, lowering.builder.hinted(f"{tensor.name}_offset", term))
+        lowering.builder.hinted(f"{tensor.name}_offset", total)
+    return total
+
+
+def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
+    """The element as it is stored. Outside the tensor it is any value."""
+    if read.guard != FALSE and read.span:
+        check(lowering, read.reported or read.tensor, read.subscripts, read.guard, read.span, scope, read.free)
+    indices = free_in(read.subscripts)
+    scope = scope.owner(indices)
+    key = read.tensor, read.version, read.subscripts
+    if key not in scope.known:
+        source = access(lowering, read.tensor, read.subscripts, scope, indices)
+        name = lowering.names.get(read, read.tensor.name)
+        name = name if read.dtype.size >= 4 or read.dtype == BOOL else f"{name}_{read.dtype}"
+        result = lowering.builder.value(name, read.dtype, axes_in(source.offset, source.mask))
+        scope.body.append(Load(result, source))
+        scope.known[key] = (result,)
+    return scope.known[key][0]
+
+
+def check(
+    lowering: Lowering,
+    tensor: Tensor,
+    subscripts: Sequence[Expr],
+    guard: Expr,
+    span: Span,
+    scope: Scope,
+    indices: frozenset[Index],
+) -> None:
+    """Records a fault for the valid points where `guard` holds and a subscript is out of range."""
+    facts = lowering.context.facts
+    running = facts.given(*(op("lt", index.start, index.stop) for index in (*indices, *lowering.counted)))
+    tests = [op("not", inside(subscripts, tensor.shape, facts)), *(t for t in conjuncts(guard) if not running.holds(t))]
+    mask = all_of([scope.valid(indices), *(lowering.wide(test, scope) for test in tests)])
+    key = tensor, span.line, mask
+    if mask != FALSE and key not in scope.known:
+        scope.known[key] = ()
+        scope.body.append(lowering.builder.fault(tensor, span, mask))
+
+
+def store(lowering: Lowering, statement: Statement, scope: Scope) -> Instruction:
+    """Computes all that a statement stores, and gives the instruction that then stores it."""
+    tensor, subscripts, axes = statement.tensor, statement.subscripts, frozenset(statement.axes)
+    target = access(lowering, tensor, subscripts, scope, axes, statement.guard)
+    value = lowering.stored(statement.value, scope)
+    if statement.checked:
+        check(lowering, statement.reported or tensor, subscripts, statement.guard, statement.span, scope, axes)
+    if statement.accumulate is None:
+        return Store(target, value)
+    # Every point counts, also along an axis on which nothing else depends.
+    unused = {lowering.builder.axis_of[axis] for axis in axes if axis in lowering.builder.axis_of}
+    unused -= axes_in(target.offset, target.mask)
+    everywhere = (Op(BOOL, "ge", (Position(axis), const(0, I32))) for axis in lowering.builder.axes if axis in unused)
+    return Atomic(Access(target.buffer, target.offset, all_of([target.mask, *everywhere])), value, statement.accumulate)

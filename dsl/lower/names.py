@@ -1,0 +1,33 @@
+"""Identifiers for generated code: the user's own names wherever those are safe."""
+
+import builtins
+import itertools
+import keyword
+import re
+import unicodedata
+from collections.abc import Collection
+
+_PYTHON = frozenset([*keyword.kwlist, *keyword.softkwlist, *dir(builtins)])
+_LONGEST = 48
+_LONGEST_COMMENT = 400
+
+
+class Names:
+    def __init__(self, reserved: Collection[str]) -> None:
+        self._taken = {*_PYTHON, *reserved}
+        self._numbers: dict[str, itertools.count[int]] = {}
+
+    def new(self, wish: str) -> str:
+        plain = unicodedata.normalize("NFKD", wish).encode("ascii", "ignore").decode()
+        stem = re.sub(r"[\W_]+", "_", plain)[:_LONGEST].strip("_")
+        name = stem = stem if stem[:1].isalpha() else f"v{stem}"
+        while name in self._taken:
+            name = f"{stem}_{next(self._numbers.setdefault(stem, itertools.count(1)))}"
+        self._taken.add(name)
+        return name
+
+
+def comment_lines(text: str) -> list[str]:
+    """A user's text, made safe to stand after a `#`."""
+    lines = ("".join(c if c.isprintable() else " " for c in line).strip().rstrip("\\") for line in text.splitlines())
+    return [line[:_LONGEST_COMMENT] for line in lines if line]

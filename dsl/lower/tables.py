@@ -1,0 +1,57 @@
+"""Histograms that a block counts on its own over many tiles, and adds to the tensor once."""
+
+from dataclasses import replace
+
+from dslc.dtypes import I32
+from dslc.lower.arithmetic import convert
+from dslc.lower.expressions import Lowering
+from dslc.lower.scope import Scope
+from dslc.plan.private import counts, table_size
+from dslc.program.build import all_of, const, op, product
+from dslc.program.expr import Expr, Tensor
+from dslc.tile.ir import Access, Atomic, Barrier, Buffer, Carried, Histogram, Load, Position, Store
+
+
+class Table:
+    """In shared memory if the backend has atomics there, and else a tile that the Histogram instruction adds to."""
+
+    def __init__(self, lowering: Lowering, tensor: Tensor, root: Scope) -> None:
+        builder, context = lowering.builder, lowering.context
+        self._lowering, self._tensor, self._root = lowering, tensor, root
+        bins = table_size(tensor, context) or 0
+        threads = min(bins, lowering.stage.threads)
+        self._axis = builder.axis(f"{tensor.name}_bins", bins // threads, threads)
+        self._bins = builder.labelled("bins", Position(self._axis))
+        stores = [store for store in lowering.stage.group.statements if store.tensor == tensor]
+        self._step = stores[0].value if counts(stores) else None
+        dtype = tensor.dtype if self._step is None else I32
+        self._totals = builder.value(f"{tensor.name}_totals", dtype, [self._axis])
+        self._update: Expr = self._totals
+        self._shared = None
+        if context.target.features.shared_atomics:
+            self._shared = Buffer(builder.names.new(f"{tensor.name}_table"), dtype, 16, True, "shared", bins)
+            builder.shared.append(self._shared)
+            root.body += [Store(Access(self._shared, self._bins), const(0, dtype)), Barrier()]
+
+    def add(self, atomic: Atomic, scope: Scope) -> None:
+        place = replace(atomic.access, offset=convert(atomic.access.offset, I32))
+        if self._shared:
+            value = atomic.value if self._step is None else const(1, I32)
+            scope.body.append(Atomic(replace(place, buffer=self._shared), value, "add"))
+        else:
+            found = self._lowering.builder.value(f"{self._tensor.name}_found", I32, [self._axis])
+            scope.body.append(Histogram(found, place.offset, place.mask))
+            self._update = op("add", self._update, found)
+
+    def carried(self) -> list[Carried]:
+        return [] if self._shared else [Carried(self._totals, const(0, I32), self._update)]
+
+    def flush(self) -> None:
+        lowering, root = self._lowering, self._root
+        if self._shared:
+            root.body += [Barrier(), Load(self._totals, Access(self._shared, self._bins))]
+        size = convert(lowering.wide(product(self._tensor.shape), root), I32)
+        mask = all_of([op("lt", self._bins, size), op("ne", self._totals, 0)])
+        value = convert(self._totals, self._tensor.dtype)
+        value = value if self._step is None else op("mul", value, self._step)
+        root.body.append(Atomic(Access(lowering.builder.buffer(self._tensor), self._bins, mask), value, "add"))

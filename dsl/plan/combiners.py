@@ -1,0 +1,238 @@
+"""Turns every reduction and scan into one form: a Combiner, over plain inclusive points."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from dslc.dtypes import BOOL, I32, I64, DType, Number
+from dslc.operations import ORDERED_POINTS
+from dslc.plan.context import Context
+from dslc.program.build import cast, const, folded, op, product
+from dslc.program.expr import FALSE, TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, rewriter
+from dslc.program.intervals import fits
+from dslc.program.ir import Statement
+from dslc.program.poly import extent, poly
+
+Items = Sequence[Expr]
+Combining = TypeVar("Combining", Reduce, Scan)
+_OPERATION = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+
+
+def expand_combiners(statements: list[Statement], context: Context) -> list[Statement]:
+    def expand(node: Expr) -> Expr:
+        if isinstance(node, Reduce) and isinstance(node.how, str):
+            return _reduction(node, node.how, context)
+        return _scan(node, context) if isinstance(node, Scan) else node
+
+    rewrite = rewriter(expand)
+    return [statement.map(rewrite) for statement in statements]
+
+
+def combiner_of(node: Reduce | Scan) -> Combiner:
+    assert isinstance(node.how, Combiner)
+    return node.how
+
+
+def items(node: Combining) -> list[Combining]:
+    """The nodes for each item of the tuple that `node` is one item of."""
+    return [replace(node, dtype=value.dtype, item=item) for item, value in enumerate(node.values)]
+
+
+def combine(results: Items, earlier: Items, later: Items) -> tuple[Expr, ...]:
+    """A Combiner's `results` (or `step`) for these operands."""
+    known: dict[Expr, Expr] = {
+        Argument(value.dtype, side, item): value
+        for side, values in enumerate((earlier, later))
+        for item, value in enumerate(values)
+    }
+    return tuple(map(rewriter(folded, known), results))
+
+
+def masked(keep: Expr, values: Items, combiner: Combiner) -> tuple[Expr, ...]:
+    return tuple(op("where", keep, value, identity) for value, identity in zip(values, combiner.identity, strict=True))
+
+
+def flipped(combiner: Combiner) -> Combiner:
+    """The combiner that, run forward, gives what this one gives in reverse."""
+    if combiner.commutative:
+        return combiner
+    earlier, later = _arguments([value.dtype for value in combiner.identity])
+    return Combiner(f"{combiner.name}_flipped", combine(combiner.results, later, earlier), combiner.identity)
+
+
+def fixed_points(axes: Sequence[Index]) -> int | None:
+    """The number of points, if the ranges' lengths are known at compile time."""
+    lengths = [poly(extent(axis)).constant for axis in axes]
+    return None if None in lengths else math.prod(max(length or 0, 0) for length in lengths)
+
+
+def simple(how: str, dtype: DType) -> Combiner:
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (dtype.smallest, dtype.largest)
+    identity = {"sum": 0, "prod": 1, "max": lowest, "min": highest, "any": 0, "all": 1}[how]
+    operation = _OPERATION[{"max": "any", "min": "all"}[how] if dtype == BOOL and how in ("max", "min") else how]
+    return _combiner(how, [(identity, dtype)], lambda a, b: [op(operation, a[0], b[0])], commutative=True)
+
+
+def exponential_sum(dtype: DType) -> Combiner:
+    """Pairs (top, total) that stand for total * exp(top), with one exponential a step."""
+
+    def results(a: Items, b: Items) -> Items:
+        gap = op("where", op("eq", a[0], b[0]), const(0, dtype), op("abs", op("sub", a[0], b[0])))
+        first_is_top = op("gt", a[0], b[0])
+        upper, lower = op("where", first_is_top, a[1], b[1]), op("where", first_is_top, b[1], a[1])
+        return op("max", a[0], b[0]), op("fma", lower, op("exp", op("neg", gap)), upper)
+
+    return _combiner("exp_sum", [(-math.inf, dtype), (0, dtype)], results, commutative=True)
+
+
+def _arguments(dtypes: Sequence[DType]) -> tuple[Items, Items]:
+    earlier, later = ([Argument(dtype, side, item) for item, dtype in enumerate(dtypes)] for side in (0, 1))
+    return earlier, later
+
+
+def _combiner(
+    name: str,
+    identity: Sequence[tuple[Number, DType]],
+    results: Callable[[Items, Items], Items],
+    *,
+    commutative: bool = False,
+) -> Combiner:
+    arguments = _arguments([dtype for _, dtype in identity])
+    return Combiner(name, tuple(results(*arguments)), tuple(const(*item) for item in identity), commutative)
+
+
+def _reduction(node: Reduce, how: str, context: Context) -> Expr:
+    value = node.values[0]
+    match how:
+        case "mean":
+            total = _reduction(node, "sum", context)
+            return op("div", total, cast(_count(node, context), total.dtype))
+        case "logsumexp":
+            pair = replace(node, how=exponential_sum(node.dtype), values=(value, const(1, node.dtype)))
+            top, total = items(pair)
+            return op("add", top, op("log", total))
+        case "argmax" | "argmin":
+            return _arg_extreme(node, how, context)
+        case "sum" | "prod" if node.dtype.is_float and 0 < (fixed_points(node.axes) or 0) <= ORDERED_POINTS:
+            combiner = simple(how, node.dtype)
+            start = const(-0.0 if how == "sum" else 1, node.dtype)  # adding to -0.0 changes no bit
+            ordered = replace(combiner, identity=(start,), commutative=False, serial=True)
+            return Reduce(node.dtype, ordered, node.axes, masked(node.filter, [value], combiner))
+    dtype = _sum_type(value, node.axes, context) if how == "sum" else _working_type(node.dtype)
+    combiner = _of_type(simple(how, node.dtype if how in ("max", "min") else dtype), how, dtype)
+    return cast(Reduce(dtype, combiner, node.axes, (cast(value, dtype),), node.filter), node.dtype)
+
+
+def _working_type(dtype: DType) -> DType:
+    return dtype if dtype == BOOL else dtype.widened
+
+
+def _of_type(combiner: Combiner, how: str, dtype: DType) -> Combiner:
+    """`combiner` in a wider type, with the identity that it had."""
+    return replace(simple(how, dtype), identity=(const(combiner.identity[0].value, dtype),))
+
+
+def _sum_type(value: Expr, axes: Sequence[Index], context: Context) -> DType:
+    if value.dtype != I64:
+        return value.dtype
+    points = math.prod(max(context.intervals(extent(axis))[1], 1) for axis in axes)
+    low, high = context.intervals(value)
+    return I32 if fits((low * points, high * points), I32) else I64
+
+
+def _count(node: Reduce, context: Context) -> Expr:
+    if node.filter == TRUE and not any(axis.free & set(node.axes) - {axis} for axis in node.axes):
+        lengths = [extent(axis) for axis in node.axes]
+        return product(length if context.facts.at_most(0, length) else op("max", length, 0) for length in lengths)
+    return _reduction(Reduce(I64, "sum", node.axes, (cast(node.filter, I64),)), "sum", context)
+
+
+def _arg_extreme(node: Reduce, how: str, context: Context) -> Expr:
+    (axis,), (value,) = node.axes, node.values
+    low, high = context.intervals(axis)
+    position_type = I32 if fits((low, high + 1), I32) else I64
+    nowhere = position_type.largest
+    worst = simple(how[3:], value.dtype).identity[0].value
+    no_better = "le" if how == "argmax" else "ge"
+
+    def beats(b: Expr, a: Expr) -> Expr:
+        better = op("not", op(no_better, b, a))
+        return op("and", better, op("not", op("isnan", a))) if a.dtype.is_float else better
+
+    def choose(take: Expr, a: Items, b: Items) -> tuple[Expr, ...]:
+        return tuple(op("where", take, new, old) for old, new in zip(a, b, strict=True))
+
+    def results(a: Items, b: Items) -> Items:
+        wins_tie = op("and", op("not", beats(a[0], b[0])), op("lt", b[1], a[1]))
+        return choose(op("or", beats(b[0], a[0]), wins_tie), a, b)
+
+    combiner = _combiner(how, [(worst, value.dtype), (nowhere, position_type)], results, commutative=True)
+    a, b = _arguments([value.dtype, position_type])
+    combiner = replace(combiner, step=choose(op("or", beats(b[0], a[0]), op("eq", a[1], nowhere)), a, b))
+    position = Reduce(position_type, combiner, node.axes, (value, cast(axis, position_type)), node.filter, item=1)
+    return op("where", op("eq", position, nowhere), const(-1), cast(position, I64))
+
+
+def _scan(node: Scan, context: Context) -> Expr:
+    values, item, reset = node.values, node.item, node.reset
+    if isinstance(node.how, Combiner):
+        combiner = node.how
+    elif node.how == "linrec":
+        combiner, values, item = _linear(node.dtype), _linear_values(node, context), 1
+    else:
+        dtype = _sum_type(values[0], [node.along], context) if node.how == "sum" else _working_type(node.dtype)
+        combiner = _of_type(simple(node.how, node.dtype if node.how in ("max", "min") else dtype), node.how, dtype)
+        values = (cast(values[0], dtype),)
+    subtracts = node.exclusive and node.how == "sum" and not node.dtype.is_float
+    own = values[item]
+    if node.exclusive and not subtracts:
+        combiner, values = _exclusive(combiner), (*combiner.identity, *values)
+    if reset != FALSE:
+        combiner, values = _segmented(combiner), (*values, reset)
+    result: Expr = Scan(own.dtype, combiner, node.along, values, node.reverse, item=item)
+    return cast(op("sub", result, own) if subtracts else result, node.dtype)
+
+
+def _linear(dtype: DType) -> Combiner:
+    def results(a: Items, b: Items) -> Items:
+        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1])
+
+    return _combiner("linrec", [(1, dtype), (0, dtype)], results)
+
+
+def _linear_values(node: Scan, context: Context) -> tuple[Expr, ...]:
+    """The first point takes in `init`, and nothing from before it."""
+    factor, term, initial = node.values
+    first = context.op("sub", node.along.stop, 1) if node.reverse else node.along.start
+    starts = op("or", op("eq", node.along, first), node.reset)
+    return (
+        op("where", starts, const(0, node.dtype), factor),
+        op("where", starts, op("add", op("mul", factor, initial), term), term),
+    )
+
+
+def _exclusive(inner: Combiner) -> Combiner:
+    """The first half of the items leaves out the last point.
+
+    Its identity is one on the left alone, and in the second half on the right too. Padding after the last point spoils
+    only the first half of a total, which no later result uses.
+    """
+    count = len(inner.identity)
+
+    def results(a: Items, b: Items) -> Items:
+        return (*combine(inner.results, a[count:], b[:count]), *combine(inner.results, a[count:], b[count:]))
+
+    identity = [(value.value, value.dtype) for value in inner.identity]
+    return _combiner(f"exclusive_{inner.name}", identity * 2, results)
+
+
+def _segmented(inner: Combiner) -> Combiner:
+    """A last item says whether a reset lies within. Choosing, rather than multiplying, keeps a NaN from crossing."""
+
+    def results(a: Items, b: Items) -> Items:
+        joined = combine(inner.results, a[:-1], b[:-1])
+        return (*(op("where", b[-1], *pair) for pair in zip(b[:-1], joined, strict=True)), op("or", a[-1], b[-1]))
+
+    identity = [(value.value, value.dtype) for value in inner.identity]
+    return _combiner(f"segmented_{inner.name}", [*identity, (False, BOOL)], results)

@@ -1,0 +1,124 @@
+"""What every planning pass consults: facts, estimates of sizes, layouts, and a supply of fresh names."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from dslc.dtypes import I64, DType
+from dslc.errors import Span
+from dslc.plan.classes import NARROW_SIZE, NARROW_SPAN, ArgumentClass, Layout
+from dslc.plan.target import Target
+from dslc.program.bounds import is_rectangular
+from dslc.program.build import const, on_host, op, product
+from dslc.program.expr import Expr, Index, Read, Tensor, Var, walk
+from dslc.program.intervals import LARGEST_SIZE, Intervals
+from dslc.program.ir import Program, Statement
+from dslc.program.poly import extent
+from dslc.program.prove import Facts
+from dslc.program.simplify import Rewrite, normal, normalizer
+
+_UNKNOWN_EXTENT = 1024  # of a range that scalars decide
+_RAGGED_EXTENT = 64  # of a range that data decide
+_FIRST_SERIAL = 1 << 32  # above the checker's
+
+
+class Context:
+    def __init__(self, program: Program, arguments: ArgumentClass, target: Target) -> None:
+        self.program = program
+        self.target = target
+        self.assumptions: dict[Expr, None] = {}
+        self._bounded = arguments.bounded
+        self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}
+        self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))
+        self._names = {entry.name for entry in (*program.interface, *program.temporaries)}
+        self._serials = itertools.count(_FIRST_SERIAL)
+        self._hinted = Intervals(lambda size: self._sizes[size.name].hint)
+        self.intervals = Intervals(lambda size: LARGEST_SIZE if self._sizes[size.name].wide else NARROW_SIZE)
+        multiples = [op("eq", op("mod", size, self._sizes[size.name].multiple), 0) for size in program.sizes]
+        self.facts = Facts([*(requirement.condition for requirement in program.requirements), *multiples])
+
+    def length(self, index: Index) -> int:
+        """About how many values an index takes, erring high."""
+        return self.estimate(extent(index))
+
+    def estimate(self, value: Expr) -> int:
+        if any(isinstance(node, Var) and not node.is_size for node in walk(value)):
+            return min(max(self._hinted(value)[1], 1), _UNKNOWN_EXTENT)
+        if any(isinstance(node, Read) for node in walk(value)):
+            return min(max(self._hinted(value)[1], 1), _RAGGED_EXTENT)
+        return max(self._hinted(value)[1], 1)
+
+    def points(self, indices: Iterable[Index]) -> int:
+        return math.prod(map(self.length, indices))
+
+    def elements(self, tensor: Tensor) -> int:
+        return math.prod(map(self.estimate, tensor.shape))
+
+    def bound(self, value: Expr) -> int | None:
+        """A number that `value` does not exceed, once `assume` has been told so."""
+        return max((self._hinted if self._bounded else self.intervals)(value)[1], 1) if on_host(value) else None
+
+    def longest(self, index: Index) -> int | None:
+        return self.bound(extent(index)) if is_rectangular(index) else None
+
+    def assume(self, value: Expr, limit: int) -> None:
+        """Notes that the plan is right only while `value` is at most `limit`."""
+        if self.intervals(value)[1] > limit:
+            self.assumptions[op("le", value, limit)] = None
+
+    def layout(self, tensor: Tensor) -> Layout:
+        if tensor not in self._layouts:
+            elements = product(tensor.shape)
+            wide = (self.bound(elements) or LARGEST_SIZE) > NARROW_SPAN
+            if not wide:
+                self.assume(elements, NARROW_SPAN)
+            rank = len(tensor.shape)
+            self._layouts[tensor] = Layout(rank, rank - 1 if rank else None, self.target.card.access_bytes, wide)
+        return self._layouts[tensor]
+
+    def unit_dim(self, tensor: Tensor) -> int | None:
+        """The dimension along which elements are next to each other, or most likely are."""
+        last = len(tensor.shape) - 1 if tensor.shape else None
+        unit = last if tensor.role == "temporary" else self.layout(tensor).unit
+        return last if unit is None else unit
+
+    def substitution(self, replacements: Mapping[Index, Expr]) -> Rewrite:
+        return normalizer(self.facts, dict[Expr, Expr](replacements.items()))
+
+    def op(self, name: str, *operands: Expr | int) -> Expr:
+        """An operation on normal operands, itself in normal form."""
+        return normal(op(name, *operands), self.facts)
+
+    def index(self, name: str, stop: Expr | int, start: Expr | int = 0) -> Index:
+        bounds = (bound if isinstance(bound, Expr) else const(bound) for bound in (start, stop))
+        return Index(name, next(self._serials), *bounds)
+
+    def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
+        return tuple(self.index("ijklmn"[dim % 6], size) for dim, size in enumerate(tensor.shape))
+
+    def temporary(self, name: str, dtype: DType, shape: Sequence[Expr]) -> Tensor:
+        numbered = (f"{name}{number}" for number in itertools.count(2))
+        name = next(free for free in itertools.chain([name], numbered) if free not in self._names)
+        self._names.add(name)
+        shape = [size if self.facts.at_most(0, size) else op("max", size, 0) for size in shape]
+        return Tensor(name, dtype, tuple(shape), "temporary")
+
+    def stored(self, name: str, value: Expr, axes: Sequence[Index], origin: Statement) -> tuple[Statement, Read]:
+        """A statement that keeps `value` in a new temporary over `axes`, and the read that gives it back."""
+        tensor = self.temporary(name, value.dtype, [extent(axis) for axis in axes])
+        subscripts = tuple(self.op("sub", axis, axis.start) for axis in axes)
+        store = plain_store(tensor, 1, axes, subscripts, value, origin.span, origin.text)
+        return store, plain_read(tensor, 1, subscripts)
+
+
+def plain_read(tensor: Tensor, version: int, subscripts: Sequence[Expr]) -> Read:
+    """A read that never faults."""
+    assert all(subscript.dtype == I64 for subscript in subscripts)
+    return Read(tensor.dtype, tensor, version, tuple(subscripts), const(0, tensor.dtype))
+
+
+def plain_store(
+    tensor: Tensor, version: int, axes: Sequence[Index], subscripts: Sequence[Expr], value: Expr, span: Span, text: str
+) -> Statement:
+    """A store that never faults."""
+    return Statement(tensor, version, tuple(axes), tuple(subscripts), value, span, text, checked=False)

@@ -1,0 +1,121 @@
+"""Gives reductions and scans statements of their own, and saves reads that a store would spoil.
+
+Fusion puts back together what belongs together, so that one mechanism serves however a program was written.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from dslc.plan.combiners import combiner_of, flipped, items
+from dslc.plan.context import Context, plain_read, plain_store
+from dslc.plan.footprint import reads_in
+from dslc.program.bounds import is_rectangular
+from dslc.program.expr import Expr, Index, Named, Read, Reduce, Scan, Tensor, rewriter, walk
+from dslc.program.ir import Statement
+
+
+def extract_combining(statements: list[Statement], context: Context) -> list[Statement]:
+    """On the general path, only scans are extracted: a reduction can always be a loop where it stands."""
+    kinds = (Reduce, Scan) if context.target.fuse else (Scan,)
+    return _extract(statements, lambda node: isinstance(node, kinds), context)
+
+
+def save_reads(statements: list[Statement], spoiled: Collection[Read], context: Context) -> list[Statement]:
+    """Copies what `spoiled` reads see before it is overwritten: those elements if they are few, else the tensor."""
+    by_version: dict[tuple[Tensor, int], list[Read]] = defaultdict(list)
+    for read in spoiled:
+        by_version[read.tensor, read.version].append(read)
+    staged: set[Expr] = set()
+    copies: dict[Expr, Tensor] = {}
+    for (tensor, version), reads in by_version.items():
+        overwrite = next(at for at, s in enumerate(statements) if s.tensor == tensor and s.version > version)
+        if _can_stage(reads, statements[:overwrite], context):
+            staged.update(reads)
+            continue
+        copy = replace(context.temporary(f"{tensor.name}_before", tensor.dtype, tensor.shape), shape=tensor.shape)
+        axes, origin = context.axes_for(tensor), statements[overwrite]
+        store = plain_store(copy, 1, axes, axes, plain_read(tensor, version, axes), origin.span, origin.text)
+        statements = [*statements[:overwrite], store, *statements[overwrite:]]
+        copies |= dict.fromkeys(reads, copy)
+    if not copies:
+        return _extract(statements, staged.__contains__, context)
+    done: dict[Expr, Expr] = {}
+    for node in walk(*(expr for statement in statements for expr in statement.expressions)):
+        new = node.map(done.__getitem__)
+        if isinstance(new, Read) and node in copies:
+            new = replace(new, tensor=copies[node], version=1, reported=new.reported or new.tensor)
+        done[node] = new
+    return [statement.map(done.__getitem__) for statement in statements]
+
+
+def _can_stage(reads: list[Read], before: list[Statement], context: Context) -> bool:
+    """Whether reads can be made on their own after the statements `before`, for less than a copy costs."""
+    tensor = reads[0].tensor
+    ready = {(store.tensor, store.version) for store in before}
+    for node in walk(*(child for read in reads for child in read.children)):
+        if isinstance(node, Scan | Reduce) or (isinstance(node, Index) and not is_rectangular(node)):
+            return False
+        if isinstance(node, Read) and node.tensor.role != "input":
+            overwritten = any(other == node.tensor and version > node.version for other, version in ready)
+            if overwritten or (node.version and (node.tensor, node.version) not in ready):
+                return False
+    if any(store.tensor.role == "temporary" and store.value in reads for store in before):
+        return False  # staged already, to no avail
+    gathers = any(isinstance(node, Read) for read in reads for node in walk(*read.subscripts))
+    return gathers or sum(context.points(read.free) for read in reads) < context.elements(tensor)
+
+
+def _extract(statements: list[Statement], wanted: Callable[[Expr], bool], context: Context) -> list[Statement]:
+    """Replaces each wanted node over rectangular ranges by a read of a new temporary."""
+    result: list[Statement] = []
+    done: dict[Expr, Expr] = {}
+    for origin in statements:
+        nodes = list(walk(*origin.expressions, stop=done.__contains__))
+        names = {node.value: node.name for node in nodes if isinstance(node, Named)}
+        rank = {axis: at for at, axis in enumerate(origin.axes)}
+        for node in nodes:
+            if node in done:
+                continue
+            new = node.map(done.__getitem__)
+            if wanted(node) and all(map(is_rectangular, new.free)):
+                axes = sorted(new.free, key=lambda axis: (rank.get(axis, len(rank)), axis.serial))
+                name = names.get(node) or _name(new, origin, whole=node == origin.value)
+                store, new = context.stored(name, new, axes, origin)
+                result.insert(_latest_place(store, result), store)
+            done[node] = new
+        result.append(origin.map(done.__getitem__))
+    return result
+
+
+def _name(node: Expr, origin: Statement, *, whole: bool) -> str:
+    if isinstance(node, Read):
+        return f"{node.tensor.name}_before"
+    assert isinstance(node, Reduce | Scan)
+    return f"{origin.tensor.name}_{'value' if whole else combiner_of(node).name}"
+
+
+def _latest_place(store: Statement, earlier: list[Statement]) -> int:
+    """The end, or else just before the first statement that overwrites what `store` reads, if that is late enough."""
+    reads = reads_in(store)
+    oldest = {read.tensor: read.version for read in sorted(reads, key=lambda read: -read.version)}
+    needed = {(read.tensor, read.version) for read in reads}
+    spoils = [at for at, other in enumerate(earlier) if other.version > oldest.get(other.tensor, other.version)]
+    ready = max((at for at, other in enumerate(earlier) if (other.tensor, other.version) in needed), default=-1)
+    return next((at for at in spoils if at > ready), len(earlier))
+
+
+def scans_as_reductions(statement: Statement, context: Context) -> Statement:
+    """The last resort for scans over ragged ranges that no one loop can carry: each point reduces its own prefix."""
+
+    def convert(node: Expr) -> Expr:
+        if not isinstance(node, Scan):
+            return node
+        along, combiner = node.along, combiner_of(node)
+        start, stop = (along, along.stop) if node.reverse else (along.start, context.op("add", along, 1))
+        earlier = context.index(along.name, stop, start)
+        values = tuple(map(context.substitution({along: earlier}), node.values))
+        combiner = flipped(combiner) if node.reverse else combiner
+        return items(Reduce(node.dtype, replace(combiner, serial=True), (earlier,), values))[node.item]
+
+    return statement.map(rewriter(convert))

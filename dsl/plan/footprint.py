@@ -1,0 +1,174 @@
+"""Which elements an access touches: whether two can meet, who owns an element, and whether stores cover a tensor."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from dslc.plan.context import Context
+from dslc.program.bounds import is_rectangular
+from dslc.program.build import const, on_host, op
+from dslc.program.expr import TRUE, Expr, Index, Read, free_in, rewriter, walk
+from dslc.program.ir import Statement
+from dslc.program.poly import Poly, extent, poly
+from dslc.program.prove import Facts
+
+Subscripts = tuple[Expr, ...]
+
+
+def reads_in(*statements: Statement) -> list[Read]:
+    return [node for node in walk(*(e for s in statements for e in s.expressions)) if isinstance(node, Read)]
+
+
+def _elsewhere(expr: Expr, same: Iterable[Index] = ()) -> Expr:
+    """`expr` at another point, which agrees with this one in the `same` indices alone."""
+
+    def twin(node: Expr) -> Expr:
+        return replace(node, serial=~node.serial) if isinstance(node, Index) else node
+
+    return rewriter(twin, {index: index for index in same})(expr)
+
+
+@lru_cache(maxsize=1 << 12)
+def disjoint(a: Subscripts, b: Subscripts, facts: Facts) -> bool:
+    """Whether no point of `a` and point of `b` name one element."""
+    for here, there in zip(a, map(_elsewhere, b), strict=True):
+        gap = poly(here) - poly(there)
+        step = facts.multiple((gap - gap.offset).expr())
+        if (step and step & (step - 1) == 0 and gap.offset % step) or facts.holds(op("ne", here, there)):
+            return True
+        if step and gap.offset % step and facts.is_exact(here) and facts.is_exact(there):
+            return True
+    return False
+
+
+@lru_cache(maxsize=1 << 12)
+def determined(a: Subscripts, b: Subscripts, axes: tuple[Index, ...], facts: Facts) -> frozenset[Index]:
+    """Those of `axes` in which a point of `a` and a point of `b` must agree if they name one element."""
+    known: set[Index] = set()
+
+    def decides(axis: Index, here: Expr, there: Expr) -> bool:
+        mine, theirs = poly(here).linear_in(axis), poly(there).linear_in(axis)
+        if not (mine and theirs and mine[0].terms and mine[0] == theirs[0] and on_host(mine[0].expr())):
+            return False
+        step = mine[0] * (-1 if (mine[0].constant or 0) < 0 else 1)
+        gap = mine[1] - poly(_elsewhere(theirs[1].expr(), known))
+        return all(facts.at_most((gap * sign + 1).expr(), step.expr()) for sign in (1, -1))
+
+    while found := {
+        axis
+        for axis in axes
+        if axis not in known and any(decides(axis, *pair) for pair in zip(a, b, strict=True) if axis in pair[0].free)
+    }:
+        known |= found
+    return frozenset(known)
+
+
+def is_injective(store: Statement, facts: Facts) -> bool:
+    """Whether each point has an element of its own."""
+    return determined(store.subscripts, store.subscripts, store.axes, facts) == set(store.axes)
+
+
+def writer_of(store: Statement, subscripts: Subscripts, context: Context) -> dict[Index, Expr] | None:
+    """The point at which `store` writes the element at `subscripts`, if there always is exactly one."""
+    if not is_injective(store, context.facts):
+        return None
+    if subscripts == store.subscripts:
+        return {axis: axis for axis in store.axes}
+    point: dict[Index, Expr] = {}
+    for written, wanted in zip(store.subscripts, subscripts, strict=True):
+        digits = _digits(written)
+        if digits is None or any(axis in point or (step.constant or 0) <= 0 for axis, step in digits[1]):
+            return None
+        rest = (poly(wanted) - digits[0]).expr()
+        for axis, step in sorted(digits[1], key=lambda digit: -digit[1].offset):
+            count, rest = context.op("floordiv", rest, step.offset), context.op("mod", rest, step.offset)
+            if not context.facts.within(count, extent(axis)):
+                return None
+            point[axis] = context.op("add", count, axis.start)
+        if rest != const(0):
+            return None
+    return point
+
+
+def _digits(subscript: Expr) -> tuple[Poly, list[tuple[Index, Poly]]] | None:
+    """An affine subscript as its value at the first point, and its step along each axis."""
+    first, steps = poly(subscript), []
+    for axis in sorted(subscript.free, key=lambda axis: axis.order):
+        parts = first.linear_in(axis)
+        if parts is None or not parts[0].terms or not on_host(parts[0].expr()) or not is_rectangular(axis):
+            return None
+        first = parts[1] + parts[0] * poly(axis.start)
+        steps.append((axis, parts[0]))
+    return (first, steps) if on_host(first.expr()) else None
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """The positions `start..stop`, repeated `count` times at a distance of `step` for each of `repeats`."""
+
+    start: Poly
+    stop: Poly
+    repeats: frozenset[tuple[Poly, Poly]]
+
+    def joined(self, facts: Facts) -> "_Runs":
+        length = self.stop - self.start
+        for step, count in sorted(self.repeats, key=lambda repeat: repeat[0].expr().order):
+            if facts.equal(step.expr(), length.expr()) and facts.at_most(0, step.expr()):
+                return _Runs(self.start, self.start + step * count, self.repeats - {(step, count)}).joined(facts)
+        return self
+
+
+_Box = tuple[_Runs, ...]
+_MOST_BOXES = 32
+
+
+def covers(stores: Sequence[Statement], facts: Facts) -> bool:
+    """Whether stores to one tensor together write every element."""
+    boxes = [box for store in stores[-_MOST_BOXES:] if (box := _box(store, facts)) is not None]
+    while True:
+        if any(_is_whole(box, stores[0].tensor.shape, facts) for box in boxes):
+            return True
+        pairs = ((a, b, _union(a, b, facts)) for a, b in itertools.permutations(boxes, 2))
+        merged = next((pair for pair in pairs if pair[2] is not None), None)
+        if merged is None or merged[2] is None:
+            return False
+        boxes = [merged[2], *(box for box in boxes if box not in merged[:2])]
+
+
+def _box(store: Statement, facts: Facts) -> _Box | None:
+    used = [axis for subscript in store.subscripts for axis in subscript.free]
+    unused = set(store.axes) - free_in(store.subscripts)
+    if store.guard != TRUE or store.accumulate or len(used) != len(set(used)):
+        return None
+    if not all(facts.at_most(1, extent(axis)) for axis in unused):
+        return None
+    box = []
+    for digits in map(_digits, store.subscripts):
+        if digits is None:
+            return None
+        start, repeats = digits[0], set()
+        for axis, step in digits[1]:
+            if (step.constant or 0) < 0:
+                start, step = start + step * (poly(extent(axis)) - 1), step * -1
+            repeats.add((step, poly(extent(axis))))
+        box.append(_Runs(start, start + 1, frozenset(repeats)).joined(facts))
+    return tuple(box)
+
+
+def _is_whole(box: _Box, shape: Sequence[Expr], facts: Facts) -> bool:
+    return all(
+        not runs.repeats and facts.at_most(runs.start.expr(), 0) and facts.at_most(size, runs.stop.expr())
+        for runs, size in zip(box, shape, strict=True)
+    )
+
+
+def _union(a: _Box, b: _Box, facts: Facts) -> _Box | None:
+    """One box for two, if `b` carries on where `a` stops."""
+    differing = [dim for dim in range(len(a)) if a[dim] != b[dim]]
+    if len(differing) != 1:
+        return None
+    dim = differing[0]
+    if a[dim].repeats != b[dim].repeats or not facts.equal(a[dim].stop.expr(), b[dim].start.expr()):
+        return None
+    return (*a[:dim], replace(a[dim], stop=b[dim].stop).joined(facts), *a[dim + 1 :])

@@ -1,0 +1,78 @@
+"""Chooses, for each pointwise temporary, between computing it where it is read and storing it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from dslc.plan.context import Context
+from dslc.plan.cost import LOAD_COST, arithmetic
+from dslc.plan.footprint import covers, reads_in
+from dslc.program.bounds import inside, restrict_faults
+from dslc.program.build import named, op
+from dslc.program.expr import FALSE, Const, Expr, Index, Read, Reduce, Scan, Tensor, walk
+from dslc.program.ir import Statement
+from dslc.program.poly import poly
+from dslc.program.simplify import normal
+
+_INSTRUCTIONS_A_BYTE = 12  # that a card runs while it moves one byte
+_MOST_PLACES = 64  # at which one temporary is computed, which bounds the code's size
+
+
+def inline_temporaries(statements: list[Statement], context: Context) -> list[Statement]:
+    """Decides last statement first, since only then is it known how often each temporary is needed."""
+    places: dict[tuple[Tensor, int], dict[Read, None]] = defaultdict(dict)
+    values: dict[Expr, Expr] = {}
+
+    def note(reads: list[Read]) -> None:
+        for read in reads:
+            places[read.tensor, read.version][read] = None
+
+    for store in reversed(statements):
+        reads = list(places[store.tensor, store.version])
+        if not reads or not _should_inline(store, reads, context):
+            note(reads_in(store))
+            continue
+        for read in reads:
+            point = dict(zip(store.subscripts, read.subscripts, strict=True))
+            values[read] = forwarded(store, read, {axis: point[axis] for axis in store.axes}, context)
+            note([node for node in walk(values[read]) if isinstance(node, Read)])
+    done: dict[Expr, Expr] = {}
+
+    def expand(node: Expr) -> Expr:
+        if node not in done:
+            done[node] = expand(values[node]) if node in values else normal(node.map(expand), context.facts)
+        return done[node]
+
+    # An inlined temporary that no later store builds on is dead, and expanding it would only take time.
+    last = {store.tensor: store.version for store in statements if store.tensor.role == "temporary"}
+    dead = {(read.tensor, read.version) for read in values if isinstance(read, Read)} & set(last.items())
+    return [store.map(expand) for store in statements if (store.tensor, store.version) not in dead]
+
+
+def forwarded(store: Statement, read: Read, point: Mapping[Index, Expr], context: Context) -> Expr:
+    """What `read` gives, computed afresh as `store` computes it at `point`."""
+    there = inside(read.subscripts, read.tensor.shape, context.facts)
+    value = store.value
+    if point:
+        # The value's own reductions get new indices, so that they cannot capture those of the subscripts.
+        bound = {axis for node in walk(value) if isinstance(node, Reduce) for axis in node.axes} & read.free
+        renamed = {axis: context.index(axis.name, axis.stop, axis.start) for axis in bound}
+        value = context.substitution({**renamed, **point})(value)
+    (value,) = restrict_faults([value], there)
+    return op("where", there, named(store.tensor.name, value), read.fill)
+
+
+def _should_inline(store: Statement, reads: list[Read], context: Context) -> bool:
+    if any(read.guard != FALSE for read in reads) or store.checked:
+        return False
+    if set(store.subscripts) != set(store.axes) or not covers([store], context.facts):
+        return False
+    if isinstance(store.value, Const):
+        return True
+    if store.tensor.role != "temporary" or any(isinstance(node, Reduce | Scan) for node in walk(store.value)):
+        return False
+    if len(reads) > _MOST_PLACES or any(len(poly(at).terms) > 8 or at.depth > 32 for r in reads for at in r.subscripts):
+        return False
+    elements = context.points(store.axes)
+    repeats = max(sum(context.points(read.free) for read in reads) - elements, 0)
+    round_trip = 2 * max(store.tensor.dtype.size, 4) * _INSTRUCTIONS_A_BYTE
+    return repeats * (arithmetic(store.value) - LOAD_COST) <= elements * round_trip

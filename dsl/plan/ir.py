@@ -1,0 +1,77 @@
+"""A Plan: which statements share a launch, and how each launch divides its points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from dslc.plan.context import Context
+from dslc.program.expr import Expr, Index, Tensor
+from dslc.program.ir import Statement
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Statements that all read before any of them writes. Each runs over the grid alone, or over `inner` too."""
+
+    inner: tuple[Index, ...]
+    statements: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Group:
+    """The statements of one launch. Blocks divide `grid`, and each runs the phases in order.
+
+    No block touches an element that another one writes, except by atomics or colliding stores.
+    """
+
+    grid: tuple[Index, ...]
+    phases: tuple[Phase, ...] = ()
+    reason: str = ""  # why it is no part of an earlier launch
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for phase in self.phases for statement in phase.statements]
+
+    def map(self, change: Callable[[Expr], Expr]) -> Group:
+        phases = (
+            Phase(
+                tuple(cast(Index, change(axis)) for axis in phase.inner), tuple(s.map(change) for s in phase.statements)
+            )
+            for phase in self.phases
+        )
+        return replace(self, phases=tuple(phases))
+
+
+@dataclass(frozen=True)
+class Tile:
+    """How many values of an index a block takes at once, factored as the tile IR's Axis is."""
+
+    registers: int = 1
+    threads: int = 1
+    vector: int = 1
+    stride: int = 1
+    resident: bool = False  # one tile holds the whole range, so there is no loop
+
+    @property
+    def size(self) -> int:
+        return self.registers * self.threads * self.vector
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One launch."""
+
+    group: Group
+    tiles: Mapping[Index, Tile]  # for every index, outermost first
+    threads: int
+    private: tuple[Tensor, ...] = ()  # accumulated in a table for each block, which then takes many tiles
+    notes: tuple[str, ...] = ()  # on strategies, for `explain`
+
+
+@dataclass(frozen=True)
+class Plan:
+    context: Context
+    stages: tuple[Stage, ...]
+    sources: Mapping[str, str] = field(default_factory=dict)  # the text that defines each temporary

@@ -1,0 +1,72 @@
+"""The planner's passes, in order."""
+
+from collections.abc import Callable
+
+from dslc.plan.accumulate import resolve_accumulation
+from dslc.plan.classes import ArgumentClass
+from dslc.plan.combiners import expand_combiners
+from dslc.plan.context import Context
+from dslc.plan.extract import extract_combining
+from dslc.plan.fills import add_fills, drop_dead_stores, merge_branches
+from dslc.plan.fuse import fuse
+from dslc.plan.inline import inline_temporaries
+from dslc.plan.ir import Group, Plan, Stage
+from dslc.plan.online import fuse_exponential_sums
+from dslc.plan.private import private_tables
+from dslc.plan.share import join_siblings, share_indices
+from dslc.plan.split import split_groups, split_long_axes
+from dslc.plan.target import Target
+from dslc.plan.tiles import choose_tiles
+from dslc.plan.unroll import unroll_neighbours
+from dslc.plan.windows import unroll_windows
+from dslc.program.bounds import resolve_bounds
+from dslc.program.depth import deep_recursion
+from dslc.program.ir import Program, Statement
+
+Pass = Callable[[list[Statement], Context], list[Statement]]
+
+# What any program needs in order to compile.
+GENERAL: tuple[Pass, ...] = (
+    add_fills,
+    expand_combiners,
+    extract_combining,
+)
+
+# The same, with the rewrites that make it fast.
+FUSED: tuple[Pass, ...] = (
+    merge_branches,
+    add_fills,
+    drop_dead_stores,
+    expand_combiners,
+    unroll_windows,
+    extract_combining,
+    inline_temporaries,
+    fuse_exponential_sums,
+    drop_dead_stores,
+    split_long_axes,
+    split_groups,
+)
+
+
+@deep_recursion()
+def plan(program: Program, arguments: ArgumentClass, target: Target) -> Plan:
+    context = Context(program, arguments, target)
+    normalize = context.substitution({})
+    statements = [statement.map(normalize) for statement in resolve_bounds(program, context.facts)]
+    for rewrite in (resolve_accumulation, *(FUSED if target.fuse else GENERAL)):
+        statements = rewrite(statements, context)
+    stages = tuple(_stage(group, context) for group in fuse(statements, context))
+    sources = {store.tensor.name: store.text for store in program.statements if store.tensor.role == "temporary"}
+    return Plan(context, stages, sources)
+
+
+def _stage(group: Group, context: Context) -> Stage:
+    notes: list[str] = []
+    if context.target.fuse:
+        group, notes = unroll_neighbours(group, context)
+    group = share_indices(group, context)
+    private = private_tables(group, context) if context.target.fuse else ()
+    tiles, threads = choose_tiles(group, context, persistent=bool(private))
+    if context.target.fuse:
+        group = join_siblings(group, {index for index, tile in tiles.items() if not tile.resident})
+    return Stage(group, tiles, threads, private, tuple(notes))

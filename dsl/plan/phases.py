@@ -1,0 +1,171 @@
+"""The rules for putting one more statement into a launch with a given grid."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from dslc.plan.combiners import combiner_of
+from dslc.plan.context import Context
+from dslc.plan.footprint import determined, disjoint, reads_in, writer_of
+from dslc.plan.inline import forwarded
+from dslc.plan.ir import Group, Phase
+from dslc.plan.tiles import MOST_RESIDENT
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.ir import Statement
+from dslc.program.simplify import normal
+
+Stores = Mapping[tuple[Tensor, int], Statement]
+_MOST_CARRIED = 64  # points of a reduction over which scans carry their state
+
+
+def forward(statement: Statement, stores: Stores, grid: Collection[Index], context: Context) -> Statement:
+    """Replaces reads of what the launch has just computed by the values themselves."""
+    done: dict[Expr, Expr] = {}
+
+    def rewrite(node: Expr) -> Expr:
+        if node not in done:
+            new = normal(node.map(rewrite), context.facts)
+            done[node] = (_value_of(new, stores, grid, context) if isinstance(new, Read) else None) or new
+        return done[node]
+
+    return statement.map(rewrite)
+
+
+def _value_of(read: Read, stores: Stores, grid: Collection[Index], context: Context) -> Expr | None:
+    store = stores.get((read.tensor, read.version))
+    while store and disjoint(store.subscripts, read.subscripts, context.facts):
+        store = stores.get((read.tensor, store.version - 1))
+    if store is None or store.accumulate or store.checked or store.guard != TRUE or read.guard != FALSE:
+        return None
+    point = writer_of(store, read.subscripts, context)
+    if point is None or any(point[axis] != axis for axis in grid):
+        return None
+    changed = {axis: at for axis, at in point.items() if at != axis}
+    for node in walk(store.value, stop=lambda node: node.free.isdisjoint(changed)):
+        if isinstance(node, Scan) and node.along in point:
+            along, others = point[node.along], [at for axis, at in point.items() if axis != node.along]
+            if not _same_range(node.along, along) or along in free_in(others):
+                return None
+        if isinstance(node, Reduce | Scan) and not all(_is_shared(at, node, context) for at in _at(node, changed)):
+            return None
+    return forwarded(store, read, changed, context)
+
+
+def _at(node: Expr, changed: Mapping[Index, Expr]) -> Iterator[Expr]:
+    return (at for axis, at in changed.items() if axis in node.free)
+
+
+def _is_shared(at: Expr, node: Reduce | Scan, context: Context) -> bool:
+    """Whether computing a reduction or a scan again at `at` will come to no more work than reading it back."""
+    if isinstance(node, Scan):
+        return isinstance(at, Const | Index)
+    return isinstance(at, Const) or (isinstance(at, Index) and context.points([at, *node.axes]) <= MOST_RESIDENT)
+
+
+def _same_range(axis: Index, other: Expr) -> bool:
+    return isinstance(other, Index) and (axis.start, axis.stop) == (other.start, other.stop)
+
+
+def scans_fit(statements: Sequence[Statement], context: Context) -> bool:
+    """Whether each scan has a loop, running its way, that can carry its state."""
+    nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
+    scans = [node for node in nodes if isinstance(node, Scan)]
+    if not scans:
+        return True
+    axes = {axis for statement in statements for axis in statement.axes}
+    loops = {(scan.along, scan.reverse) for scan in scans if scan.along in axes}
+    if len(loops) > 1 or any(along in axis.free - {axis} for along, _ in loops for axis in axes):
+        return False
+    for node in nodes:
+        if isinstance(node, Reduce):
+            inside = [scan for scan in scans if not scan.free.isdisjoint(node.axes)]
+            own = {(scan.along, scan.reverse) for scan in inside if scan.along in node.axes}
+            if own and (len(own) > 1 or len(node.axes) > 1 or (not combiner_of(node).commutative and own.pop()[1])):
+                return False
+            if any(scan.along not in node.axes for scan in inside) and not _can_be_resident(node, context):
+                return False
+    return True
+
+
+def _can_be_resident(node: Reduce, context: Context) -> bool:
+    bounded = all(context.longest(axis) is not None for axis in node.axes)
+    combiner = combiner_of(node)
+    tiled = context.target.fuse and not combiner.serial and (combiner.commutative or len(node.axes) == 1)
+    return (
+        tiled
+        and bounded
+        and all((context.longest(axis) or 0) <= context.length(axis) for axis in node.axes)
+        and context.points(node.axes) <= _MOST_CARRIED
+    )
+
+
+def stale(reads: Iterable[Read], earlier: Mapping[Tensor, Sequence[Statement]], context: Context) -> list[Read]:
+    """The reads that want what one of the `earlier` stores has overwritten."""
+    return [
+        read
+        for read in reads
+        if any(
+            store.version > read.version and not disjoint(store.subscripts, read.subscripts, context.facts)
+            for store in earlier.get(read.tensor, ())
+        )
+    ]
+
+
+def raced(phase: Phase, grid: Sequence[Index], context: Context) -> list[Read]:
+    """The reads of a phase that its own stores could reach first, or that have to wait for those."""
+    stores = by_tensor(phase.statements)
+    roots = [expr for statement in phase.statements for expr in statement.expressions]
+    reads = [node for node in walk(*roots) if isinstance(node, Read) and node.tensor in stores]
+    if not reads:
+        return []
+    looped = {node for node in walk(*roots, stop=lambda node: node.free <= set(grid)) if not node.free <= set(grid)}
+
+    def races(read: Read, store: Statement) -> bool:
+        if disjoint(store.subscripts, read.subscripts, context.facts):
+            return False
+        owners = store.axes if read in looped else grid
+        known = determined(store.subscripts, read.subscripts, store.axes, context.facts)
+        return store.version <= read.version or not known >= set(owners)
+
+    return [read for read in reads if any(races(read, store) for store in stores[read.tensor])]
+
+
+def by_tensor(statements: Iterable[Statement]) -> dict[Tensor, list[Statement]]:
+    stores: dict[Tensor, list[Statement]] = {}
+    for statement in statements:
+        stores.setdefault(statement.tensor, []).append(statement)
+    return stores
+
+
+def appended(group: Group, statement: Statement, before: Sequence[Statement], context: Context) -> Group | None:
+    """`group` with `statement` in its last phase or in a new one. `before` are the stores of earlier launches."""
+    inner = tuple(axis for axis in statement.axes if axis not in group.grid)
+    reads = reads_in(statement)
+    options = [(group.phases, Phase(inner, (statement,)))]
+    if group.phases and (merged := _merged(group.phases[-1], inner, statement, context)):
+        options.insert(0, (group.phases[:-1], merged))
+    for earlier, phase in options:
+        done = by_tensor([*before, *(store for old in earlier for store in old.statements)])
+        if (
+            not stale(reads, done, context)
+            and not raced(phase, group.grid, context)
+            and scans_fit(phase.statements, context)
+        ):
+            return replace(group, phases=(*earlier, phase))
+    return None
+
+
+def _merged(phase: Phase, inner: tuple[Index, ...], statement: Statement, context: Context) -> Phase | None:
+    if phase.inner and inner and set(phase.inner) != set(inner):
+        return None
+    kept = []
+    for other in phase.statements:
+        if other.tensor != statement.tensor or disjoint(other.subscripts, statement.subscripts, context.facts):
+            kept.append(other)
+        elif not _overwrites(statement, other):
+            return None
+    return Phase(phase.inner or inner, (*kept, statement))
+
+
+def _overwrites(later: Statement, earlier: Statement) -> bool:
+    same_place = later.subscripts == earlier.subscripts and set(later.axes) == set(earlier.axes)
+    return same_place and later.guard == TRUE and not later.accumulate and not earlier.checked

@@ -1,0 +1,92 @@
+"""Within a launch, makes loops over equal ranges one index, and runs sibling reductions in one loop."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from dslc.plan.combiners import combine, combiner_of, items, masked
+from dslc.plan.context import Context
+from dslc.plan.ir import Group, Phase
+from dslc.program.expr import TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, walk
+from dslc.program.ir import Statement
+from dslc.program.simplify import normal
+
+
+def share_indices(group: Group, context: Context) -> Group:
+    """Afterwards a row that is reduced and then scaled is read by one expression, and so loaded once."""
+    pools: dict[tuple[Expr, Expr, bool], list[Index]] = defaultdict(list)
+    done: dict[tuple[Expr, frozenset[tuple[Index, Index]]], Expr] = {}
+
+    def bind(axes: Sequence[Index], outer: Mapping[Index, Index], *, serial: bool = False) -> dict[Index, Index]:
+        names = dict(outer)
+        for axis in axes:
+            start, stop = rename(axis.start, names), rename(axis.stop, names)
+            pool = pools[start, stop, serial]
+            free = [index for index in pool if index not in names.values()]
+            if not free:
+                pool.append(context.index(axis.name, stop, start))
+            names[axis] = free[0] if free else pool[-1]
+        return names
+
+    def rename(node: Expr, names: Mapping[Index, Index]) -> Expr:
+        if isinstance(node, Index):
+            return names[node]
+        key = node, frozenset((index, names[index]) for index in node.free)
+        if key not in done:
+            inner: Mapping[Index, Index] = dict(key[1])
+            if isinstance(node, Reduce):
+                inner = bind(node.axes, inner, serial=combiner_of(node).serial)
+            done[key] = normal(node.map(lambda child: rename(child, inner)), context.facts)
+        return done[key]
+
+    def renamed(phase: Phase) -> Phase:
+        names = bind(phase.inner, {axis: axis for axis in group.grid})
+        statements = (statement.map(lambda expr: rename(expr, names)) for statement in phase.statements)
+        return Phase(tuple(names[axis] for axis in phase.inner), tuple(statements))
+
+    return replace(group, phases=tuple(map(renamed, group.phases)))
+
+
+def join_siblings(group: Group, looped: set[Index]) -> Group:
+    """Independent reductions over the same looped axes become one reduction of a longer tuple."""
+    phases = [replace(phase, statements=_joined(phase.statements, looped)) for phase in group.phases]
+    return replace(group, phases=tuple(phases))
+
+
+def _joined(statements: tuple[Statement, ...], looped: set[Index]) -> tuple[Statement, ...]:
+    height: dict[Expr, int] = {}  # reductions of one height cannot hold one another
+    siblings: dict[object, dict[Reduce, None]] = defaultdict(dict)
+    for node in walk(*(expr for statement in statements for expr in statement.expressions)):
+        height[node] = max((height[child] for child in node.children), default=0) + isinstance(node, Reduce)
+        if isinstance(node, Reduce) and combiner_of(node).commutative and not looped.isdisjoint(node.axes):
+            if not any(isinstance(part, Scan) for part in walk(node)):
+                siblings[node.axes, node.free, height[node]][items(node)[0]] = None
+    places: dict[Expr, tuple[Reduce, int]] = {}
+    for family in siblings.values():
+        if len(family) > 1:
+            joint = _product(list(family))
+            places |= {part: (joint, at) for at, part in enumerate(part for node in family for part in items(node))}
+    done: dict[Expr, Expr] = {}
+
+    def rewrite(node: Expr) -> Expr:
+        if node not in done:
+            done[node] = (items(places[node][0])[places[node][1]] if node in places else node).map(rewrite)
+        return done[node]
+
+    return tuple(statement.map(rewrite) for statement in statements) if places else statements
+
+
+def _product(nodes: Sequence[Reduce]) -> Reduce:
+    values: list[Expr] = []
+    results: list[Expr] = []
+    steps: list[Expr] = []
+    for node in nodes:
+        combiner = combiner_of(node)
+        a, b = ([Argument(v.dtype, side, len(values) + at) for at, v in enumerate(node.values)] for side in (0, 1))
+        results += combine(combiner.results, a, b)
+        steps += combine(combiner.step or combiner.results, a, b)
+        values += masked(node.filter, node.values, combiner)
+    name = "_".join(dict.fromkeys(combiner_of(node).name for node in nodes))
+    identity = tuple(value for node in nodes for value in combiner_of(node).identity)
+    combiner = Combiner(name, tuple(results), identity, commutative=True, step=tuple(steps))
+    return Reduce(values[0].dtype, combiner, nodes[0].axes, tuple(values), TRUE)

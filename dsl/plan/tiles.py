@@ -1,0 +1,231 @@
+"""Chooses each launch's threads, and for each index how many values a block and a thread take."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from dslc.plan.alignment import run_length
+from dslc.plan.combiners import combiner_of
+from dslc.plan.context import Context
+from dslc.plan.cost import accesses, contiguity, fastest_index, nests
+from dslc.plan.ir import Group, Tile
+from dslc.program.bounds import is_rectangular
+from dslc.program.expr import Index, Reduce, Scan, free_in, walk
+from dslc.program.poly import extent
+from dslc.program.simplify import tightener
+
+MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
+WARP = 32
+_MOST_THREADS = 1024
+_CACHE_LINE = 128  # bytes
+_BYTES_IN_FLIGHT = 64  # that a thread of a pointwise launch reads and writes
+_MOST_LOADED = 64  # elements that a thread holds at once
+
+
+def power_above(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def power_below(value: float) -> int:
+    return 1 << max(int(value), 1).bit_length() - 1
+
+
+@dataclass(frozen=True)
+class _Budget:
+    threads: int
+    work: int  # points a thread
+    width: int  # the most values of the fastest index in a tile
+
+
+def choose_tiles(group: Group, context: Context, *, persistent: bool) -> tuple[dict[Index, Tile], int]:
+    """The tiles, outermost first, and the number of threads."""
+    return _Tiler(group, context, persistent).run()
+
+
+class _Tiler:
+    def __init__(self, group: Group, context: Context, persistent: bool) -> None:
+        self.context = context
+        self.grid = group.grid
+        self.persistent = persistent
+        tighten = tightener(context.facts)
+        self.statements = [statement.map(tighten) for statement in group.statements]
+        nodes = list(walk(*(expr for statement in group.statements for expr in statement.expressions)))
+        self.indices = list(dict.fromkeys([*group.grid, *(node for node in nodes if isinstance(node, Index))]))
+        self.nests = sorted(
+            (nest | set(group.grid) for nest in nests(group.statements)), key=context.points, reverse=True
+        )
+        self.weights = contiguity(self.statements, context)
+        self.accesses = list(dict.fromkeys(accesses(self.statements)))
+        scans = [node for node in nodes if isinstance(node, Scan)]
+        reductions = [node for node in nodes if isinstance(node, Reduce)]
+        self.scanned = {scan.along for scan in scans}
+        self.tiles = {index: Tile() for index in self._serial(reductions)}
+        for node in reductions:
+            # A scan along an outer index carries one state for each point of this reduction.
+            if any(
+                scan.along not in node.axes and not scan.free.isdisjoint(node.axes)
+                for scan in walk(node)
+                if isinstance(scan, Scan)
+            ):
+                for axis in node.axes:
+                    size = power_above(context.length(axis))
+                    self.tiles[axis] = Tile(size // self._vector(axis, size), vector=self._vector(axis, size))
+
+    def _serial(self, reductions: list[Reduce]) -> list[Index]:
+        """The indices that a block takes one value at a time."""
+        serial = {outer for index in self.indices for outer in index.free - {index}}
+        for node in reductions:
+            combiner = combiner_of(node)
+            serial.update(node.axes if combiner.serial else () if combiner.commutative else node.axes[:-1])
+        return [i for i in self.indices if i in serial or not (self.context.target.fuse or i in self.grid)]
+
+    def run(self) -> tuple[dict[Index, Tile], int]:
+        main = self._by_priority(self.nests[0])
+        budget = self._budget(main)
+        if self._transposes(main):
+            self._lay_transpose(main[0], main[1], budget)
+        self._lay(main, budget)
+        threads = max([WARP, *(tile.threads * tile.stride for tile in self.tiles.values())])
+        if len(self.nests) > 1 and not self.grid:
+            threads = max(threads, min(budget.threads, 4 * WARP))
+        for nest in self.nests[1:]:
+            self._lay(self._by_priority(nest), replace(budget, threads=threads, width=threads * budget.work))
+        order = sorted(self.indices, key=lambda index: (self.weights[index], index not in self.grid))
+        return {index: self._settled(index) for index in order}, threads
+
+    def _settled(self, index: Index) -> Tile:
+        tile = self.tiles[index]
+        longest = self.context.longest(index)
+        if longest is None or longest > tile.size:
+            return tile
+        if index in self.grid and self.context.intervals(extent(index))[1] > tile.size:
+            return tile  # a block number costs next to nothing, and keeps the code right for any size
+        self.context.assume(extent(index), tile.size)
+        return replace(tile, resident=True)
+
+    def _by_priority(self, nest: Iterable[Index]) -> list[Index]:
+        """The fastest index, any that a transposition makes fastest too, the inner ones, then the grid's from the last."""
+        left = [index for index in reversed(self.indices) if index in nest and index not in self.tiles]
+        heaviest = max((self.weights[index] for index in left), default=0)
+        return sorted(left, key=lambda i: (-self.weights[i] * (self.weights[i] * 8 >= heaviest), i in self.grid))
+
+    def _transposes(self, main: list[Index]) -> bool:
+        both = main[:2]
+        pointwise = len(main) > 1 and all(index in self.grid for index in main)
+        long = all(self.context.length(index) >= 16 for index in both)
+        return pointwise and long and all(self._streams(index, set(both)) for index in both)
+
+    def _streams(self, index: Index, over: set[Index]) -> list[int]:
+        """The element sizes of the accesses that vary with all of `over`, and fastest with `index`."""
+        return [
+            tensor.dtype.size
+            for tensor, subscripts in self.accesses
+            if over <= free_in(subscripts) and fastest_index(tensor, subscripts, self.context) == index
+        ]
+
+    def _vector(self, index: Index, most: int) -> int:
+        """Enough for a wide access to the narrowest type, unless the widest would then stride through the cache."""
+        runs = {
+            (tensor, subscripts): run_length(tensor, subscripts, index, self.context)
+            for tensor, subscripts in self.accesses
+            if fastest_index(tensor, subscripts, self.context) == index
+        }
+        stores = [
+            s
+            for s in self.statements
+            if (s.tensor, s.subscripts) in runs and index in free_in(s.subscripts) and not s.accumulate
+        ]
+        if not runs or any(run_length(s.tensor, s.subscripts, index, self.context, [s.guard]) == 1 for s in stores):
+            return 1
+        sizes = [tensor.dtype.size for (tensor, _), run in runs.items() if run > 1] or [1]
+        access = min(self.context.target.card.access_bytes, self.context.target.features.access_bytes)
+        wanted = min(max(16 // min(sizes), access // max(sizes)), 64 // max(sizes))
+        wanted = power_below(wanted * 2.0**self.context.target.tuning.vector)
+        return min(wanted, max(runs.values()), most)
+
+    def _budget(self, main: list[Index]) -> _Budget:
+        context, tuning = self.context, self.context.target.tuning
+        inner = [index for index in main if index not in self.grid]
+        taken = math.prod(self.tiles[index].size for index in self.nests[0] if index in self.tiles)
+        vector = self._vector(main[0], _MOST_LOADED) if main else 1
+        streams = (self._streams(main[0], set(main[:2])) if main else []) or [4]
+        row = math.prod(power_above(context.length(index)) for index in inner)
+        blocks = context.points(self.grid) / context.target.card.multiprocessors
+        width = _MOST_THREADS * _MOST_LOADED
+        if not inner:
+            threads, work = 256, max(power_below(_BYTES_IN_FLIGHT / sum(streams)), vector)
+            work = (
+                max(work, 4 * vector) if self.persistent else min(work, max(power_below(blocks / threads / 2), vector))
+            )
+        elif main[0] in inner and row <= MOST_RESIDENT:
+            work = 32 if row >= 8192 else 16 if blocks * row >= 1 << 14 else max(vector, row // 256)
+            threads = max(row // work, 128)
+        elif main[0] in inner:
+            threads, work = 512, 16
+        else:
+            width = max(power_above(int(blocks / 2)), _CACHE_LINE // min(streams))
+            threads, work = 256, 32 if width < 256 * vector else 4 * vector
+        threads = min(max(int(threads * 2.0**tuning.threads), WARP), _MOST_THREADS)
+        fitting = main and main[0] in inner and row <= MOST_RESIDENT
+        work = power_below(work * 2.0**tuning.work / taken)
+        if not fitting:
+            work = min(work, max(power_below(2 * _MOST_LOADED / len(streams)), vector))
+        return _Budget(threads, work, width)
+
+    def _lay_transpose(self, first: Index, second: Index, budget: _Budget) -> None:
+        """A warp takes 8 by 4 vectors, so that both directions use whole sectors, and each thread turns its own square."""
+        threads = max(budget.threads // 2, WARP)
+        vectors = [
+            min(self._vector(index, 8), 16 // max(self._streams(index, {first, second}))) for index in (first, second)
+        ]
+        across = 8 if min(vectors) > 1 else 16
+        repeats = [power_below(4 / vector) for vector in vectors]
+        repeats[0] = power_below(repeats[0] * 2.0**self.context.target.tuning.work)
+        self.tiles[first] = Tile(repeats[0], across, vectors[0], 1)
+        self.tiles[second] = Tile(repeats[1], threads // across, vectors[1], across)
+
+    def _lay(self, indices: list[Index], budget: _Budget) -> None:
+        for at, index in enumerate(indices):
+            if index in self.tiles:
+                continue
+            mates = [[self.tiles[mate] for mate in nest if mate in self.tiles] for nest in self.nests if index in nest]
+            stride, threads = _free_threads([tile for tiles in mates for tile in tiles], budget.threads)
+            held = max(math.prod(tile.registers * tile.vector for tile in tiles) for tiles in mates)
+            work = max(budget.work // held, 1)
+            length = power_above(self.context.length(index))
+            size = min(length, threads * work, budget.width if at == 0 else length)
+            if index in self.grid and at > 0:
+                size = min(size, self._spare(index))
+            elif index in self.grid and any(later not in self.grid for later in indices[1:]):
+                size = min(size, threads * self._vector(index, work))  # the registers go to the inner loop
+            elif not is_rectangular(index) and at > 0:
+                size, threads = min(size, work, 8), 1
+            vector = self._vector(index, min(size, max(work, 16 // held))) if at == 0 or self.weights[index] else 1
+            size = max(size, vector)
+            inner_row = (
+                index not in self.grid and at == 0 and any(self._spare(i) > 1 for i in indices[1:] if i in self.grid)
+            )
+            threads = max(min(threads, size // max(vector, work if inner_row else 1)), 1)
+            if index in self.scanned and not self.weights[index]:
+                vector = size // threads  # consecutive points make one scan across threads enough
+            self.tiles[index] = Tile(size // threads // vector, threads, vector, stride if threads > 1 else 1)
+
+    def _spare(self, index: Index) -> int:
+        """How large a grid index's tile can be while there still is a block for each multiprocessor."""
+        blocks = math.prod(-(-self.context.length(i) // self.tiles.get(i, Tile()).size) for i in self.grid)
+        threads = math.prod(tile.threads for tile in self.tiles.values())
+        return max(power_below(blocks / self.context.target.card.multiprocessors), WARP // threads, 1)
+
+
+def _free_threads(others: list[Tile], threads: int) -> tuple[int, int]:
+    """The stride and the count of the longest run of thread-id bits that `others` leave."""
+    used = 0
+    for tile in others:
+        used |= (tile.threads - 1) * tile.stride
+    runs = [
+        (1 << low, 1 << count)
+        for low in range(threads.bit_length())
+        for count in range(threads.bit_length() - low)
+        if not used & ((1 << count) - 1) << low
+    ]
+    return max(runs, key=lambda run: run[1])

@@ -1,0 +1,82 @@
+"""A tile kernel as text, for `--emit ir`."""
+
+from collections.abc import Iterable
+
+from dslc.program.expr import TRUE, Expr
+from dslc.program.text import show
+from dslc.tile import ir
+
+
+def show_kernel(kernel: ir.Kernel) -> str:
+    parameters = [
+        _typed(entry.value) if isinstance(entry, ir.Scalar) else f"{entry.name}: *{entry.dtype}"
+        for entry in kernel.parameters
+    ]
+    lines = [
+        f"axis {axis.name}: {axis.registers} registers x {axis.threads} threads x vector {axis.vector}"
+        for axis in kernel.axes
+    ]
+    lines += [f"shared {buffer.name}: {buffer.dtype}[{buffer.size}]" for buffer in kernel.shared]
+    heading = f"kernel {kernel.name}({', '.join(parameters)}) with {kernel.threads} threads"
+    return "\n".join([heading, *_indented([*lines, *_block(kernel.body)])])
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _block(body: tuple[ir.Instruction, ...]) -> list[str]:
+    return [line for instruction in body for line in _instruction(instruction)]
+
+
+def _label(node: Expr) -> str | None:
+    if isinstance(node, ir.Position):
+        return f"positions({node.axis.name})"
+    return node.name if isinstance(node, ir.Value) else None
+
+
+def _show(*exprs: Expr) -> str:
+    return ", ".join(show(expr, _label) for expr in exprs)
+
+
+def _typed(value: ir.Value) -> str:
+    axes = ", ".join(axis.name for axis in value.axes)
+    return f"{value.name}: {value.dtype}{f'[{axes}]' if axes else ''}"
+
+
+def _access(access: ir.Access) -> str:
+    width = f" by {access.width} along {access.along.name}" if access.along else ""
+    mask = "" if access.mask == TRUE else f" if {_show(access.mask)}"
+    return f"{access.buffer.name}[{_show(access.offset)}]{width}{mask}"
+
+
+def _instruction(step: ir.Instruction) -> list[str]:
+    defined = ", ".join(map(_typed, ir.results(step)))
+    match step:
+        case ir.Comment():
+            return [f"# {step.text}"]
+        case ir.Let():
+            return [f"{defined} = {_show(step.value)}"]
+        case ir.Load():
+            return [f"{defined} = load {_access(step.access)}"]
+        case ir.Store():
+            return [f"store {_show(step.value)} to {_access(step.access)}"]
+        case ir.Atomic():
+            return [f"atomic {step.how} {_show(step.value)} to {_access(step.access)}"]
+        case ir.TileReduce() | ir.TileScan():
+            verb = "reduce" if isinstance(step, ir.TileReduce) else "scan in reverse" if step.reverse else "scan"
+            return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
+        case ir.Histogram():
+            return [f"{defined} = histogram of {_show(step.bins)} if {_show(step.mask)}"]
+        case ir.Loop():
+            updates = [f"carry {carried.value.name} = {_show(carried.update)}" for carried in step.carried]
+            return [
+                *(f"{_typed(carried.value)} = {_show(carried.initial)}" for carried in step.carried),
+                f"for {step.counter.name} in range({_show(step.start, step.stop, step.step)}):",
+                *_indented([*_block(step.body), *updates]),
+            ]
+        case ir.If():
+            otherwise = ["else:", *_indented(_block(step.otherwise))] if step.otherwise else []
+            return [f"if {_show(step.condition)}:", *_indented(_block(step.body)), *otherwise]
+        case ir.Barrier():
+            return ["barrier"]

@@ -1,0 +1,135 @@
+"""Checks that a kernel keeps the tile IR's rules, so that a fault in lowering stops here and not in a backend."""
+
+from collections.abc import Iterable
+
+from dslc.dtypes import BOOL, F32, I32, I64
+from dslc.program.expr import Const, Expr, Op, walk
+from dslc.tile.ir import (
+    Access,
+    Atomic,
+    Axis,
+    Histogram,
+    If,
+    Instruction,
+    Kernel,
+    Let,
+    Load,
+    Loop,
+    Position,
+    Scalar,
+    Store,
+    TileReduce,
+    TileScan,
+    Value,
+    axes_in,
+    operands,
+    results,
+)
+
+
+class InvalidKernelError(AssertionError):
+    """A fault in the compiler, never in a user's program."""
+
+
+def _require(holds: bool, rule: str, subject: object) -> None:
+    if not holds:
+        raise InvalidKernelError(f"{rule}: {getattr(subject, 'name', type(subject).__name__)}")
+
+
+def verify(kernel: Kernel) -> None:
+    _require(kernel.threads.bit_count() == 1 and 32 <= kernel.threads <= 1024, "a block's size is not allowed", kernel)
+    for axis in kernel.axes:
+        _require(axis.size.bit_count() == 1 and axis.size > 1, "an axis is no power of two", axis)
+        _require(axis.threads * axis.stride <= kernel.threads, "an axis has threads that the block lacks", axis)
+    scalars = {parameter.value for parameter in kernel.parameters if isinstance(parameter, Scalar)}
+    _block(kernel.body, {kernel.block, *scalars}, kernel)
+
+
+def _block(body: tuple[Instruction, ...], defined: set[Value], kernel: Kernel) -> None:
+    for instruction in body:
+        if isinstance(instruction, Loop):
+            _loop(instruction, defined, kernel)
+        else:
+            _expressions(operands(instruction), defined)
+            alike = () if isinstance(instruction, Histogram) else results(instruction)
+            _tile(axes_in(*operands(instruction), *alike), instruction)
+            _instruction(instruction, kernel)
+        if isinstance(instruction, If):
+            _block(instruction.body, set(defined), kernel)
+            _block(instruction.otherwise, set(defined), kernel)
+        for result in results(instruction):
+            _require(result not in defined, "a value is defined twice", result)
+            defined.add(result)
+
+
+def _loop(loop: Loop, defined: set[Value], kernel: Kernel) -> None:
+    bounds = (loop.start, loop.stop, loop.step)
+    _expressions([*bounds, *(carried.initial for carried in loop.carried)], defined)
+    _require(not axes_in(*bounds), "a loop's bounds are no scalars", loop.counter)
+    _require(all(bound.dtype == loop.counter.dtype for bound in bounds), "a loop's types differ", loop.counter)
+    inside = {*defined, loop.counter, *results(loop)}
+    _block(loop.body, inside, kernel)
+    for carried in loop.carried:
+        _expressions([carried.update], inside)
+        _assignment(carried.value, carried.initial, carried.update)
+
+
+def _instruction(instruction: Instruction, kernel: Kernel) -> None:
+    match instruction:
+        case Let():
+            _assignment(instruction.result, instruction.value)
+        case Load():
+            _access(instruction.access, instruction.result, kernel)
+        case Store() | Atomic():
+            _access(instruction.access, instruction.value, kernel)
+            _require(instruction.access.buffer.written, "a read-only buffer is written", instruction.access.buffer)
+        case TileReduce() | TileScan():
+            for result, value, argument in zip(
+                instruction.results, instruction.values, instruction.function.earlier, strict=True
+            ):
+                _require(result.dtype == value.dtype == argument.dtype, "a combined value's types differ", result)
+                _require(axes_in(value) <= {*result.axes, instruction.axis}, "a result lacks an axis", result)
+
+
+def _assignment(result: Value, *values: Expr) -> None:
+    _require(all(value.dtype == result.dtype for value in values), "a value gets another type", result)
+    _require(axes_in(*values) <= set(result.axes), "a value lacks an axis", result)
+
+
+def _access(access: Access, value: Expr, kernel: Kernel) -> None:
+    buffer = access.buffer
+    _require(buffer in (*kernel.parameters, *kernel.shared), "a buffer is not declared", buffer)
+    _require(value.dtype == buffer.dtype, "an access has another type than its buffer", buffer)
+    _require(access.offset.dtype in (I32, I64) and access.mask.dtype == BOOL, "an access is ill-typed", buffer)
+    _require(access.width * buffer.dtype.size <= buffer.alignment, "an access is wider than its alignment", buffer)
+    _require((access.along.vector if access.along else 1) % access.width == 0, "an access exceeds its vector", buffer)
+
+
+def _tile(axes: Iterable[Axis], subject: object) -> None:
+    used = 0
+    for axis in axes:
+        bits = (axis.threads - 1) * axis.stride
+        _require(not used & bits, "two axes of one tile share threads", subject)
+        used |= bits
+
+
+def _expressions(roots: Iterable[Expr], defined: set[Value]) -> None:
+    for node in walk(*roots):
+        _require(isinstance(node, Const | Op | Value | Position), "a node is not of the tile IR", node)
+        if isinstance(node, Value):
+            _require(node in defined, "a value is used before it is defined", node)
+        elif isinstance(node, Op):
+            _operation(node)
+
+
+def _operation(node: Op) -> None:
+    types = [arg.dtype for arg in node.args[node.name == "where" :]]
+    if node.name == "bitcast":
+        _require(types[0].size == node.dtype.size and BOOL not in (types[0], node.dtype), "ill-typed", node)
+    elif node.name == "cast":
+        narrow, wide = sorted((types[0], node.dtype), key=lambda dtype: dtype.size)
+        allowed = narrow.size >= 4 or wide == (F32 if narrow.is_float else I32)
+        _require(allowed and node.dtype != BOOL, f"no cast from {types[0]} to {node.dtype}", node)
+    else:
+        _require(len(set(types)) == 1 and node.dtype in (types[0], BOOL), "operand types differ", node)
+        _require(types[0] == BOOL or types[0].size >= 4, "arithmetic on a narrow type", node)
