@@ -1,0 +1,118 @@
+"""The rows of the benchmark: sizes and goals."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import bfloat16, float8_e4m3fn, float16, float32
+
+from benchmarks.workloads import pointwise, reductions, routing, scans, windows
+from benchmarks.workloads.base import Arguments, Data, Workload
+
+_TINY = 128
+
+
+@dataclass(frozen=True)
+class Row:
+    """The goal is for the faster backend, as a multiple of the time of `goal_of`."""
+
+    name: str
+    workload: Workload
+    sizes: dict[str, Any]
+    goal: float | None = None
+    keywords: dict[str, Any] = field(default_factory=dict)
+    goal_of: str = "floor"
+    fast_math: bool = False
+    peers: bool = True
+
+    def arguments(self, device: str) -> Arguments:
+        return self.workload.arguments(Data(device), **self.sizes)
+
+    def tiny(self) -> "Row":
+        return replace(self, sizes={k: min(v, _TINY) if type(v) is int else v for k, v in self.sizes.items()})
+
+
+_SQUARE = {"M": 8192, "N": 8192}
+_IMAGE = {"H": 8192, "W": 8192}
+_LONG = {"N": 2**27}
+_ROWS = {"M": 16384, "N": 8192}
+_TOKENS = {"T": 16384}
+_GROUPS = {"M": 8192, "N": 14336}
+
+GROUPS = {
+    "Core workloads": (
+        Row("rope", pointwise.ROPE, _TOKENS, 1.08),
+        Row("rope in place", pointwise.ROPE_INPLACE, _TOKENS, 1.08),
+        Row("kv_write", pointwise.KV_WRITE, {"T": 65536}, 1.15),
+        Row("transpose f32 to f16", pointwise.TRANSPOSE, _SQUARE, 1.1),
+        Row("cast f32 to f8e4m3", pointwise.CAST, _LONG, 1.03, {"Out": float8_e4m3fn}),
+        Row("cast f32 to bf16", pointwise.CAST, _LONG, 1.03, {"Out": bfloat16}),
+        Row("cast bf16 to f32", pointwise.CAST, _LONG | {"dtype": bfloat16}, 1.05, {"Out": float32}),
+        Row("contrast", windows.CONTRAST, _IMAGE, 1.3),
+        Row("binarize", windows.BINARIZE, _IMAGE, 3),
+        Row("binarize small", windows.BINARIZE, {"H": 256, "W": 256}, 0.5, goal_of="torch.compile"),
+        Row("dilate", windows.DILATE, _IMAGE, 2.5, {"R": 7}),
+        Row("cumsum_1d", scans.CUMSUM_1D, _LONG, 1.65),
+        Row("cumsum_rows", scans.CUMSUM_ROWS, _SQUARE, 1.08),
+        Row("cumsum_cols", scans.CUMSUM_COLS, _SQUARE, 1.35),
+        Row("recurrence", scans.RECURRENCE, {"B": 8, "T": 4096, "C": 2048}, 1.35),
+        Row("histogram", routing.HISTOGRAM, _LONG, 1.1),
+        Row("greedy", reductions.GREEDY, {"M": 1024, "N": 131072}, 1.2),
+        Row("greedy one row", reductions.GREEDY, {"M": 1, "N": 131072}, 0.5, goal_of="eager"),
+        Row("rmsnorm", reductions.RMSNORM, _ROWS, 1.05),
+        Row("softmax", reductions.SOFTMAX, _ROWS, 1.2),
+        Row("softmax fast_math", reductions.SOFTMAX, _ROWS, 1.08, fast_math=True, peers=False),
+        Row("softmax long rows", reductions.SOFTMAX, {"M": 1024, "N": 131072}, 1.4),
+        Row("silu_mul_quant", reductions.SILU_MUL_QUANT, _GROUPS, 1.5),
+        Row("silu_mul_quant fast_math", reductions.SILU_MUL_QUANT, _GROUPS, 1.2, fast_math=True, peers=False),
+    ),
+    "Kernels of a model": (
+        Row("add_rmsnorm in place", reductions.ADD_RMSNORM_INPLACE, _ROWS, 1.3),
+        Row("rmsnorm_fp8", reductions.RMSNORM_FP8, _ROWS, 1.3),
+        Row("block_fp8", reductions.BLOCK_FP8, _ROWS, 1.3),
+        Row("rope_qk NeoX", pointwise.ROPE_QK, _TOKENS, 1.3),
+        Row("rope_qk GPT-J partial", pointwise.ROPE_QK, _TOKENS | {"ROT": 64}, 1.3, {"NEOX": False}),
+        Row("qk_norm_rope", reductions.QK_NORM_ROPE, _TOKENS, 1.3),
+        Row("cross_entropy_grad", reductions.CROSS_ENTROPY_GRAD, {"M": 4096, "V": 32000}),
+        Row("merge_attention", pointwise.MERGE_ATTENTION, _TOKENS, 1.3),
+        Row("expert_offsets", routing.EXPERT_OFFSETS, _TOKENS),
+        Row("expert_combine", routing.EXPERT_COMBINE, {"T": 4096, "D": 4096}, 1.3),
+        Row("embedding_bag", routing.EMBEDDING_BAG, {"B": 16384, "V": 2**21}, 1.3),
+        Row("selective_scan", scans.SELECTIVE_SCAN, {"B": 4, "T": 1024, "C": 2048}),
+    ),
+    # Another program keeps its family's goal. An awkward size may take half as long again.
+    "Variations": (
+        Row("rope f16", pointwise.ROPE, _TOKENS | {"H": 64, "D": 64, "dtype": float16}, 1.08),
+        Row("transpose with a scale", pointwise.TRANSPOSE_SCALED, _ROWS, 1.1),
+        Row("mean 5x5", windows.BOX_MEAN, _IMAGE, 2.5),
+        Row("running mean", scans.RUNNING_MEAN, _SQUARE, 1.08),
+        Row("histogram of 100 bins", routing.HISTOGRAM, _LONG, 1.1, {"BINS": 100}),
+        Row("column mean", reductions.COLUMN_MEAN, _ROWS, 1.2),
+        Row("layer_norm", reductions.LAYER_NORM, _ROWS, 1.05),
+        Row("log_softmax f32", reductions.LOG_SOFTMAX, _SQUARE | {"dtype": float32}, 1.2),
+        Row("silu_mul_quant G=64", reductions.SILU_MUL_QUANT, _GROUPS, 1.5, {"G": 64}),
+        Row("rope T=4001", pointwise.ROPE, {"T": 4001}, 1.62, peers=False),
+        Row("transpose 8191", pointwise.TRANSPOSE, {"M": 8191, "N": 8191}, 1.65, peers=False),
+        Row("contrast 8191", windows.CONTRAST, {"H": 8191, "W": 8191}, 1.95, peers=False),
+        Row("cumsum_rows 5000", scans.CUMSUM_ROWS, {"M": 8191, "N": 5000}, 1.62, peers=False),
+        Row("recurrence T=4001", scans.RECURRENCE, {"B": 8, "T": 4001, "C": 2048}, 2.02, peers=False),
+        Row("rmsnorm 8191", reductions.RMSNORM, {"M": 16384, "N": 8191}, 1.57, peers=False),
+        Row("softmax 5000", reductions.SOFTMAX, {"M": 16384, "N": 5000}, 1.8, peers=False),
+    ),
+    "Other programs": (
+        Row("layer_norm_backward", reductions.LAYER_NORM_BACKWARD, {"M": 16384, "N": 4096}),
+        Row("cross_entropy", reductions.CROSS_ENTROPY, {"M": 4096, "V": 32000}),
+        Row("causal_conv", windows.CAUSAL_CONV, {"B": 8, "T": 4096, "C": 2048}),
+        Row("integral_image", scans.INTEGRAL_IMAGE, {"H": 4096, "W": 4096}),
+        Row("compact", scans.COMPACT, {"N": 2**25}),
+        Row("resize", windows.RESIZE, {"C": 8, "H": 1080, "W": 1920, "height": 2160, "width": 3840}),
+    ),
+    "A tenth and ten times the size": (
+        Row("rope / 10", pointwise.ROPE, {"T": 1638}, peers=False),
+        Row("rope x 10", pointwise.ROPE, {"T": 163840}, peers=False),
+        Row("softmax / 10", reductions.SOFTMAX, {"M": 1638, "N": 8192}, peers=False),
+        Row("softmax x 10", reductions.SOFTMAX, {"M": 163840, "N": 8192}, peers=False),
+        Row("cumsum_1d / 10", scans.CUMSUM_1D, {"N": 2**27 // 10 // 16 * 16}, peers=False),
+        Row("cumsum_1d x 10", scans.CUMSUM_1D, {"N": 2**27 * 10}, peers=False),
+    ),
+}
+ROWS = {row.name: row for rows in GROUPS.values() for row in rows}

@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from benchmarks import measure, report, suite
+from benchmarks.workloads.base import ROOT
+
+TINY = measure.Settings(("triton",), peers=False, tunings=False, tiny=True)
+
+
+def benchmark(*words):
+    command = [sys.executable, "-m", "benchmarks", *map(str, words)]
+    return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+
+
+def test_a_tiny_run_gives_results_and_then_a_page(tmp_path):
+    path, page = tmp_path / "results.json", tmp_path / "page.md"
+    assert "| rope in place | T=128 |" in benchmark("^(rope in place|rmsnorm)$", "--tiny", "--jobs", 1, "--json", path)
+    results = json.loads(path.read_text())
+    assert set(results["rows"]["rmsnorm"]["times"]) == {"eager", "torch.compile", "triton", "tilelang"}
+    assert results["rows"]["rmsnorm"]["bytes"] == 2 * (2 * 128 * 128 + 128)
+    pytest.importorskip("matplotlib")
+    page.write_text(f"before\n{report.START}\nstale\n{report.END}\nafter\n")
+    report.write_page(results, page)
+    text = page.read_text()
+    assert text.startswith("before") and text.endswith("after\n") and "stale" not in text and "| rmsnorm |" in text
+    assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_wrong_result_is_reported_and_not_timed(monkeypatch):
+    row = suite.ROWS["cumsum_rows"]
+    monkeypatch.setitem(suite.ROWS, "wrong", replace(row, workload=replace(row.workload, eager=lambda x: x.cumsum(0))))
+    record = measure.measure("wrong", TINY)
+    assert not record["times"] and "differ" in record["errors"]["triton"]
+
+
+def test_every_tuning_is_checked_and_timed():
+    record = measure.measure("cast f32 to bf16", replace(TINY, tunings=True))
+    table = report.tunings({"backends": ["triton"], "bandwidth": 1e9, "rows": {"cast f32 to bf16": record}})
+    assert len(record["times"]) == len(measure.TUNINGS) and "failed" not in table and "*" in table
+
+
+@pytest.mark.parametrize("name", [row.name for row in suite.GROUPS["Variations"]])
+def test_the_variations_match_pytorch(name):
+    assert not measure.measure(name, TINY)["errors"]
