@@ -7,11 +7,11 @@ from dslc.backends.tilelang import expressions
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, nest_over
+from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile.ir import Axis, Kernel, Position, Value
 
-_INDENT = "    "
 _DEEPEST = 24  # Python and TileLang both recurse on expressions
 
 
@@ -36,7 +36,11 @@ class Body:
 
     def line(self, text: str) -> None:
         self._open = None
-        self.lines.append(_INDENT * self._depth + text if text else "")
+        self.lines += wrap(text, INDENT * self._depth)
+
+    def comment(self, text: str) -> None:
+        self._open = None
+        self.lines.append(f"{INDENT * self._depth}# {text}".rstrip())
 
     @contextmanager
     def block(self, *headers: str) -> Iterator[None]:
@@ -47,7 +51,7 @@ class Body:
             self._depth += 1
         start = len(self.lines)
         yield
-        if all(line.lstrip()[:1] in ("", "#") for line in self.lines[start:]):
+        if all(line.lstrip().startswith("#") for line in self.lines[start:]):
             self.line("pass")
         self._depth -= len(headers)
         self._hoisted, self._open = hoisted, None
@@ -58,11 +62,11 @@ class Body:
         tile = self.tiles[value] = Tile(self.names.of(value.name), order, array or bool(order))
         dtype = type_name(value.dtype)
         allocation = f"T.alloc_local(({count(order)},), {dtype})" if tile.is_array else f"T.alloc_var({dtype})"
-        if self._open is None:
+        if self._open is None or not order:
             self.line(f"{tile.name} = {allocation}")
         else:
             nest, start = self._open
-            self.lines.insert(start, f"{_INDENT * self._depth}{tile.name} = {allocation}")
+            self.lines.insert(start, f"{INDENT * self._depth}{tile.name} = {allocation}")
             self._open = nest, start + 1
         return tile
 
@@ -96,14 +100,14 @@ class Body:
         return self.tiles[self.temporary(wish, expr, axes, array=True)]
 
     def assign(self, tile: Tile, expr: Expr) -> None:
-        """Joins the loops above if it can, which is right because each pass reads only its own element of their tiles."""
+        """Joins the loops above if they are the same: each pass reads only its own element of what those write."""
         expr = self.prepared(expr)
         nest = self.nest(tile.axes, [expr], tile)
         if self._open is None or self._open[0] != nest:
             self._open = nest, len(self.lines)
-            self.lines += [_INDENT * (self._depth + n) + counter.header for n, counter in enumerate(nest.counters)]
-        indent = _INDENT * (self._depth + len(nest.counters))
-        self.lines.append(f"{indent}{nest.element(tile)} = {self.show(expr, nest)}")
+            self.lines += [INDENT * (self._depth + n) + counter.header for n, counter in enumerate(nest.counters)]
+        indent = INDENT * (self._depth + len(nest.counters))
+        self.lines += wrap(f"{nest.element(tile)} = {self.show(expr, nest)}", indent)
         if not nest.counters:
             self._open = None
 

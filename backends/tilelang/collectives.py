@@ -6,7 +6,7 @@ from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.tiles import Tile, count, held, layout
 from dslc.dtypes import F64, DType
-from dslc.program.expr import Op
+from dslc.program.expr import Expr, Op
 from dslc.tile.ir import Axis, Function, TileReduce, TileScan
 
 _WARP = 32
@@ -23,7 +23,7 @@ def _tiles(tiles: Sequence[Tile]) -> str:
 
 def _is_symmetric(function: Function) -> bool:
     """Whether swapping the operands is known to leave every bit of the result as it is."""
-    bodies = {let.result: let.value for let in function.body}
+    bodies: dict[Expr, Expr] = {let.result: let.value for let in function.body}
     results = [bodies.get(result, result) for result in function.results]
     return all(
         isinstance(result, Op) and set(result.args) == {a, b} and (result.dtype != F64 or result.name == "add")
@@ -48,7 +48,9 @@ class Collectives:
         results = [body.declare(result, array=True) for result in reduce.results]
         group = self._group(reduce.axis, reduce.function, count(lines))
         symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""
-        body.line(f"_reduce({self._combiner(reduce.function)}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})")
+        body.line(
+            f"_reduce({self._combiner(reduce.function)}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})"
+        )
 
     def scan(self, scan: TileScan) -> None:
         body, axis = self._body, scan.axis
@@ -76,7 +78,7 @@ class Collectives:
         return [self._macro(function, name) for function, name in self._combiners.items()]
 
     def _combiner(self, function: Function) -> str:
-        return self._combiners.setdefault(function, f"_combine_{function.name}_of_{self._body.kernel.name}")
+        return self._combiners.setdefault(function, f"_combine_{self._body.kernel.name}_{function.name}")
 
     def _macro(self, function: Function, name: str) -> str:
         body = Body(self._body.kernel, self._body.names, depth=0)

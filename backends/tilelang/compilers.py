@@ -59,7 +59,7 @@ def _nvrtc() -> Any:
 def _run_nvrtc(nvrtc: Any, text: str, options: Sequence[str], form: Form) -> bytes:
     def fetch(part: str) -> bytes:
         _, size = getattr(nvrtc, f"nvrtcGet{part}Size")(program)
-        content = b" " * size
+        content = bytes(size)
         getattr(nvrtc, f"nvrtcGet{part}")(program, content)
         return content
 
@@ -75,7 +75,12 @@ def _run_nvrtc(nvrtc: Any, text: str, options: Sequence[str], form: Form) -> byt
 
 def _nvcc() -> str:
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    folders = [*(f"{home}/bin" for home in homes if home), *os.get_exec_path(), *_packaged_nvcc(), "/usr/local/cuda/bin"]
+    folders = [
+        *(f"{home}/bin" for home in homes if home),
+        *os.get_exec_path(),
+        *_packaged_nvcc(),
+        "/usr/local/cuda/bin",
+    ]
     program = shutil.which("nvcc", path=os.pathsep.join(folders))
     if program is None:
         raise ToolchainError("compiling TileLang's CUDA needs nvcc or NVRTC: pip install 'tilelang[nvcc]'")

@@ -30,7 +30,7 @@ class Cuda:
 
     @property
     def without_includes(self) -> str:
-        """The text after TileLang's headers, which take seconds to compile. Ours have the little that is used of them."""
+        """The text after TileLang's headers. They take seconds to compile, and ours have the little that is used."""
         _, _, rest = self.text.partition("cuda_bf16_fallbacks.cuh>\n#endif\n")
         return rest
 

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""TileLang code that printed kernels share. It is never imported: `source` copies the definitions that a kernel uses."""
+"""TileLang code that printed kernels share. It is never imported: `source` copies what a kernel uses."""
 
 import contextlib
 import ctypes
@@ -11,7 +11,7 @@ import tilelang.language as T
 import torch
 import tvm_ffi
 
-# The kernels place their own masks and barriers.
+# The kernels place their own masks and barriers, and leave nothing for a solver to prove.
 _PASSES = {
     "tl.disable_safe_memory_legalize": True,
     "tl.disable_thread_storage_sync": True,
@@ -20,6 +20,7 @@ _PASSES = {
     "tl.disable_warp_specialized": True,
     "tl.disable_loop_unswitching": True,
     "tl.if_stmt_binding_inline_replayable_binds": False,
+    "arith.z3_rlimit": 1,
 }
 
 # A minimum and a maximum in which NaN wins.

@@ -28,7 +28,7 @@ def print_load(body: Body, load: Load) -> None:
     tile = body.declare(result, axes)
     width = _width(access)
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
-        body.line(f"{nest.run(tile, width)} = {_place(body, access, offset, nest, width)}")
+        body.line(f"{_run(access, tile, nest, width)} = {_place(body, access, offset, nest, width)}")
 
 
 def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
@@ -49,14 +49,11 @@ def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
     tile = body.array_of(value, tuple(spanned), f"{access.buffer.name}_new")
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
         lanes = width if isinstance(write, Store) else 1  # a wide atomic is given its first elements
-        body.line(_write(write, _place(body, access, offset, nest, lanes), nest.run(tile, lanes), width))
+        body.line(_write(write, _place(body, access, offset, nest, lanes), _run(access, tile, nest, lanes), width))
 
 
 def _width(access: Access) -> int:
-    """TileLang has no vector of sixteen 16-bit integers."""
-    if access.along is None:
-        return 1
-    return min(access.width, 8) if access.buffer.dtype == I16 else access.width
+    return 1 if access.along is None else access.width
 
 
 def _atomic_width(atomic: Atomic) -> int:
@@ -66,9 +63,7 @@ def _atomic_width(atomic: Atomic) -> int:
 
 
 @contextmanager
-def _each_access(
-    body: Body, axes: tuple[Axis, ...], exprs: list[Expr], *tiles: Tile, width: int = 1
-) -> Iterator[Nest]:
+def _each_access(body: Body, axes: tuple[Axis, ...], exprs: list[Expr], *tiles: Tile, width: int = 1) -> Iterator[Nest]:
     """Loops over a thread's runs, under the mask. `exprs` are the offset, the mask and whatever else is read."""
     nest, mask = body.nest(axes, exprs, *tiles, width=width), exprs[1]
     guards = [] if mask == TRUE else [f"if {body.show(mask, nest)}:"]
@@ -78,7 +73,18 @@ def _each_access(
 
 def _place(body: Body, access: Access, offset: Expr, nest: Nest, width: int) -> str:
     count = f", {width}" if width > 1 else ""
-    return f"{body.names.of(access.buffer.name)}[_at({body.untyped(offset, nest)}{count})]"
+    return f"{_moved(body.names.of(access.buffer.name), access, width)}[_at({body.untyped(offset, nest)}{count})]"
+
+
+def _run(access: Access, tile: Tile, nest: Nest, width: int) -> str:
+    if width == 1:
+        return nest.element(tile)
+    return f"{_moved(tile.name, access, width)}[T.Ramp({nest.index(tile)}, 1, {width})]"
+
+
+def _moved(array: str, access: Access, width: int) -> str:
+    """TileLang has a vector of sixteen f16, but none of as many i16."""
+    return f"T.view({array}, dtype=T.float16)" if (access.buffer.dtype, width) == (I16, 16) else array
 
 
 def _write(write: Store | Atomic, place: str, value: str, width: int) -> str:

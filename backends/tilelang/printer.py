@@ -8,11 +8,10 @@ from dslc.backends.tilelang.memory import print_load, print_write, stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names, with_library
 from dslc.backends.tilelang.tiles import Tile, held, weighted_sum
+from dslc.backends.wrapping import LINE_LENGTH
 from dslc.dtypes import I32
 from dslc.program.expr import Const, walk
 from dslc.tile import ir
-
-_LINE_LENGTH = 120
 
 
 def print_kernel(kernel: ir.Kernel) -> Source:
@@ -58,7 +57,7 @@ class _Printer:
             else:
                 parameters.append(f"{self.names.of(parameter.name)}: T.handle({_element_type(parameter)})")
         line = f"def {self.kernel.name}({', '.join(parameters)}):"
-        if len(line) <= _LINE_LENGTH:
+        if len(line) <= LINE_LENGTH:
             return [line]
         return [f"def {self.kernel.name}(", *(f"    {parameter}," for parameter in parameters), "):"]
 
@@ -74,7 +73,8 @@ class _Printer:
     def prologue(self) -> list[str]:
         lines = [f"{self.thread.name} = T.get_thread_binding()"]
         if written := [self.names.of(buffer.name) for buffer in self.buffers if buffer.written]:
-            lines.append(f"T.annotate_restrict_buffers({', '.join(written)})  # these may have other views")
+            lines.append("# Despite its name, this takes __restrict__ away: what is written may have other views.")
+            lines.append(f"T.annotate_restrict_buffers({', '.join(written)})")
         for buffer in self.kernel.shared:
             lines.append(f"{self.names.of(buffer.name)} = T.alloc_shared(({buffer.size},), {_element_type(buffer)})")
         lines += self.collectives.allocations()
@@ -107,7 +107,7 @@ class _Printer:
     def instruction(self, instruction: ir.Instruction) -> None:
         match instruction:
             case ir.Comment(text):
-                self.body.line(f"# {text}".rstrip())
+                self.body.comment(text)
             case ir.Let(result, value):
                 self.body.define(result, value)
             case ir.Load():

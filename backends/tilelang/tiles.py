@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from dslc.tile.ir import Axis
 
@@ -69,9 +70,6 @@ class Nest:
     def element(self, tile: Tile) -> str:
         return f"{tile.name}[{self.index(tile)}]" if tile.is_array else tile.name
 
-    def run(self, tile: Tile, width: int) -> str:
-        return self.element(tile) if width == 1 else f"{tile.name}[T.Ramp({self.index(tile)}, 1, {width})]"
-
 
 def nest_over(axes: tuple[Axis, ...], tiles: Iterable[Tile], width: int, name: Callable[[int], str]) -> Nest:
     """The fewest loops over `axes`, with steps of `width` on the last, in which all of `tiles` can be indexed."""
@@ -79,7 +77,7 @@ def nest_over(axes: tuple[Axis, ...], tiles: Iterable[Tile], width: int, name: C
 
     def are_joined(outer: Axis, inner: Axis) -> bool:
         having = [order for order in layouts if outer in order or inner in order]
-        return all((outer, inner) in zip(order, order[1:], strict=False) for order in having)
+        return all((outer, inner) in pairwise(order) for order in having)
 
     groups: list[tuple[Axis, ...]] = []
     for axis in axes:
