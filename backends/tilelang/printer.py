@@ -7,7 +7,7 @@ from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.memory import print_load, print_write, stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names, with_library
-from dslc.backends.tilelang.tiles import Tile, held, weighted_sum
+from dslc.backends.tilelang.tiles import Tile, held, layout, weighted_sum
 from dslc.backends.wrapping import LINE_LENGTH
 from dslc.dtypes import I32
 from dslc.program.expr import Const, walk
@@ -118,6 +118,12 @@ class _Printer:
                 self.collectives.reduce(instruction)
             case ir.TileScan():
                 self.collectives.scan(instruction)
+            case ir.Unpack(results, value):
+                source = self.body.array_of(value, layout(value.axes), value.name)
+                self.copy_lanes(source, [self.body.declare(result) for result in results], "{lane} = {whole}")
+            case ir.Pack(result, values):
+                lanes = [self.body.temporary(f"{result.name}_lane", value, result.axes[:-1]) for value in values]
+                self.copy_lanes(self.body.declare(result), [self.body.tiles[v] for v in lanes], "{whole} = {lane}")
             case ir.Loop():
                 self.loop(instruction)
             case ir.If():
@@ -126,6 +132,14 @@ class _Printer:
                 self.body.line("T.sync_threads()")
             case ir.Histogram():
                 raise TypeError("the TileLang backend counts with shared atomics, and has no Histogram")
+
+    def copy_lanes(self, whole: Tile, lanes: list[Tile], assignment: str) -> None:
+        """Copies between a tile and its parts along the last axis."""
+        nest = self.body.nest(lanes[0].axes, [], *lanes)
+        with self.body.block(*(counter.header for counter in nest.counters)):
+            for at, lane in enumerate(lanes):
+                index = f"{nest.index(whole)} + {at}".removeprefix("0 + ")
+                self.body.line(assignment.format(lane=nest.element(lane), whole=f"{whole.name}[{index}]"))
 
     def branch(self, branch: ir.If) -> None:
         with self.body.block(f"if {self.body.show(self.body.prepared(branch.condition))}:"):

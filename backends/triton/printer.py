@@ -39,7 +39,6 @@ class _Printer:
         self._indent = ""
         self._combiners: dict[str, str] = {}
         self._vector_operands: list[Expr] = []
-        self._loads_pending = False  # from written buffers, since the last barrier
 
     def source(self) -> Source:
         with self._aside() as body:
@@ -104,7 +103,6 @@ class _Printer:
                 self._assign([result], self._spell.tile(value, result.axes))
             case ir.Load(result, access):
                 self._assign([result], call("tl.load", *self._access(access, result.axes)))
-                self._loads_pending |= access.buffer.written
             case ir.Store() | ir.Atomic():
                 self._write(instruction)
             case ir.TileReduce():
@@ -113,13 +111,18 @@ class _Printer:
                 self._scan(instruction)
             case ir.Histogram():
                 self._histogram(instruction)
+            case ir.Unpack(results, value):
+                halves = [*shape(results[0].axes), *[2] * (len(results).bit_length() - 1)]
+                self._split(results, call("tl.reshape", value.name, halves) if len(results) > 2 else value.name)
+            case ir.Pack(result, values):
+                joined = _joined([self._spell.tile(value, result.axes[:-1]) for value in values])
+                self._assign([result], call("tl.reshape", joined, shape(result.axes)) if len(values) > 2 else joined)
             case ir.Loop():
                 self._loop(instruction)
             case ir.If():
                 self._branch(instruction)
             case ir.Barrier():
                 self._line("tl.debug_barrier()")
-                self._loads_pending = False
 
     def _access(self, access: ir.Access, frame: Frame) -> list[str]:
         """The pointers, with the whole shape of `frame`, and then the mask if there is one."""
@@ -142,9 +145,6 @@ class _Printer:
 
     def _write(self, write: ir.Store | ir.Atomic) -> None:
         access = write.access
-        if self._loads_pending and access.buffer.space == "global":
-            # Triton may give an element to one thread for the load, and to another for the store.
-            self._instruction(ir.Barrier())
         frame = self._kernel.axes_of(access.offset, access.mask, write.value)
         pointers, *mask = self._access(access, frame)
         value = self._spell.argument(write.value, frame)
@@ -210,6 +210,16 @@ class _Printer:
         self._combiners[name] = "\n".join(lines)
         return name
 
+    def _split(self, results: Sequence[ir.Value], tile: object) -> None:
+        """Each split parts the even positions from the odd ones."""
+        if len(results) == 2:
+            self._assign(results, call("tl.split", tile))
+            return
+        even, odd = (f"_{results[side].name}_by_{len(results) // 2}" for side in (0, 1))
+        self._line(f"{even}, {odd} = {call('tl.split', tile)}")
+        self._split(results[::2], even)
+        self._split(results[1::2], odd)
+
     def _histogram(self, histogram: ir.Histogram) -> None:
         (axis,) = histogram.result.axes
         if frame := self._kernel.axes_of(histogram.bins, histogram.mask):
@@ -228,9 +238,7 @@ class _Printer:
         if str(bounds[2]) == "1":
             bounds = bounds[1:2] if str(bounds[0]) == "0" else bounds[:2]
         self._line(f"for {loop.counter.name} in {call('range', *bounds)}:")
-        pending = self._loads_pending
         self._suite(loop.body, loop.carried)
-        self._loads_pending |= pending
 
     def _update(self, carried: Sequence[ir.Carried]) -> None:
         """One assignment each, unless an update reads a value that an earlier one has replaced."""
@@ -243,14 +251,15 @@ class _Printer:
                 self._assign([value], update)
 
     def _branch(self, branch: ir.If) -> None:
-        before = self._loads_pending
         self._line(f"if {self._spell.typed(branch.condition, ())}:")
         self._suite(branch.body)
-        pending, self._loads_pending = self._loads_pending, before
         if branch.otherwise:
             self._line("else:")
             self._suite(branch.otherwise)
-        self._loads_pending |= pending
+
+
+def _joined(tiles: Sequence[Code]) -> Code:
+    return tiles[0] if len(tiles) == 1 else call("tl.join", _joined(tiles[::2]), _joined(tiles[1::2]))
 
 
 def _header(kernel: ir.Kernel) -> list[str]:

@@ -34,11 +34,18 @@ class Builder:
             if tile.size > 1
         }
         self._faults = faults
+        self._lanes: dict[int, Axis] = {}
         self._written = {store.tensor for store in stage.group.statements}
 
     def axis(self, name: str, registers: int = 1, threads: int = 1, vector: int = 1, stride: int = 1) -> Axis:
         self.axes.append(Axis(self.names.new(name), registers, threads, vector, stride))
         return self.axes[-1]
+
+    def lanes(self, width: int) -> Axis:
+        """An axis within a thread, after all of the plan's."""
+        if width not in self._lanes:
+            self._lanes[width] = self.axis("lane_axis", vector=width)
+        return self._lanes[width]
 
     def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:
         used = set(axes)

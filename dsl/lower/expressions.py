@@ -8,6 +8,7 @@ from dslc.lower import arithmetic
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import lower_reduce, lower_scan
+from dslc.lower.lanes import read_runs
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
 from dslc.plan.combiners import combiner_of
@@ -26,8 +27,12 @@ class Lowering:
         self.functions: dict[Combiner, Function] = {}
         # A launch has blocks only if these ranges are not empty.
         self.counted = [axis for axis in self.stage.group.grid if not self.stage.tiles[axis].resident]
-        nodes = walk(*(expr for statement in self.stage.group.statements for expr in statement.expressions))
+        nodes = list(walk(*(expr for statement in self.stage.group.statements for expr in statement.expressions)))
         self.names = {unnamed(node): node.name for node in nodes if isinstance(node, Named)}
+        # Lanes are widened, which would change the payload of a NaN whose bits a program looks at.
+        raw = {unnamed(node.args[0]) for node in nodes if isinstance(node, Op) and node.name == "bitcast"}
+        reads = [node for node in nodes if isinstance(node, Read) and node not in raw]
+        self.runs = read_runs(reads, self.context) if self.context.target.fuse else {}
         self._sources = sources
 
     def wide(self, expr: Expr, scope: Scope) -> Expr:
@@ -50,7 +55,9 @@ class Lowering:
         if node.dtype == BOOL or node.dtype.size >= 4:
             return self.typed(expr, scope)
         match node:
-            case Read() if inside(node.subscripts, node.tensor.shape, self.context.facts) == TRUE:
+            case Read() if (
+                node not in self.runs and inside(node.subscripts, node.tensor.shape, self.context.facts) == TRUE
+            ):
                 return load(self, node, scope.owner(node.free))
             case Op(name="bitcast"):
                 return self._bits(node, scope)
@@ -74,7 +81,10 @@ class Lowering:
                 return value
             case Read():
                 loaded = self.builder.hinted(node.tensor.name, widen(load(self, node, scope)))
-                there = self.wide(inside(node.subscripts, node.tensor.shape, self.context.facts), scope)
+                subscripts = self.runs[node][0].first if node in self.runs else node.subscripts
+                there = self.builder.hinted(
+                    "inside", self.wide(inside(subscripts, node.tensor.shape, self.context.facts), scope)
+                )
                 filled = op("where", there, *common(loaded, self.wide(node.fill, scope)))
                 return self.builder.hinted(node.tensor.name, filled)
             case Reduce() | Scan():

@@ -10,6 +10,7 @@ from dslc.lower.arithmetic import convert
 from dslc.lower.bindings import bind_values
 from dslc.lower.builder import Builder
 from dslc.lower.expressions import Lowering
+from dslc.lower.lanes import store_runs
 from dslc.lower.loops import bind, bind_tile, loop_over, tile_count
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
@@ -101,26 +102,36 @@ def _phase(lowering: Lowering, phase: Phase, scope: Scope, read: set[Tensor], ta
     scanned = {node.along for node in walk(*roots) if isinstance(node, Scan)}
     looped = sorted((axis for axis in phase.inner if not lowering.stage.tiles[axis].resident), key=scanned.__contains__)
     within = [statement for statement in phase.statements if any(axis in looped for axis in statement.axes)]
-    outside = {s: memory.store(lowering, s, scope) for s in phase.statements if s not in within}
+    outside = _stores(lowering, [statement for statement in phase.statements if statement not in within], scope)
     with ExitStack() as loops:
         inner = scope
         for axis in looped if within else ():
             inner = loops.enter_context(loop_over(lowering, inner, axis, roots))
-        _write({s: memory.store(lowering, s, inner) for s in within}, inner, read, tables)
+        _write(_stores(lowering, within, inner), inner, read, tables)
     _write(outside, scope, read, tables)
 
 
-def _write(
-    stores: Mapping[Statement, Instruction], scope: Scope, read: set[Tensor], tables: Mapping[Tensor, Table]
-) -> None:
-    if any(statement.tensor in read for statement in stores):
+_Stores = list[tuple[list[Statement], list[Instruction]]]
+
+
+def _stores(lowering: Lowering, statements: Sequence[Statement], scope: Scope) -> _Stores:
+    """Loads all that the statements need, and gives the instructions that then store."""
+    return [
+        (stores, memory.store_run(lowering, run, stores, scope) if run else [memory.store(lowering, stores[0], scope)])
+        for run, stores in store_runs(statements, lowering.context)
+    ]
+
+
+def _write(stores: _Stores, scope: Scope, read: set[Tensor], tables: Mapping[Tensor, Table]) -> None:
+    if any(statements[0].tensor in read for statements, _ in stores):
         scope.body.append(Barrier())  # another thread may not have read its copy yet
-    texts: set[str] = set()
-    for statement, instruction in stores.items():
-        if statement.text not in texts:
-            scope.body += map(Comment, comment_lines(statement.text))
-            texts.add(statement.text)
-        if isinstance(instruction, Atomic) and statement.tensor in tables:
-            tables[statement.tensor].add(instruction, scope)
-        else:
-            scope.body.append(instruction)
+    shown: set[str] = set()
+    for statements, steps in stores:
+        texts = [text for text in dict.fromkeys(statement.text for statement in statements) if text not in shown]
+        shown.update(texts)
+        scope.body += [Comment(line) for text in texts for line in comment_lines(text)]
+        for step in steps:
+            if isinstance(step, Atomic) and statements[0].tensor in tables:
+                tables[statements[0].tensor].add(step, scope)
+            else:
+                scope.body.append(step)

@@ -8,18 +8,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
-from dslc.dtypes import BOOL, I32, I64
+from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.errors import Span
-from dslc.lower.arithmetic import convert, index_op
+from dslc.lower.arithmetic import cast, common, convert, index_op, widen
+from dslc.lower.lanes import Run
 from dslc.lower.scope import Scope
 from dslc.plan.alignment import run_length, stride_of
 from dslc.program.bounds import inside
-from dslc.program.build import all_of, conjuncts, const, op
+from dslc.program.build import all_of, conjuncts, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in
 from dslc.program.ir import Statement
-from dslc.tile.ir import Access, Atomic, Instruction, Load, Position, Store, axes_in
+from dslc.tile.ir import Access, Atomic, Instruction, Let, Load, Pack, Position, Store, Unpack, axes_in
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -55,22 +57,36 @@ def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope
         if dim in layout.passed(len(subscripts)):
             stride: Expr = lowering.builder.stride(tensor, dim)
         else:
-            stride = lowering.wide(stride_of(tensor, dim, lowering.context), scope)
+            # A factor of a stride fits wherever the stride does.
+            factors = (
+                convert(lowering.wide(size, scope), dtype)
+                for size in _factors(stride_of(tensor, dim, lowering.context))
+            )
+            stride = reduce(partial(index_op, "mul"), factors)
         stride = lowering.builder.hinted(f"{tensor.name}_stride{dim}", convert(stride, dtype))
         terms.append(index_op("mul", convert(lowering.wide(subscript, scope), dtype), stride))
     total: Expr = const(0, dtype)
     for term in sorted(terms, key=lambda term: len(axes_in(term))):
-        total = index_op("add", total, lowering.builder.hinted(f"{tensor.name}_offset", term))
-        lowering.builder.hinted(f"{tensor.name}_offset", total)
+        total = index_op("add", total, lowering.builder.hinted("offset", term))
+        lowering.builder.hinted("offset", total)
     return total
 
 
+def _factors(value: Expr) -> list[Expr]:
+    if isinstance(value, Op) and value.name == "mul":
+        return [factor for arg in value.args for factor in _factors(arg)]
+    return [value]
+
+
 def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
-    """The element as it is stored. Outside the tensor it is any value."""
+    """The element as it is stored, or widened if it came with its neighbours. Outside the tensor it is any value."""
     if read.guard != FALSE and read.span:
         check(lowering, read.reported or read.tensor, read.subscripts, read.guard, read.span, scope, read.free)
     indices = free_in(read.subscripts)
     scope = scope.owner(indices)
+    if read in lowering.runs:
+        run, lane = lowering.runs[read]
+        return _load_run(lowering, read, run, scope)[lane]
     key = read.tensor, read.version, read.subscripts
     if key not in scope.known:
         source = access(lowering, read.tensor, read.subscripts, scope, indices)
@@ -80,6 +96,41 @@ def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
         scope.body.append(Load(result, source))
         scope.known[key] = (result,)
     return scope.known[key][0]
+
+
+def _over_run(place: Access, run: Run, lowering: Lowering) -> Access:
+    axis = lowering.builder.lanes(run.width)
+    return replace(place, offset=index_op("add", place.offset, Position(axis)), along=axis, width=run.width)
+
+
+def _load_run(lowering: Lowering, read: Read, run: Run, scope: Scope) -> tuple[Expr, ...]:
+    builder, key = lowering.builder, (read.tensor, read.version, run)
+    if key not in scope.known:
+        first = access(lowering, read.tensor, run.first, scope, free_in(run.first))
+        source, axes = _over_run(first, run, lowering), axes_in(first.offset, first.mask)
+        loaded = builder.value(f"{read.tensor.name}_run", read.dtype, axes_in(source.offset, source.mask))
+        scope.body.append(Load(loaded, source))
+        if widen(loaded) != loaded:
+            narrow, loaded = loaded, builder.value(f"{read.tensor.name}_run", read.dtype.widened, loaded.axes)
+            scope.body.append(Let(loaded, widen(narrow)))
+        lanes = tuple(builder.value(read.tensor.name, loaded.dtype, axes) for _ in range(run.width))
+        scope.body.append(Unpack(lanes, loaded))
+        scope.known[key] = lanes
+    return scope.known[key]
+
+
+def store_run(lowering: Lowering, run: Run, statements: Sequence[Statement], scope: Scope) -> list[Instruction]:
+    """As `store`, for statements that fill a run. A cast that they all end in is made once, on the packed tile."""
+    tensor, values = statements[0].tensor, [unnamed(statement.value) for statement in statements]
+    first = access(lowering, tensor, run.first, scope, frozenset(statements[0].axes), statements[0].guard)
+    if all(isinstance(v, Op) and v.name == "cast" and v.args[0].dtype == F32 for v in values):
+        values = [value.children[0] for value in values]
+    lanes = common(*(lowering.wide(value, scope) for value in values))
+    target = _over_run(first, run, lowering)
+    packed = lowering.builder.value(
+        f"{tensor.name}_run", lanes[0].dtype, [*axes_in(*lanes), lowering.builder.lanes(run.width)]
+    )
+    return [Pack(packed, tuple(lanes)), Store(target, cast(packed, tensor.dtype))]
 
 
 def check(

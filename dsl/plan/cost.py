@@ -45,7 +45,7 @@ def fastest_index(tensor: Tensor, subscripts: tuple[Expr, ...], context: Context
     unit = context.unit_dim(tensor)
     for dim in range(-1 if unit is None else unit, -1, -1):
         steps: dict[Index, int] = {}
-        for node in walk(subscripts[dim], stop=lambda node: isinstance(node, Read | Index)):
+        for node in walk(subscripts[dim], stop=lambda node: isinstance(node, Read | Index | Reduce | Scan)):
             if isinstance(node, Index):
                 steps[node] = abs(dict(poly(subscripts[dim]).terms).get((node,), 1))
         if steps:

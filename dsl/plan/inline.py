@@ -72,7 +72,10 @@ def _should_inline(store: Statement, reads: list[Read], context: Context) -> boo
         return False
     if len(reads) > _MOST_PLACES or any(len(poly(at).terms) > 8 or at.depth > 32 for r in reads for at in r.subscripts):
         return False
-    elements = context.points(store.axes)
-    repeats = max(sum(context.points(read.free) for read in reads) - elements, 0)
+    return is_cheap(store, sum(context.points(read.free) for read in reads) / context.points(store.axes) - 1)
+
+
+def is_cheap(store: Statement, repeats: float) -> bool:
+    """Whether computing each element `repeats` more times takes less than storing it and reading it back."""
     round_trip = 2 * max(store.tensor.dtype.size, 4) * _INSTRUCTIONS_A_BYTE
-    return repeats * (arithmetic(store.value) - LOAD_COST) <= elements * round_trip
+    return repeats <= 0 or repeats * (arithmetic(store.value) - LOAD_COST) <= round_trip

@@ -1,12 +1,13 @@
 """The rules for putting one more statement into a launch with a given grid."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.footprint import determined, disjoint, reads_in, writer_of
-from dslc.plan.inline import forwarded
+from dslc.plan.inline import forwarded, is_cheap
 from dslc.plan.ir import Group, Phase
 from dslc.plan.tiles import MOST_RESIDENT
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
@@ -20,6 +21,13 @@ _MOST_CARRIED = 64  # points of a reduction over which scans carry their state
 def forward(statement: Statement, stores: Stores, grid: Collection[Index], context: Context) -> Statement:
     """Replaces reads of what the launch has just computed by the values themselves."""
     done: dict[Expr, Expr] = {}
+    shifted = Counter(
+        (read.tensor, read.version)
+        for read in reads_in(statement)
+        if not all(isinstance(at, Const | Index) for at in read.subscripts)
+    )
+    costly = {key for key, count in shifted.items() if key in stores and not is_cheap(stores[key], count - 1)}
+    stores = {key: store for key, store in stores.items() if key not in costly}
 
     def rewrite(node: Expr) -> Expr:
         if node not in done:

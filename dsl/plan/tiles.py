@@ -55,7 +55,7 @@ class _Tiler:
             (nest | set(group.grid) for nest in nests(group.statements)), key=context.points, reverse=True
         )
         self.weights = contiguity(self.statements, context)
-        self.accesses = list(dict.fromkeys(accesses(self.statements)))
+        self.accesses = list(accesses(self.statements))
         scans = [node for node in nodes if isinstance(node, Scan)]
         reductions = [node for node in nodes if isinstance(node, Reduce)]
         self.scanned = {scan.along for scan in scans}
@@ -90,8 +90,18 @@ class _Tiler:
             threads = max(threads, min(budget.threads, 4 * WARP))
         for nest in self.nests[1:]:
             self._lay(self._by_priority(nest), replace(budget, threads=threads, width=threads * budget.work))
-        order = sorted(self.indices, key=lambda index: (self.weights[index], index not in self.grid))
-        return {index: self._settled(index) for index in order}, threads
+        return {index: self._settled(index) for index in sorted(self.indices, key=self._depth)}, threads
+
+    def _depth(self, index: Index) -> tuple[bool, int, int]:
+        """Sorts indices as memory has them, with the fastest last."""
+        using = [access for access in self.accesses if index in free_in(access[1])]
+        _, subscripts = max(using, key=lambda access: self.context.points(free_in(access[1])), default=(None, ()))
+        dims = [dim - len(subscripts) for dim, subscript in enumerate(subscripts) if index in subscript.free]
+        return self._is_fast(index), self.weights[index] * self._is_fast(index), max(dims, default=0)
+
+    def _is_fast(self, index: Index) -> bool:
+        """Whether a fair share of the bytes lie next to each other along an index."""
+        return self.weights[index] * 8 >= max(self.weights.values(), default=1)
 
     def _settled(self, index: Index) -> Tile:
         tile = self.tiles[index]
@@ -104,10 +114,9 @@ class _Tiler:
         return replace(tile, resident=True)
 
     def _by_priority(self, nest: Iterable[Index]) -> list[Index]:
-        """The fastest index, any that a transposition makes fastest too, the inner ones, then the grid's from the last."""
+        """The fast indices, then the inner ones, then the rest of the grid from the last."""
         left = [index for index in reversed(self.indices) if index in nest and index not in self.tiles]
-        heaviest = max((self.weights[index] for index in left), default=0)
-        return sorted(left, key=lambda i: (-self.weights[i] * (self.weights[i] * 8 >= heaviest), i in self.grid))
+        return sorted(left, key=lambda i: (-self.weights[i] * self._is_fast(i), i in self.grid, -self._depth(i)[2]))
 
     def _transposes(self, main: list[Index]) -> bool:
         both = main[:2]
@@ -173,7 +182,7 @@ class _Tiler:
         return _Budget(threads, work, width)
 
     def _lay_transpose(self, first: Index, second: Index, budget: _Budget) -> None:
-        """A warp takes 8 by 4 vectors, so that both directions use whole sectors, and each thread turns its own square."""
+        """A warp takes 8 by 4 vectors, whole sectors both ways, and each thread turns its own square."""
         threads = max(budget.threads // 2, WARP)
         vectors = [
             min(self._vector(index, 8), 16 // max(self._streams(index, {first, second}))) for index in (first, second)
@@ -200,13 +209,13 @@ class _Tiler:
                 size = min(size, threads * self._vector(index, work))  # the registers go to the inner loop
             elif not is_rectangular(index) and at > 0:
                 size, threads = min(size, work, 8), 1
-            vector = self._vector(index, min(size, max(work, 16 // held))) if at == 0 or self.weights[index] else 1
+            vector = self._vector(index, min(size, max(work, 16 // held))) if at == 0 or self._is_fast(index) else 1
             size = max(size, vector)
             inner_row = (
                 index not in self.grid and at == 0 and any(self._spare(i) > 1 for i in indices[1:] if i in self.grid)
             )
             threads = max(min(threads, size // max(vector, work if inner_row else 1)), 1)
-            if index in self.scanned and not self.weights[index]:
+            if index in self.scanned and not self._is_fast(index):
                 vector = size // threads  # consecutive points make one scan across threads enough
             self.tiles[index] = Tile(size // threads // vector, threads, vector, stride if threads > 1 else 1)
 

@@ -24,7 +24,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 from dslc.dtypes import I32, DType
 from dslc.program.expr import TRUE, Expr, walk
@@ -193,6 +193,22 @@ class Histogram:
 
 
 @dataclass(frozen=True)
+class Unpack:
+    """Takes a tile apart along its last axis, which has only a `vector`: one result a position. No narrow types."""
+
+    results: tuple[Value, ...]
+    value: Value
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The reverse of Unpack. The values are broadcast to the result's other axes."""
+
+    result: Value
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Carried:
     """`value` starts as `initial`, becomes `update` after each pass (all at once), and is visible after the loop.
 
@@ -230,7 +246,9 @@ class Barrier:
     """The block's accesses before this, to any buffer, happen before those after it."""
 
 
-Instruction = Comment | Let | Load | Store | Atomic | TileReduce | TileScan | Histogram | Loop | If | Barrier
+Instruction = (
+    Comment | Let | Load | Store | Atomic | TileReduce | TileScan | Histogram | Unpack | Pack | Loop | If | Barrier
+)
 
 
 @dataclass(frozen=True)
@@ -298,7 +316,9 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
             return replace(instruction, access=place(instruction.access))
         case Store() | Atomic():
             return replace(instruction, access=place(instruction.access), value=change(instruction.value))
-        case TileReduce() | TileScan():
+        case Unpack():
+            return replace(instruction, value=cast(Value, change(instruction.value)))
+        case TileReduce() | TileScan() | Pack():
             return replace(instruction, values=tuple(map(change, instruction.values)))
         case Histogram():
             return replace(instruction, bins=change(instruction.bins), mask=change(instruction.mask))
@@ -314,9 +334,9 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
 def results(instruction: Instruction) -> tuple[Value, ...]:
     """The values that are visible after an instruction."""
     match instruction:
-        case Let() | Load() | Histogram():
+        case Let() | Load() | Histogram() | Pack():
             return (instruction.result,)
-        case TileReduce():
+        case TileReduce() | Unpack():
             return instruction.results
         case TileScan():
             return (*instruction.results, *instruction.totals)

@@ -68,6 +68,10 @@ def _instruction(step: ir.Instruction) -> list[str]:
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
         case ir.Histogram():
             return [f"{defined} = histogram of {_show(step.bins)} if {_show(step.mask)}"]
+        case ir.Unpack():
+            return [f"{defined} = unpack {_show(step.value)}"]
+        case ir.Pack():
+            return [f"{defined} = pack {_show(*step.values)}"]
         case ir.Loop():
             updates = [f"carry {carried.value.name} = {_show(carried.update)}" for carried in step.carried]
             return [
