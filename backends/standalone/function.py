@@ -10,7 +10,7 @@ from dslc.backends.standalone.dimensions import is_linear, name_alone, names_in
 from dslc.backends.standalone.exports import Case, Export
 from dslc.backends.standalone.expressions import HostPrinter, literal, torch_name
 from dslc.backends.standalone.names import fresh_name
-from dslc.backends.standalone.text import call_lines, indented, string, tuple_text
+from dslc.backends.standalone.text import call_lines, indented, string, tuple_text, wrapped_call
 from dslc.lower.pipeline import FaultBase, FaultRecord, Pipeline, Source, Stride
 from dslc.plan.classes import NARROW_SIZE
 from dslc.program.build import const, folded, op
@@ -70,7 +70,8 @@ class Body:
         self._launcher = launcher
         self._names = dict(names)
         self._taken = {*reserved, *names.values(), out}
-        for entry in (*case.program.outputs, *case.program.sizes, *case.planned.temporaries, *case.general.temporaries):
+        entries: list[Tensor | Var] = [*case.program.outputs, *case.program.sizes]
+        for entry in [*entries, *case.planned.temporaries, *case.general.temporaries]:
             if entry.name not in self._names:
                 self._names[entry.name] = self._local("rows" if entry == LEADING else entry.name)
         self._device, self._record, self._leading = map(self._local, ("device", "record", "leading"))
@@ -225,9 +226,9 @@ class Body:
             if not isinstance(launch.blocks, Const):
                 blocks = fresh_name("blocks", self._taken)
                 yield f"if {blocks} := {self._text(launch.blocks)}:"
-                yield from indented([self._launcher.launch(launch.kernel, blocks, arguments)])
+                yield from indented(wrapped_call(self._launcher.launch(launch.kernel, blocks, arguments)))
             elif launch.blocks.value:
-                yield self._launcher.launch(launch.kernel, literal(launch.blocks.value), arguments)
+                yield from wrapped_call(self._launcher.launch(launch.kernel, literal(launch.blocks.value), arguments))
 
     def _argument(self, source: Source, pipeline: Pipeline) -> str:
         match source:

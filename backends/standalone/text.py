@@ -1,5 +1,6 @@
 """Pieces of Python text. Whatever a user wrote passes through `string` or `docstring`, and so stays text."""
 
+import ast
 from collections.abc import Iterable, Sequence
 
 _WIDTH = 108  # leaves room for three indents
@@ -27,6 +28,19 @@ def _escaped(text: str) -> str:
 
 def tuple_text(items: Sequence[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def wrapped_call(line: str) -> list[str]:
+    """A one-line call, with its arguments filling indented lines if it is long."""
+    call = ast.parse(line, mode="eval").body
+    if len(line) <= _WIDTH - 12 or not isinstance(call, ast.Call):
+        return [line]
+    rows = [""]
+    for argument in map(ast.unparse, [*call.args, *call.keywords]):
+        if len(rows[-1]) + len(argument) > _WIDTH - 12:
+            rows.append("")
+        rows[-1] += f"{argument}, "
+    return [f"{ast.unparse(call.func)}(", *indented(row.rstrip() for row in rows if row), ")"]
 
 
 def call_lines(head: str, arguments: Sequence[str], tail: str = "") -> list[str]:

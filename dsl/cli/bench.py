@@ -53,7 +53,7 @@ def bench(
     values = sample.binding.values
     names = [*keyword_names(signature), *(p.name for p in signature.parameters if p.shape is None)]
     tensors = make_arguments(sample.program, values, device)
-    keywords = {name: values[name] for name in names} | (tensors or {"device": device})
+    keywords = {name: values[name] for name in names} | tensors | ({} if tensors else {"device": device})
     moved = least_bytes(sample.program, values)
     print(f"\n{signature.name}: {', '.join(f'{name} = {value}' for name, value in values.items())}")
     print(f"  {'backend':10}{'time':>14}{'bytes moved':>16}{'GB/s':>9}{'of copy':>9}")

@@ -45,7 +45,7 @@ def emit(
     if form == "source":
         return module_source([(variants, defines)], choice, arch)
     sample = sample_call(variants, defines)
-    arguments = sample.argument_class(card)
+    arguments = sample.argument_class(card.access_bytes)
     if form == "plan":
         return _joined([explain(plan(sample.program, arguments, variants.target(card, choice)), sample.binding.values)])
     kernels = _pick(variants.pipeline(sample.program, arguments, card, choice), launch)
@@ -79,7 +79,7 @@ def _export(variants: Variants, defines: Mapping[str, object], card: Card, choic
     optional = [parameter.name for parameter in signature.parameters if parameter.optional]
     if len(optional) > _MOST_OPTIONAL:
         raise ArgumentError(
-            f"a standalone module holds code for each choice of optional tensors, so it takes at most {_MOST_OPTIONAL}; "
+            f"a standalone module has code for each choice of optional tensors, and takes at most {_MOST_OPTIONAL}; "
             f"{signature.name} has {len(optional)}"
         )
     target = variants.target(card, choice)
@@ -87,9 +87,9 @@ def _export(variants: Variants, defines: Mapping[str, object], card: Card, choic
     for count in range(len(optional) + 1):
         for absent in map(frozenset, itertools.combinations(optional, count)):
             sample = sample_call(variants, defines, absent)
-            arguments = sample.argument_class(card, outer_strides=True)
+            arguments = sample.roomy_class(min(card.access_bytes, target.features.access_bytes))
             planned = lower(plan(sample.program, arguments, target))
-            general = lower(plan(sample.program, any_arguments(sample.program, arguments), target), "general_")
+            general = lower(plan(sample.program, any_arguments(sample.program, arguments), target), "general")
             cases.append(Case(sample.program, absent, arguments, planned, general))
     sizes = {name: sample.binding.values[name] for name in signature.sizes if name in defines}
     return Export(signature, sizes, tuple(cases), variants.fast_math)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dslc.backends.standalone.dimensions import names_in
 from dslc.errors import ArgumentError
 from dslc.plan.classes import ArgumentClass, classify
-from dslc.plan.target import Card
 from dslc.program.build import evaluate
 from dslc.program.expr import Const, Expr, walk
 from dslc.program.ir import Program, Requirement
@@ -31,16 +30,26 @@ class Sample:
     binding: Binding
     program: Program
 
-    def argument_class(self, card: Card, *, outer_strides: bool = False) -> ArgumentClass:
-        """The class of contiguous, aligned tensors; with `outer_strides`, also of parameters cut from wider ones."""
+    def argument_class(self, access_bytes: int) -> ArgumentClass:
+        """The class of contiguous, aligned tensors."""
+        return classify(self.program, self.binding.values, [(strides, 0) for strides in self._strides()], access_bytes)
+
+    def roomy_class(self, access_bytes: int) -> ArgumentClass:
+        """A class that also holds any number of rows, and parameters that are slices of wider tensors."""
         views = []
-        for tensor in self.program.interface:
-            strides = contiguous_strides([evaluate(dim, self.binding.values) for dim in tensor.shape])
-            aligned_rows = len(strides) > 1 and strides[0] * tensor.dtype.size % card.access_bytes == 0
-            if outer_strides and aligned_rows and tensor.role != "output":
-                strides = (strides[0] + card.access_bytes, *strides[1:])
-            views.append((strides, 0))
-        return classify(self.program, self.binding.values, views, card.access_bytes)
+        for tensor, strides in zip(self.program.interface, self._strides(), strict=True):
+            sliced = tensor.role != "output" and len(strides) > 1 and strides[0] * tensor.dtype.size % access_bytes == 0
+            views.append(((strides[0] + access_bytes, *strides[1:]) if sliced else strides, 0))
+        found = classify(self.program, self.binding.values, views, access_bytes)
+        matrices = [tensor.shape for tensor in self.program.interface if len(tensor.shape) > 1]
+        rows = {name for shape in matrices for name in names_in(*shape[:-1])}
+        rows -= {name for shape in matrices for name in names_in(shape[-1])}
+        sizes = zip(self.program.sizes, found.sizes, strict=True)
+        return replace(found, sizes=tuple(replace(c, multiple=1) if size.name in rows else c for size, c in sizes))
+
+    def _strides(self) -> list[tuple[int, ...]]:
+        shapes = [[evaluate(dim, self.binding.values) for dim in tensor.shape] for tensor in self.program.interface]
+        return [contiguous_strides(shape) for shape in shapes]
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
