@@ -6,6 +6,7 @@ operands. Where it may not be monotonic between the corners, any result is allow
 
 import itertools
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ def operate(name: str, dtype: DType, *args: Bounds) -> Bounds:
         result = chosen.unless(condition.hi == 0, other)
         return result.unless(condition.spread, hull(chosen, other)) if condition.spread.any() else result
     result = _corners(name, dtype, args)
-    spread = torch.stack(torch.broadcast_tensors(*[arg.spread for arg in args])).any(0)
+    spread = reduce(torch.logical_or, [arg.spread for arg in args])
     if spread.any():
         rule = _float_gaps if args[0].dtype.is_float else _integer_gaps
         result = rule(name, result, spread, *args)
@@ -87,7 +88,7 @@ def _infinite(arg: Bounds) -> Tensor:
 
 def _singular(arg: Bounds) -> Tensor:
     """Where the bounds run through a point at which products and quotients change their nature."""
-    return arg.spread & (arg.has_zero | _infinite(arg))
+    return (arg.lo < arg.hi) & (arg.has_zero | _infinite(arg))
 
 
 def _crosses_sign(arg: Bounds) -> Tensor:

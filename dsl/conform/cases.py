@@ -138,7 +138,7 @@ def _values(
     fixed |= {name: pinned[name] for name in wishes if name in pinned}
     wishes = {name: wish for name, wish in wishes.items() if name not in fixed}
     outermost = next(iter(wishes), None)
-    while recipe.grows and outermost and wishes[outermost] < budget // 16 > work(program, fixed | wishes):
+    while recipe.grows and outermost and wishes[outermost] < budget // 16 > work(program, fixed | wishes, 0):
         wishes[outermost] = 2 * wishes[outermost] + wishes[outermost] % 2
     return settle(program, fixed, wishes, budget, random)
 

@@ -155,7 +155,7 @@ def _destinations(lo: list[Tensor], hi: list[Tensor], shape: tuple[int, ...], co
 def _write(contents: Bounds, offsets: Tensor, values: Bounds, surely: Tensor, accumulate: str | None) -> None:
     offsets, order = offsets.sort()
     values, surely = values.map(lambda part: part[order]), surely[order]
-    touched, counts = offsets.unique_consecutive(return_counts=True)
+    touched, counts = torch.unique_consecutive(offsets, return_counts=True)
     starts = torch.zeros_like(surely).index_fill(0, counts.cumsum(0) - counts, True)
     old = contents.map(lambda part: part[touched])
 

@@ -19,8 +19,8 @@ def unmet(program: Program, values: Mapping[str, Number]) -> list[Expr]:
     return [condition for condition in conditions if not evaluate(condition, values)]
 
 
-def work(program: Program, values: Mapping[str, Number]) -> float:
-    """Roughly, the points of the largest tensor or computation. A window counts for less, as its points share loads."""
+def work(program: Program, values: Mapping[str, Number], window_power: float = 0.5) -> float:
+    """Roughly, the points of the largest tensor or computation. A window's own count only to this power."""
     longest = max((values[size.name] for size in program.sizes), default=1)
     nodes = list(walk(*(expr for statement in program.statements for expr in statement.expressions)))
     reductions = [node for node in nodes if isinstance(node, Reduce)]
@@ -29,7 +29,7 @@ def work(program: Program, values: Mapping[str, Number]) -> float:
     def extent(index: Index) -> float:
         length = op("sub", index.stop, index.start)
         points: float = max(evaluate(length, values) if on_host(length) else longest, 1)
-        return math.sqrt(points) if index in reduced and isinstance(length, Const) else points
+        return math.pow(points, window_power) if index in reduced and isinstance(length, Const) else points
 
     domains = {node.free | set(node.axes) for node in reductions} | {frozenset(s.axes) for s in program.statements}
     shapes = [[evaluate(size, values) for size in tensor.shape if on_host(size)] for tensor in program.interface]
@@ -80,6 +80,6 @@ def _repair(
         multiple = math.ceil(current / a) * a
         choices = [multiple, multiple, math.lcm(current, a), a, a + 1, a - 1, a + b, a * b, a // b, wishes[name] + 1]
         changed = values | {name: random.choice(choices)}
-        if changed[name] < 1 << 24 and len(still := unmet(program, changed)) <= len(broken):
+        if min(wishes[name], 1) <= changed[name] < 1 << 24 and len(still := unmet(program, changed)) <= len(broken):
             values, broken = changed, still
     return None

@@ -112,9 +112,9 @@ def _fma32(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
 
 
 def _fma64(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    a, b, c = torch.broadcast_tensors(a, b, c)
-    results = list(map(_fma_exactly, a.flatten().tolist(), b.flatten().tolist(), c.flatten().tolist()))
-    return torch.tensor(results, dtype=a.dtype, device=a.device).view(a.shape)
+    shape = np.broadcast_shapes(a.shape, b.shape, c.shape)
+    results = list(map(_fma_exactly, *[arg.expand(shape).flatten().tolist() for arg in (a, b, c)]))
+    return torch.tensor(results, dtype=a.dtype, device=a.device).view(shape)
 
 
 def _fma_exactly(a: float, b: float, c: float) -> float:

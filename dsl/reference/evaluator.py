@@ -189,9 +189,10 @@ def _scatter(contents: Tensor, place: Place, values: Tensor, stored: Tensor, sta
     if not stored.any():
         return
     everywhere = stored.all()
-    elements, values = torch.atleast_1d(bits(contents)), chosen(bits(values)).view(values.dtype)
+    elements = bits(contents) if contents.dim() else bits(contents)[None]
+    values = chosen(bits(values)).view(values.dtype)
     if statement.accumulate:
-        offsets, slots = chosen(place.offset).unique(return_inverse=True)
+        offsets, slots = torch.unique(chosen(place.offset), return_inverse=True)
         coordinates = torch.unravel_index(offsets, elements.shape)
         old = cast(elements[coordinates].view(contents.dtype), statement.value.dtype)
         combined = old.scatter_reduce(0, slots, values, _SCATTER_REDUCTIONS[statement.accumulate])

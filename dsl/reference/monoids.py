@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -123,7 +124,7 @@ def choose(condition: Tensor, chosen: State, other: State) -> State:
 
 def to_front(state: State, dim: int, length: int) -> State:
     """The items in one shape, with the (negative) dimension `dim`, of this length, moved to the front."""
-    shape = torch.broadcast_shapes((length, *[1] * (-dim - 1)), *[item.shape for item in state])
+    shape = np.broadcast_shapes((length, *[1] * (-dim - 1)), *[item.shape for item in state])
     return [item.expand(shape).movedim(dim, 0) for item in state]
 
 
