@@ -25,13 +25,12 @@ class Storage:
     """A tensor, and what has happened to it so far."""
 
     tensor: Tensor
-    extents: tuple[Expr, ...]  # what an index that subscripts each dimension runs to
     absent: bool = False  # optional, and not passed
     declared: bool = True  # its dtype is written in the program
     version: int = 0
     written: bool = False  # also by statements that are left out
     assigned: bool = False  # by `=` or a fill
-    reads: list[Read] = field(default_factory=list)  # of this version
+    reads: dict[Read, Span] = field(default_factory=dict)  # of this version
 
 
 @dataclass(frozen=True)

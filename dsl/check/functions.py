@@ -7,7 +7,7 @@ from dslc.check.calls import BUILT_INS, unknown_function
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_name
 from dslc.check.mistakes import Mistake, given_twice
-from dslc.check.names import descendants, free_names
+from dslc.check.names import combiner_name, descendants, free_names
 from dslc.dtypes import BY_NAME
 from dslc.errors import Span
 from dslc.syntax import tree
@@ -41,11 +41,8 @@ def check_functions(functions: Mapping[str, tree.Function]) -> tuple[dict[str, t
 
 def _callees(function: tree.Function) -> Iterator[tree.Name]:
     for node in descendants(*function.body):
-        match node:
-            case tree.Call(tree.Name("reduce" | "scan") as callee, [tree.Name() as combiner, *_]):
-                yield from (callee, combiner)
-            case tree.Call():
-                yield node.function
+        if isinstance(node, tree.Call):
+            yield from filter(None, [node.function, combiner_name(node)])
 
 
 def _mistakes(function: tree.Function, functions: Mapping[str, tree.Function]) -> Iterator[Mistake]:

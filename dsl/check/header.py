@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dslc.check.constants import Kind, kinds_by_use
 from dslc.check.context import Binding, Context, Session, located
 from dslc.check.expressions import evaluate
+from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_dtype
-from dslc.check.mistakes import Mistake
+from dslc.check.mistakes import Excess, Mistake
 from dslc.check.names import descendants, free_names
 from dslc.check.values import check_storable, constant, convert, integer, typed
 from dslc.dtypes import BOOL, BY_NAME, F32, I64, DType, Number
@@ -18,15 +19,18 @@ from dslc.syntax import tree
 
 def read_header(kernel: tree.Kernel, functions: Mapping[str, tree.Function | None]) -> Signature | list[Mistake]:
     """The Signature, or else what is wrong."""
-    header = _Header(kernel, Context(Session(evaluate, functions)))
-    signature = header.read()
-    return header.context.session.mistakes or signature
+    session = Session(evaluate, functions)
+    try:
+        signature = _Header(kernel, Context(session)).read()
+    except Excess as excess:
+        return [*session.mistakes, excess]
+    return session.mistakes or signature
 
 
 def size_names(kernel: tree.Kernel) -> dict[str, tree.Name]:
     """The run-time sizes, each with its first use."""
     parameters = (*kernel.parameters, *kernel.outputs)
-    taken = {node.name.name for node in (*kernel.constants, *parameters)}
+    taken = {name.name for name in _declared(kernel)}
     sizes: dict[str, tree.Name] = {}
     for name in free_names(*(parameter.type for parameter in parameters)):
         if name.name not in taken:
@@ -34,21 +38,25 @@ def size_names(kernel: tree.Kernel) -> dict[str, tree.Name]:
     return sizes
 
 
+def _declared(kernel: tree.Kernel) -> list[tree.Name]:
+    return [node.name for node in kernel.constants] + [node.name for node in kernel.parameters + kernel.outputs]
+
+
 class _Header:
     """Here every compile-time integer and integer scalar is an i64 Var, as the sizes are."""
 
     def __init__(self, kernel: tree.Kernel, context: Context) -> None:
         self._kernel = kernel
-        self.context = context
+        self._context = context
         self._dtypes = context.session.dtypes  # with stand-ins for values
 
     def read(self) -> Signature:
-        kernel, context = self._kernel, self.context
+        kernel, context = self._kernel, self._context
         sizes = size_names(kernel)
         context.scope.update({name: Binding(Var(I64, name), use.span) for name, use in sizes.items()})
-        for node in (*kernel.constants, *kernel.parameters, *kernel.outputs):
-            with context.attempt(node.span):
-                context.define(node.name, Binding(None, node.name.span))
+        for name in _declared(kernel):
+            with context.attempt(name.span):
+                context.define(name, Binding(None, name.span))
         for parameter in kernel.parameters:
             self._bind_scalar(parameter)
         constants, parameters, outputs = [], [], []
@@ -67,7 +75,7 @@ class _Header:
         return Signature(kernel.name.name, kernel.doc, kernel.text, *groups, tuple(sizes))
 
     def _bind(self, name: tree.Name, dtype: DType) -> None:
-        self.context.scope[name.name] = Binding(Var(dtype, name.name, is_size=False), name.span)
+        self._context.scope[name.name] = Binding(Var(dtype, name.name, is_size=False), name.span)
 
     def _bind_scalar(self, node: tree.Parameter) -> None:
         if node.type.shape is None:
@@ -81,13 +89,13 @@ class _Header:
                 result = Constant(name, kind_by_use)
             case tree.Name(other) if other in self._dtypes:
                 result = Constant(name, "dtype", other)
-            case tree.Name(other) if other not in self.context.scope and other not in ("inf", "nan", "pi"):
+            case tree.Name(other) if other not in self._context.scope and other not in NAMED_LITERALS:
                 result = Constant(name, "dtype", self._dtype(node.default))
             case default:
                 result = self._number_constant(name, default)
         if result.kind == "dtype":
             self._dtypes[name] = F32
-            self.context.scope[name] = Binding(F32, node.name.span)
+            self._context.scope[name] = Binding(F32, node.name.span)
         else:
             self._bind(node.name, BOOL if result.kind == "bool" else I64)
         return result
@@ -104,7 +112,7 @@ class _Header:
 
     def _known_before_launch(self, node: tree.Expression, what: str) -> Expr:
         for name in free_names(node):
-            if name.name in self.context.scope and self.context.scope[name.name].meaning is None:
+            if name.name in self._context.scope and self._context.scope[name.name].meaning is None:
                 hint = "it may use sizes, scalars and earlier compile-time parameters"
                 raise Mistake(f"{what} cannot use `{name.name}`", hint, name.span)
         for part in descendants(node):
@@ -113,7 +121,7 @@ class _Header:
             if isinstance(part, tree.Call) and any(n.name in self._dtypes for n in (part.function, *free_names(part))):
                 raise Mistake(f"{what} cannot depend on a compile-time dtype", span=part.span)
         with located(node.span):
-            value = typed(self.context.scalar(node))
+            value = typed(self._context.scalar(node))
         if not build.on_host(value):
             raise Mistake(f"{what} must be plain arithmetic", "it is computed before launch", node.span)
         return rewriter(build.unnamed)(value)
@@ -123,7 +131,7 @@ class _Header:
             return name.name
         if name.name in BY_NAME:
             return BY_NAME[name.name]
-        if name.name in self.context.scope:
+        if name.name in self._context.scope:
             raise Mistake(f"`{name.name}` is not a dtype", span=name.span)
         raise unknown_dtype(name, self._dtypes)
 
@@ -142,7 +150,7 @@ class _Header:
 
     def _scalar_default(self, node: tree.Expression, name: str, dtype: DType | str) -> Number:
         self._known_before_launch(node, "a default")
-        value = self.context.scalar(node)
+        value = self._context.scalar(node)
         number = constant(value)
         if number is None:
             raise Mistake("a scalar's default must be made of literals", span=node.span)

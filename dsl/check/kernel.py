@@ -7,7 +7,7 @@ from dslc.check.constants import Setting
 from dslc.check.context import Binding, Context, Session, Storage
 from dslc.check.expressions import evaluate
 from dslc.check.header import size_names
-from dslc.check.mistakes import Echo, Excess, Mismatch, Mistake
+from dslc.check.mistakes import Echo, Excess, Mismatch, Mistake, closest
 from dslc.check.statements import run_statements
 from dslc.dtypes import BOOL, I64, DType
 from dslc.errors import CompileError, Diagnostic
@@ -67,7 +67,7 @@ class _Check:
         session.mistakes += mistakes
         if session.mistakes or session.broken_requires:
             return None
-        program = self._assemble(sizes)
+        program = self._assemble(sizes, facts.given(*session.assumed))
         try:
             return replace(program, requirements=(*program.requirements, *bounds.subscript_requirements(program)))
         except CompileError as error:
@@ -118,7 +118,7 @@ class _Check:
                 self._session.assumed.append(build.op("ge", size, 0))
         is_output = parameter in self._signature.outputs
         tensor = Tensor(parameter.name, self._dtype(parameter), shape, "inout" if parameter.inout else "input")
-        return Storage(replace(tensor, role="output") if is_output else tensor, shape, absent)
+        return Storage(replace(tensor, role="output") if is_output else tensor, absent)
 
     def _specialised(self, node: Expr) -> Expr:
         binding = self._context.scope.get(node.name) if isinstance(node, Var) else None
@@ -129,34 +129,41 @@ class _Check:
         )
 
     def _check_outputs_are_written(self) -> None:
-        for output in self._kernel.outputs:
-            storage = self._context.scope[output.name.name].meaning
+        scope = self._context.scope
+        for name in (output.name for output in self._kernel.outputs):
+            storage = scope[name.name].meaning
             if isinstance(storage, Storage) and not storage.written:
-                hint = "store to it, or remove it"
-                self._session.mistakes.append(
-                    Mistake(f"no statement writes the output `{output.name.name}`", hint, output.name.span)
+                mistake = Mistake(
+                    f"no statement writes the output `{name.name}`", "store to it, or remove it", name.span
                 )
+                if (near := closest(name.name, self._session.temporaries)) in scope:
+                    mistake.notes = ((scope[near].span, f"this defines a temporary; did you mean `{name.name}`?"),)
+                self._session.mistakes.append(mistake)
 
     def _may_be_equal(self, a: Expr, b: Expr, facts: Facts) -> bool:
         return a == b or facts.equal(a, b) or not self._session.unknowns.isdisjoint(walk(a, b))
 
-    def _assemble(self, sizes: Mapping[Expr, Expr]) -> Program:
+    def _assemble(self, sizes: Mapping[Expr, Expr], facts: Facts) -> Program:
         session, signature = self._session, self._signature
-        plain = rewriter(
-            lambda node: build.folded(build.unnamed(node)), {p: rewriter(build.unnamed)(s) for p, s in sizes.items()}
-        )
-        temporaries = {t: replace(t, shape=tuple(map(plain, t.shape))) for t in session.temporaries.values()}
+        unnamed = rewriter(lambda node: build.folded(build.unnamed(node)))
+        sizes = {placeholder: unnamed(size) for placeholder, size in sizes.items()}
+
+        def dimension(extent: Expr) -> Expr:
+            size = sizes.get(extent) or unnamed(extent)
+            return size if facts.at_most(0, size) else build.op("max", size, 0)  # an empty range may end below 0
+
+        temporaries = {t: replace(t, shape=tuple(map(dimension, t.shape))) for t in session.temporaries.values()}
 
         def finished(node: Expr) -> Expr:
             if isinstance(node, Read) and node.tensor in temporaries:
                 return replace(node, tensor=temporaries[node.tensor])
             return build.folded(node)
 
-        finish = rewriter(finished, {placeholder: plain(placeholder) for placeholder in sizes})
+        finish = rewriter(finished, sizes)
         statements = tuple(
             replace(s.map(finish), tensor=temporaries.get(s.tensor, s.tensor)) for s in session.statements
         )
-        requirements = tuple(replace(r, condition=plain(r.condition)) for r in session.requirements)
+        requirements = tuple(replace(r, condition=unnamed(r.condition)) for r in session.requirements)
         parameters, outputs = self._passed(signature.parameters), self._passed(signature.outputs)
         program = Program(
             signature.name,

@@ -32,11 +32,16 @@ class Excess(Mistake):
     """Past one of the limits. It ends the check of its kernel."""
 
 
-def did_you_mean(name: str, candidates: Iterable[str]) -> str:
-    """A hint that names the closest candidate, or nothing if none is close."""
+def closest(name: str, candidates: Iterable[str]) -> str:
+    """The candidate that `name` may be a misspelling of, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates if candidate != name}
     close = difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=0.65)
-    return f"did you mean `{by_lower_case[close[0]]}`?" if close else ""
+    return by_lower_case[close[0]] if close else ""
+
+
+def did_you_mean(name: str, candidates: Iterable[str]) -> str:
+    near = closest(name, candidates)
+    return near and f"did you mean `{near}`?"
 
 
 def counted(count: int, noun: str) -> str:

@@ -25,10 +25,14 @@ _KINDS = {"dtype": (DType, "a dtype"), "int": (int, "an integer that fits in i64
 class Definition:
     """A kernel, which is one Program for each choice of its compile-time parameters and optional tensors."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, source: str) -> None:
+        self.source = source  # the whole file's
         self.signature: Signature = template.signature
         self._template = template
         self._outcomes: dict[tuple[frozenset[tuple[str, Setting]], frozenset[str]], Outcome] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _read_again, (self.source, self._template.kernel.span.file, self.signature.name)
 
     def program(self, constants: Mapping[str, DType | int | bool], absent: frozenset[str] = frozenset()) -> Program:
         """The Program for a value of every compile-time parameter, without the `absent` optional tensors."""
@@ -90,7 +94,7 @@ def read(source: str | bytes, file: str) -> Module:
     for name, kernel in _by_name([d for d in definitions if isinstance(d, tree.Kernel)], mistakes).items():
         header = read_header(kernel, functions)
         if isinstance(header, Signature):
-            kernels[name] = Definition(Template(kernel, header, functions))
+            kernels[name] = Definition(Template(kernel, header, functions), text.text)
             wrong, noticed = kernels[name]._review()
             warnings += noticed
         mistakes += wrong if isinstance(header, Signature) else header
@@ -99,6 +103,10 @@ def read(source: str | bytes, file: str) -> Module:
     if mistakes:
         raise _error(mistakes, warnings, text.span(0, 0))
     return Module(kernels, tuple(dict.fromkeys(warnings)))
+
+
+def _read_again(source: str, file: str, name: str) -> Definition:
+    return read(source, file).kernels[name]
 
 
 def _by_name(definitions: Iterable[_Defined], mistakes: list[Mistake]) -> dict[str, _Defined]:

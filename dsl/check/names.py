@@ -56,13 +56,19 @@ def free_names(*roots: tree.Node) -> Iterator[tree.Name]:
             stack += [(part, bound) for part in reversed(parts(node))]
 
 
+def combiner_name(call: tree.Call) -> tree.Name | None:
+    """The function that `reduce` or `scan` is given. A user's own function of those names takes no options."""
+    match call:
+        case tree.Call(tree.Name("reduce" | "scan"), [tree.Name() as name, *_]) if call.keywords or call.clauses:
+            return name
+    return None
+
+
 def _scoped_parts(call: tree.Call, outer: frozenset[str]) -> Iterator[tuple[tree.Node, frozenset[str]]]:
     inner = outer
     for clause in call.clauses:
         yield clause, inner
         if isinstance(clause, tree.Binder):
             inner |= {clause.index.name}
-    for position, argument in enumerate(call.arguments):
-        if not (position == 0 and call.function.name in ("reduce", "scan")):  # that one names a function
-            yield argument, inner
+    yield from ((argument, inner) for argument in call.arguments if argument is not combiner_name(call))
     yield from ((value, outer) for _, value in call.keywords)

@@ -14,6 +14,7 @@ from dslc.program.expr import Expr
 BY_SYMBOL = {(row.symbol, row.arity): row for row in OPERATIONS.values() if row.symbol}
 BY_FUNCTION = {row.name: row for row in OPERATIONS.values() if not row.symbol and row.typing is not Typing.CONVERSION}
 
+_MEANT = {"^": "a power is `**`; ", "&": "conditions join with `and`; ", "|": "conditions join with `or`; "}
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 _MULTIPLIED_POWERS = (1, 2, 3, 4)  # of a float: far cheaper than `pow`, and within its error
 
@@ -64,11 +65,9 @@ def _converted(operands: Sequence[Scalar], dtype: DType) -> list[Expr]:
 
 
 def _check_integers(operation: Operation, operands: Sequence[Scalar]) -> None:
-    hints = {"^": "a power is `**`", "&": "put each comparison in parentheses, or write `and`"}
-    hints["|"] = "put each comparison in parentheses, or write `or`"
     for operand in operands:
         if operand.dtype.is_float:
-            hint = hints.get(operation.symbol, "`bitcast` gives a float's bits")
+            hint = _MEANT.get(operation.symbol, "") + "`bitcast` gives a float's bits"
             raise Mismatch(f"`{operation.symbol}` takes integers, and an operand is {operand.dtype}", hint)
 
 

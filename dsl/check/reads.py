@@ -8,7 +8,7 @@ from dslc.check.lookup import find_tensor
 from dslc.check.mistakes import Mismatch, Mistake, counted, did_you_mean
 from dslc.check.operators import select
 from dslc.check.ranges import Use
-from dslc.check.values import convert, holds_exactly
+from dslc.check.values import Scalar, convert, holds_exactly
 from dslc.program import build
 from dslc.program.expr import FALSE, Expr, Read
 from dslc.program.signature import LEADING
@@ -23,12 +23,15 @@ def read(node: tree.Element, context: Context) -> Expr:
     tensor, where = storage.tensor, subscripts(node, storage, context)
     boundary = _BOUNDARIES.get(node.mode.name) if node.mode else None
     zero = build.const(0, tensor.dtype)
+    if storage.absent:
+        return zero  # in code that is left out, so only its type counts
     element = Read(tensor.dtype, tensor, storage.version, where, zero, context.guard, boundary, node.span)
+    value: Expr = element
     if node.fill is not None:
         with located(node.fill.span):
-            return _filled(replace(element, guard=FALSE, span=None), node.fill, context)
-    storage.reads.append(element)
-    return element
+            element, value = _filled(replace(element, guard=FALSE, span=None), context.scalar(node.fill))
+    storage.reads[element] = node.span
+    return value
 
 
 def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[Expr, ...]:
@@ -38,7 +41,7 @@ def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[
     if storage.absent and context.live:
         raise Mismatch(f"`{name}` may be none", f"use it under `if {name} is not none`", node.tensor.span)
     result = []
-    for subscript, extent in zip(node.subscripts, storage.extents, strict=True):
+    for subscript, extent in zip(node.subscripts, storage.tensor.shape, strict=True):
         if isinstance(subscript, tree.Binder):
             hint = "give the range where the index is bound: on the left side, in `forall`, or after `for`"
             raise Mistake("a read cannot give an index its range", hint, subscript.span)
@@ -57,13 +60,13 @@ def _is_ellipsis(node: tree.Node) -> bool:
 
 
 def _spelling(name: str, storage: Storage) -> str:
-    letters = iter("ijklmnpqrs" * len(storage.extents))
-    indices = [tree.ELLIPSIS if extent == LEADING else next(letters) for extent in storage.extents]
+    letters = iter("ijklmnpqrs" * len(storage.tensor.shape))
+    indices = [tree.ELLIPSIS if extent == LEADING else next(letters) for extent in storage.tensor.shape]
     return f"write it as `{name}[{', '.join(indices)}]`" if indices else f"write it as `{name}`"
 
 
 def _check_rank(node: tree.Element, storage: Storage) -> None:
-    rank, given = len(storage.extents), len(node.subscripts)
+    rank, given = len(storage.tensor.shape), len(node.subscripts)
     if rank != given:
         message = f"`{node.tensor.name}` takes {counted(rank, 'subscript')}, not {given}"
         raise Mistake(message, _spelling(node.tensor.name, storage), node.span)
@@ -84,11 +87,11 @@ def _check_mode(node: tree.Element) -> None:
         raise Mistake(f"`{mode}` takes no value", f"write `{tensor}.{mode}[...]`", node.fill.span)
 
 
-def _filled(element: Read, written: tree.Expression, context: Context) -> Expr:
-    """Nothing but a cast or a store rounds, so a fill that the tensor's type cannot hold widens the read."""
-    fill = context.scalar(written)
+def _filled(element: Read, fill: Scalar) -> tuple[Read, Expr]:
+    """The read and its value. Only a cast or a store rounds, so a fill that the type cannot hold widens the value."""
     if holds_exactly(element.dtype, fill):
-        return replace(element, fill=convert(fill, element.dtype))
+        element = replace(element, fill=convert(fill, element.dtype))
+        return element, element
     pairs = zip(element.subscripts, element.tensor.shape, strict=True)
     inside = build.all_of(test for at, size in pairs for test in (build.op("ge", at, 0), build.op("lt", at, size)))
-    return select(inside, element, fill)
+    return element, select(inside, element, fill)

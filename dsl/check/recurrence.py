@@ -27,18 +27,27 @@ def warn_of_recurrence(storage: Storage, where: Sequence[Expr], value: Expr, con
         return
     used = [node for node in walk(value) if isinstance(node, Read) and node in shifted]
     if len({shifted[read] for read in used}) == 1:
-        span = used[0].span
         message = f"this reads `{storage.tensor.name}` as it was before the statement, so it is no recurrence"
-        if span is not None:
-            context.session.warnings.append(Diagnostic(span, message, _HINT, severity="warning"))
+        context.session.warnings.append(Diagnostic(storage.reads[used[0]], message, _HINT, severity="warning"))
 
 
 def _step(read: Read, where: Sequence[Expr]) -> int:
-    """-1 or 1 if a read lies a fixed distance before or after the element that is written, and else 0."""
-    gaps = [(poly(at) - poly(to)).constant for at, to in zip(read.subscripts, where, strict=True)]
-    if None in gaps or not any(to.free for to in where):
-        return 0
-    return next((1 if gap > 0 else -1 for gap in gaps if gap), 0)
+    """-1 or 1 if a read is of the element that an earlier or a later point writes, and else 0."""
+    steps = [_points_apart(at, to) for at, to in zip(read.subscripts, where, strict=True)]
+    return 0 if None in steps else next((1 if step > 0 else -1 for step in steps if step), 0)
+
+
+def _points_apart(read_at: Expr, written_at: Expr) -> int | None:
+    """By how much one index must move for the store's subscript to become the read's, if its range allows that."""
+    gap = (poly(read_at) - poly(written_at)).constant
+    if not gap:
+        return gap
+    for index in sorted(written_at.free, key=lambda index: index.serial):
+        parts = poly(written_at).linear_in(index)
+        stride, length = parts and parts[0].constant, (poly(index.stop) - poly(index.start)).constant
+        if stride and gap % stride == 0 and (length is None or abs(gap // stride) < length):
+            return gap // stride
+    return None
 
 
 def _is_copy(value: Expr) -> bool:

@@ -25,6 +25,8 @@ def store(node: tree.Assign, outer: Context) -> None:
     known = outer.scope.get(target.tensor.name)
     is_new = known is None or (known.meaning is None and not outer.session.mistakes)
     storage = None if is_new and node.operator == "=" else _writable(node, target, outer)
+    if target.mode:
+        raise Mistake("a store has no boundary mode", "keep it in range with `if`", target.mode.span)
     context = _bind_indices(target, outer)
     target = replace(target, subscripts=tuple(s.index if isinstance(s, tree.Binder) else s for s in target.subscripts))
     if storage is None:
@@ -53,15 +55,13 @@ def _write(
 
 def _target(node: tree.Assign, context: Context) -> tree.Element:
     match node.target:
-        case tree.Element(mode=tree.Name() as mode):
-            raise Mistake("a store has no boundary mode", "keep it in range with `if`", mode.span)
         case tree.Element() as element:
             return element
         case tree.Name(name) if name in context.scope and isinstance(context.scope[name].meaning, Storage | None):
             return tree.Element(node.target, (), span=node.target.span)
         case tree.Name(name):
             hint = f"write a reduction, as in `{name} = sum(x[i] for i)`, or declare `{name}: f32[] = 0`"
-            raise Mistake(f"`{node.operator}` needs a tensor, and `{name}` is none", hint, node.target.span)
+            raise Mistake(f"`{node.operator}` stores to a tensor, and `{name}` is not one", hint, node.target.span)
     hint = "subscripts stand in square brackets" if isinstance(node.target, tree.Call) else ""
     raise Mistake("only a name or a tensor's element can stand on the left side", hint, node.target.span)
 

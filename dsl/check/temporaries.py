@@ -10,7 +10,7 @@ from dslc.check.mistakes import Mismatch, Mistake, given_twice
 from dslc.check.values import Scalar, check_storable, convert, holds_exactly, typed
 from dslc.dtypes import BOOL, DType
 from dslc.program import build
-from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Tensor, Var
+from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Tensor
 from dslc.program.ir import Requirement, Statement
 from dslc.program.prove import Facts
 from dslc.program.signature import LEADING
@@ -58,8 +58,8 @@ def define(node: tree.Assign, target: tree.Element, value: Scalar, context: Cont
             continue
         hint = _DECLARE_HINT.format(name.name)
         raise Mistake(f"this defines the temporary `{name.name}`, so {problem}", hint, subscript.span)
-    stored, extents = typed(value), tuple(axis.stop for axis in axes)
-    storage = _new(name, stored.dtype, extents, tuple(_never_negative(extent, context) for extent in extents), context)
+    stored = typed(value)
+    storage = _new(name, stored.dtype, tuple(axis.stop for axis in axes), context)
     storage.declared, storage.assigned = False, True
     emit(storage, tuple(axes), stored, node, context)
 
@@ -73,10 +73,9 @@ def declare(node: tree.Declare, context: Context) -> None:
     if node.type.shape is None:
         hint = f"write `{name.name}: {dtype}[]` for rank 0, or name a value: `{name.name} = {dtype}(...)`"
         raise Mistake("a temporary needs a shape", hint, node.type.span)
-    extents = tuple(_dimension(dimension, name, context) for dimension in node.type.shape)
-    shape = extents if context.guard == TRUE else tuple(_never_negative(extent, context) for extent in extents)
+    shape = tuple(_dimension(dimension, name, context) for dimension in node.type.shape)
     fill = None if node.fill is None else _fill(node.fill, dtype, name, context)
-    storage = _new(name, dtype, extents, shape, context)
+    storage = _new(name, dtype, shape, context)
     if fill is not None:
         storage.assigned = True
         _write_whole(storage, lambda _: fill, node, context)
@@ -89,7 +88,7 @@ def widen_for(node: tree.Assign, name: tree.Name, value: Scalar, storage: Storag
         return storage
     if node.operator != "+=" and holds_exactly(old.dtype, value):
         return storage
-    wide = _new(name, old.dtype.widened, storage.extents, old.shape, context)
+    wide = _new(name, old.dtype.widened, old.shape, context)
     wide.assigned = True
 
     def copy(axes: tuple[Index, ...]) -> Expr:
@@ -99,14 +98,12 @@ def widen_for(node: tree.Assign, name: tree.Name, value: Scalar, storage: Storag
     return wide
 
 
-def _new(
-    name: tree.Name, dtype: DType, extents: tuple[Expr, ...], shape: tuple[Expr, ...], context: Context
-) -> Storage:
+def _new(name: tree.Name, dtype: DType, shape: tuple[Expr, ...], context: Context) -> Storage:
     temporaries, unique = context.session.temporaries, name.name
-    while unique in temporaries:
+    while unique in temporaries or (unique != name.name and unique in context.scope):
         unique += "_wide"
     tensor = temporaries[unique] = Tensor(unique, dtype, shape, "temporary")
-    storage = Storage(tensor, extents)
+    storage = Storage(tensor)
     context.scope.maps[-1][name.name] = Binding(storage, name.span)
     return storage
 
@@ -115,7 +112,7 @@ def _write_whole(
     storage: Storage, value: Callable[[tuple[Index, ...]], Expr], written: tree.Assign | tree.Declare, context: Context
 ) -> None:
     ranges = context.session.ranges
-    axes = tuple(ranges.index(f"i{at}", build.const(0), extent) for at, extent in enumerate(storage.extents))
+    axes = tuple(ranges.index(f"i{at}", build.const(0), extent) for at, extent in enumerate(storage.tensor.shape))
     enclosing = tuple(axis for axis in context.axes if axis in context.guard.free)
     emit(storage, axes, value(axes), written, replace(context, axes=(*enclosing, *axes)))
 
@@ -137,22 +134,10 @@ def _dimension(node: tree.Expression, name: tree.Name, context: Context) -> Expr
     size = context.integer(node, "a dimension")
     if not build.on_host(size):
         raise Mistake("a dimension must be made of sizes and scalars", "it is needed before launch", node.span)
-    if build.on_host(context.guard) and not _facts(context).at_most(0, size):
+    if build.on_host(context.guard) and not Facts(context.session.assumed).at_most(0, size):
         needed = build.op("or", build.op("not", context.guard), build.op("ge", size, 0))
         if needed == FALSE:
             raise Mismatch(f"a dimension cannot be negative, and this is {show(size)}", span=node.span)
         message = f"the dimension {show(size)} of `{name.name}` cannot be negative"
         context.session.requirements.append(Requirement(needed, message, node.span))
     return size
-
-
-def _facts(context: Context) -> Facts:
-    session = context.session
-    return Facts([*session.assumed, *(requirement.condition for requirement in session.requirements)])
-
-
-def _never_negative(extent: Expr, context: Context) -> Expr:
-    """An empty range may end below 0, but a size may not."""
-    if (isinstance(extent, Var) and extent.is_size) or _facts(context).at_most(0, extent):
-        return extent
-    return build.op("max", extent, 0)

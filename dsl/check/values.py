@@ -64,8 +64,8 @@ def convert(value: Scalar, dtype: DType) -> Expr:
         return build.cast(value, dtype)
     if isinstance(value.value, int) and not _fits(value, dtype.widened if dtype.is_float else dtype):
         shown = str(value.value) if abs(value.value) < 10**24 else "this integer"
-        hint = "cast the other operand to a wider type" if dtype.size < 8 and not dtype.is_float else ""
-        raise Mismatch(f"{shown} does not fit in {dtype}", hint)
+        hint = f"it runs from {dtype.smallest} to {dtype.largest}; only hexadecimal gives a bit pattern"
+        raise Mismatch(f"{shown} does not fit in {dtype}", "" if dtype.is_float or value.bit_pattern else hint)
     return build.const(value.value, dtype)
 
 

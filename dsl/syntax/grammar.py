@@ -24,7 +24,10 @@ class _TableReader(pickle.Unpickler):
 def lark_parser() -> lark.Lark:
     grammar = Path(dslc.grammar.__file__).with_name("k.lark").read_text(encoding="utf-8")
     tables = cached("parser", cache_key(grammar, lark.__version__), lambda: _tables(grammar))
-    return lark.Lark.load(_TableReader(io.BytesIO(tables)).load())
+    try:
+        return lark.Lark.load(_TableReader(io.BytesIO(tables)).load())
+    except pickle.UnpicklingError:
+        return lark.Lark.load(io.BytesIO(_tables(grammar)))
 
 
 def _tables(grammar: str) -> bytes:

@@ -57,7 +57,7 @@ class _Parse:
             self._errors.append(never_closed(brace, self._source))
         if self._errors:
             raise CompileError(self._errors)
-        result: Tree[Token] = self._parser.feed_eof()
+        result: Tree[Token] = self._parser.feed_token(Token("$END", ""))
         return result
 
     def _checkpoint(self, position: int, brace: Token | None) -> _Checkpoint:
@@ -83,7 +83,7 @@ class _Parse:
     def _recover(self, position: int, expected: set[str]) -> int:
         """Reports the error at a token, and drops its statement."""
         start = self._statements[-1]
-        end = self._statement_end(position)
+        end = self._statement_end(start.position, position)
         statement = self._tokens[start.position : end]
         inside = start.brace is not None
         self._errors.append(explain(statement, position - start.position, expected, self._source, inside=inside))
@@ -95,11 +95,13 @@ class _Parse:
         self._statements[-1] = self._checkpoint(end, start.brace)
         return end
 
-    def _statement_end(self, position: int) -> int:
-        depth = 0
-        for at in range(position, len(self._tokens)):
+    def _statement_end(self, start: int, error: int) -> int:
+        """Past the statement's own blocks, and past a `;` inside its brackets."""
+        braces = brackets = 0
+        for at in range(start, len(self._tokens)):
             token = self._tokens[at]
-            depth += (token == "{") - (token == "}")
-            if token.type == END and depth <= 0:
+            brackets += (token in ("(", "[")) - (token in (")", "]"))
+            braces += at >= error and (token == "{") - (token == "}")
+            if token.type == END and at >= error and braces <= 0 and not (token == ";" and brackets > 0):
                 return at + 1
         return len(self._tokens)
