@@ -9,7 +9,6 @@ import sys
 import tilelang
 import tilelang.language as T
 import torch
-import tvm_ffi
 
 # The kernels place their own masks and barriers, and leave nothing for a solver to prove.
 _PASSES = {
@@ -43,7 +42,7 @@ def _compiled(kernel, device):
 def _launch(kernel, *arguments):
     """Launches on torch's current stream. Tensors go as addresses, since the kernels take their strides apart."""
     raw = [ctypes.c_void_p(value.data_ptr()) if torch.is_tensor(value) else value for value in arguments]
-    with tvm_ffi.use_torch_stream():
+    with tilelang.tvm.ffi.use_torch_stream():
         _compiled(kernel, torch.cuda.current_device())(*raw)
 
 
@@ -52,10 +51,15 @@ def _memory(address, dtype):
     return T.Tensor((1,), dtype, data=address)
 
 
+def _spare_registers():
+    """TileLang would promise CUDA that one block a multiprocessor is enough, and each would take all registers."""
+    return T.attr(None, "tl.min_blocks_per_sm", 0)
+
+
 def _at(offset, count=1):
     """`count` elements from `offset` on, as one access. Unsigned, or TileLang would wrap negative offsets."""
     first = T.call_extern("uint64", "uint64_t", offset)
-    return first if count == 1 else T.Ramp(first, T.uint64(1), count)
+    return first if count == 1 else T.Ramp(T.bind(first), T.uint64(1), count)
 
 
 def _opaque(value):

@@ -72,6 +72,7 @@ class _Printer:
 
     def prologue(self) -> list[str]:
         lines = [f"{self.thread.name} = T.get_thread_binding()"]
+        lines.append("_spare_registers()")
         if written := [self.names.of(buffer.name) for buffer in self.buffers if buffer.written]:
             lines.append("# Despite its name, this takes __restrict__ away: what is written may have other views.")
             lines.append(f"T.annotate_restrict_buffers({', '.join(written)})")
