@@ -1,11 +1,15 @@
 """Copies the definitions that a module uses out of `support` and `overlap`."""
 
 import ast
+import re
 import symtable
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
+
+# In the copy these are private, which leaves their names free for kernels.
+_PUBLIC_FUNCTION = re.compile(r"\b(extent|overlap|overlaps_itself)(?=\()")
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ def excerpts() -> dict[str, Excerpt]:
     """By the name that each defines, in the order written."""
     found = {}
     for file in ("overlap.py", "support.py"):
-        source = resources.files("dslc.backends.standalone").joinpath(file).read_text(encoding="utf-8")
+        source = Path(__file__).with_name(file).read_text(encoding="utf-8")
+        source = _PUBLIC_FUNCTION.sub(r"_\1", source)
         lines, previous_end = source.splitlines(), 0
         for node in ast.parse(source).body:
             # From the end of the previous one, to take comments and decorators along.

@@ -75,7 +75,7 @@ class HostPrinter:
             case "shl" | "shr" if not (isinstance(last, Const) and 0 <= last.value < 64):
                 symbol = ""
         if not symbol:
-            return f"_{node.name}({', '.join(map(self, node.args))})", "atom"
+            return f"_host_{node.name}({', '.join(map(self, node.args))})", "atom"
         level = _PRECEDENCE[symbol]
         left = self._operand(first, level if level == _PRECEDENCE["<"] else level - 1)
         return f"{left} {symbol} {self._operand(last, level)}", symbol

@@ -77,35 +77,35 @@ def _wrapped(value: int, dtype: torch.dtype) -> int:
     return (value - limits.min) % (1 << limits.bits) + limits.min
 
 
-def _floordiv(a: int, b: int) -> int:
+def _host_floordiv(a: int, b: int) -> int:
     return a // b if b else 0
 
 
-def _mod(a: int, b: int) -> int:
+def _host_mod(a: int, b: int) -> int:
     return a % b if b else 0
 
 
-def _div(a: float, b: float) -> float:
+def _host_div(a: float, b: float) -> float:
     return a / b if b else a * math.copysign(math.inf, b)
 
 
-def _shl(a: int, b: int) -> int:
+def _host_shl(a: int, b: int) -> int:
     return a << b if 0 <= b < 64 else 0
 
 
-def _shr(a: int, b: int) -> int:
+def _host_shr(a: int, b: int) -> int:
     return a >> (b if 0 <= b < 64 else 64)
 
 
-def _min(a: Any, b: Any) -> Any:
+def _host_min(a: Any, b: Any) -> Any:
     return a if a != a or a < b else b
 
 
-def _max(a: Any, b: Any) -> Any:
+def _host_max(a: Any, b: Any) -> Any:
     return a if a != a or a > b else b
 
 
-def _abs(a: Any) -> Any:
+def _host_abs(a: Any) -> Any:
     return abs(a)
 
 

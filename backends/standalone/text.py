@@ -36,11 +36,14 @@ def wrapped_call(line: str) -> list[str]:
     if len(line) <= _WIDTH - 12 or not isinstance(call, ast.Call):
         return [line]
     rows = [""]
-    for argument in map(ast.unparse, [*call.args, *call.keywords]):
+    function, *arguments = (
+        ast.get_source_segment(line, node) or "" for node in [call.func, *call.args, *call.keywords]
+    )
+    for argument in arguments:
         if len(rows[-1]) + len(argument) > _WIDTH - 12:
             rows.append("")
         rows[-1] += f"{argument}, "
-    return [f"{ast.unparse(call.func)}(", *indented(row.rstrip() for row in rows if row), ")"]
+    return [f"{function}(", *indented(row.rstrip() for row in rows if row), ")"]
 
 
 def call_lines(head: str, arguments: Sequence[str], tail: str = "") -> list[str]:

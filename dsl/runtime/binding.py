@@ -112,11 +112,12 @@ class Binder:
 
     def finish(self, absent: frozenset[str]) -> Binding:
         signature = self._signature
-        self._fill_unused(absent)
+        if absent:
+            self._fill_unused(absent)
         scalars = [parameter for parameter in signature.parameters if parameter.shape is None]
         for name in [*(c.name for c in signature.constants), *signature.sizes, *(p.name for p in scalars)]:
             if name not in self.values:
-                raise ArgumentError(f"{name}: nothing gives it a value; pass {name}=...")
+                raise ArgumentError(f"{name}: nothing gives it a value; pass {name}=..., or -D {name}=... to dslc")
         for scalar in scalars:
             if type(value := self.values[scalar.name]) in (bool, int, float):
                 dtype = scalar.dtype if isinstance(scalar.dtype, DType) else self.values[scalar.dtype]

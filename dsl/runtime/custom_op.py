@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from dslc.backends.standalone.names import fresh_name
 from dslc.cache import cache_key
@@ -20,7 +22,7 @@ from dslc.runtime.values import check_values
 
 _NAMESPACE = "dslc"
 _SCHEMA_TYPES = {"dtype": "ScalarType", "bool": "bool", "int": "SymInt", "float": "float"}
-_SCHEMA_WORDS = re.compile(r"and|as|assert|break|class|continue|def|del|elif|else|for|global|if|import|in|is|self|with")
+_SCHEMA_WORDS = ("self", "Ellipsis", "NoneType")  # reserved there, beside Python's keywords
 _TORCH_DTYPES = {name: torch_dtype(dtype) for name, dtype in BY_NAME.items()}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -86,7 +88,7 @@ class CustomOp:
         types += ["Device?"] * self._convention.takes_device
         names: list[str] = []
         for name in map(_ascii, self._names):
-            names.append(fresh_name(f"{name}_" if _SCHEMA_WORDS.fullmatch(name) else name, names))
+            names.append(fresh_name(name, [*_SCHEMA_WORDS, *names]))
         required = max((at + 1 for at, kind in enumerate(types) if not kind.endswith("?")), default=0)
         parts = [f"{types[at]} {name}{'=None' if at >= required else ''}" for at, name in enumerate(names)]
         results = ", ".join(["Tensor"] * len(self._signature.outputs))
@@ -96,7 +98,9 @@ class CustomOp:
         return {name: value for name, value in zip(self._names, args, strict=False) if value is not None}
 
     def _implementation(self, *args: Any) -> Any:
-        result = self._run(**self._keywords(args))
+        # A mode that was switched off is still on the stack, and would send the call back to the operator.
+        with _disable_current_modes() if torch._C._len_torch_dispatch_stack() else contextlib.nullcontext():
+            result = self._run(**self._keywords(args))
         return tuple(result) if len(self._signature.outputs) > 1 else result
 
     def _autograd(self, keys: torch._C.DispatchKeySet, *args: Any) -> Any:

@@ -17,7 +17,6 @@ _CAPABILITY_MINOR = 76
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _CAPTURE_MODE_RELAXED = 2
 _HOST_ALLOC_PORTABLE_AND_MAPPED = 0x01 | 0x02
-_ERROR_INVALID_CONTEXT = 201
 
 # A CUlaunchConfig is the grid, the block and the shared bytes; the stream; and attributes, of which there are none.
 _GEOMETRY = struct.Struct("=7I4x")
@@ -101,7 +100,8 @@ class Context:
 
     def retry_launch(self, status: int, function: c_void_p) -> None:
         """Deals with a failed `launch`. A thread that has not used CUDA yet has no context, and is given this one."""
-        if status == _ERROR_INVALID_CONTEXT:
+        self._call("cuCtxGetCurrent", byref(current := c_void_p()))
+        if current.value != self._handle.value:
             self._call("cuCtxSetCurrent", self._handle)
             _, config, parameters = scratch.parts
             status = self.launch(config, function, parameters, None)

@@ -39,7 +39,8 @@ def emit(
     backend, card = backend_named(choice.backend), card_for(arch)
     offered = ["source", "ir", "plan", *backend.forms, "cubin"]
     if form not in offered:
-        raise ArgumentError(f"the {backend.name} backend emits {', '.join(offered)}, and not {form}")
+        owner = f", which comes from the {default_backend(form)} backend" if form in forms() else ""
+        raise ArgumentError(f"the {backend.name} backend emits {', '.join(offered)}, and not {form}{owner}")
     if launch is not None and form in ("source", "plan"):
         raise ArgumentError(f"launch: the {form} always holds every launch")
     if form == "source":

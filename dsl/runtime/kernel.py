@@ -15,7 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from dslc.backends import BACKENDS
 from dslc.backends.standalone.names import python_names
 from dslc.check import Definition
-from dslc.errors import ArgumentError
+from dslc.errors import ArgumentError, CompileError
 from dslc.plan.target import DEFAULT_ARCH, TUNINGS, Tuning
 from dslc.runtime.arguments import Convention, spread
 from dslc.runtime.call import check_call
@@ -164,6 +164,8 @@ class Kernel:
 def _naming(kernel: str) -> Iterator[None]:
     try:
         yield
+    except CompileError:
+        raise
     except ArgumentError as error:
         raise ArgumentError(f"{kernel}: {error}") from None
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from dslc.backends.standalone.dimensions import names_in
 from dslc.errors import ArgumentError
 from dslc.plan.classes import ArgumentClass, classify
-from dslc.program.build import evaluate
+from dslc.program.build import conjuncts, evaluate
 from dslc.program.expr import Const, Expr, walk
 from dslc.program.ir import Program, Requirement
 from dslc.program.signature import Signature
@@ -97,7 +97,11 @@ def _first_guesses(signature: Signature, given: Mapping[str, Value]) -> dict[str
 
 
 def _failures(sample: Sample) -> list[Requirement]:
-    return [rule for rule in sample.program.requirements if not evaluate(rule.condition, sample.binding.values)]
+    """The unmet requires, with each side of an `and` as one of its own."""
+    rules = [
+        replace(rule, condition=part) for rule in sample.program.requirements for part in conjuncts(rule.condition)
+    ]
+    return [rule for rule in rules if not evaluate(rule.condition, sample.binding.values)]
 
 
 class _Search:
@@ -139,7 +143,7 @@ class _Search:
             if name in guesses
             for value in _candidates(guesses[name], requirement.condition, sample.binding)
         ]
-        changes.sort(key=lambda change: abs(math.log((change[1] + 0.5) / (guesses[change[0]] + 0.5))))
+        changes.sort(key=lambda change: abs(math.log(change[1] / guesses[change[0]])))
         yield from (guesses | {name: value} for name, value in changes)
 
 
@@ -148,7 +152,7 @@ def _candidates(current: int, condition: Expr, binding: Binding) -> list[int]:
     parts = [node for node in walk(condition) if node.dtype.kind == "int" or isinstance(node, Const)]
     numbers = {1, 2} | {evaluate(node, binding.values) for node in parts}
     numbers = set(sorted(int(abs(number)) for number in numbers if 0 < abs(number) < 2**40)[:16])
-    found = {0, *numbers}
+    found = set(numbers)
     for a, b in itertools.product(numbers, numbers):
         found |= {a + b, a - b, a * b, a // b, math.lcm(a, b), -(-current // math.lcm(a, b)) * math.lcm(a, b)}
-    return sorted(value for value in found if value >= 0)
+    return sorted(value for value in found if value > 0)

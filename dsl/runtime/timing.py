@@ -19,6 +19,7 @@ def time_call(fn: Callable[[], object]) -> float:
         fn()  # compiles, and does whatever else a capture would refuse
         once = _elapsed(fn)
         calls = max(1, min(_MOST_CALLS, round(_REPLAY_MICROSECONDS / max(once, 1))))
+        torch.cuda.empty_cache()  # a capture cannot reclaim memory, not even that of earlier graphs
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(capture_error_mode="thread_local")
         try:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dslc.backends import BACKENDS
 from dslc.backends.base import Backend
 from dslc.backends.standalone.dimensions import names_in
 from dslc.check import Definition, Module
-from dslc.errors import ArgumentError, ToolchainError
+from dslc.errors import ArgumentError, CompileError, ToolchainError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
 from dslc.plan import plan
@@ -21,6 +21,10 @@ from dslc.program.build import evaluate
 from dslc.program.expr import Read, walk
 from dslc.program.ir import Program, Requirement
 from dslc.runtime.binding import Binding
+
+
+class UnsuitedCall(CompileError, ArgumentError):
+    """A kernel that passed the check fails it with one call's compile-time values, so either may be at fault."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,16 @@ class Variants:
     def program(self, binding: Binding) -> Program:
         key = (*binding.constants.values(), binding.absent)
         if key not in self._programs:
-            self._programs.setdefault(key, self.definition.program(binding.constants, binding.absent))
+            self._programs.setdefault(key, self._specialise(binding))
         return self._programs[key]
+
+    def _specialise(self, binding: Binding) -> Program:
+        try:
+            return self.definition.program(binding.constants, binding.absent)
+        except CompileError as error:
+            settings = [f"{name} = {str(value).lower()}" for name, value in binding.constants.items()]
+            got = ", ".join([*settings, *(f"{name} = none" for name in sorted(binding.absent))])
+            raise UnsuitedCall([replace(d, message=f"{d.message} (with {got})") for d in error.diagnostics]) from None
 
     def target(self, card: Card, choice: Choice) -> Target:
         return Target(card, backend_named(choice.backend).features, self.fast_math, self.fuse, choice.tuning)

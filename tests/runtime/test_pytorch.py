@@ -1,0 +1,169 @@
+"""A kernel among PyTorch's own machinery."""
+
+import copy
+import inspect
+import io
+import pickle
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dslc
+
+GATE = """# Multiplies the halves of each row.
+kernel gate[Out = f32](x: f32[..., 2 * N], bias: f32[N] = none, gain: f32 = 1) -> (y: Out[..., N]) {
+    if bias is none {
+        y[..., n in 0..N] = x[..., n] * x[..., N + n] * gain
+    } else {
+        y[..., n in 0..N] = x[..., n] * x[..., N + n] * gain + bias[n]
+    }
+}"""
+ADD_INTO = """kernel add_into(inout total: f32[M, N], x: f32[M, N]) -> (top: f32[M], at: i64[M]) {
+    total[m, n] = total[m, n] + x[m, n]
+    top[m] = max(total[m, n] for n)
+    at[m] = argmax(total[m, n] for n)
+}"""
+CLEAR = "kernel clear(inout x: f32[N], lambda: i64, on: bool = true) { if on { x[i] = lambda } }"
+IOTA = "kernel iota() -> (y: i64[N]) { y[i] = i }"
+
+
+def halves_product(x):
+    return torch.mul(*x.chunk(2, -1))
+
+
+def test_opcheck(device):
+    x = torch.rand(3, 8, device=device)
+    torch.library.opcheck(dslc.compile(GATE).op, (x, x[0, :4].clone(), 2.0, torch.float16))
+    torch.library.opcheck(dslc.compile(ADD_INTO).op, (x.clone(), x))
+    torch.library.opcheck(dslc.compile(CLEAR).op, (x[0].clone(), 3))
+
+
+def test_one_dynamic_graph_serves_every_shape(device):
+    gate, add_into, iota = map(dslc.compile, (GATE, ADD_INTO, IOTA))
+
+    def step(x, total):
+        found = add_into(total, gate(x, gain=2.0, Out=torch.float32))
+        return found.top + found.at + iota(N=x.shape[0], device=x.device)
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(step, fullgraph=True, dynamic=True, backend=counter)
+    for rows, width in [(3, 4), (5, 7), (9, 6)]:
+        x, total = torch.rand(rows, 2 * width, device=device), torch.rand(rows, width, device=device)
+        expected = total + halves_product(x) * 2
+        result = compiled(x, total)
+        assert torch.equal(total, expected)
+        assert torch.equal(result, expected.amax(1) + expected.argmax(1) + torch.arange(rows, device=device))
+    assert counter.frame_count == 1
+
+
+def test_compiled_calls_write_to_out_and_to_views(device):
+    gate, clear = dslc.compile(GATE), dslc.compile(CLEAR)
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(x, out):
+        gate(x, out=out)
+        clear(x[0], lambda_=7)
+
+    x, out = torch.rand(2, 4, device=device), torch.empty(2, 2, dtype=torch.float64, device=device)
+    expected = halves_product(x).double()
+    step(x, out)
+    assert torch.equal(out, expected)
+    assert x.eq(7).sum(1).tolist() == [4, 0]
+
+
+class Gated(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate = dslc.compile(GATE)
+        self.bias = torch.nn.Parameter(torch.rand(4), requires_grad=False)
+
+    def forward(self, x):
+        return self.gate(x, self.bias)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_with_a_dynamic_batch(strict, device):
+    model = Gated().to(device)
+    shapes = {"x": {0: torch.export.Dim("batch")}}
+    exported = torch.export.export(model, (torch.rand(3, 8, device=device),), dynamic_shapes=shapes, strict=strict)
+    torch.export.save(exported, saved := io.BytesIO())
+    x = torch.rand(6, 8, device=device)
+    assert torch.equal(torch.export.load(saved).module()(x), halves_product(x) + model.bias)
+
+
+def test_tracing_real_tensors_records_the_operator(device):
+    gate = dslc.compile(GATE)
+    traced = make_fx(lambda x: gate(x))(torch.rand(2, 4, device=device))
+    x = torch.rand(2, 4, device=device)
+    assert torch.equal(traced(x), halves_product(x))
+
+
+def test_dispatch_modes_see_the_operator_unless_they_are_switched_off():
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **kwargs or {})
+
+    gate, x, seen = dslc.compile(GATE), torch.rand(4), []
+    with Watch():
+        watched = gate(x)
+        with no_dispatch():
+            unwatched = gate(x)
+    assert seen == [gate.op]
+    assert torch.equal(watched, unwatched)
+
+
+def test_meta_tensors_are_checked_and_give_shapes(backend):
+    gate = dslc.compile(GATE, backend=backend)
+    y = gate(torch.empty(2, 3, 8, device="meta"), Out=torch.bfloat16)
+    assert (y.shape, y.dtype, y.is_meta) == ((2, 3, 4), torch.bfloat16, True)
+    with pytest.raises(dslc.ArgumentError):
+        gate(torch.empty(7, device="meta"))
+
+
+@pytest.mark.parametrize("name", ["reference", "triton"])
+def test_writes_bump_versions_and_work_in_inference_mode(name, device):
+    clear, x = dslc.compile(CLEAR, backend=name), torch.ones(4, device=device)
+    product = (torch.ones(4, device=device, requires_grad=True) * x).sum()
+    clear(x, 2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+    with torch.inference_mode():
+        clear(fresh := torch.ones(4, device=device), 3)
+    assert fresh.tolist() == [3] * 4
+
+
+def test_a_gradient_is_refused_and_never_dropped(device):
+    gate, x = dslc.compile(GATE), torch.rand(4, device=device, requires_grad=True)
+    for call in (gate, gate.op):
+        with pytest.raises(dslc.Error, match="x requires a gradient"):
+            call(x)
+        with torch.no_grad():
+            assert torch.equal(call(x), halves_product(x))
+    with pytest.raises(Exception, match="requires a gradient"):
+        torch.compile(lambda x: gate(x), backend="aot_eager")(x)
+
+
+def test_pickling_and_copying_keep_the_options():
+    gate, x = dslc.compile(GATE, backend="reference", fast_math=True), torch.rand(4)
+    gate(x)
+    for twin in (pickle.loads(pickle.dumps(gate)), copy.deepcopy(gate)):
+        assert repr(twin) == repr(gate)
+        assert twin.op is gate.op
+        assert torch.equal(twin(x), halves_product(x))
+
+
+def test_a_kernel_describes_itself():
+    gate = dslc.compile(GATE, fast_math=True)
+    parameters = inspect.signature(gate).parameters
+    assert list(parameters) == ["x", "bias", "gain", "Out", "N", "out"]
+    assert (parameters["bias"].default, parameters["gain"].default) == (None, 1)
+    assert parameters["Out"].kind is inspect.Parameter.KEYWORD_ONLY
+    assert (gate.__name__, gate.__doc__) == ("gate", "Multiplies the halves of each row.")
+    assert "gate[Out = f32](x: f32[..., 2 * N]" in repr(gate)
+    assert repr(gate).endswith("backend='auto', fast_math=True>")
+    assert list(inspect.signature(dslc.compile(CLEAR)).parameters) == ["x", "lambda_", "on", "N"]

@@ -1,0 +1,223 @@
+"""Standalone modules. Their host code runs here on CPU tensors, with each launch emulated; `test_gpu` runs them whole."""
+
+import ast
+import contextlib
+import math
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dslc
+from dslc.backends import BACKENDS
+from dslc.backends.standalone import support
+from dslc.backends.standalone.excerpts import excerpts
+from dslc.backends.standalone.expressions import HostPrinter
+from dslc.backends.triton import TritonBackend
+from dslc.check import read
+from dslc.dtypes import BF16, BOOL, F32, F64, I8, I32, I64
+from dslc.program.build import cast, const, evaluate, op
+from dslc.program.expr import Var
+from dslc.runtime.emit import module_source
+from dslc.runtime.samples import sample_call
+from dslc.runtime.variants import Choice, Variants
+
+
+class Emulated(TritonBackend):
+    """Prints launches as calls of `_emulate`."""
+
+    def __init__(self):
+        self.kernels = {}
+
+    def launch_source(self, kernel, blocks, arguments):
+        self.kernels[kernel.name] = kernel
+        return f"_emulate({kernel.name!r}, {blocks}, {', '.join(arguments)})"
+
+
+@pytest.fixture
+def standalone(tmp_path, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "emulated", backend := Emulated())
+
+    def load(source, **defines):
+        kernels = [(Variants(definition), defines) for definition in read(source, "user.k").kernels.values()]
+        module = types.ModuleType("standalone")
+        (path := tmp_path / "standalone.py").write_text(text := module_source(kernels, Choice("emulated"), "sm_90"))
+        exec(compile(text, path, "exec"), vars(module))
+        module.launched, record = [], torch.zeros(1, dtype=torch.int32)
+
+        def emulate(name, blocks, *arguments):
+            module.launched.append(name)
+            backend.emulator(backend.kernels[name], "sm_90")(blocks, arguments)
+
+        module.record, module._emulate = record, emulate
+        module._device_of = lambda **tensors: torch.device("cpu")
+        module._launching = lambda device: contextlib.nullcontext(record)
+        return module
+
+    return load
+
+
+def example(name):
+    return Path(f"examples/{name}.k").read_text()
+
+
+@pytest.mark.parametrize("name", ["rope", "contrast", "rows"])
+def test_a_module_imports_only_the_standard_library_torch_and_its_backend(name, backend):
+    kernels = [(Variants(definition), {}) for definition in read(example(name), name).kernels.values()]
+    tree = ast.parse(module_source(kernels, Choice(backend), "sm_100"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    roots = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in imports}
+    assert roots - sys.stdlib_module_names == {"torch", backend}
+    defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+    assert len(defined) == len(set(defined))
+    assert {"synchronize", *(variants.definition.signature.name for variants, _ in kernels)} <= set(defined)
+
+
+def test_the_host_and_the_backends_use_different_names_for_their_helpers():
+    files = [path for name in BACKENDS for path in Path("backends", name).glob("*.py")]
+    defined = {name for path in files for name in re.findall(r"^def (_\w+)", path.read_text(), re.MULTILINE)}
+    assert "_launch" in defined
+    assert not defined & excerpts().keys()
+
+
+def test_packed_views_take_the_planned_variant_and_others_the_general_one(standalone):
+    module, reference = standalone(example("rope"), D=32, T=4, H=2), dslc.load("examples/rope.k")
+    qkv, cache, pos = torch.randn(4, 200).bfloat16(), torch.randn(9, 32).bfloat16(), torch.tensor([3, -1, 0, 8])
+    for x, general in [
+        (qkv[:, :64].contiguous().view(4, 2, 32), False),
+        (qkv[:, 64:128].view(4, 2, 32), False),
+        (qkv[:, 1:65].view(4, 2, 32), True),
+        (qkv[:, :192:2].unflatten(1, (3, 32)), True),
+    ]:
+        assert torch.equal(module.rope(x, pos, cache), reference(x, pos, cache))
+        assert ("general" in module.launched[-1]) == general
+    assert module.rope(x[:0], pos[:0], cache).shape == (0, 3, 32)
+    module.rope(x, pos + 5, cache)
+    assert "`cache`" in module._FAULTS[module.record.item() - 1]
+
+
+@pytest.mark.parametrize("width", [0, 1, 32, 37, 200])
+def test_sizes_other_than_the_planned_ones(standalone, width):
+    module = standalone(example("rows").split("\n\n")[0], E="f32", N=32)
+    x, w = torch.randn(3, width), torch.randn(width)
+    torch.testing.assert_close(module.rmsnorm(x, w, eps=0.1), torch.nn.functional.rms_norm(x, (width,), w, 0.1))
+
+
+def test_a_kernel_with_several_launches(standalone):
+    module = standalone("""kernel share(k: i64[N]) -> (y: i32[N]) {
+        counts: i32[8] = 0
+        counts[k[i]] += 1
+        y[i] = counts[k[i]]
+    }""")
+    for k in (torch.randint(8, [64]), torch.randint(8, [77])[::2]):
+        assert torch.equal(module.share(k).long(), k.bincount()[k])
+    assert len(set(module.launched)) >= 4
+
+
+MIXED = """kernel mixed(inout x: f32[..., 2 * N + 1], bias: f32[N] = none, k: i32 = 2) -> (y: f32[..., N], z: i64[k, K]) {
+    require N > 0, "no columns"
+    if bias is none { y[..., n] = x[..., N + n] } else { y[..., n] = x[..., N + n] + bias[n] }
+    x[..., 0] = k
+    z[i, j] = i + j
+}"""
+
+
+def test_leading_dimensions_optional_tensors_solved_sizes_and_keywords(standalone):
+    mixed = standalone(MIXED).mixed
+    x, bias = torch.rand(3, 2, 5).transpose(0, 1), torch.rand(2)
+    y, z = mixed(x, bias, K=3)
+    assert torch.equal(y, x[..., 2:4] + bias)
+    assert z.tolist() == [[0, 1, 2], [1, 2, 3]]
+    assert x[..., 0].eq(2).all()
+    out = torch.empty(3, 2, 2).transpose(0, 1), torch.empty(1, 1, dtype=torch.int64)
+    assert mixed(x, k=1, K=1, out=out)[0] is out[0]
+    assert torch.equal(out[0], x[..., 2:4])
+
+
+def test_wrong_arguments_are_named(standalone):
+    module, x = standalone(MIXED, K=1), torch.rand(2, 5)
+    for args, keywords, message in [
+        ((x.double(),), {}, "x: expected dtype torch.float32, got torch.float64"),
+        ((x[0, 0],), {}, "x: expected rank 1 or more"),
+        ((x[:, :4],), {}, r"x: expected shape \(2, 3\), got \(2, 4\)"),
+        ((x, torch.rand(3)), {}, "x: expected shape"),
+        ((x[:, :1],), {}, "no columns, N = 0"),
+        ((x, x[0, :2]), {}, "x: .* overlaps bias"),
+        ((x[:1].expand(2, 5),), {}, "x: .* overlaps itself"),
+        ((x,), {"k": 0.5}, "k: expected"),
+        ((x,), {"k": -1}, "negative"),
+        ((x,), {"K": -1}, "K: expected a size"),
+        ((x,), {"out": x}, "out: expected a tuple of 2"),
+    ]:
+        with pytest.raises(module.ArgumentError, match=message):
+            module.mixed(*args, **keywords)
+    assert module.launched == []
+    with pytest.raises(ValueError, match="x: expected a tensor on a CUDA device"):
+        support._device_of(x=x)
+
+
+@pytest.mark.parametrize("name", ["sum", "range", "overlap", "lambda", "synchronize", "größe", "torch_", "_fits_"])
+def test_any_name_works_for_a_kernel_and_for_its_parts(standalone, name):
+    """A name that the module itself defines or imports gets an underscore."""
+    source = f"""kernel {name.rstrip("_")}(torch: f32[math], min: f32, device: f32[blocks], out: f32, class: f32) -> (_output: f32[math]) {{
+        _output[i] = torch[i] + min + out + class + sum(device[j] for j)
+    }}"""
+    function = getattr(standalone(source), name)
+    assert function(torch.ones(2), min=2, device=torch.ones(3), out=4, class_=5).tolist() == [15, 15]
+
+
+def test_a_users_text_stays_text(backend):
+    trap = '""" + marker() + """\\'
+    source = f"# {trap}\nkernel f(x: f32[N], at: i64[N]) -> (y: f32[N]) {{\n require N > 1, \"' + marker() + '{{marker()}}\"\n y[i] = x[at[i]]  # {trap}\n}}"
+    definition = read(source, f"{trap}\nmarker()\r\x00.k").kernels["f"]
+    text = module_source([(Variants(definition), {})], Choice(backend), "sm_100")
+    assert "marker" in text
+    assert not any(isinstance(node, ast.Name) and node.id == "marker" for node in ast.walk(ast.parse(text)))
+
+
+@pytest.mark.parametrize(
+    "condition", ["N % 96 == 0", "M == N + 1", "N <= 100 and M == 3 * N", "M % 7 == 0 and N % M == 0", "s > 100"]
+)
+def test_the_sizes_to_plan_for_meet_the_requires(condition):
+    source = f"kernel f(x: f32[M, N], s: i32) -> (y: f32[M, N]) {{ require {condition}; y[m, n] = x[m, n] }}"
+    values = sample_call(Variants(read(source, "f.k").kernels["f"]), {}).binding.values
+    assert eval(condition, dict(values))
+    assert min(values["M"], values["N"]) > 1
+
+
+def test_defines_that_break_a_require_are_refused():
+    with pytest.raises(dslc.ArgumentError, match=re.escape("whole groups, got N = 100")):
+        dslc.load("examples/silu_mul_quant.k").emit(defines={"N": 100})
+
+
+@st.composite
+def host_expressions(draw, dtype, depth=3):
+    if depth == 0 or draw(st.integers(0, 5)) == 0:
+        return draw(st.sampled_from([Var(dtype, dtype.name, False), *(const(v, dtype) for v in (0, -3, 70))]))
+    other = draw(st.sampled_from([BOOL, I32, I64, F32, F64]))
+    names = {"bool": "and or xor not", "int": "add sub mul neg floordiv mod shl shr and or xor not min max abs"}
+    name = draw(st.sampled_from([*names.get(dtype.kind, "add sub mul div neg min max abs").split(), "cast", "where"]))
+    left, right = (draw(host_expressions(dtype, depth - 1)) for _ in range(2))
+    if name == "cast":
+        return cast(cast(draw(host_expressions(other, depth - 1)), draw(st.sampled_from([other, I8, BF16]))), dtype)
+    if name == "where":
+        return op(name, op("lt", cast(left, F64), cast(draw(host_expressions(other, 1)), F64)), left, right)
+    return op(name, left) if name in ("neg", "not", "abs") else op(name, left, right)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(
+    st.sampled_from([BOOL, I32, I64, F32, F64]).flatmap(host_expressions),
+    st.integers(-(2**31), 2**31 - 1),
+    st.floats(width=32),
+)
+def test_printed_host_code_means_what_the_language_does(expr, whole, real):
+    values = {"bool": whole > 0, "i32": whole, "i64": whole * 2**31, "f32": real, "f64": real / 3}
+    printed = eval(HostPrinter({name: name for name in values})(expr), vars(support) | values)
+    expected = evaluate(expr, values)
+    assert printed == expected or (math.isnan(printed) and math.isnan(expected))
