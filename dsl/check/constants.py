@@ -21,7 +21,7 @@ def kinds_by_use(kernel: tree.Kernel) -> dict[str, Kind]:
     """The kind that each compile-time parameter has if no default says."""
     types = [parameter.type for parameter in (*kernel.parameters, *kernel.outputs)]
     names = [constant.name.name for constant in kernel.constants]
-    nodes = list(descendants(*types, *kernel.body))
+    nodes = list(descendants(*types, *kernel.body, *filter(None, (constant.default for constant in kernel.constants))))
     dtypes = {name.name for node in nodes for name in _dtypes_in(node) if isinstance(name, tree.Name)}
     sizes = {name.name for node in nodes if isinstance(node, tree.Type | tree.Binder) for name in free_names(node)}
     tests = {id(name) for node in nodes for name in _conditions_in(node)}

@@ -7,7 +7,7 @@ from dslc.check.context import Context, Storage, failed_name
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import find_tensor, missing_name
 from dslc.check.mistakes import Excess, Mistake
-from dslc.check.operators import BY_SYMBOL, apply
+from dslc.check.operators import BY_SYMBOL, apply, pending_power
 from dslc.check.reads import read
 from dslc.check.values import Literal, Scalar, Value, constant, convert, truth
 from dslc.dtypes import BOOL, BY_NAME, DType
@@ -87,7 +87,7 @@ def _operator(node: tree.Operator, context: Context) -> Scalar:
         case "+", [operand]:
             return operand if isinstance(operand, Literal) else convert(operand, operand.dtype.widened)
         case "**", [base, Expr() as exponent] if constant(exponent) is None and context.is_compile_time(exponent):
-            operands = [base, build.const(2, exponent.dtype)]  # any value serves to check the rest
+            return pending_power(base, exponent)
     return apply(BY_SYMBOL[node.symbol, len(operands)], operands)
 
 

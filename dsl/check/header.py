@@ -74,8 +74,10 @@ class _Header:
         groups = tuple(constants), tuple(parameters), tuple(outputs)
         return Signature(kernel.name.name, kernel.doc, kernel.text, *groups, tuple(sizes))
 
-    def _bind(self, name: tree.Name, dtype: DType) -> None:
-        self._context.scope[name.name] = Binding(Var(dtype, name.name, is_size=False), name.span)
+    def _bind(self, name: tree.Name, dtype: DType) -> Var:
+        variable = Var(dtype, name.name, is_size=False)
+        self._context.scope[name.name] = Binding(variable, name.span)
+        return variable
 
     def _bind_scalar(self, node: tree.Parameter) -> None:
         if node.type.shape is None:
@@ -97,7 +99,7 @@ class _Header:
             self._dtypes[name] = F32
             self._context.scope[name] = Binding(F32, node.name.span)
         else:
-            self._bind(node.name, BOOL if result.kind == "bool" else I64)
+            self._context.session.unknowns.add(self._bind(node.name, BOOL if result.kind == "bool" else I64))
         return result
 
     def _number_constant(self, name: str, default: tree.Expression) -> Constant:

@@ -15,6 +15,7 @@ BY_SYMBOL = {(row.symbol, row.arity): row for row in OPERATIONS.values() if row.
 BY_FUNCTION = {row.name: row for row in OPERATIONS.values() if not row.symbol and row.typing is not Typing.CONVERSION}
 
 _MEANT = {"^": "a power is `**`; ", "&": "conditions join with `and`; ", "|": "conditions join with `or`; "}
+_EXPONENT_BITS = 6  # a higher power is no size
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 _MULTIPLIED_POWERS = (1, 2, 3, 4)  # of a float: far cheaper than `pow`, and within its error
 
@@ -39,6 +40,21 @@ def apply(operation: Operation, operands: Sequence[Scalar]) -> Scalar:
 
 def select(condition: Expr, chosen: Scalar, other: Scalar) -> Expr:
     return build.op("where", *_typed_operands(Typing.SELECT, [condition, chosen, other]))
+
+
+def pending_power(base: Scalar, exponent: Expr) -> Expr:
+    """`base ** exponent`, where the exponent uses compile-time parameters that have no values yet."""
+    dtype = common_type([base, exponent])
+    if dtype.is_float:
+        return _power(base, exponent)
+    factor, count, one = convert(base, dtype), convert(exponent, dtype), build.const(1, dtype)
+    if constant(base) == 2:
+        return build.op("shl", one, count)
+    result: Expr = one
+    for bit in range(_EXPONENT_BITS):
+        is_set = build.op("ne", build.op("and", count, 1 << bit), 0)
+        result, factor = build.op("mul", result, build.op("where", is_set, factor, one)), _multiplied(factor, 2)
+    return result
 
 
 def _typed_operands(typing: Typing, operands: Sequence[Scalar]) -> list[Expr]:

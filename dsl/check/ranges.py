@@ -11,6 +11,7 @@ from dslc.dtypes import I64
 from dslc.errors import Span
 from dslc.program import build
 from dslc.program.expr import Expr, Index, Var
+from dslc.program.poly import poly
 from dslc.program.text import show
 from dslc.syntax import tree
 
@@ -101,6 +102,6 @@ class Ranges:
             first = next((pair for pair in uses if equal(pair[1], size)), uses[0])
             notes = tuple((use.span, f"this dimension of `{use.tensor}` is {show(n)}") for use, n in (first, odd))
             hint = f"give it a range, as in `{name} in 0..{show(size)}`"
-            if size.children or odd[1].children or isinstance(size, Var) or isinstance(odd[1], Var):
+            if (poly(size) - poly(odd[1])).constant is None:
                 hint += f", or `require {show(size)} == {show(odd[1])}`"
             yield Mismatch(f"`{name}` subscripts dimensions whose sizes may differ", hint, span, notes)

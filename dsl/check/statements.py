@@ -108,8 +108,11 @@ def _branch(node: tree.If, context: Context) -> None:
 def _merged(name: str, condition: Expr, then: Binding, otherwise: Binding) -> Binding:
     """The value that both arms of an `if` give one name."""
     chosen, other = then.meaning, otherwise.meaning
+    stays_literal = isinstance(chosen, Literal) and isinstance(other, Literal) and chosen.dtype == other.dtype
+    if condition in (TRUE, FALSE) and (stays_literal or chosen is None or other is None):
+        return then if condition == TRUE else otherwise
     if chosen is None or other is None:
-        return then if condition == TRUE else otherwise if condition == FALSE else Binding(None, then.span)
+        return Binding(None, then.span)
     if not (isinstance(chosen, Expr | Literal) and isinstance(other, Expr | Literal)):
         raise Mistake("the arms of an `if` cannot give a tuple one name", "name its items: `a, b = ...`")
     value = select(condition, *(side if isinstance(side, Literal) else build.unnamed(side) for side in (chosen, other)))

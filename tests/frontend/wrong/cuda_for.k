@@ -1,0 +1,10 @@
+kernel k(x: f32[N]) -> (y: f32[N]) {
+    for (int i = 0; i < N; i++) {
+        y[i] = x[i];
+    }
+}
+
+#> cuda_for.k:2:5: error: `for` is not a statement
+#>         for (int i = 0; i < N; i++) {
+#>         ^^^
+#>   hint: write `forall i in 0..N { ... }`, or just `y[i] = ...`, which runs over every `i`
