@@ -8,7 +8,7 @@ import ctypes
 import ctypes.util
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -40,6 +40,7 @@ _ARRAY_TYPES: dict[str, np.dtype[Any]] = {
 }
 _LIBDEVICE = {row.libdevice: row.torch for row in OPERATIONS.values() if row.libdevice} | {"fmod": "fmod"}
 _ATOMICS = {"ADD": np.add, "FADD": np.add, "MAX": np.maximum, "MIN": np.minimum}
+_NOTHING: Array = np.empty(0)
 _POISON = 0x7F  # the bytes of a lane that was not loaded: a huge number in every type
 
 _c_fma = ctypes.CDLL(ctypes.util.find_library("m")).fma
@@ -59,13 +60,22 @@ class Handle:
         self.data = data
         self.memory = memory  # that a pointer points into
 
+    @staticmethod
+    def empty(memory: "Memory | None" = None) -> "Handle":
+        """A handle whose elements come later."""
+        return Handle(_NOTHING, memory)
 
-@dataclass(frozen=True)
+    @property
+    def is_empty(self) -> bool:
+        return self.data is _NOTHING
+
+
 class Memory:
     """The elements that a tensor spans, from its first to its last."""
 
-    name: str
-    elements: Array
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.elements = _NOTHING
 
     def places(self, pointers: Handle, mask: Handle) -> Array:
         """The positions that an access touches."""
@@ -108,7 +118,6 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.options = replace(self.options, sanitize_overflow=False)  # type: ignore[has-type]
-        self.block = 0
 
     def get_null_value(self, dtype: Any) -> Handle:
         return Handle(np.zeros(1, array_type(dtype)))
@@ -119,20 +128,17 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def get_uint32(self, value: int) -> Handle:
         return Handle(np.array([value], np.uint32).view(np.int32))
 
-    def create_get_program_id(self, axis: int) -> Handle:
-        return Handle(np.array([self.block], np.int32))
-
     # Shapes
 
-    def create_splat(self, dtype: Any, value: Any) -> Handle:
-        return Handle(np.full([int(size) for size in dtype.shape], value.data), getattr(value, "memory", None))
+    def create_splat(self, dtype: Any, value: Handle) -> Handle:
+        return self.create_broadcast(value, dtype.shape)
 
-    def create_broadcast(self, value: Any, shape: list[Any]) -> Handle:
+    def create_broadcast(self, value: Handle, shape: list[Any]) -> Handle:
         data = np.empty([int(size) for size in shape], value.data.dtype)
         data[...] = value.data
-        return Handle(data, getattr(value, "memory", None))
+        return Handle(data)
 
-    def create_expand_dims(self, value: Any, axis: int) -> Handle:
+    def create_expand_dims(self, value: Handle, axis: int) -> Handle:
         shape = value.data.shape
         return Handle(value.data.reshape((*shape[:axis], 1, *shape[axis:])))
 
@@ -197,7 +203,7 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     # Memory
 
     def create_addptr(self, pointers: Handle, offsets: Handle) -> Handle:
-        return Handle(pointers.data + offsets.data, pointers.memory)
+        return Handle(pointers.data + offsets.data)
 
     def create_load(self, pointers: Handle, *_: object) -> Handle:
         return self.create_masked_load(pointers, Handle(np.ones(pointers.data.shape, bool)))

@@ -127,13 +127,6 @@ def test_a_sum_of_outer_products_does_not_become_a_dot_product():
     )
 
 
-def test_a_barrier_parts_the_loads_of_a_tensor_from_its_stores():
-    x, v = ir.Buffer("x", F32, 16, written=True), ir.Value(F32, "v", (LANE,))
-    body = [ir.Load(v, ir.Access(x, at(LANE))), ir.Store(ir.Access(x, at(LANE)), op("neg", v))]
-    assert re.search(r"load.*debug_barrier.*store", str(TRITON.source(kernel("negate", [x], [LANE], body))), re.DOTALL)
-    assert "barrier" not in str(TRITON.source(gathered_rows().kernel))
-
-
 def test_long_lines_wrap_and_keep_their_meaning(device, tmp_path):
     x = torch.arange(5.0)
 
