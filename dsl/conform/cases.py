@@ -81,9 +81,9 @@ def choose_case(definition: Definition, number: int, seed: int, pinned: Mapping[
     optional = [parameter.name for parameter in signature.parameters if parameter.optional]
     absent = frozenset(name for position, name in enumerate(optional) if number >> position % 3 & 1)
     reason = "found no sizes that meet its requires"
-    for attempt in range(_ATTEMPTS):
-        # A type that the program refuses, or that leaves no sizes, gives way to the next, and at last to the default.
-        constants = _constants(signature.constants, pinned, number + attempt if attempt < _ATTEMPTS - 1 else 0, seed)
+    # A type that the program refuses, or that leaves no sizes, gives way to the next, and at last to the default.
+    choices = [_constants(signature.constants, pinned, turn, seed) for turn in (*range(number, number + _ATTEMPTS), 0)]
+    for constants in {tuple(choice.values()): choice for choice in choices}.values():
         try:
             program = definition.program(constants, absent)
         except CompileError as error:

@@ -1,5 +1,6 @@
 """Runs one case of one kernel on several backends, and holds each to what the language allows."""
 
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -103,7 +104,10 @@ def unavailable(backend: str) -> Verdict | None:
 
 
 def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, _Wrong) else f"it raised {type(error).__name__}: {error}"
+    if isinstance(error, _Wrong):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"it raised {type(error).__name__} at {frame.filename}:{frame.lineno}: {error}"
 
 
 def shrink(definition: Definition, case: Case, subject: Subject, device: str) -> tuple[Case, Verdict] | None:
@@ -115,7 +119,7 @@ def shrink(definition: Definition, case: Case, subject: Subject, device: str) ->
         passing = 0
         while tries < _SHRINK_TRIES:
             size = int(case.values[name])
-            candidates = [1, 2, halved(halved(halved(size))), halved(size), size // 2, *[size - 1] * (size <= 8)]
+            candidates = [1, 2, halved(halved(halved(size))), halved(size), (passing + size) // 2]
             cases = [replace(case, values={**case.values, name: new}) for new in candidates if passing < new < size]
             smaller = next((other for other in cases if not unmet(program, other.values)), None)
             if smaller is None:

@@ -26,6 +26,7 @@ from dslc.plan.target import TUNINGS
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # The kinds of case, by number. Those with long rows or many rows reach the looped and split strategies.
 CASES = [0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8, 9, 10, 11, 11]
+SERIAL_BUDGET = {"cpu": 1 << 9, "cuda": 1 << 15}[DEVICE]  # the general path loops over a reduction's points one by one
 assert max(CASES) == len(RECIPES) - 1
 
 
@@ -33,22 +34,23 @@ def define(text):
     return read(text, "generated.k").kernels["generated"]
 
 
-def subjects_for(backends, seed):
-    tuning = TUNINGS[seed // 4 % len(TUNINGS)] if seed % 4 == 0 else None
-    return [subject for name in backends for subject in (Subject(name, fuse=False), Subject(name, tuning=tuning))]
-
-
-def case_for(definition, seed):
-    return choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE])
+def case_for(definition, seed, fuse):
+    return choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE] if fuse else SERIAL_BUDGET)
 
 
 def judge(text, seed, backends):
     """Each subject's verdict on one case."""
     definition = define(text)
-    try:
-        return try_case(definition, case_for(definition, seed), subjects_for(backends, seed), DEVICE)
-    except NoCase as error:
-        return {REFERENCE: Verdict("not run", str(error))}
+    verdicts = {}
+    for fuse in (False, True):
+        tuning = TUNINGS[seed // 4 % len(TUNINGS)] if fuse and seed % 4 == 0 else None
+        try:
+            case = case_for(definition, seed, fuse)
+        except NoCase as error:
+            return {REFERENCE: Verdict("not run", str(error))}
+        found = try_case(definition, case, [Subject(name, fuse, tuning) for name in backends], DEVICE)
+        verdicts |= {replace(subject, fuse=fuse): verdict for subject, verdict in found.items()}
+    return verdicts
 
 
 def attempt(task):
@@ -107,7 +109,7 @@ def tidied(text):
 def reduce_failure(text, seed, subject):
     """A smaller program, and sizes, on which `subject` still fails."""
     definition = define(text)
-    case = case_for(definition, seed)
+    case = case_for(definition, seed, subject.fuse)
     case, verdict = shrink(definition, case, subject, DEVICE) or (case, None)
     tried = set()
     while True:
@@ -126,7 +128,7 @@ def failure_of(text, case, subject):
         case = choose_case(definition, case.number, case.seed, case.values, BUDGETS[DEVICE])
     except (CompileError, KeyError, NoCase):
         return None
-    verdict = try_case(definition, replace(case), [subject], DEVICE)[subject]
+    verdict = try_case(definition, case, [subject], DEVICE)[subject]
     return verdict if verdict.status == "fail" else None
 
 
@@ -136,7 +138,7 @@ def show_failure(seed, failures, reduce):
     for subject, verdict in failures.items():
         print(f"{subject}: {verdict.message}")
     subject = next(iter(failures))
-    backend = f" --backend {subject.backend}" * (subject != REFERENCE)
+    backend = f" --backend {subject.backend}" * (subject.backend in BACKENDS)
     print(f"to repeat: PYTHONPATH=tests python -m conformance.fuzz --first {seed} --count 1{backend} --reduce")
     if reduce:
         text, case, verdict = reduce_failure(text, seed, subject)
@@ -165,6 +167,8 @@ def main(words=None):
         if "fail" in statuses:
             show_failure(seed, {s: v for s, v in verdicts.items() if v.status == "fail"}, options.reduce)
             sys.stdout.flush()
+        if counts.total() % 25 == 0 and verdicts:
+            print(f"{counts.total()} of {options.count} programs, {time.time() - started:.0f} s", file=sys.stderr)
     print(
         f"\n{counts['pass']} programs passed, {counts['fail']} failed, {counts['not run']} could not be judged and "
         f"{counts['not started']} were not started, from seed {options.first}, on {', '.join(backends) or 'reference'} "

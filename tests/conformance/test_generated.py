@@ -1,0 +1,56 @@
+from random import Random
+
+import pytest
+from conformance import fuzz
+from conformance.programs import programs, write_program
+from hypothesis import HealthCheck, given, settings, strategies
+
+from dslc.operations import OPERATIONS
+from dslc.program.expr import Op, Read, Reduce, Scan, walk
+
+SEEDS = strategies.integers(0, 1000)
+
+
+def quick(examples):
+    return settings(
+        max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+
+
+def assert_agrees(text, seed, backends):
+    verdicts = fuzz.judge(text, seed, backends)
+    assert {subject: verdict.message for subject, verdict in verdicts.items() if verdict.status == "fail"} == {}
+
+
+@quick(25)
+@given(programs, SEEDS)
+def test_triton_agrees_on_generated_programs(text, seed):
+    assert_agrees(text, seed, ["triton"])
+
+
+@quick(8)
+@given(programs, SEEDS)
+def test_tilelang_agrees_on_generated_programs(text, seed):
+    assert_agrees(text, seed, ["tilelang"])
+
+
+def test_the_generator_reaches_the_whole_language():
+    seen = set()
+    for seed in range(300):
+        definition = fuzz.define(write_program(Random(seed)))
+        program = definition.program({constant.name: constant.default for constant in definition.signature.constants})
+        seen |= {statement.accumulate for statement in program.statements}
+        for node in walk(*(expr for statement in program.statements for expr in statement.expressions)):
+            if isinstance(node, Reduce | Scan):
+                seen.add((type(node), node.how if isinstance(node.how, str) else "user"))
+            seen.add(node.name if isinstance(node, Op) else node.boundary if isinstance(node, Read) else None)
+    reductions = ["sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all", "logsumexp", "user"]
+    scans = ["sum", "prod", "max", "min", "linrec", "user"]
+    wanted = {*OPERATIONS, "clamp", "reflect", "wrap", *((Reduce, r) for r in reductions), *((Scan, s) for s in scans)}
+    assert wanted - seen == set()
+
+
+@pytest.mark.parametrize(("seconds", "counts"), [("600", "2 programs passed"), ("-1", "2 were not started")])
+def test_the_long_mode_ends_with_counts(seconds, counts, capsys):
+    assert fuzz.main(["--count", "2", "--backend", "reference", "--jobs", "0", "--seconds", seconds]) == 0
+    assert counts in capsys.readouterr().out
