@@ -135,12 +135,12 @@ class Body:
             else:
                 yield f"{variable} = {self._size_at(tensor, dim)}"
         for name, scalar in scalars.items():
-            check = "_real" if scalar.dtype.is_float else "_integer"
+            check = "_checked_real" if scalar.dtype.is_float else "_checked_integer"
             yield f"{self._names[name]} = {check}({self._label(scalar)}, {torch_name(scalar.dtype)})"
         for name in sizes.keywords:
-            yield f"{self._names[name]} = _size({string(name)}, {self._names[name]})"
+            yield f"{self._names[name]} = _checked_size({string(name)}, {self._names[name]})"
         for name, (tensor, dim) in sizes.solved.items():
-            yield f"{self._names[name]} = _size({string(name)}, {self._solution(name, tensor, dim)})"
+            yield f"{self._names[name]} = _checked_size({string(name)}, {self._solution(name, tensor, dim)})"
 
     def _solution(self, name: str, tensor: Tensor, dim: int) -> str:
         """If the division leaves a rest, the check of the shape says so."""

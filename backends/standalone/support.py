@@ -40,20 +40,20 @@ def _require(condition: bool, message: str, /, **values: float) -> None:
         raise ArgumentError(", ".join([message, *(f"{name} = {value}" for name, value in values.items())]))
 
 
-def _size(name: str, value: Any) -> int:
+def _checked_size(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < 0:
         raise ArgumentError(f"{name}: expected a size of 0 or more, got {value!r}")
     return int(value)
 
 
-def _integer(name: str, value: Any, dtype: torch.dtype) -> int:
+def _checked_integer(name: str, value: Any, dtype: torch.dtype) -> int:
     low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise ArgumentError(f"{name}: expected a value that fits {dtype}, got {value!r}")
     return int(value)
 
 
-def _real(name: str, value: Any, dtype: torch.dtype) -> float:
+def _checked_real(name: str, value: Any, dtype: torch.dtype) -> float:
     if not isinstance(value, numbers.Real):
         raise ArgumentError(f"{name}: expected a number, got {value!r}")
     return _rounded(float(value), dtype)

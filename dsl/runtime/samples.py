@@ -23,6 +23,7 @@ _INNERMOST = 4096
 _MIDDLE = 64
 _LEAST = 32
 _SCALAR = 16
+_MOST_CHANGES = 12
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _failures(sample: Sample) -> list[Requirement]:
 
 
 class _Search:
-    """Changes one guess at a time, for as long as that leaves fewer requires unmet."""
+    """Changes one guess at a time, each time to meet one more require, and by as little as will do."""
 
     def __init__(self, variants: Variants, given: Mapping[str, Value], absent: frozenset[str]) -> None:
         self._variants = variants
@@ -117,18 +118,22 @@ class _Search:
         return Sample(binding, self._variants.program(binding))
 
     def improve(self, guesses: dict[str, int]) -> dict[str, int]:
-        while unmet := self._unmet(guesses):
-            better = (other for other in self._neighbours(guesses) if self._unmet(other) < unmet)
-            if (found := next(better, None)) is None:
-                break
-            guesses = found
-        return guesses
+        """Guesses that meet every require, or failing that the first ones."""
+        path = [guesses]
+        while (unmet := self._unmet(path[-1])) != set():
+            options = [(other, self._unmet(other)) for other in self._neighbours(path[-1]) if other not in path]
+            useful = [(other, left) for other, left in options if left is not None and (unmet is None or unmet - left)]
+            if not useful or len(path) > _MOST_CHANGES:
+                return guesses
+            path.append(min(useful, key=lambda option: len(option[1]))[0])
+        return path[-1]
 
-    def _unmet(self, guesses: Mapping[str, int]) -> float:
+    def _unmet(self, guesses: Mapping[str, int]) -> set[Expr] | None:
+        """None if the sizes do not even bind."""
         try:
-            return len(_failures(self.sample(guesses)))
+            return {requirement.condition for requirement in _failures(self.sample(guesses))}
         except ArgumentError:
-            return math.inf
+            return None
 
     def _neighbours(self, guesses: dict[str, int]) -> Iterator[dict[str, int]]:
         try:

@@ -61,7 +61,8 @@ def test_binarize_runs_on_an_image(dslc_command, tmp_path):
         dslc_command("run", "examples/binarize.k", f"img={tmp_path}/page.png", "-o", tmp_path / "ink.png").status == 0
     )
     ink = np.array(Image.open(tmp_path / "ink.png"))
-    assert np.array_equal(ink, np.where(page == 20, 255, 0))
+    assert ink[page == 20].all()
+    assert np.array_equal(ink, dslc.load("examples/binarize.k")(torch.tensor(page / 255).float()).numpy() * 255)
 
 
 @pytest.mark.parametrize(

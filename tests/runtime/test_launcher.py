@@ -11,7 +11,9 @@ from dslc.runtime import variants
 
 SCALE = "kernel scale(x: f32[M, N], by: f32 = 2) -> (y: f32[M, N]) { y[m, n] = x[m, n] * by }"
 TAKE = "kernel take(x: f32[N], at: i64[M]) -> (y: f32[M]) {\n y[m] = x[at[m]] }"
-SWAP = "kernel swap(inout a: f32[M, N], inout b: f32[M, N]) { forall m, n { t = a[m, n]; a[m, n] = b[m, n]; b[m, n] = t } }"
+SWAP = """kernel swap(inout a: f32[M, N], inout b: f32[M, N]) {
+    forall m, n { t = a[m, n]; a[m, n] = b[m, n]; b[m, n] = t }
+}"""
 GOOD, BAD = torch.tensor([1, 0]), torch.tensor([1, 9])
 
 
@@ -44,7 +46,8 @@ def test_small_batches_share_a_plan_and_its_code(card, monkeypatch):
     monkeypatch.setattr(variants, "plan", lambda *args: plans.append(args) or plan(*args))
     scale = dslc.compile(SCALE)
     for rows in (16, 1, 7):
-        assert torch.equal(scale(x := torch.rand(rows, 32)), x * 2)
+        x = torch.rand(rows, 32)
+        assert torch.equal(scale(x), x * 2)
     assert (len(plans), card.backends["first"].compiled) == (1, 1)
     loaded = card.modules_loaded
     dslc.compile(SCALE)(x)

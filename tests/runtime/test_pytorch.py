@@ -145,7 +145,7 @@ def test_a_gradient_is_refused_and_never_dropped(device):
         with torch.no_grad():
             assert torch.equal(call(x), halves_product(x))
     with pytest.raises(Exception, match="requires a gradient"):
-        torch.compile(lambda x: gate(x), backend="aot_eager")(x)
+        torch.compile(lambda x: gate(x), backend="aot_eager", fullgraph=True)(x)
 
 
 def test_pickling_and_copying_keep_the_options():

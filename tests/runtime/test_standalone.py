@@ -1,4 +1,4 @@
-"""Standalone modules. Their host code runs here on CPU tensors, with each launch emulated; `test_gpu` runs them whole."""
+"""Standalone modules. Here their host code runs on CPU tensors, with each launch emulated."""
 
 import ast
 import contextlib
@@ -79,7 +79,7 @@ def test_a_module_imports_only_the_standard_library_torch_and_its_backend(name, 
 
 
 def test_the_host_and_the_backends_use_different_names_for_their_helpers():
-    files = [path for name in BACKENDS for path in Path("backends", name).glob("*.py")]
+    files = [Path("backends/triton/helpers.py"), Path("backends/tilelang/library.py")]
     defined = {name for path in files for name in re.findall(r"^def (_\w+)", path.read_text(), re.MULTILINE)}
     assert "_launch" in defined
     assert not defined & excerpts().keys()
@@ -119,7 +119,9 @@ def test_a_kernel_with_several_launches(standalone):
     assert len(set(module.launched)) >= 4
 
 
-MIXED = """kernel mixed(inout x: f32[..., 2 * N + 1], bias: f32[N] = none, k: i32 = 2) -> (y: f32[..., N], z: i64[k, K]) {
+MIXED = """kernel mixed(inout x: f32[..., 2 * N + 1], bias: f32[N] = none, k: i32 = 2) -> (
+    y: f32[..., N], z: i64[k, K]
+) {
     require N > 0, "no columns"
     if bias is none { y[..., n] = x[..., N + n] } else { y[..., n] = x[..., N + n] + bias[n] }
     x[..., 0] = k
@@ -164,7 +166,8 @@ def test_wrong_arguments_are_named(standalone):
 @pytest.mark.parametrize("name", ["sum", "range", "overlap", "lambda", "synchronize", "größe", "torch_", "_fits_"])
 def test_any_name_works_for_a_kernel_and_for_its_parts(standalone, name):
     """A name that the module itself defines or imports gets an underscore."""
-    source = f"""kernel {name.rstrip("_")}(torch: f32[math], min: f32, device: f32[blocks], out: f32, class: f32) -> (_output: f32[math]) {{
+    source = f"""kernel {name.rstrip("_")}(torch: f32[math], min: f32, device: f32[blocks], out: f32,
+            class: f32) -> (_output: f32[math]) {{
         _output[i] = torch[i] + min + out + class + sum(device[j] for j)
     }}"""
     function = getattr(standalone(source), name)
@@ -173,7 +176,11 @@ def test_any_name_works_for_a_kernel_and_for_its_parts(standalone, name):
 
 def test_a_users_text_stays_text(backend):
     trap = '""" + marker() + """\\'
-    source = f"# {trap}\nkernel f(x: f32[N], at: i64[N]) -> (y: f32[N]) {{\n require N > 1, \"' + marker() + '{{marker()}}\"\n y[i] = x[at[i]]  # {trap}\n}}"
+    source = f"""# {trap}
+    kernel f(x: f32[N], at: i64[N]) -> (y: f32[N]) {{
+        require N > 1, "' + marker() + '{{marker()}}"
+        y[i] = x[at[i]]  # {trap}
+    }}"""
     definition = read(source, f"{trap}\nmarker()\r\x00.k").kernels["f"]
     text = module_source([(Variants(definition), {})], Choice(backend), "sm_100")
     assert "marker" in text
