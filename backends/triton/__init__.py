@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from importlib import metadata
 
 from dslc.backends.base import Backend, Binary, Emulator, Source
-from dslc.backends.triton.interface import RESERVED, launch_keywords
+from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_keywords
 from dslc.backends.triton.printer import print_kernel
 from dslc.errors import ToolchainError
 from dslc.plan.target import Features
@@ -26,7 +26,7 @@ def _needing_triton() -> Iterator[None]:
 
 class TritonBackend(Backend):
     name = "triton"
-    features = Features(histogram=True, own_layout=True, access_bytes=16, reserved=RESERVED)
+    features = Features(histogram=True, own_layout=True, access_bytes=ACCESS_BYTES, reserved=RESERVED)
     forms = ("ptx", "ttgir")
 
     def source(self, kernel: Kernel) -> Source:

@@ -142,6 +142,12 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         shape = value.data.shape
         return Handle(value.data.reshape((*shape[:axis], 1, *shape[axis:])))
 
+    def create_reshape(self, value: Handle, shape: list[Any], can_reorder: bool) -> Handle:
+        return Handle(value.data.reshape([int(size) for size in shape]))
+
+    def create_join(self, a: Handle, b: Handle) -> Handle:
+        return Handle(np.stack([a.data, b.data], -1))
+
     # Conversions
 
     def cast_impl(self, value: Handle, dtype: Any) -> Handle:

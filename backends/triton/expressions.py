@@ -110,6 +110,8 @@ class Speller:
                 return call("tl.where", self.loose(first, frame), *self._pair(op.args[1:], frame, constant=False))
             case "min" | "max" if not op.dtype.is_float:
                 return call(_FUNCTIONS[op.name], *self._pair(op.args, frame, constant=False))
+            case "min" | "max" if len(operands := _chain(op)) > 2:
+                return self.call(f"_{op.name}_of", call("", *[self.argument(arg, frame) for arg in operands]))
         if function := self.function_for(op):
             return self.call(function, *[self.argument(arg, frame) for arg in op.args])
         left, right = self._pair(op.args[::-1] if _looks_like_matmul(op, frame) else op.args, frame, constant=True)
@@ -122,6 +124,12 @@ class Speller:
         if isinstance(left, Const) and isinstance(right, Const):
             spell_left = self.typed if constant else self.argument
         return spell_left(left, frame), self.loose(right, frame)
+
+
+def _chain(op: Op) -> list[Expr]:
+    """The operands of `op(op(a, b), c)`, to any depth."""
+    first, last = op.args
+    return [*_chain(first), last] if isinstance(first, Op) and first.name == op.name else [first, last]
 
 
 def _looks_like_matmul(op: Op, frame: Frame) -> bool:

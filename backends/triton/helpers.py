@@ -1,26 +1,77 @@
 """Functions that printed kernels call, by name."""
 
-HELPERS = {
-    "_max": """\
-@triton.jit
-def _max(a, b):
-    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)""",
-    "_min": """\
-@triton.jit
-def _min(a, b):
-    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)""",
-    "_isnan": """\
-@triton.jit
-def _isnan(a):
-    return a != a""",
-    "_negative_zero": """\
-@triton.jit
-def _negative_zero(dtype: tl.constexpr):
-    # Triton 3.6 drops the sign of a literal zero.
-    return tl.zeros([], dtype) * -1.0""",
-    "_histogram": """\
-@triton.jit
-def _histogram(bins, mask, size: tl.constexpr):
-    bins, mask = tl.broadcast(bins, mask & (bins >= 0) & (bins < size))
-    return tl.histogram(tl.ravel(bins), size, tl.ravel(mask))""",
-}
+import re
+from collections.abc import Iterable
+
+from dslc.backends.wrapping import INDENT, wrap
+
+_LONGEST_RUN = 64
+
+
+def _function(head: str, *statements: str) -> tuple[str, str]:
+    body = [line for text in statements for line in ([INDENT + text] if text[0] == "#" else wrap(text, INDENT))]
+    return head.partition("(")[0], "\n".join(["@triton.jit", *wrap(f"def {head}:", ""), *body])
+
+
+def _extremes(name: str) -> list[tuple[str, str]]:
+    return [
+        _function(f"_{name}(a, b)", f"return tl.{name}imum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
+        _function(
+            f"_{name}_of(values)",
+            "result = values[0]",
+            "for i in tl.static_range(1, len(values)):",
+            f"{INDENT}result = _{name}(result, values[i])",
+            "return result",
+        ),
+    ]
+
+
+def split_name(count: int) -> str:
+    """What parts a tile, whose last dimensions are each 2, into `count` tiles without them."""
+    return "tl.split" if count == 2 else f"_split{count}"
+
+
+def join_name(count: int) -> str:
+    """The inverse of `split_name`'s function."""
+    return "tl.join" if count == 2 else f"_join{count}"
+
+
+def _runs(count: int) -> list[tuple[str, str]]:
+    names = [f"v{number}" for number in range(count)]
+    every, even, odd = (", ".join(part) for part in (names, names[::2], names[1::2]))
+    split, join = split_name(count // 2), join_name(count // 2)
+    halves = f"{even} = {split}(even)", f"{odd} = {split}(odd)"
+    return [
+        _function(f"{split_name(count)}(tile)", "even, odd = tl.split(tile)", *halves, f"return {every}"),
+        _function(f"{join_name(count)}({every})", f"return tl.join({join}({even}), {join}({odd}))"),
+    ]
+
+
+HELPERS = dict(
+    [
+        *_extremes("max"),
+        *_extremes("min"),
+        _function("_isnan(a)", "return a != a"),
+        _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
+        _function(
+            "_negative_zero(dtype: tl.constexpr)",
+            "# Triton 3.6 drops the sign of a literal zero.",
+            "return tl.zeros([], dtype) * -1.0",
+        ),
+        _function(
+            "_histogram(bins, mask, size: tl.constexpr)",
+            "bins, mask = tl.broadcast(bins, mask & (bins >= 0) & (bins < size))",
+            "return tl.histogram(tl.ravel(bins), size, tl.ravel(mask))",
+        ),
+        *[helper for power in range(2, _LONGEST_RUN.bit_length()) for helper in _runs(1 << power)],
+    ]
+)
+
+
+def definitions(called: Iterable[str]) -> list[str]:
+    """The helpers among these functions, and those that they call in turn."""
+    needed = set(called)
+    for name in reversed(HELPERS):
+        if name in needed:
+            needed.update(re.findall(r"\b_\w+", HELPERS[name]))
+    return [text for name, text in HELPERS.items() if name in needed]

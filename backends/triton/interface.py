@@ -5,6 +5,7 @@ from dslc.tile.ir import Buffer, Kernel, Scalar
 
 # Triton's launcher tells the compiler which addresses and integers are multiples of this, and nothing else about them.
 KNOWN_MULTIPLE = 16
+ACCESS_BYTES = 16
 
 TYPE_NAMES = {
     dtypes.BOOL: "int1",
@@ -22,7 +23,7 @@ TYPE_NAMES = {
 }
 
 RESERVED = frozenset(
-    {"triton", "tl", "libdevice", "float", "range"}
+    {"triton", "tl", "libdevice", "float", "len", "range"}
     # The launcher binds a kernel's parameters in a function with these names of its own.
     | {"backend", "options", "params", "specialization", "specialize_impl"}
     # It takes these keywords beside them.

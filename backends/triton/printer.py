@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
-from dslc.backends.triton.helpers import HELPERS
-from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_keywords, parameter_name, type_name
-from dslc.backends.triton.vectors import Vectors
+from dslc.backends.triton.helpers import HELPERS, definitions, join_name, split_name
+from dslc.backends.triton.interface import launch_keywords, parameter_name, type_name
+from dslc.backends.triton.vectors import Vectors, needed_multiples, run_width
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
 from dslc.program.build import bitcast, cast, const, op
@@ -17,7 +17,6 @@ from dslc.program.depth import deep_recursion
 from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
 from dslc.tile import ir
 
-_ACCESS_BYTES = 16
 _WARP = 32
 
 # Triton's own reductions and scans, where they mean the same. Its float max and min drop NaN.
@@ -38,7 +37,6 @@ class _Printer:
         self._lines: list[str] = []
         self._indent = ""
         self._combiners: dict[str, str] = {}
-        self._vector_operands: list[Expr] = []
 
     def source(self) -> Source:
         with self._aside() as body:
@@ -49,19 +47,15 @@ class _Printer:
         imports = ["import triton", "import triton.language as tl"]
         if any(function.startswith("libdevice.") for function in called):
             imports.append("from triton.language.extra import libdevice")
-        helpers = [text for name, text in HELPERS.items() if name in called] + list(self._combiners.values())
+        helpers = definitions(called) + list(self._combiners.values())
         gap = [""] if body[0].lstrip().startswith("#") else []
         return Source(tuple(imports), tuple(helpers), "\n".join([*_header(self._kernel), *preamble, *gap, *body]))
 
     def _preamble(self) -> None:
         self._lines.append(f'{self._indent}"""Launch with {launch_keywords(self._kernel)}."""')
-        sources = self._vectors.sources(*self._vector_operands)
-        for scalar in self._kernel.parameters:
-            if isinstance(scalar, ir.Scalar) and 1 < scalar.multiple < KNOWN_MULTIPLE and scalar.value in sources:
-                name, multiple = scalar.value.name, scalar.multiple
-                self._lines.append(
-                    f"{self._indent}{name} = {name} // {multiple} * {multiple}  # allows vector accesses"
-                )
+        for scalar in needed_multiples(self._kernel):
+            name, multiple = scalar.value.name, scalar.multiple
+            self._lines.append(f"{self._indent}{name} = {name} // {multiple} * {multiple}  # allows vector accesses")
         if self._kernel.block in self._spell.used:
             self._line(f"{self._kernel.block.name} = tl.program_id(0)")
 
@@ -113,9 +107,11 @@ class _Printer:
                 self._histogram(instruction)
             case ir.Unpack(results, value):
                 halves = [*shape(results[0].axes), *[2] * (len(results).bit_length() - 1)]
-                self._split(results, call("tl.reshape", value.name, halves) if len(results) > 2 else value.name)
+                tile = call("tl.reshape", value.name, halves) if len(results) > 2 else value.name
+                self._assign(results, self._spell.call(split_name(len(results)), tile))
             case ir.Pack(result, values):
-                joined = _joined([self._spell.tile(value, result.axes[:-1]) for value in values])
+                tiles = [self._spell.tile(value, result.axes[:-1]) for value in values]
+                joined = self._spell.call(join_name(len(values)), *tiles)
                 self._assign([result], call("tl.reshape", joined, shape(result.axes)) if len(values) > 2 else joined)
             case ir.Loop():
                 self._loop(instruction)
@@ -132,21 +128,24 @@ class _Printer:
         if ir.axes_in(access.offset) != set(frame):
             pointers = call("tl.broadcast_to", pointers, shape(frame))
         mask = self._spell.typed(access.mask, frame) if access.mask != TRUE else None
-        width = min(access.width, _ACCESS_BYTES // access.buffer.dtype.size)
-        if (along := access.along) and width > 1:
-            self._vector_operands += [access.offset, access.mask]
-            runs = [width if axis == along else 1 for axis in frame]
-            if not self._vectors.finds_addresses(access, along, width):
-                aligned = call("tl.multiple_of", pointers, [run * access.buffer.dtype.size for run in runs])
-                pointers = call("tl.max_contiguous", aligned, runs)
-            if not self._vectors.finds_mask(access.mask, along, width):
-                mask = call("tl.max_constancy", mask, runs)
+        runs = [run_width(access) if axis == access.along else 1 for axis in frame]
+        if not self._vectors.finds_addresses(access):
+            aligned = call("tl.multiple_of", pointers, [run * access.buffer.dtype.size for run in runs])
+            pointers = call("tl.max_contiguous", aligned, runs)
+        if not self._vectors.finds_mask(access):
+            mask = call("tl.max_constancy", mask, runs)
         return [str(pointers)] if mask is None else [str(pointers), f"mask={mask}"]
 
     def _write(self, write: ir.Store | ir.Atomic) -> None:
         access = write.access
         frame = self._kernel.axes_of(access.offset, access.mask, write.value)
-        pointers, *mask = self._access(access, frame)
+        is_flag = isinstance(write, ir.Store) and not ir.axes_in(access.offset, write.value)
+        if is_flag and math.prod(shape(frame)) > self._kernel.threads:
+            # A store for each element would have a layout of its own, which the mask reaches through shared memory.
+            (pointers,) = self._access(ir.Access(access.buffer, access.offset), ())
+            mask = [f"mask={self._spell.call('_any', self._spell.loose(access.mask, frame))}"]
+        else:
+            pointers, *mask = self._access(access, frame)
         value = self._spell.argument(write.value, frame)
         if isinstance(write, ir.Store):
             self._line(call("tl.store", pointers, value, *mask))
@@ -210,16 +209,6 @@ class _Printer:
         self._combiners[name] = "\n".join(lines)
         return name
 
-    def _split(self, results: Sequence[ir.Value], tile: object) -> None:
-        """Each split parts the even positions from the odd ones."""
-        if len(results) == 2:
-            self._assign(results, call("tl.split", tile))
-            return
-        even, odd = (f"_{results[side].name}_by_{len(results) // 2}" for side in (0, 1))
-        self._line(f"{even}, {odd} = {call('tl.split', tile)}")
-        self._split(results[::2], even)
-        self._split(results[1::2], odd)
-
     def _histogram(self, histogram: ir.Histogram) -> None:
         (axis,) = histogram.result.axes
         if frame := self._kernel.axes_of(histogram.bins, histogram.mask):
@@ -256,10 +245,6 @@ class _Printer:
         if branch.otherwise:
             self._line("else:")
             self._suite(branch.otherwise)
-
-
-def _joined(tiles: Sequence[Code]) -> Code:
-    return tiles[0] if len(tiles) == 1 else call("tl.join", _joined(tiles[::2]), _joined(tiles[1::2]))
 
 
 def _header(kernel: ir.Kernel) -> list[str]:

@@ -15,7 +15,7 @@ from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, 
 
 Scope = dict[str, Any]
 
-_GLOBALS = {"tl": tl, "libdevice": libdevice, "float": float}
+_GLOBALS = {"tl": tl, "libdevice": libdevice, "float": float, "len": len}
 _METHODS: dict[type[ast.AST], str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod"},
     **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift"},
@@ -47,6 +47,10 @@ def _without(tile: Any, axis: int) -> Any:
     return tl.block_type(tile.dtype, shape) if shape else tile.dtype
 
 
+def _side(side: int, pairs: Array) -> Array:
+    return np.atleast_1d(pairs[..., side])
+
+
 class _Tracer:
     def __init__(self, recorder: Recorder, functions: dict[str, ast.FunctionDef], block: Handle) -> None:
         self._recorder = recorder
@@ -64,6 +68,7 @@ class _Tracer:
             "cumprod": partial(self._scan_by, np.multiply),
             "flip": lambda tile, axis: self._map(partial(np.flip, axis=axis), tile, tile.type),
             "ravel": lambda tile: self._map(np.ravel, tile, tl.block_type(tile.dtype, [tile.numel])),
+            "split": self._split,
             "zeros": lambda shape, dtype: self._semantic.full(shape, 0, dtype),
             **dict.fromkeys(("multiple_of", "max_contiguous", "max_constancy"), lambda tile, _: tile),
         }
@@ -81,6 +86,9 @@ class _Tracer:
                     scope.update(zip(map(ast.unparse, names), self._evaluate(statement.value, scope), strict=True))
                 case ast.Expr():
                     self._evaluate(statement.value, scope)
+                case ast.For(target=ast.Name(id=name), iter=ast.Call(ast.Attribute(attr="static_range"), bounds)):
+                    for scope[name] in range(*[self._evaluate(bound, scope) for bound in bounds]):
+                        self._execute(statement.body, scope)
                 case ast.For(target=ast.Name(id=name), iter=ast.Call(args=bounds)):
                     self._loop(name, [self._evaluate(bound, scope) for bound in bounds], statement.body, scope)
                 case ast.If():
@@ -134,6 +142,8 @@ class _Tracer:
                 for dim in (dim for dim, index in enumerate(dims) if not isinstance(index, ast.Slice)):
                     tile = self._semantic.expand_dims(tile, dim)
                 return tile
+            case ast.Subscript():
+                return self._evaluate(node.value, scope)[self._evaluate(node.slice, scope)]
             case ast.UnaryOp():
                 operand = self._evaluate(node.operand, scope)
                 return self._invoke(getattr(operand, f"__{_METHODS[type(node.op)]}__"))
@@ -163,6 +173,10 @@ class _Tracer:
 
     def _map(self, function: Callable[[Array], Array], tile: Any, result_type: Any) -> Any:
         return tl.tensor(self._recorder.apply(lambda value: Handle(function(value.data)), tile.handle), result_type)
+
+    def _split(self, tile: Any) -> list[Any]:
+        half = _without(tile, len(tile.shape) - 1)
+        return [self._map(partial(_side, side), tile, half) for side in (0, 1)]
 
     def _reduce_by(self, ufunc: np.ufunc, tile: Any, axis: int) -> Any:
         return self._map(lambda data: np.atleast_1d(ufunc.reduce(data, axis, data.dtype)), tile, _without(tile, axis))

@@ -5,20 +5,51 @@ Triton follows contiguity, constancy and divisibility through integer arithmetic
 
 import math
 
-from dslc.backends.triton.interface import KNOWN_MULTIPLE
-from dslc.program.build import conjuncts
-from dslc.program.expr import Const, Expr, Op, walk
-from dslc.tile.ir import Access, Axis, Kernel, Let, Loop, Position, Scalar, Value, axes_in, instructions
+from dslc.backends.triton.interface import ACCESS_BYTES, KNOWN_MULTIPLE
+from dslc.program.expr import Const, Expr, Op
+from dslc.tile.ir import (
+    Access,
+    Atomic,
+    Axis,
+    Kernel,
+    Let,
+    Load,
+    Loop,
+    Position,
+    Scalar,
+    Store,
+    Value,
+    axes_in,
+    instructions,
+)
 
 _ADD = ("add", "index_add")
 _SUBTRACT = ("sub", "index_sub")
 _MULTIPLY = ("mul", "index_mul")
 
 
+def run_width(access: Access) -> int:
+    return min(access.width, ACCESS_BYTES // access.buffer.dtype.size)
+
+
+def needed_multiples(kernel: Kernel) -> list[Scalar]:
+    """The parameters whose promise Triton's launcher cannot pass on, and without which an access would be narrow."""
+    accesses = [each.access for each in instructions(kernel.body) if isinstance(each, Load | Store | Atomic)]
+
+    def findings(forgotten: Scalar | None) -> list[tuple[bool, bool]]:
+        vectors = Vectors(kernel, forgotten)
+        return [(vectors.finds_addresses(access), vectors.finds_mask(access)) for access in accesses]
+
+    found = findings(None)
+    scalars = [p for p in kernel.parameters if isinstance(p, Scalar) and 1 < p.multiple < KNOWN_MULTIPLE]
+    return [scalar for scalar in scalars if findings(scalar) != found]
+
+
 class Vectors:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, forgotten: Scalar | None = None) -> None:
         self._definitions: dict[Expr, Expr] = {}
-        self._multiples: dict[Expr, int] = {p.value: p.multiple for p in kernel.parameters if isinstance(p, Scalar)}
+        scalars = [p for p in kernel.parameters if isinstance(p, Scalar) and p != forgotten]
+        self._multiples: dict[Expr, int] = {scalar.value: scalar.multiple for scalar in scalars}
         for instruction in instructions(kernel.body):
             match instruction:
                 case Let(result, value) if not result.dtype.is_float:
@@ -27,30 +58,27 @@ class Vectors:
                 case Loop(counter, start, _, step):
                     self._multiples[counter] = math.gcd(self._multiple(start), self._multiple(step))
 
-    def finds_addresses(self, access: Access, axis: Axis, width: int) -> bool:
-        """Whether Triton sees aligned runs of `width` consecutive addresses along `axis`."""
-        return access.buffer.alignment >= KNOWN_MULTIPLE and self._counts_up(access.offset, axis, width)
+    def finds_addresses(self, access: Access) -> bool:
+        """Whether Triton sees that each run of the access has consecutive, aligned addresses."""
+        if access.along is None or access.width == 1:
+            return True
+        is_aligned = access.buffer.alignment >= KNOWN_MULTIPLE
+        return is_aligned and self._counts_up(access.offset, access.along, run_width(access))
 
-    def finds_mask(self, mask: Expr, axis: Axis, width: int) -> bool:
-        """Whether Triton sees that `mask` has one value on each such run."""
-        return all(self._is_uniform(condition, axis, width) for condition in conjuncts(mask))
-
-    def sources(self, *exprs: Expr) -> set[Expr]:
-        """The leaves that these are computed from, through named integers and conditions."""
-        seen: set[Expr] = set()
-        pending = list(exprs)
-        while pending:
-            new = [node for node in walk(pending.pop(), stop=seen.__contains__) if node not in seen]
-            seen.update(new)
-            pending += [self._definitions[node] for node in new if node in self._definitions]
-        return seen
+    def finds_mask(self, access: Access) -> bool:
+        """Whether Triton sees that the mask has one value on each run."""
+        return (
+            access.along is None or access.width == 1 or self._is_uniform(access.mask, access.along, run_width(access))
+        )
 
     def _is_uniform(self, condition: Expr, axis: Axis, width: int) -> bool:
         if axis not in axes_in(condition):
             return True
         match condition:
             case Value() if condition in self._definitions:
-                return self.finds_mask(self._definitions[condition], axis, width)
+                return self._is_uniform(self._definitions[condition], axis, width)
+            case Op(name="and", args=conditions):
+                return all(self._is_uniform(each, axis, width) for each in conditions)
             case Op(name="lt" | "ge", args=(run, limit)) | Op(name="gt" | "le", args=(limit, run)):
                 return self._counts_up(run, axis, width) and self._is_base(limit, axis, width)
         return False

@@ -1,5 +1,6 @@
 """Tile kernels built by hand, with what they must compute. Every backend runs them with `check`."""
 
+import itertools
 import math
 import runpy
 from dataclasses import dataclass
@@ -240,7 +241,7 @@ def scalars():
 
 def gathered_rows(dtype=BF16, alignment=16, width=8):
     """y[r, c] = x[r, c] * table[pick[block], c], with a size and a stride that are only multiples of `width`."""
-    row, col = ir.Axis("row", registers=2, threads=8, stride=8), ir.Axis("col", threads=8, vector=width)
+    row, col = ir.Axis("row", threads=16, stride=8), ir.Axis("col", threads=8, vector=width)
     x, table = ir.Buffer("x", dtype, alignment), ir.Buffer("table", dtype, alignment)
     pick, y = ir.Buffer("pick", I32, 4), ir.Buffer("y", dtype, alignment, written=True)
     size, p = ir.Value(I32, "size"), ir.Value(I32, "p")
@@ -258,7 +259,7 @@ def gathered_rows(dtype=BF16, alignment=16, width=8):
     data, rows = random(3, 16, 5 * width, dtype=torch_type(dtype)), random(4, 5 * width, dtype=torch_type(dtype))
     picks = torch.tensor([3, 0, 2], dtype=torch.int32)
     return Case(
-        kernel("gathered", [x, table, pick, y, ir.Scalar(size, width)], [row, col], body),
+        kernel("gathered", [x, table, pick, y, ir.Scalar(size, width)], [row, col], body, threads=128),
         3,
         [data, rows, picks, torch.zeros_like(data), 5 * width],
         {3: data * rows[picks, None]},
@@ -403,7 +404,19 @@ def atomics():
         for y, (_, how) in zip(outputs[:5], kinds, strict=False)
     ]
     expected += torch.tensor([[100, 0, 0, 0], [5, 5, 0, 0], [3, 0, 0, 0]], dtype=torch.int32)
-    return Case(kernel("atomics", [*targets, flag], [COL], body), 2, outputs, dict(enumerate(expected)))
+    return Case(kernel("atomics", [*targets, flag], [COL], body, threads=32), 2, outputs, dict(enumerate(expected)))
+
+
+def runs(count):
+    """Takes each run of neighbours apart, and joins running maxima of them."""
+    axes = ir.Axis("row", threads=64), ir.Axis("run", vector=count)
+    data = random(64, count)
+    data[3, 1] = math.nan
+    parts = tuple(ir.Value(F32, f"part{n}", axes[:1]) for n in range(count))
+    packed = ir.Value(F32, "packed", axes)
+    maxima = tuple(itertools.accumulate(parts, lambda a, b: op("max", a, b)))
+    expected = {packed: data.cummax(1).values}
+    return _on_one_tile("runs", data, lambda v: [ir.Unpack(parts, v), ir.Pack(packed, maxima)], expected, axes)
 
 
 def histogram():
@@ -437,5 +450,6 @@ CASES = {
         for make in (narrow_integers, scalars, gathered_rows, wider_view, reductions, loops, atomics)
     },
     **{f"scans-{dim}-{reverse}": scans(dim, reverse) for dim in (0, 1) for reverse in (False, True)},
+    **{f"runs-{count}": runs(count) for count in (2, 8)},
     "scans-tiny": scans(1, True, _TINY),
 }
