@@ -31,18 +31,18 @@ _FOREIGN_FUNCTIONS = {
 
 
 def call(node: tree.Call, context: Context) -> Value:
-    name, session = node.function.name, context.session
-    if name in session.functions and name not in session.dtypes:
+    name, state = node.function.name, context.state
+    if name in state.functions and name not in state.dtypes:
         check_form(node, len(node.arguments))
         return inline(node.function, [context.value(argument) for argument in node.arguments], context)
-    if dtype := session.dtypes.get(name) or BY_NAME.get(name):
+    if dtype := state.dtypes.get(name) or BY_NAME.get(name):
         check_form(node, 1, usage=f"{name}(value)")
         return explicit_cast(context.scalar(node.arguments[0]), dtype)
     if name in BUILT_INS:
         return BUILT_INS[name](node, context)
     if name in context.scope:
         raise Mistake(f"`{name}` is not a function", "subscripts stand in square brackets, and a product needs `*`")
-    raise unknown_function(node.function, [*session.functions, *session.dtypes])
+    raise unknown_function(node.function, [*state.functions, *state.dtypes])
 
 
 def unknown_function(name: tree.Name, defined: Iterable[str]) -> Mistake:
@@ -95,7 +95,7 @@ def _where(node: tree.Call, context: Context) -> Scalar:
 
 def _bitcast(node: tree.Call, context: Context) -> Expr:
     check_form(node, 2, usage="bitcast(value, dtype)")
-    value, dtype = context.scalar(node.arguments[0]), find_dtype(node.arguments[1], context.session.dtypes)
+    value, dtype = context.scalar(node.arguments[0]), find_dtype(node.arguments[1], context.state.dtypes)
     if isinstance(value, Literal):
         if not value.dtype.is_float:
             value = convert(value, dtype if dtype.kind == "int" else INTEGER_OF_SIZE[dtype.size])
@@ -111,7 +111,7 @@ def _bitcast(node: tree.Call, context: Context) -> Expr:
 
 def _largest(node: tree.Call, context: Context) -> Expr:
     check_form(node, 1, usage="largest(dtype)")
-    dtype = find_dtype(node.arguments[0], context.session.dtypes)
+    dtype = find_dtype(node.arguments[0], context.state.dtypes)
     return build.const(dtype.largest, dtype)
 
 

@@ -15,8 +15,8 @@ def combiner(
     function: tree.Expression, operand: Value, identity: tree.Expression, context: Context
 ) -> tuple[Combiner, tuple[Expr, ...]]:
     """The Combiner, and the operand's items in its types."""
-    if not isinstance(function, tree.Name) or function.name not in context.session.functions:
-        hint = did_you_mean(function.name, context.session.functions) if isinstance(function, tree.Name) else ""
+    if not isinstance(function, tree.Name) or function.name not in context.state.functions:
+        hint = did_you_mean(function.name, context.state.functions) if isinstance(function, tree.Name) else ""
         raise Mistake("expected the name of a `fn`", hint or "define `fn combine(a, b) = ...`", function.span)
     items = _items(operand)
     neutral = _as_many(context.value(identity), items, "the identity has", identity)

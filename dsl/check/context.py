@@ -17,7 +17,7 @@ from dslc.program import build
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Tensor, Var, walk
 from dslc.program.ir import Requirement, Statement
 from dslc.program.signature import LEADING
-from dslc.syntax import tree
+from dslc.syntax import limits, tree
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Binding:
 
 
 @dataclass
-class Session:
+class State:
     """One check of one kernel, and all that it has made and found."""
 
     evaluate: Callable[[tree.Expression, Context], Value]  # given, since the modules that it calls call it in turn
@@ -65,10 +65,14 @@ class Session:
     inlined_steps: int = 0
     depth: int = 0
 
+    @property
+    def has_enough_mistakes(self) -> bool:
+        return len(self.mistakes) > limits.ERRORS
+
 
 @dataclass(frozen=True)
 class Context:
-    session: Session
+    state: State
     scope: ChainMap[str, Binding] = field(default_factory=ChainMap)
     axes: tuple[Index, ...] = ()  # of the enclosing blocks and statement
     reduced: tuple[Index, ...] = ()  # of the enclosing reductions
@@ -83,7 +87,7 @@ class Context:
     # Expressions
 
     def value(self, node: tree.Expression) -> Value:
-        return self.session.evaluate(node, self)
+        return self.state.evaluate(node, self)
 
     def scalar(self, node: tree.Expression) -> Scalar:
         with located(node.span):
@@ -103,7 +107,7 @@ class Context:
 
     def is_compile_time(self, value: Expr) -> bool:
         """Whether this is a constant, or will be one once every compile-time parameter has its value."""
-        unknowns = self.session.unknowns
+        unknowns = self.state.unknowns
         if not (unknowns and build.on_host(value)):
             return isinstance(value, Const)
         return all(node in unknowns for node in walk(value) if isinstance(node, Var))
@@ -133,9 +137,9 @@ class Context:
 
     def bind_index(self, binder: tree.Binder, *, may_hide: bool = False) -> Index:
         """Makes an index, and enters it in the innermost scope."""
-        name, ranges = binder.index, self.session.ranges
+        name, ranges = binder.index, self.state.ranges
         if name.name == tree.ELLIPSIS:
-            if not self.session.has_leading:
+            if not self.state.has_leading:
                 raise Mistake("no parameter has leading dimensions", "declare one as `x: f32[..., N]`", name.span)
             index = ranges.index("lead", build.const(0), LEADING)
         elif binder.bounds:
@@ -160,16 +164,17 @@ class Context:
     @contextmanager
     def attempt(self, span: Span) -> Iterator[None]:
         """Records a mistake in the block, so that the check can go on after it."""
-        opened = len(self.session.ranges)
+        opened = len(self.state.ranges)
         try:
             with located(span):
                 yield
         except Excess:
             raise
         except Mistake as mistake:
-            self.session.ranges.abandon(opened, (*self.axes, *self.reduced))
-            if self.live or not isinstance(mistake, Mismatch):
-                self.session.mistakes.append(mistake)
+            self.state.ranges.abandon(opened, (*self.axes, *self.reduced))
+            is_news = not (isinstance(mistake, Echo) and self.state.mistakes)
+            if is_news and (self.live or not isinstance(mistake, Mismatch)):
+                self.state.mistakes.append(mistake)
 
 
 @contextmanager

@@ -17,14 +17,14 @@ from dslc.syntax import limits, tree
 
 
 def evaluate(node: tree.Expression, context: Context) -> Value:
-    session = context.session
-    session.depth += 1
-    session.inlined_steps += context.inlining
+    state = context.state
+    state.depth += 1
+    state.inlined_steps += context.inlining
     try:
-        if session.inlined_steps > limits.INLINED_STEPS:
+        if state.inlined_steps > limits.INLINED_STEPS:
             message = f"inlining makes more than the limit of {limits.INLINED_STEPS:,} operations"
             raise Excess(message, "a reduction or a scan repeats work without copying it")
-        _check_depth(session.depth)
+        _check_depth(state.depth)
         value = _evaluate(node, context)
         _check_depth(value.depth if isinstance(value, Expr) else 0)
         return value
@@ -32,7 +32,7 @@ def evaluate(node: tree.Expression, context: Context) -> Value:
         mistake.span = mistake.span or node.span
         raise
     finally:
-        session.depth -= 1
+        state.depth -= 1
 
 
 def _check_depth(depth: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dslc.check.constants import Kind, kinds_by_use
-from dslc.check.context import Binding, Context, Session, located
+from dslc.check.context import Binding, Context, State, located
 from dslc.check.expressions import evaluate
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_dtype
@@ -19,12 +19,12 @@ from dslc.syntax import tree
 
 def read_header(kernel: tree.Kernel, functions: Mapping[str, tree.Function | None]) -> Signature | list[Mistake]:
     """The Signature, or else what is wrong."""
-    session = Session(evaluate, functions)
+    state = State(evaluate, functions)
     try:
-        signature = _Header(kernel, Context(session)).read()
+        signature = _Header(kernel, Context(state)).read()
     except Excess as excess:
-        return [*session.mistakes, excess]
-    return session.mistakes or signature
+        return [*state.mistakes, excess]
+    return state.mistakes or signature
 
 
 def size_names(kernel: tree.Kernel) -> dict[str, tree.Name]:
@@ -48,7 +48,7 @@ class _Header:
     def __init__(self, kernel: tree.Kernel, context: Context) -> None:
         self._kernel = kernel
         self._context = context
-        self._dtypes = context.session.dtypes  # with stand-ins for values
+        self._dtypes = context.state.dtypes  # with stand-ins for values
 
     def read(self) -> Signature:
         kernel, context = self._kernel, self._context
@@ -64,7 +64,7 @@ class _Header:
         for declared in kernel.constants:
             with context.attempt(declared.span):
                 constants.append(self._constant(declared, kinds.get(declared.name.name, "int")))
-        if not context.session.mistakes:
+        if not context.state.mistakes:
             for parameter in kernel.parameters:
                 with context.attempt(parameter.span):
                     parameters.append(self._parameter(parameter))
@@ -99,7 +99,7 @@ class _Header:
             self._dtypes[name] = F32
             self._context.scope[name] = Binding(F32, node.name.span)
         else:
-            self._context.session.unknowns.add(self._bind(node.name, BOOL if result.kind == "bool" else I64))
+            self._context.state.unknowns.add(self._bind(node.name, BOOL if result.kind == "bool" else I64))
         return result
 
     def _number_constant(self, name: str, default: tree.Expression) -> Constant:

@@ -13,8 +13,8 @@ _ONCE = "a value is named once; choose another name, or pick between values with
 
 
 def inline(name: tree.Name, arguments: Sequence[Value], context: Context) -> Value:
-    session = context.session
-    function = session.functions[name.name]
+    state = context.state
+    function = state.functions[name.name]
     if function is None:
         raise Echo(f"the function `{name.name}` is wrong", span=name.span)
     patterns = function.parameters.items
@@ -23,14 +23,14 @@ def inline(name: tree.Name, arguments: Sequence[Value], context: Context) -> Val
         raise Mistake(message, span=name.span, notes=((function.span, "it is defined here"),))
     # A function reads no tensor, so its value depends on its arguments alone.
     key = name.name, tuple(arguments)
-    if key not in session.inlined:
+    if key not in state.inlined:
         try:
-            session.inlined[key] = _run(function, arguments, context)
+            state.inlined[key] = _run(function, arguments, context)
         except Mistake as mistake:
             if not context.inlining:
                 mistake.notes += ((name.span, f"in this call of `{name.name}`"),)
             raise
-    return session.inlined[key]
+    return state.inlined[key]
 
 
 def name_values(statement: tree.Assign, context: Context) -> None:
@@ -56,7 +56,7 @@ def unpack(pattern: tree.Expression, value: Value) -> Iterator[tuple[tree.Name, 
 
 
 def _run(function: tree.Function, arguments: Sequence[Value], caller: Context) -> Value:
-    context = Context(caller.session, inlining=True)
+    context = Context(caller.state, inlining=True)
     for pattern, argument in zip(function.parameters.items, arguments, strict=True):
         for name, value in unpack(pattern, argument):
             context.define(name, Binding(value, name.span))

@@ -30,10 +30,10 @@ def missing_name(name: tree.Name, context: Context, what: str = "name") -> Mista
     if name.name == tree.ELLIPSIS:
         hint = "put it on the left side too, or bind it with `forall ...` or `for ...`"
         return Mistake("nothing here runs over the leading dimensions", hint, name.span)
-    if earlier := context.session.ended.get(name.name):
+    if earlier := context.state.ended.get(name.name):
         hint = "a name is visible to the end of its braces, and after an `if` only if every arm gives it"
         return Mistake(f"`{name.name}` is not visible here", hint, name.span, ((earlier, "it is defined here"),))
-    if name.name in context.session.functions:
+    if name.name in context.state.functions:
         return Mistake(f"`{name.name}` is a function", f"call it: `{name.name}(...)`", name.span)
     mistake = unknown_name(name, context.scope, what)
     if not mistake.hint and what == "name" and len(name.name) == 1:

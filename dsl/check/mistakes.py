@@ -1,7 +1,7 @@
 """What the checker finds wrong, and how sure it is that other compile-time parameters would not mend it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dslc.errors import Diagnostic, Span
@@ -30,6 +30,10 @@ class Echo(Mismatch):
 
 class Excess(Mistake):
     """Past one of the limits. It ends the check of its kernel."""
+
+
+def without_echoes(mistakes: Sequence[Mistake]) -> Sequence[Mistake]:
+    return [mistake for mistake in mistakes if not isinstance(mistake, Echo)] or mistakes
 
 
 def closest(name: str, candidates: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """Reads a file into its kernels, and reports all that is wrong with it before any call."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -8,7 +8,7 @@ from dslc.check.constants import Setting, trials
 from dslc.check.functions import check_functions
 from dslc.check.header import read_header
 from dslc.check.kernel import Outcome, Template
-from dslc.check.mistakes import Echo, Excess, Mismatch, Mistake, given_twice
+from dslc.check.mistakes import Excess, Mismatch, Mistake, given_twice, without_echoes
 from dslc.dtypes import I64, DType
 from dslc.errors import CompileError, Diagnostic, Span
 from dslc.program.depth import deep_recursion
@@ -51,7 +51,7 @@ class Definition:
             self._outcomes[key] = self._template.check(settings, absent)
         return self._outcomes[key]
 
-    def _review(self) -> tuple[list[Mistake], list[Diagnostic]]:
+    def review(self) -> tuple[list[Mistake], list[Diagnostic]]:
         """The mistakes that no trial mends, with all optional tensors and with none, and the warnings."""
         mistakes: list[Mistake] = []
         warnings: list[Diagnostic] = []
@@ -95,9 +95,11 @@ def read(source: str | bytes, file: str) -> Module:
         header = read_header(kernel, functions)
         if isinstance(header, Signature):
             kernels[name] = Definition(Template(kernel, header, functions), text.text)
-            wrong, noticed = kernels[name]._review()
+            wrong, noticed = kernels[name].review()
+            mistakes += wrong
             warnings += noticed
-        mistakes += wrong if isinstance(header, Signature) else header
+        else:
+            mistakes += header
         if len(mistakes) > limits.ERRORS or any(isinstance(mistake, Excess) for mistake in mistakes):
             break
     if mistakes:
@@ -130,9 +132,7 @@ def _setting(constant: Constant, given: Mapping[str, Setting], span: Span) -> Se
     return value
 
 
-def _error(mistakes: Iterable[Mistake], warnings: Iterable[Diagnostic], otherwise_at: Span) -> CompileError:
-    mistakes = list(mistakes)
-    causes = [mistake for mistake in mistakes if not isinstance(mistake, Echo)] or mistakes
-    errors = dict.fromkeys(mistake.diagnostic(otherwise_at) for mistake in causes)
+def _error(mistakes: Sequence[Mistake], warnings: Iterable[Diagnostic], otherwise_at: Span) -> CompileError:
+    errors = dict.fromkeys(mistake.diagnostic(otherwise_at) for mistake in without_echoes(mistakes))
     ordered = sorted(errors, key=lambda error: (error.span.line, error.span.column))
     return CompileError([*ordered[: limits.ERRORS], *dict.fromkeys(warnings)])

@@ -50,7 +50,7 @@ def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[
                 "`...` goes with the leading dimensions, and nothing else does", _spelling(name, storage), node.span
             )
         if node.mode is None and (index := context.index_named(subscript)):
-            context.session.ranges.note(index, Use(extent, name, subscript.span, context.live))
+            context.state.ranges.note(index, Use(extent, name, subscript.span, context.live))
         result.append(context.integer(subscript, "a subscript"))
     return tuple(result)
 

@@ -28,7 +28,7 @@ def warn_of_recurrence(storage: Storage, where: Sequence[Expr], value: Expr, con
     used = [node for node in walk(value) if isinstance(node, Read) and node in shifted]
     if len({shifted[read] for read in used}) == 1:
         message = f"this reads `{storage.tensor.name}` as it was before the statement, so it is no recurrence"
-        context.session.warnings.append(Diagnostic(storage.reads[used[0]], message, _HINT, severity="warning"))
+        context.state.warnings.append(Diagnostic(storage.reads[used[0]], message, _HINT, severity="warning"))
 
 
 def _step(read: Read, where: Sequence[Expr]) -> int:

@@ -16,14 +16,14 @@ from dslc.dtypes import BOOL
 from dslc.program import build
 from dslc.program.expr import FALSE, TRUE, Expr, Var
 from dslc.program.ir import Requirement
-from dslc.syntax import limits, tree
+from dslc.syntax import tree
 
 _UNREADABLE = Var(BOOL, "?", is_size=False)  # stands for a condition that is wrong, so that its arms are checked
 
 
 def run_statements(statements: Iterable[tree.Statement], context: Context) -> None:
     for statement in statements:
-        if len(context.session.mistakes) > 10 * limits.ERRORS:
+        if context.state.has_enough_mistakes:
             return
         with context.attempt(statement.span):
             try:
@@ -76,7 +76,7 @@ def _block(statements: Iterable[tree.Statement], inside: Context) -> dict[str, B
     """Runs statements in a scope that is theirs, and returns the names that they gave."""
     run_statements(statements, inside)
     given = dict(inside.scope.maps[0])
-    inside.session.ended |= {name: binding.span for name, binding in given.items()}
+    inside.state.ended |= {name: binding.span for name, binding in given.items()}
     return given
 
 
@@ -129,6 +129,6 @@ def _require(node: tree.Require, context: Context) -> None:
     needed = build.op("or", build.op("not", context.guard), condition)
     if needed == FALSE:
         message = f"`{node.text}` does not hold" + (f": {node.message}" if node.message else "")
-        context.session.broken_requires.append(Mismatch(message, span=node.condition.span))
+        context.state.broken_requires.append(Mismatch(message, span=node.condition.span))
     elif needed != TRUE:
-        context.session.requirements.append(Requirement(needed, node.message or f"{node.text} must hold", node.span))
+        context.state.requirements.append(Requirement(needed, node.message or f"{node.text} must hold", node.span))

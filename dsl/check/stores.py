@@ -23,7 +23,7 @@ _ACCUMULATIONS: dict[str, Literal["add", "max", "min"]] = {"+=": "add", "max=": 
 def store(node: tree.Assign, outer: Context) -> None:
     target = _target(node, outer)
     known = outer.scope.get(target.tensor.name)
-    is_new = known is None or (known.meaning is None and not outer.session.mistakes)
+    is_new = known is None or (known.meaning is None and not outer.state.mistakes)
     storage = None if is_new and node.operator == "=" else _writable(node, target, outer)
     if target.mode:
         raise Mistake("a store has no boundary mode", "keep it in range with `if`", target.mode.span)

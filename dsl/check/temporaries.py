@@ -32,9 +32,7 @@ def emit(
         storage.version += 1
         storage.reads.clear()
         place = storage.tensor, storage.version, context.axes, where
-        context.session.statements.append(
-            Statement(*place, value, written.span, written.text, context.guard, accumulate)
-        )
+        context.state.statements.append(Statement(*place, value, written.span, written.text, context.guard, accumulate))
 
 
 def define(node: tree.Assign, target: tree.Element, value: Scalar, context: Context) -> None:
@@ -69,7 +67,7 @@ def declare(node: tree.Declare, context: Context) -> None:
     name = node.name
     if name.name in context.scope and context.scope[name.name].meaning is not None:
         raise given_twice(name.name, name.span, context.scope[name.name].span)
-    dtype = find_dtype(node.type.dtype, context.session.dtypes)
+    dtype = find_dtype(node.type.dtype, context.state.dtypes)
     if node.type.shape is None:
         hint = f"write `{name.name}: {dtype}[]` for rank 0, or name a value: `{name.name} = {dtype}(...)`"
         raise Mistake("a temporary needs a shape", hint, node.type.span)
@@ -99,7 +97,7 @@ def widen_for(node: tree.Assign, name: tree.Name, value: Scalar, storage: Storag
 
 
 def _new(name: tree.Name, dtype: DType, shape: tuple[Expr, ...], context: Context) -> Storage:
-    temporaries, unique = context.session.temporaries, name.name
+    temporaries, unique = context.state.temporaries, name.name
     while unique in temporaries or (unique != name.name and unique in context.scope):
         unique += "_wide"
     tensor = temporaries[unique] = Tensor(unique, dtype, shape, "temporary")
@@ -111,7 +109,7 @@ def _new(name: tree.Name, dtype: DType, shape: tuple[Expr, ...], context: Contex
 def _write_whole(
     storage: Storage, value: Callable[[tuple[Index, ...]], Expr], written: tree.Assign | tree.Declare, context: Context
 ) -> None:
-    ranges = context.session.ranges
+    ranges = context.state.ranges
     axes = tuple(ranges.index(f"i{at}", build.const(0), extent) for at, extent in enumerate(storage.tensor.shape))
     enclosing = tuple(axis for axis in context.axes if axis in context.guard.free)
     emit(storage, axes, value(axes), written, replace(context, axes=(*enclosing, *axes)))
@@ -129,15 +127,15 @@ def _fill(node: tree.Expression, dtype: DType, name: tree.Name, context: Context
 
 
 def _dimension(node: tree.Expression, name: tree.Name, context: Context) -> Expr:
-    if isinstance(node, tree.Name) and node.name == tree.ELLIPSIS and context.session.has_leading:
+    if isinstance(node, tree.Name) and node.name == tree.ELLIPSIS and context.state.has_leading:
         return LEADING
     size = context.integer(node, "a dimension")
     if not build.on_host(size):
         raise Mistake("a dimension must be made of sizes and scalars", "it is needed before launch", node.span)
-    if build.on_host(context.guard) and not Facts(context.session.assumed).at_most(0, size):
+    if build.on_host(context.guard) and not Facts(context.state.assumed).at_most(0, size):
         needed = build.op("or", build.op("not", context.guard), build.op("ge", size, 0))
         if needed == FALSE:
             raise Mismatch(f"a dimension cannot be negative, and this is {show(size)}", span=node.span)
         message = f"the dimension {show(size)} of `{name.name}` cannot be negative"
-        context.session.requirements.append(Requirement(needed, message, node.span))
+        context.state.requirements.append(Requirement(needed, message, node.span))
     return size

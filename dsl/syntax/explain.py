@@ -55,7 +55,9 @@ def explain(statement: Sequence[Token], at: int, expected: set[str], source: Sou
 def _strange_character(char: str) -> tuple[str, str]:
     name = unicodedata.name(char, "")
     plain = _LOOKALIKES.get(name) or unicodedata.normalize("NFKC", char)
-    hint = "replace it with a space" if plain == " " else f"write `{plain}`" if plain.isascii() else "remove it"
+    hint = f"write `{plain}`" if plain.isascii() and plain.isprintable() else "remove it"
+    if char.isspace():
+        hint = "replace it with a space"
     return f"the character U+{ord(char):04X} ({name.lower() or 'no name'}) cannot stand here", hint
 
 

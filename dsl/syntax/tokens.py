@@ -33,7 +33,7 @@ def parser_tokens(source: Source) -> list[Token]:
     """The tokens that the grammar describes: no comments, and one END after each statement and definition."""
     result: list[Token] = []
     for token in _within_limits(_without_free_newlines(lex(source)), source):
-        if token in _FOLLOW_FREE_NEWLINES and result and result[-1] == "\n":
+        if token.value in _FOLLOW_FREE_NEWLINES and result and result[-1] == "\n":
             result.pop()
         if token.type == END or token == "}" or (result and result[-1] == "}" and token != "else"):
             _end_statement(result, token if token.type == END else None)
@@ -52,20 +52,20 @@ def _end_statement(tokens: list[Token], end: Token | None) -> None:
 def _without_free_newlines(tokens: Iterable[Token]) -> Iterator[Token]:
     depth = 0
     for token in tokens:
-        if token in ("(", "["):
+        if token.value in ("(", "["):
             depth += 1
-        elif token in (")", "]"):
+        elif token.value in (")", "]"):
             depth = max(depth - 1, 0)
-        elif token in ("{", "}"):
+        elif token.value in ("{", "}"):
             depth = 0  # so that a bracket left open spoils one statement alone
-        if token.type != "COMMENT" and not (token == "\n" and depth):
+        if token.type != "COMMENT" and not (token.value == "\n" and depth):
             yield token
 
 
 def _within_limits(tokens: Iterable[Token], source: Source) -> Iterator[Token]:
     depth = length = 0
     for token in tokens:
-        depth = max(depth + (token in CLOSERS) - (token in CLOSERS.values()), 0)
+        depth = max(depth + (token.value in CLOSERS) - (token.value in CLOSERS.values()), 0)
         length = 0 if token.type == END else length + 1
         if depth > limits.NESTING:
             message = f"brackets nest deeper than the limit of {limits.NESTING}"
