@@ -1,6 +1,7 @@
 """Runs TileLang on a printed kernel, to get CUDA C."""
 
 import contextlib
+import gc
 import json
 import linecache
 import logging
@@ -47,7 +48,7 @@ def to_cuda(source: Source, name: str, arch: str) -> Cuda:
     """The CUDA C of the function `name` in `source`."""
 
     def make() -> bytes:
-        with _lock, deep_recursion():
+        with _lock, deep_recursion(), _without_collections():
             return json.dumps(asdict(_lower(trace(source, name), arch))).encode()
 
     return Cuda(**json.loads(cached("tilelang-cuda", cache_key(tilelang_version(), arch, name, str(source)), make)))
@@ -83,6 +84,18 @@ def _without_spans(tilelang: Any) -> Iterator[None]:
         tilelang.env.TILELANG_ENABLE_IR_SPAN = before
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Tracing makes objects enough to set off full collections, each of which walks all that torch has loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @cache
 def _helpers(imports: tuple[str, ...], helpers: tuple[str, ...]) -> dict[str, Any]:
     namespace: dict[str, Any] = {"__name__": "dslc_kernel"}
@@ -100,10 +113,25 @@ def _execute(code: str, namespace: dict[str, Any]) -> None:
         linecache.cache.pop(file, None)
 
 
+class _Shortcut:
+    """Skips the slowest passes, which have nothing to do here: no index is negative, and no tile is lowered."""
+
+    def __init__(self) -> None:
+        self._skipped = {"tl.LegalizeNegativeIndex"}
+
+    def should_run(self, _module: Any, info: Any) -> bool:
+        runs = info.name not in self._skipped
+        if info.name == "tl.Simplify":
+            self._skipped.add(info.name)
+        return runs
+
+
 def _lower(function: Any, arch: str) -> Cuda:
     tilelang = _tilelang()
     target = tilelang.tvm.target.Target({"kind": "cuda", "arch": arch})
-    with tilelang.tvm.transform.PassContext(opt_level=3, config=function.attrs["tilelang_pass_configs"]), target:
+    config = function.attrs["tilelang_pass_configs"]
+    shortcut = tilelang.tvm.instrument.pass_instrument(_Shortcut)()
+    with tilelang.tvm.transform.PassContext(opt_level=3, config=config, instruments=[shortcut]), target:
         artifact = tilelang.lower(function, target=target)
     [device] = artifact.device_mod.functions.values()
     positions = {parameter.name: position for position, parameter in enumerate(list(function.params)[1:])}

@@ -16,8 +16,7 @@ from dslc.program.expr import Const, Expr, Op
 
 _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
-_INTEGER_CALLS = {"min": "T.min", "max": "T.max", "floordiv": "T.truncdiv", "mod": "T.truncmod"}
-_UNSIGNED_CALLS = {"udiv": "T.truncdiv", "umod": "T.truncmod"}
+_INTEGER_CALLS = {"min": "T.min", "max": "T.max", "floordiv": "_div", "udiv": "_div", "mod": "_mod", "umod": "_mod"}
 _FLOAT_CALLS = {"min": "_min", "max": "_max"}
 MATH_FUNCTIONS = {"abs": "fabs", "fma": "fma", "fmod": "fmod", "sqrt": "sqrt"}
 MATH_FUNCTIONS |= {name: operation.libdevice for name, operation in OPERATIONS.items() if operation.libdevice}
@@ -55,8 +54,10 @@ def _show(expr: Expr, leaf: Callable[[Expr], str]) -> Code:
             return call("T.cast" if expr.dtype.is_float else "_integer", args[0], type_name(expr.dtype))
         case "bitcast", _:
             return call("T.reinterpret", args[0], type_name(expr.dtype))
-        case "where", _:
+        case "where", "bool":
             return call("T.Select", *args)
+        case "where", _:
+            return call("_where", *args)
         case "not", "bool":
             return prefix("not", args[0])
         case "xor", "bool":
@@ -106,8 +107,6 @@ def _on_integers(name: str, args: list[Code]) -> Code:
         return _infix(args[0], _INDEX_SYMBOLS[name], args[1])
     if name in _INTEGER_CALLS:
         return call(_INTEGER_CALLS[name], args[0], _untyped(args[1]))
-    if name in _UNSIGNED_CALLS:
-        return call("_signed", call(_UNSIGNED_CALLS[name], *unsigned))
     symbol = OPERATIONS[name].symbol
     match name:
         case "add" | "sub" | "mul" | "shl":
@@ -146,7 +145,7 @@ def _could_fold(expr: Op, operand: Expr) -> bool:
             return expr.name == "mul" or (expr.name == "div" and operand == expr.args[1])
         case Op(name="cast", args=[source]):
             return not source.dtype.is_float or isinstance(source, Const | Op)
-    return isinstance(operand, Op) and operand.name == "where"
+    return False
 
 
 def _could_cancel(expr: Op) -> bool:

@@ -22,8 +22,9 @@ _PASSES = {
     "arith.z3_rlimit": 1,
 }
 
-# A minimum and a maximum in which NaN wins.
-_MIN_MAX = """
+# A choice that needs no branch, and a minimum and a maximum in which NaN wins.
+_INTRINSICS = """
+template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }
 template <class F> __device__ F min_nan(F a, F b) { return a != a || a < b ? a : b; }
 template <class F> __device__ F max_nan(F a, F b) { return a != a || a > b ? a : b; }
 #ifdef __CUDA_ARCH__
@@ -56,6 +57,11 @@ def _spare_registers():
     return T.attr(None, "tl.min_blocks_per_sm", 0)
 
 
+def _may_alias(*buffers):
+    """Despite its name, the annotation takes __restrict__ away. What is written may have other views."""
+    T.annotate_restrict_buffers(*buffers)
+
+
 def _at(offset, count=1):
     """`count` elements from `offset` on, as one access. Unsigned, or TileLang would wrap negative offsets."""
     first = T.call_extern("uint64", "uint64_t", offset)
@@ -86,10 +92,23 @@ def _signed(value):
     return _integer(value, f"int{value.dtype.bits}")
 
 
+def _div(a, b):
+    """Unsigned, so it needs no correction for the sign."""
+    return _signed(T.truncdiv(_unsigned(a), _integer(b, f"uint{a.dtype.bits}")))
+
+
+def _mod(a, b):
+    return _signed(T.truncmod(_unsigned(a), _integer(b, f"uint{a.dtype.bits}")))
+
+
 def _math(name, *operands):
     """A function of CUDA's math library, by its name for doubles."""
     dtype = operands[0].dtype
     return T.call_extern(dtype, f"{name}f" if dtype == T.float32 else name, *operands)
+
+
+def _where(condition, a, b):
+    return T.call_extern(a.dtype, "choose", condition, a, b)
 
 
 def _min(a, b):

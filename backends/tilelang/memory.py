@@ -46,7 +46,7 @@ def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
             body.line(_write(write, _place(body, access, offset, nest, 1), body.show(value, nest), 1))
         return
     spanned = [axis for axis in axes if axis == access.along or axis in body.kernel.axes_of(value)]
-    tile = body.array_of(value, tuple(spanned), f"{access.buffer.name}_new")
+    tile = body.array_of(value, tuple(spanned), f"{access.buffer.name.removesuffix('_ptr')}_new")
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
         lanes = width if isinstance(write, Store) else 1  # a wide atomic is given its first elements
         body.line(_write(write, _place(body, access, offset, nest, lanes), _run(access, tile, nest, lanes), width))

@@ -20,12 +20,15 @@ _CPP_WORDS = """
     switch template this thread_local throw true typedef typeid typename typeof union unsigned using virtual void
     volatile xor xor_eq
 """
-_SHORT_MACROS = "I errno linux math_errhandling sched_priority stderr stdin stdout uchar uint unix ushort"
-_CALLED = ["max_nan", "min_nan", *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
+_SHORT_MACROS = """
+    I L_ctermid L_cuserid L_tmpnam P_tmpdir errno linux math_errhandling sched_priority stderr stdin stdout uchar uint
+    unix ushort
+"""
+_CALLED = ["choose", "max_nan", "min_nan", *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
 _TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])
 
 # Headers define thousands of macros, but none that looks like this, apart from those above.
-_PLAIN = re.compile(r"[a-z][a-z0-9_]*|[A-Z][A-Z0-9]?|\w+_")
+_PLAIN = re.compile(r"[a-z][a-z0-9_]*|[A-Z][A-Z0-9]?(_[a-z0-9_]*)?|\w+_")
 _TYPE = re.compile(r"\w+_t|u?(char|short|int|longlong|half|float|double)\d")
 
 
@@ -72,12 +75,11 @@ def _names_in(kernel: ir.Kernel) -> Iterator[str]:
 
 
 def _defined_by(instruction: ir.Instruction) -> list[ir.Value]:
+    """The instruction's results, and the values that only its inside sees."""
     match instruction:
-        case ir.Let(result) | ir.Load(result):
-            return [result]
-        case ir.Loop():
-            return [instruction.counter, *(carried.value for carried in instruction.carried)]
-        case ir.TileReduce(results=results, function=function) | ir.TileScan(results=results, function=function):
-            totals = instruction.totals if isinstance(instruction, ir.TileScan) else ()
-            return [*results, *totals, *function.earlier, *function.later, *(let.result for let in function.body)]
-    return []
+        case ir.Loop(counter):
+            return [*ir.results(instruction), counter]
+        case ir.TileReduce(function=function) | ir.TileScan(function=function):
+            inner = [*function.earlier, *function.later, *(let.result for let in function.body)]
+            return [*ir.results(instruction), *inner]
+    return list(ir.results(instruction))

@@ -8,7 +8,7 @@ from dslc.backends.tilelang.memory import print_load, print_write, stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names, with_library
 from dslc.backends.tilelang.tiles import Tile, held, layout, weighted_sum
-from dslc.backends.wrapping import LINE_LENGTH
+from dslc.backends.wrapping import LINE_LENGTH, wrap
 from dslc.dtypes import I32
 from dslc.program.expr import Const, walk
 from dslc.tile import ir
@@ -39,11 +39,11 @@ class _Printer:
     def definition(self) -> str:
         self.instructions(self.kernel.body)
         macros = self.collectives.macros()
-        has_min_max = bool({"_min", "_max"} & private_names("\n".join([*macros, *self.body.lines])))
+        has_intrinsics = bool({"_where", "_min", "_max"} & private_names("\n".join([*macros, *self.body.lines])))
         lines = [
             "@T.prim_func",
             *self.signature(),
-            *(f"    {line}" for line in self.entry(has_min_max)),
+            *(f"    {line}" for line in self.entry(has_intrinsics)),
             *(f"        {line}" for line in self.prologue()),
             *self.body.lines,
         ]
@@ -61,21 +61,20 @@ class _Printer:
             return [line]
         return [f"def {self.kernel.name}(", *(f"    {parameter}," for parameter in parameters), "):"]
 
-    def entry(self, has_min_max: bool) -> list[str]:
+    def entry(self, has_intrinsics: bool) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
         lines = ["T.annotate_pass_configs(_PASSES)", f"T.annotate_compile_flags([{flags}])"]
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
             lines.append(f"{name} = _memory({name}, {_element_type(buffer)})")
-        launch = f"{self.blocks}, threads={self.kernel.threads}" + ", prelude=_MIN_MAX" * has_min_max
+        launch = f"{self.blocks}, threads={self.kernel.threads}" + ", prelude=_INTRINSICS" * has_intrinsics
         return [*lines, f"with T.Kernel({launch}) as {self.names.of(self.kernel.block.name)}:"]
 
     def prologue(self) -> list[str]:
-        lines = [f"{self.thread.name} = T.get_thread_binding()"]
-        lines.append("_spare_registers()")
+        lines = ["_spare_registers()"]
         if written := [self.names.of(buffer.name) for buffer in self.buffers if buffer.written]:
-            lines.append("# Despite its name, this takes __restrict__ away: what is written may have other views.")
-            lines.append(f"T.annotate_restrict_buffers({', '.join(written)})")
+            lines += wrap(f"_may_alias({', '.join(written)})", "")
+        lines.append(f"{self.thread.name} = T.get_thread_binding()")
         for buffer in self.kernel.shared:
             lines.append(f"{self.names.of(buffer.name)} = T.alloc_shared(({buffer.size},), {_element_type(buffer)})")
         lines += self.collectives.allocations()
@@ -143,11 +142,15 @@ class _Printer:
                 self.body.line(assignment.format(lane=nest.element(lane), whole=f"{whole.name}[{index}]"))
 
     def branch(self, branch: ir.If) -> None:
-        with self.body.block(f"if {self.body.show(self.body.prepared(branch.condition))}:"):
-            self.instructions(branch.body)
-        if branch.otherwise:
-            with self.body.block("else:"):
-                self.instructions(branch.otherwise)
+        condition = self.body.show(self.body.prepared(branch.condition))
+        for merged in branch.merged:
+            self.body.declare(merged.value)
+        for header, (arm, ends) in zip((f"if {condition}:", "else:"), branch.arms, strict=True):
+            if arm or ends or header != "else:":
+                with self.body.block(header):
+                    self.instructions(arm)
+                    for end in ends:
+                        self.body.assign(self.body.tiles[end.result], end.value)
 
     def loop(self, loop: ir.Loop) -> None:
         body = self.body
