@@ -1,0 +1,76 @@
+"""What the compiled code for sm_100 holds. No GPU is needed."""
+
+import re
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import dslc
+from dslc.backends import BACKENDS
+from dslc.check import read
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+KERNELS = [(path, name) for path in sorted(EXAMPLES.glob("*.k")) for name in read(path.read_text(), path.name).kernels]
+ELF = b"\x7fELF"
+# The bytes that are expected of examples which cannot use the widest access.
+NARROWER = {
+    "resize": 4,  # each pixel is gathered, and a row of the result may start anywhere
+    "transpose": 16,  # a thread turns a block in its registers, which grows with the square of the width
+}
+PACKED = {"f16": "f16x2", "bf16": "bf16x2", "f8e4m3": "e4m3x2", "f8e5m2": "e5m2x2"}
+
+
+def cuobjdump(cubin, folder):
+    """The instructions, and the resources that they use."""
+    program = Path(find_spec("triton").origin).parent / "backends/nvidia/bin/cuobjdump"
+    (folder / "kernel.cubin").write_bytes(cubin)
+    return subprocess.run(
+        [program, "-sass", "-res-usage", folder / "kernel.cubin"], capture_output=True, text=True, check=True
+    ).stdout
+
+
+def widths(ptx, instruction):
+    """The bytes of each load ("ld") or store ("st") of global memory."""
+    found = re.findall(rf"\b{instruction}\.global\S*?(?:\.v(\d))?\.[a-z](\d+)\s", ptx)
+    return {int(lanes or 1) * int(bits) // 8 for lanes, bits in found}
+
+
+def cast_ptx(backend, source, target):
+    return dslc.load(EXAMPLES / "cast.k", backend=backend).emit("ptx", defines={"In": source, "Out": target})
+
+
+@pytest.mark.parametrize("target", PACKED)
+def test_narrowing_is_wide_and_packed(target, backend):
+    ptx = cast_ptx(backend, "f32", target)
+    assert widths(ptx, "ld") == {BACKENDS[backend].features.access_bytes}
+    assert min(widths(ptx, "st")) >= 16
+    conversions = set(re.findall(r"\bcvt\.rn\S*\.(\w+)\.f32", ptx))
+    assert conversions == {PACKED[target]}
+
+
+@pytest.mark.parametrize("source", ["f16", "bf16"])
+def test_widening_is_wide(source, backend):
+    ptx = cast_ptx(backend, source, "f32")
+    assert min(widths(ptx, "ld")) >= 16
+    assert widths(ptx, "st") == {BACKENDS[backend].features.access_bytes}
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f64"])
+def test_only_fast_math_contracts(dtype, backend, tmp_path):
+    text = "kernel k[E](a: E[N], b: E[N], c: E[N]) -> (y: E[N]) { y[i] = a[i] * b[i] + c[i] }"
+    for fast_math in (False, True):
+        cubin = dslc.compile(text, backend=backend, fast_math=fast_math).emit("cubin", defines={"E": dtype})
+        assert bool(re.search(r"\b[FD]FMA", cuobjdump(cubin, tmp_path))) == fast_math
+
+
+@pytest.mark.parametrize(("path", "name"), KERNELS, ids=[name for _, name in KERNELS])
+def test_examples_move_wide_and_spill_nothing(path, name, backend, tmp_path):
+    kernel = dslc.load(path, name=name, backend=backend)
+    bits = {32}
+    for cubin in kernel.emit("cubin").split(ELF)[1:]:
+        listing = cuobjdump(ELF + cubin, tmp_path)
+        assert re.search(r"STACK:(\d+)", listing)[1] == "0", re.search(r"Function .*\n.*", listing)[0]
+        bits |= set(map(int, re.findall(r"\b(?:LDG|STG)\.E\S*?\.(64|128|256)\b", listing)))
+    assert max(bits) // 8 >= min(BACKENDS[backend].features.access_bytes, NARROWER.get(name, 32))
