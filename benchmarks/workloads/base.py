@@ -71,12 +71,13 @@ def compare(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: flo
     for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             raise AssertionError(f"result {number} is {got.dtype}{[*got.shape]}, not {wanted.dtype}{[*wanted.shape]}")
-        pairs = zip(got.flatten().split(_CHUNK), wanted.flatten().split(_CHUNK), strict=True)
-        wrong = torch.cat([_differ(a, b, tolerance) for a, b in pairs])
-        if (count := int(wrong.count_nonzero())) > mismatches * len(wrong):
-            first = int(wrong.view(torch.uint8).argmax())
-            values = f"{got.flatten()[first].item()} for {wanted.flatten()[first].item()}"
-            raise AssertionError(f"result {number}: {count} of {len(wrong)} differ; element {first} is {values}")
+        wrong, examples = 0, []
+        for a, b in zip(got.flatten().split(_CHUNK), wanted.flatten().split(_CHUNK), strict=True):
+            places = _differ(a, b, tolerance).nonzero().flatten()
+            wrong += len(places)
+            examples += [f"{a[place].item()} for {b[place].item()}" for place in places[:1].tolist()]
+        if wrong > mismatches * wanted.numel():
+            raise AssertionError(f"result {number}: {wrong} of {wanted.numel()} differ, such as {examples[0]}")
 
 
 def _differ(got: Tensor, wanted: Tensor, tolerance: float) -> Tensor:

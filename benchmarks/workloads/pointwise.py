@@ -76,7 +76,7 @@ def _merge(a: Tensor, a_lse: Tensor, b: Tensor, b_lse: Tensor) -> tuple[Tensor, 
     return (a * a_share + b * b_share).to(a.dtype), lse
 
 
-def vector(data: Data, N: int, dtype: torch.dtype = float32) -> Arguments:
+def _vector(data: Data, N: int, dtype: torch.dtype = float32) -> Arguments:
     return (data.normal(N, dtype=dtype),)
 
 
@@ -104,8 +104,9 @@ KV_WRITE = Workload(
     tolerance=0,
     traffic=lambda k, slot, *_: k.nbytes + k.numel() + slot.nbytes,
 )
-MERGE_ATTENTION = Workload("examples/merge_attention.k", "merge_attention", _merge_arguments, _merge)
-CAST = Workload("examples/cast.k", "cast", vector, lambda x, Out: x.to(Out), tolerance=0)
+# PyTorch's shares carry the rounding of an lse as large as 25.
+MERGE_ATTENTION = Workload("examples/merge_attention.k", "merge_attention", _merge_arguments, _merge, tolerance=5e-5)
+CAST = Workload("examples/cast.k", "cast", _vector, lambda x, Out: x.to(Out), tolerance=0)
 TRANSPOSE = Workload("examples/transpose.k", "transpose", matrix, _transpose, tolerance=0)
 TRANSPOSE_SCALED = Workload(
     "benchmarks/variations.k",

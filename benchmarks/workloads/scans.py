@@ -5,9 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor, bfloat16
 
 from benchmarks.workloads.base import Arguments, Data, Workload
-from benchmarks.workloads.pointwise import matrix, vector
+from benchmarks.workloads.pointwise import matrix
 
 STATES = 16
+
+
+def _sixteenths(data: Data, N: int) -> Arguments:
+    """Their sums are exact in any order. Other data would drift too far over a billion additions to be checked."""
+    return (data.normal(N).mul_(16).round_().div_(16),)
 
 
 def _linrec(a: Tensor, b: Tensor) -> Tensor:
@@ -39,7 +44,7 @@ def _compact(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
     return torch.empty_like(x).scatter_(0, place, torch.where(keep, x, 0)), count
 
 
-CUMSUM_1D = Workload("examples/scans.k", "cumsum_1d", vector, lambda x: x.cumsum(0), tolerance=1e-4)
+CUMSUM_1D = Workload("examples/scans.k", "cumsum_1d", _sixteenths, lambda x: x.cumsum(0), tolerance=0)
 CUMSUM_ROWS = Workload("examples/scans.k", "cumsum_rows", matrix, lambda x: x.cumsum(1))
 CUMSUM_COLS = Workload("examples/scans.k", "cumsum_cols", matrix, lambda x: x.cumsum(0), tolerance=1e-4)
 RUNNING_MEAN = Workload(
