@@ -38,7 +38,7 @@ _ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     }.items()
     for name in names
 }
-_LIBDEVICE = {row.libdevice: row.torch for row in OPERATIONS.values() if row.libdevice} | {"fmod": "fmod"}
+_LIBDEVICE = {row.libdevice: row.torch for row in OPERATIONS.values() if row.libdevice}
 _ATOMICS = {"ADD": np.add, "FADD": np.add, "MAX": np.maximum, "MIN": np.minimum}
 _NOTHING: Array = np.empty(0)
 _POISON = 0x7F  # the bytes of a lane that was not loaded: a huge number in every type
@@ -199,7 +199,10 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         self, library: str, path: str, symbol: str, operands: list[Handle], dtype: Any, is_pure: bool
     ) -> Handle:
         name = symbol.removeprefix("__nv_")
-        function = getattr(torch, _LIBDEVICE[name[:-1] if dtype.scalar.is_fp32() else name])
+        name = name[:-1] if dtype.scalar.is_fp32() else name
+        if name == "fmod":  # PyTorch's gives NaN where the quotient overflows
+            return self.binary_op(operands[0], operands[1], np.fmod)
+        function = getattr(torch, _LIBDEVICE[name])
         result = function(*[torch.from_numpy(operand.data.astype(np.float64)) for operand in operands])
         return self.cast_impl(Handle(result.numpy()), dtype)
 

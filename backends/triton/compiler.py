@@ -1,11 +1,17 @@
-"""Compiles printed source with Triton, for a card that need not be present."""
+"""Compiles printed source with Triton, for a card that need not be present.
+
+This runs the stages of `triton.compile` without its disk cache. dslc has its own, and Triton's fails in a read-only
+folder and takes a third of a second to hash the compiler.
+"""
 
 import linecache
 import re
 from typing import Any
 
 import triton
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
 from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple
@@ -14,19 +20,20 @@ from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
+_FP8_FROM_F16 = re.compile(r"\.e[45]m[23]x2\.f16x2\b")
+
 
 def binary(kernel: Kernel, source: Source, arch: str) -> Binary:
-    compiled = _compile(kernel, source, arch)
-    entry = compiled.metadata.name
+    made = _compile(kernel, source, arch, "cubin")
     # After the kernel's own parameters come pointers to scratch memory, which nothing that is printed here uses.
     own = range(len(kernel.parameters))
-    declared = len(re.findall(rf"\.param .*\b{entry}_param_\d+\b(?!\])", compiled.asm["ptx"]))
+    declared = len(re.findall(rf"\.param .*\b{made['name']}_param_\d+\b(?!\])", made["ptx"]))
     parameters = (*own, *[None] * (declared - len(own)))
-    return Binary(compiled.asm["cubin"], entry, kernel.threads, compiled.metadata.shared, parameters)
+    return Binary(made["cubin"], made["name"], kernel.threads, made["shared"], parameters)
 
 
 def assembly(kernel: Kernel, source: Source, arch: str, form: str) -> str:
-    return str(_compile(kernel, source, arch).asm[form])
+    return str(_compile(kernel, source, arch, form)[form])
 
 
 def jit_function(source: Source, name: str) -> Any:
@@ -40,20 +47,42 @@ def jit_function(source: Source, name: str) -> Any:
 
 
 @deep_recursion()
-def _compile(kernel: Kernel, source: Source, arch: str) -> Any:
+def _compile(kernel: Kernel, source: Source, arch: str, last: str) -> dict[str, Any]:
     function = jit_function(source, kernel.name)
+    signature = {parameter.name: parameter.annotation for parameter in function.params}
     promises = {
         (position,): [["tt.divisibility", KNOWN_MULTIPLE]]
         for position, parameter in enumerate(kernel.parameters)
         if promised_multiple(parameter) >= KNOWN_MULTIPLE
     }
-    signature = {parameter.name: parameter.annotation for parameter in function.params}
     target = GPUTarget("cuda", int(arch.removeprefix("sm_").removesuffix("a")), 32)
     options = launch_options(kernel) | {"sanitize_overflow": False}
     try:
-        compiled = triton.compile(triton.compiler.ASTSource(function, signature, {}, promises), target, options)
+        made = _run_stages(ASTSource(function, signature, {}, promises), target, options, last)
     except (triton.TritonError, RuntimeError, OSError) as error:
         raise ToolchainError(f"Triton could not compile {kernel.name} for {arch}: {error}") from error
-    if re.search(r"\.e[45]m[23]x2\.f16x2\b", compiled.asm["ptx"]):
+    if _FP8_FROM_F16.search(made.get("ptx", "")):
         raise ToolchainError(f"this Triton rounds twice on the way to fp8 for {arch}; run: pip install 'triton>=3.9'")
-    return compiled
+    return made
+
+
+def _run_stages(source: Any, target: Any, settings: dict[str, Any], last: str) -> dict[str, Any]:
+    """Triton's metadata, with the PTX and the product of the `last` stage under their stages' names."""
+    backend = make_backend(target)
+    options = backend.parse_options(settings)
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    code = source.make_ir(
+        target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
+    )
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, source.language)
+    made = {"target": target, **vars(options)}
+    for name, stage in stages.items():
+        code = stage(code, made)
+        if name in ("ptx", last):
+            made[name] = code if isinstance(code, bytes) else str(code)
+        if name == last:
+            break
+    return made

@@ -241,10 +241,11 @@ class _Printer:
 
     def _branch(self, branch: ir.If) -> None:
         self._line(f"if {self._spell.typed(branch.condition, ())}:")
-        self._suite(branch.body)
-        if branch.otherwise:
+        taken, other = ((*arm, *ends) for arm, ends in branch.arms)
+        self._suite(taken)
+        if other:
             self._line("else:")
-            self._suite(branch.otherwise)
+            self._suite(other)
 
 
 def _header(kernel: ir.Kernel) -> list[str]:

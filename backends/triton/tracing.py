@@ -41,6 +41,11 @@ def _handles(values: list[Any]) -> list[Handle]:
     return [value.handle for value in values]
 
 
+def _assigned(statements: list[ast.stmt]) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+
 def _without(tile: Any, axis: int) -> Any:
     """The type of a reduction."""
     shape = [size for dim, size in enumerate(tile.shape) if dim != axis]
@@ -92,10 +97,7 @@ class _Tracer:
                 case ast.For(target=ast.Name(id=name), iter=ast.Call(args=bounds)):
                     self._loop(name, [self._evaluate(bound, scope) for bound in bounds], statement.body, scope)
                 case ast.If():
-                    condition = self._evaluate(statement.test, scope).handle
-                    self._recorder.do(
-                        branch, condition, self._arm(statement.body, scope), self._arm(statement.orelse, scope)
-                    )
+                    self._branch(statement, scope)
                 case ast.Return(value=ast.expr() as value):
                     return self._evaluate(value, scope)
                 case ast.Pass():
@@ -104,14 +106,24 @@ class _Tracer:
                     raise NotImplementedError(f"cannot emulate {ast.unparse(statement)}")
         return None
 
-    def _arm(self, body: list[ast.stmt], scope: Scope) -> Tape:
-        with self._recorder.recording() as tape:
-            self._execute(body, dict(scope))
-        return tape
+    def _branch(self, statement: ast.If, scope: Scope) -> None:
+        condition = self._evaluate(statement.test, scope).handle
+        names = sorted(_assigned(statement.body) & _assigned(statement.orelse))
+        merged, tapes, types = [Handle.empty() for _ in names], [], []
+        for body in (statement.body, statement.orelse):
+            inner = dict(scope)
+            with self._recorder.recording() as tape:
+                self._execute(body, inner)
+                self._recorder.do(assign, merged, [inner[name].handle for name in names])
+            tapes.append(tape)
+            types.append([inner[name].type for name in names])
+        if types[0] != types[1]:
+            raise TypeError(f"the arms of a branch give different types to {names}")
+        self._recorder.do(branch, condition, *tapes)
+        scope.update(zip(names, map(tl.tensor, merged, types[0]), strict=True))
 
     def _loop(self, name: str, bounds: list[Any], body: list[ast.stmt], scope: Scope) -> None:
-        names = (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name))
-        initial = {node.id: scope[node.id] for node in names if isinstance(node.ctx, ast.Store) and node.id in scope}
+        initial = {key: scope[key] for key in _assigned(body) if key in scope}
         scope.update({key: _unknown(value.type) for key, value in initial.items()})
         carried = [scope[key].handle for key in initial]
         bounds = list(map(self._semantic.to_tensor, bounds))

@@ -121,10 +121,18 @@ def test_a_sum_of_outer_products_does_not_become_a_dot_product():
         ir.TileReduce((c,), (op("mul", a, b),), k, function("plus", [F32], lambda a, b: [op("add", a, b)])),
         ir.Store(ir.Access(y, index(at(i), 32, at(j))), c),
     ]
-    assert (
-        "dot"
-        not in TRITON.emit(kernel("product", [x, y], [i, k, j], body, threads=32), "sm_90", "ttgir").split("#loc")[1]
-    )
+    built = kernel("product", [x, y], [i, k, j], body, threads=32)
+    assert not re.search(r"\.dot|_dot\b|\.mma|_mma\b", TRITON.emit(built, "sm_90", "ttgir"))
+
+
+def test_a_flag_is_stored_once_for_a_whole_tile():
+    assert access_bits(TRITON.emit(CASES["atomics"].kernel, "sm_90", "ptx")) == [32, 32]
+
+
+def test_compiling_needs_no_cache_of_tritons(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert TRITON.compile(CASES["loops"].kernel, "sm_90").cubin
 
 
 def test_long_lines_wrap_and_keep_their_meaning(device, tmp_path):

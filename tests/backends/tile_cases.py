@@ -380,6 +380,18 @@ def loops():
     )
 
 
+def merged_branch():
+    """A tile from one arm, and a scalar that is broadcast from the other."""
+    y, v, twice = ir.Buffer("y", I32, 16, written=True), ir.Value(I32, "v", (LANE,)), ir.Value(I32, "twice", (LANE,))
+    body = [
+        ir.If(op("eq", BLOCK, 1), (ir.Let(twice, op("mul", at(LANE), 2)),), (), (ir.Merged(v, twice, BLOCK),)),
+        ir.Store(ir.Access(y, index(BLOCK, LANE.size, at(LANE))), v),
+    ]
+    lanes = torch.arange(LANE.size, dtype=torch.int32)
+    expected = torch.stack([lanes * 0, lanes * 2, lanes * 0 + 2])
+    return Case(kernel("merged", [y], [LANE], body, threads=32), 3, [torch.ones_like(expected)], {0: expected})
+
+
 def atomics():
     """Colliding updates, one from a scalar, and accesses whose mask has more axes than their offset."""
     kinds = [(F32, "add"), (F64, "add"), (I64, "add"), (I32, "max"), (I64, "min"), (I32, "add"), (I32, "add")]
@@ -451,5 +463,6 @@ CASES = {
     },
     **{f"scans-{dim}-{reverse}": scans(dim, reverse) for dim in (0, 1) for reverse in (False, True)},
     **{f"runs-{count}": runs(count) for count in (2, 8)},
+    "merged_branch": merged_branch(),
     "scans-tiny": scans(1, True, _TINY),
 }
