@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+_WIDEST = 240  # characters shown of a source line
+
 
 @dataclass(frozen=True)
 class Span:
@@ -32,8 +34,10 @@ class Diagnostic:
 
 
 def _show(span: Span, message: str) -> list[str]:
-    caret = " " * (span.column - 1) + "^" * max(span.length, 1)
-    return [f"{span.file}:{span.line}:{span.column}: {message}", f"    {span.text}", f"    {caret}"]
+    skipped = max(span.column - _WIDEST // 2, 0) if len(span.text) > _WIDEST else 0
+    text = span.text[skipped : skipped + _WIDEST]
+    caret = (" " * (span.column - 1 - skipped) + "^" * max(span.length, 1))[:_WIDEST]
+    return [f"{span.file}:{span.line}:{span.column}: {message}", f"    {text}", f"    {caret}"]
 
 
 class Error(Exception):

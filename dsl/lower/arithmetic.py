@@ -82,12 +82,12 @@ def float_operation(name: str, args: Sequence[Expr]) -> Expr:
             return op("div", 1, op("add", 1, op("exp", op("neg", value))))
         case "floordiv" | "mod", [a, b]:
             return _float_division(a, b)[name == "mod"]
-        case "div", [a, Const(value=divisor)] if _has_exact_reciprocal(divisor):
+        case "div", [a, Const(value=divisor)] if has_exact_reciprocal(divisor):
             return op("mul", a, 1 / divisor)
     return op(name, *args)
 
 
-def _has_exact_reciprocal(value: float) -> bool:
+def has_exact_reciprocal(value: float) -> bool:
     return abs(math.frexp(value)[0]) == 0.5 and 2.0**-100 < abs(value) < 2.0**100
 
 
@@ -122,7 +122,7 @@ def integer_operation(node: Op, args: Sequence[Expr], bounds: Sequence[Interval]
     if node.name in ("add", "sub", "mul") and result != whole(node.dtype):
         return index_op(node.name, *args)
     if node.name in ("floordiv", "mod"):
-        return _integer_division(*args, *bounds)[node.name == "mod"]
+        return _integer_division(args[0], args[1], bounds[0], bounds[1])[node.name == "mod"]
     return op(node.name, *args)
 
 
@@ -132,7 +132,7 @@ def _shift(name: str, value: Expr, count: Expr, bounds: Interval) -> Expr:
         return op(name, value, count.value)
     # Padding may hold any count, so even one that is in range by its bounds is cut to size.
     cut = op("and", convert(count, value.dtype), last)
-    if 0 <= bounds[0] and bounds[1] <= last:
+    if bounds[0] >= 0 and bounds[1] <= last:
         return op(name, value, cut)
     allowed = op("and", op("ge", count, 0), op("le", count, last))
     return op("where", allowed, op(name, value, cut), op("shr", value, last) if name == "shr" else 0)

@@ -9,10 +9,12 @@ from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile.ir import (
     Comment,
     Function,
+    If,
     Instruction,
     Let,
     Load,
     Loop,
+    Merged,
     TileReduce,
     TileScan,
     Value,
@@ -21,6 +23,7 @@ from dslc.tile.ir import (
     map_operands,
     operands,
     results,
+    values_in,
 )
 
 _LONGEST = 10  # operations in one line
@@ -53,6 +56,8 @@ def _without_unused(body: tuple[Instruction, ...], used: set[Expr]) -> tuple[Ins
         used.update(list(walk(*operands(instruction), stop=used.__contains__)))
         if isinstance(instruction, Loop):
             instruction = replace(instruction, body=_without_unused(instruction.body, used))
+        elif isinstance(instruction, If):
+            used.update(values_in((instruction,)))
         kept.append(instruction)
     return tuple(reversed(kept))
 
@@ -70,6 +75,8 @@ class _Binder:
         for instruction in body:
             if isinstance(instruction, Loop):
                 instruction = self._loop(instruction)
+            elif isinstance(instruction, If):
+                instruction = self._branch(instruction)
             else:
                 instruction = map_operands(instruction, self.operand)
             if isinstance(instruction, TileReduce | TileScan):
@@ -80,14 +87,29 @@ class _Binder:
     def _loop(self, loop: Loop) -> Loop:
         start, stop, step = map(self.operand, (loop.start, loop.stop, loop.step))
         carried = [replace(value, initial=self.operand(value.initial)) for value in loop.carried]
-        self.depth |= dict.fromkeys([loop.counter, *results(loop)], len(self.levels))
+        body, updates = self._nested(loop.body, [value.update for value in carried], [loop.counter, *results(loop)])
+        carried = [replace(value, update=update) for value, update in zip(carried, updates, strict=True)]
+        return Loop(loop.counter, start, stop, step, tuple(carried), body)
+
+    def _branch(self, branch: If) -> If:
+        condition = self.operand(branch.condition)
+        (body, if_true), (otherwise, if_false) = (
+            self._nested(arm, [end.value for end in ends], []) for arm, ends in branch.arms
+        )
+        return If(condition, body, otherwise, tuple(map(Merged, results(branch), if_true, if_false)))
+
+    def _nested(
+        self, body: tuple[Instruction, ...], ends: list[Expr], own: list[Value]
+    ) -> tuple[tuple[Instruction, ...], list[Expr]]:
+        """Rewrites an inner body, which has the values `own`, and the expressions that it ends with."""
+        self.depth |= dict.fromkeys(own, len(self.levels))
         self.levels.append(_Level())
-        self.block(loop.body)
-        carried = [replace(value, update=self.operand(value.update)) for value in carried]
+        self.block(body)
+        ends = [self.operand(end) for end in ends]
         level = self.levels.pop()
         for node in level.bound:
             del self.done[node]
-        return Loop(loop.counter, start, stop, step, tuple(carried), tuple(level.body))
+        return tuple(level.body), ends
 
     def _function(self, function: Function) -> Function:
         if function not in self.functions:

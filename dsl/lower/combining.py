@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dslc.lower.loops import loop_over
 from dslc.lower.scope import Scope
 from dslc.plan.combiners import combiner_of, masked
-from dslc.program.build import all_of
+from dslc.program.build import all_of, op
 from dslc.program.expr import TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, walk
 from dslc.tile.ir import Axis, Carried, Function, TileReduce, TileScan, axes_in
 
@@ -25,30 +25,46 @@ def lower_reduce(lowering: Lowering, node: Reduce, scope: Scope, name: str) -> I
     kept = [builder.axis_of[index] for index in node.free if index in builder.axis_of]
     looped = [axis for axis in node.axes if not lowering.stage.tiles[axis].resident]
 
-    def points(inner: Scope) -> Items:
-        values = [lowering.typed(value, inner) for value in node.values]
-        found = masked(all_of([inner.valid(node.axes), lowering.wide(node.filter, inner)]), values, combiner)
-        if combiner.commutative or not tiled:
-            return found
-        return _scan_tile(lowering, combiner, found, tiled[0], inner, name, totals=True)[1]
+    def points(inner: Scope) -> tuple[Expr, Items]:
+        values = tuple(lowering.typed(value, inner) for value in node.values)
+        return all_of([inner.valid(node.axes), lowering.wide(node.filter, inner)]), values
+
+    def in_order(inner: Scope) -> Items:
+        values = masked(*points(inner), combiner)
+        return _scan_tile(lowering, combiner, values, tiled[0], inner, name, totals=True)[1] if tiled else values
+
+    def added(totals: Items, inner: Scope) -> Items:
+        if not combiner.commutative:
+            return _apply(lowering, combiner, totals, in_order(inner))
+        # Choosing afterwards costs nothing, since the hardware predicates the step.
+        keep, values = points(inner)
+        rising = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
+        updates = _apply(lowering, combiner, totals, values, step=rising)
+        return tuple(op("where", keep, update, total) for update, total in zip(updates, totals, strict=True))
 
     def accumulated(outer: Scope, axes: Sequence[Index], initial: Items) -> Items:
         with loop_over(lowering, outer, axes[0], node.children) as inner:
             lanes = [*kept, *tiled] if combiner.commutative else kept
             totals = tuple(builder.value(f"{name}_so_far", value.dtype, lanes) for value in node.values)
-            in_order = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
-            updates = (
-                accumulated(inner, axes[1:], totals)
-                if len(axes) > 1
-                else _apply(lowering, combiner, totals, points(inner), step=in_order)
-            )
+            updates = accumulated(inner, axes[1:], totals) if len(axes) > 1 else added(totals, inner)
             inner.carried += map(Carried, totals, initial, updates)
         return totals
 
-    values = accumulated(scope, looped, combiner.identity) if looped else points(scope)
-    for axis in tiled if combiner.commutative else ():
-        axes = (axes_in(*values) | set(tiled[tiled.index(axis) :])) - {axis}
-        results = tuple(builder.value(name, value.dtype, axes) for value in values)
+    if not combiner.commutative:
+        return accumulated(scope, looped, combiner.identity) if looped else in_order(scope)
+    values = accumulated(scope, looped, combiner.identity) if looped else masked(*points(scope), combiner)
+    return reduce_tile(lowering, combiner, values, tiled, scope, name)
+
+
+def reduce_tile(
+    lowering: Lowering, combiner: Combiner, values: Items, axes: Sequence[Axis], scope: Scope, name: str
+) -> Items:
+    """The axes within a thread come first, so that little has to cross threads."""
+    left = sorted(axes, key=lambda axis: (-axis.registers * axis.vector, axis.stride))
+    while left:
+        axis = left.pop(0)
+        kept = {*axes_in(*values), *left} - {axis}
+        results = tuple(lowering.builder.value(name, value.dtype, kept) for value in values)
         scope.body.append(TileReduce(results, values, axis, function_of(lowering, combiner)))
         values = results
     return values

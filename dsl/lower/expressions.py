@@ -8,6 +8,7 @@ from dslc.lower import arithmetic
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import lower_reduce, lower_scan
+from dslc.lower.division import divide, shares_divisor
 from dslc.lower.lanes import read_runs
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
@@ -70,7 +71,7 @@ class Lowering:
             case Const():
                 return node if node.dtype == BOOL else const(node.value, node.dtype.widened)
             case Var():
-                value = self.builder.variable(node)
+                value: Expr = self.builder.variable(node)
                 return op("ne", value, 0) if node.dtype == BOOL else value
             case Index():
                 return scope.coordinate(node).value
@@ -117,6 +118,8 @@ class Lowering:
             )
         if node.name == "where":
             return op("where", args[0], *common(*args[1:]))
+        if node.name == "div" and node.free and shares_divisor(self, args[0], args[1]):
+            return divide(self, node, args[0], args[1], scope)
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))

@@ -14,6 +14,7 @@ from dslc.lower.lanes import store_runs
 from dslc.lower.loops import bind, bind_tile, loop_over, tile_count
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
+from dslc.lower.prefetch import load_ahead
 from dslc.lower.scope import Scope
 from dslc.lower.tables import Table
 from dslc.plan.footprint import reads_in
@@ -41,7 +42,7 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> 
     else:
         _bind_grid(lowering, root, grid, block)
         _phases(lowering, root, {})
-    body = bind_values(tuple(root.body), builder)
+    body = bind_values(load_ahead(tuple(root.body), builder) if stage.loads_ahead else tuple(root.body), builder)
     used = {*buffers_in(body), *values_in(body)}
     parameters = {s: p for s, p in builder.parameters.items() if (p.value if isinstance(p, Scalar) else p) in used}
     sources = sorted(parameters, key=lambda source: not isinstance(parameters[source], Buffer))

@@ -40,10 +40,8 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     value = convert(first, _type_of(lowering, index))
     if index in builder.axis_of:
         value = index_op("add", value, Position(builder.axis_of[index]))
-    length = extent(index)
-    whole = length == const(tile.size) if tile.resident else lowering.context.facts.multiple(length) % tile.size == 0
     name = index.name if index.name.strip(".") else "row"
-    valid = TRUE if whole else op("lt", *common(value, lowering.wide(index.stop, scope.parent or scope)))
+    valid = TRUE if tile.full else op("lt", *common(value, lowering.wide(index.stop, scope.parent or scope)))
     scope.coordinates[index] = Coordinate(builder.labelled(name, value), builder.hinted(f"{name}_ok", valid))
 
 

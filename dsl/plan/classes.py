@@ -11,6 +11,7 @@ from dslc.program.ir import Program
 NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
 NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 offsets
 _SMALL_BATCH = 16
+_FINE_ROWS = 2048  # longer rows have four classes for each doubling, since padding them is costly
 
 
 @dataclass(frozen=True)
@@ -44,26 +45,42 @@ class ArgumentClass:
 
 
 def classify(
-    program: Program, values: Mapping[str, int], views: Sequence[tuple[Sequence[int], int]], access_bytes: int
+    program: Program,
+    values: Mapping[str, int],
+    views: Sequence[tuple[Sequence[int], int]],
+    access_bytes: int,
+    *,
+    exact_rows: bool = True,
 ) -> ArgumentClass:
-    """The class of one call: `values` has the sizes, and `views` each interface tensor's strides and address."""
+    """The class of one call: `values` has the sizes, and `views` each interface tensor's strides and address.
+
+    With `exact_rows`, a row length that fills its class has a class to itself, whose code needs no masks.
+    """
     layouts = tuple(
         _layout([evaluate(dim, values) for dim in tensor.shape], strides, address, tensor.dtype.size, access_bytes)
         for tensor, (strides, address) in zip(program.interface, views, strict=True)
     )
+    matrices = [tensor for tensor in program.interface if len(tensor.shape) > 1]
+    rows = {size for tensor in matrices for size in _sizes_in(tensor, -1)}
+    batches = {size for tensor in program.interface for size in _sizes_in(tensor, 0)} - rows
+    outer = {size for tensor in matrices for dim in range(len(tensor.shape)) for size in _sizes_in(tensor, dim)} - rows
     longest_vector: dict[Var, int] = {}
     for tensor, layout in zip(program.interface, layouts, strict=True):
-        for size in _sizes_in(tensor, layout.unit):
+        # A vector with one element a row, such as positions, is too small to be worth classes of its own.
+        for size in set(_sizes_in(tensor, layout.unit)) - (outer if len(tensor.shape) == 1 else set()):
             longest_vector[size] = max(longest_vector.get(size, 1), access_bytes // tensor.dtype.size)
-    batches = {size for tensor in program.interface for size in _sizes_in(tensor, 0)}
-    batches -= {size for tensor in program.interface if len(tensor.shape) > 1 for size in _sizes_in(tensor, -1)}
 
     def size_class(size: Var) -> SizeClass:
         value = values[size.name]
         if size in batches and value <= _SMALL_BATCH:
             return SizeClass(_SMALL_BATCH)
         hint = 1 << max(value - 1, 0).bit_length()
-        return SizeClass(hint, math.gcd(value, hint, longest_vector.get(size, 1)), value > NARROW_SIZE)
+        if size in rows and hint > _FINE_ROWS:
+            hint = -(-value // (hint // 8)) * (hint // 8)
+        exact = exact_rows and size in rows and value == hint
+        return SizeClass(
+            hint, hint if exact else math.gcd(value, hint, longest_vector.get(size, 1)), value > NARROW_SIZE
+        )
 
     return ArgumentClass(layouts, tuple(map(size_class, program.sizes)))
 

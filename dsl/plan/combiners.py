@@ -61,6 +61,20 @@ def flipped(combiner: Combiner) -> Combiner:
     return Combiner(f"{combiner.name}_flipped", combine(combiner.results, later, earlier), combiner.identity)
 
 
+def product_of(combiners: Sequence[Combiner]) -> Combiner:
+    """Commutative combiners side by side, on one long tuple."""
+    identity = tuple(value for combiner in combiners for value in combiner.identity)
+    earlier, later = _arguments([value.dtype for value in identity])
+    results: list[Expr] = []
+    steps: list[Expr] = []
+    for combiner in combiners:
+        own = slice(len(results), len(results) + len(combiner.identity))
+        results += combine(combiner.results, earlier[own], later[own])
+        steps += combine(combiner.step or combiner.results, earlier[own], later[own])
+    name = "_".join(dict.fromkeys(combiner.name for combiner in combiners))
+    return Combiner(name, tuple(results), identity, commutative=True, step=tuple(steps))
+
+
 def fixed_points(axes: Sequence[Index]) -> int | None:
     """The number of points, if the ranges' lengths are known at compile time."""
     lengths = [poly(extent(axis)).constant for axis in axes]
@@ -169,8 +183,14 @@ def _arg_extreme(node: Reduce, how: str, context: Context) -> Expr:
 
     combiner = _combiner(how, [(worst, value.dtype), (nowhere, position_type)], results, commutative=True)
     a, b = _arguments([value.dtype, position_type])
-    combiner = replace(combiner, step=choose(op("or", beats(b[0], a[0]), op("eq", a[1], nowhere)), a, b))
-    position = Reduce(position_type, combiner, node.axes, (value, cast(axis, position_type)), node.filter, item=1)
+    # Without a filter, a step can pass over the worst value: if there is no other, the first point wins.
+    unfiltered = node.filter == TRUE
+    takes = beats(b[0], a[0]) if unfiltered else op("or", beats(b[0], a[0]), op("eq", a[1], nowhere))
+    combiner = replace(combiner, step=choose(takes, a, b))
+    best, position = items(Reduce(value.dtype, combiner, node.axes, (value, cast(axis, position_type)), node.filter))
+    if unfiltered:
+        first = op("where", op("lt", axis.start, axis.stop), axis.start, -1)
+        return op("where", op("eq", best, worst), first, cast(position, I64))
     return op("where", op("eq", position, nowhere), const(-1), cast(position, I64))
 
 
@@ -187,7 +207,7 @@ def _scan(node: Scan, context: Context) -> Expr:
     subtracts = node.exclusive and node.how == "sum" and not node.dtype.is_float
     own = values[item]
     if node.exclusive and not subtracts:
-        combiner, values = _exclusive(combiner), (*combiner.identity, *values)
+        combiner, values = exclusive(combiner), (*combiner.identity, *values)
     if reset != FALSE:
         combiner, values = _segmented(combiner), (*values, reset)
     result: Expr = Scan(own.dtype, combiner, node.along, values, node.reverse, item=item)
@@ -212,7 +232,7 @@ def _linear_values(node: Scan, context: Context) -> tuple[Expr, ...]:
     )
 
 
-def _exclusive(inner: Combiner) -> Combiner:
+def exclusive(inner: Combiner) -> Combiner:
     """The first half of the items leaves out the last point.
 
     Its identity is one on the left alone, and in the second half on the right too. Padding after the last point spoils

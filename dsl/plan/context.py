@@ -13,12 +13,12 @@ from dslc.program.build import const, on_host, op, product
 from dslc.program.expr import Expr, Index, Read, Tensor, Var, walk
 from dslc.program.intervals import LARGEST_SIZE, Intervals
 from dslc.program.ir import Program, Statement
-from dslc.program.poly import extent
+from dslc.program.poly import extent, poly
 from dslc.program.prove import Facts
 from dslc.program.simplify import Rewrite, normal, normalizer
 
-_UNKNOWN_EXTENT = 1024  # of a range that scalars decide
-_RAGGED_EXTENT = 64  # of a range that data decide
+_SCALAR_EXTENT = 1 << 17
+_SHORT_EXTENT = 64
 _FIRST_SERIAL = 1 << 32  # above the checker's
 
 
@@ -42,10 +42,13 @@ class Context:
         return self.estimate(extent(index))
 
     def estimate(self, value: Expr) -> int:
-        if any(isinstance(node, Var) and not node.is_size for node in walk(value)):
-            return min(max(self._hinted(value)[1], 1), _UNKNOWN_EXTENT)
-        if any(isinstance(node, Read) for node in walk(value)):
-            return min(max(self._hinted(value)[1], 1), _RAGGED_EXTENT)
+        unknown = [
+            node for node in walk(value) if isinstance(node, Read) or (isinstance(node, Var) and not node.is_size)
+        ]
+        if unknown:
+            # A scalar that counts points itself may be large. A radius, or the length of one bag, seldom is.
+            counts = on_host(value) and all(step == 1 for monomial, step in poly(value).terms if monomial)
+            return min(max(self._hinted(value)[1], 1), _SCALAR_EXTENT if counts else _SHORT_EXTENT)
         return max(self._hinted(value)[1], 1)
 
     def points(self, indices: Iterable[Index]) -> int:
@@ -60,6 +63,15 @@ class Context:
 
     def longest(self, index: Index) -> int | None:
         return self.bound(extent(index)) if is_rectangular(index) else None
+
+    def equals(self, value: Expr, number: int) -> bool:
+        """Whether `value` is that number, be it only for this class of arguments, in which case that is assumed."""
+        if isinstance(value, Var) and value.is_size and self._bounded and number > 1:
+            known = self._sizes[value.name]
+            if known.hint == known.multiple == number:
+                self.assumptions[op("eq", value, number)] = None
+                return True
+        return value == const(number)
 
     def assume(self, value: Expr, limit: int) -> None:
         """Notes that the plan is right only while `value` is at most `limit`."""
@@ -90,8 +102,8 @@ class Context:
         return normal(op(name, *operands), self.facts)
 
     def index(self, name: str, stop: Expr | int, start: Expr | int = 0) -> Index:
-        bounds = (bound if isinstance(bound, Expr) else const(bound) for bound in (start, stop))
-        return Index(name, next(self._serials), *bounds)
+        start, stop = (bound if isinstance(bound, Expr) else const(bound) for bound in (start, stop))
+        return Index(name, next(self._serials), start, stop)
 
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
         return tuple(self.index("ijklmn"[dim % 6], size) for dim, size in enumerate(tensor.shape))

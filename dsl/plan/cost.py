@@ -64,12 +64,12 @@ def contiguity(statements: Iterable[Statement], context: Context) -> Counter[Ind
     return weights
 
 
-def most_blocks(statement: Statement, grid: Collection[Index], context: Context) -> int:
-    """How many blocks can share the points of `grid` and still read whole cache lines."""
+def most_blocks(statement: Statement, grid: Collection[Index], context: Context, width: int = SEGMENT) -> int:
+    """How many blocks can share the points of `grid` if each takes `width` neighbouring elements."""
     blocks = context.points(grid)
     for fastest, _ in contiguity([statement], context).most_common(1):
         if fastest in grid:
-            blocks //= min(context.length(fastest), SEGMENT)
+            blocks //= min(context.length(fastest), width)
     return blocks
 
 

@@ -36,7 +36,9 @@ def save_reads(statements: list[Statement], spoiled: Collection[Read], context: 
         copy = replace(context.temporary(f"{tensor.name}_before", tensor.dtype, tensor.shape), shape=tensor.shape)
         axes, origin = context.axes_for(tensor), statements[overwrite]
         store = plain_store(copy, 1, axes, axes, plain_read(tensor, version, axes), origin.span, origin.text)
-        statements = [*statements[:overwrite], store, *statements[overwrite:]]
+        # As early as can be, since statements before the overwrite may share these reads.
+        made = max((at + 1 for at, s in enumerate(statements[:overwrite]) if s.tensor == tensor), default=0)
+        statements = [*statements[:made], store, *statements[made:]]
         copies |= dict.fromkeys(reads, copy)
     if not copies:
         return _extract(statements, staged.__contains__, context)

@@ -170,9 +170,10 @@ def _aligned(statement: Statement, draft: _Draft, context: Context) -> Statement
     pairs: dict[Index, Index] = {}
 
     def pair(mine: Expr, other: Expr) -> None:
-        if isinstance(mine, Index) and mine in statement.axes and mine not in pairs and other not in pairs.values():
-            if isinstance(other, Index) and other in theirs and _same_range(mine, other, context):
-                pairs[mine] = other
+        if not (isinstance(mine, Index) and isinstance(other, Index)) or mine in pairs or other in pairs.values():
+            return
+        if mine in statement.axes and other in theirs and _same_range(mine, other, context):
+            pairs[mine] = other
 
     written = {member.tensor for member in (*draft.members, statement)}
     known = list(dict.fromkeys(accesses(reversed(draft.members[-16:]))))

@@ -53,6 +53,7 @@ class Tile:
     vector: int = 1
     stride: int = 1
     resident: bool = False  # one tile holds the whole range, so there is no loop
+    full: bool = False  # no tile reaches past the range
 
     @property
     def size(self) -> int:
@@ -67,6 +68,7 @@ class Stage:
     tiles: Mapping[Index, Tile]  # for every index, outermost first
     threads: int
     private: tuple[Tensor, ...] = ()  # accumulated in a table for each block, which then takes many tiles
+    loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     notes: tuple[str, ...] = ()  # on strategies, for `explain`
 
 

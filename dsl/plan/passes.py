@@ -16,7 +16,7 @@ from dslc.plan.private import private_tables
 from dslc.plan.share import join_siblings, share_indices
 from dslc.plan.split import split_groups, split_long_axes
 from dslc.plan.target import Target
-from dslc.plan.tiles import choose_tiles
+from dslc.plan.tiles import choose_tiles, waits_on_loads
 from dslc.plan.unroll import unroll_neighbours
 from dslc.plan.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
@@ -69,4 +69,5 @@ def _stage(group: Group, context: Context) -> Stage:
     tiles, threads = choose_tiles(group, context, persistent=bool(private))
     if context.target.fuse:
         group = join_siblings(group, {index for index, tile in tiles.items() if not tile.resident})
-    return Stage(group, tiles, threads, private, tuple(notes))
+    ahead = context.target.fuse and waits_on_loads(group, tiles, context) != context.target.tuning.swap_loads_ahead
+    return Stage(group, tiles, threads, private, ahead, tuple(notes))

@@ -8,7 +8,7 @@ from dslc.program.build import product
 from dslc.program.expr import Const, Tensor
 from dslc.program.ir import Statement
 
-BLOCKS_A_MULTIPROCESSOR = 8
+BLOCKS_A_MULTIPROCESSOR = 24  # whole waves, whether 3, 4, 6 or 8 blocks run at once
 _MOST_COUNTED = 1024  # bins of the Histogram instruction, whose cost grows with them
 _POINTS_A_BIN = 16  # below this, adding up the tables costs more than they save
 

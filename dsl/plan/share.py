@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from dslc.plan.combiners import combine, combiner_of, items, masked
+from dslc.plan.combiners import combiner_of, items, masked, product_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
-from dslc.program.expr import TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, walk
+from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, walk
 from dslc.program.ir import Statement
 from dslc.program.simplify import normal
 
@@ -58,9 +58,8 @@ def _joined(statements: tuple[Statement, ...], looped: set[Index]) -> tuple[Stat
     siblings: dict[object, dict[Reduce, None]] = defaultdict(dict)
     for node in walk(*(expr for statement in statements for expr in statement.expressions)):
         height[node] = max((height[child] for child in node.children), default=0) + isinstance(node, Reduce)
-        if isinstance(node, Reduce) and combiner_of(node).commutative and not looped.isdisjoint(node.axes):
-            if not any(isinstance(part, Scan) for part in walk(node)):
-                siblings[node.axes, node.free, height[node]][items(node)[0]] = None
+        if isinstance(node, Reduce) and not looped.isdisjoint(node.axes) and _can_join(node):
+            siblings[node.axes, node.free, height[node]][items(node)[0]] = None
     places: dict[Expr, tuple[Reduce, int]] = {}
     for family in siblings.values():
         if len(family) > 1:
@@ -76,17 +75,13 @@ def _joined(statements: tuple[Statement, ...], looped: set[Index]) -> tuple[Stat
     return tuple(statement.map(rewrite) for statement in statements) if places else statements
 
 
+def _can_join(node: Reduce) -> bool:
+    return combiner_of(node).commutative and not any(isinstance(part, Scan) for part in walk(node))
+
+
 def _product(nodes: Sequence[Reduce]) -> Reduce:
-    values: list[Expr] = []
-    results: list[Expr] = []
-    steps: list[Expr] = []
-    for node in nodes:
-        combiner = combiner_of(node)
-        a, b = ([Argument(v.dtype, side, len(values) + at) for at, v in enumerate(node.values)] for side in (0, 1))
-        results += combine(combiner.results, a, b)
-        steps += combine(combiner.step or combiner.results, a, b)
-        values += masked(node.filter, node.values, combiner)
-    name = "_".join(dict.fromkeys(combiner_of(node).name for node in nodes))
-    identity = tuple(value for node in nodes for value in combiner_of(node).identity)
-    combiner = Combiner(name, tuple(results), identity, commutative=True, step=tuple(steps))
-    return Reduce(values[0].dtype, combiner, nodes[0].axes, tuple(values), TRUE)
+    values = tuple(value for node in nodes for value in node.values)
+    keep = nodes[0].filter
+    if any(node.filter != keep for node in nodes):
+        keep, values = TRUE, tuple(v for node in nodes for v in masked(node.filter, node.values, combiner_of(node)))
+    return Reduce(values[0].dtype, product_of([combiner_of(node) for node in nodes]), nodes[0].axes, values, keep)

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 from dslc.plan.combiners import Combining, combine, combiner_of, flipped, items, masked
 from dslc.plan.context import Context
-from dslc.plan.cost import accesses, has_parallelism, most_blocks
+from dslc.plan.cost import SEGMENT, accesses, is_light, most_blocks
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, ceil_div, const, op
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent, poly
+from dslc.program.simplify import Rewrite
 
 _BLOCKS_A_MULTIPROCESSOR = 16  # enough that the last wave of blocks matters little
 _LEAST_CHUNK = 4096  # points for a block
+_STRIP = 256  # columns
 _LEAST_GROUP = 5  # a shorter inner axis would cost the wide accesses
 
 
@@ -27,11 +29,8 @@ def pieces(axis: Index, length: int, context: Context) -> tuple[Index, Index, Ex
     return outer, inner, old, TRUE if exact else op("lt", old, axis.stop)
 
 
-def moved(
-    statement: Statement, axis: Index, axes: Sequence[Index], old: Expr, real: Expr, context: Context
-) -> Statement:
-    """`statement` over `axes` in place of `axis`, whose value is then `old`, at the points where that is `real`."""
-    move = context.substitution({axis: old})
+def moved(statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrite, real: Expr) -> Statement:
+    """`statement` over `axes` in place of `axis`, which `move` replaces, at the points where that is `real`."""
     guard, value, *subscripts = restrict_faults(
         map(move, (statement.guard, statement.value, *statement.subscripts)), real
     )
@@ -74,10 +73,13 @@ def _in_chunks(store: Statement, context: Context) -> list[Statement] | None:
     combiner = combiner_of(node)
     long_axes = node.axes if isinstance(node, Reduce) else (node.along,)
     grid = [axis for axis in store.axes if axis not in long_axes]
-    if combiner.serial or has_parallelism(store, grid, context):
+    # Columns that are only reduced are best taken in wide strips, and many of those.
+    blocks = most_blocks(store, grid, context, _STRIP if isinstance(node, Reduce) else SEGMENT)
+    multiprocessors = context.target.card.multiprocessors
+    enough = multiprocessors * (8 if blocks < most_blocks(store, grid, context) else 1)
+    if combiner.serial or blocks >= enough or is_light(store, grid, context):
         return None
-    wanted = context.target.card.multiprocessors * _BLOCKS_A_MULTIPROCESSOR
-    blocks = most_blocks(store, grid, context)
+    wanted = multiprocessors * _BLOCKS_A_MULTIPROCESSOR
     chunks = min(wanted // blocks, context.points([*grid, *long_axes]) // blocks // _LEAST_CHUNK)
     candidates = [axis for axis in (long_axes if combiner.commutative else long_axes[:1]) if is_rectangular(axis)]
     if chunks < 2 or not candidates:
@@ -126,7 +128,9 @@ def _scan_passes(store: Statement, node: Scan, parts: _Pieces, context: Context)
     previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
     before = [previous(replace(carry, fill=start)) for carry, start in zip(carries, combiner.identity, strict=True)]
     local = items(replace(node, along=within, values=masked(real, values, combiner)))
-    last = moved(replace(store, value=const(0)), node.along, (chunk, within), old, real, context)
+    last = moved(
+        replace(store, value=const(0)), node.along, (chunk, within), context.substitution({node.along: old}), real
+    )
     return [*total_stores, *carry_stores, *(replace(last, value=v) for v in combine(combiner.results, before, local))]
 
 
@@ -145,12 +149,11 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
     result = []
     for statement in statements:
         scanned = {node.along for node in walk(*statement.expressions) if isinstance(node, Scan)}
-        for axis in statement.axes:
-            if axis.start == const(0) and all(map(is_rectangular, statement.axes)) and axis not in scanned:
-                if length := _wanted_length(statement, axis, grouped):
-                    outer, inner, old, real = pieces(axis, length, context)
-                    statement = moved(statement, axis, (outer, inner), old, real, context)
-                    note(statement)
+        for axis in statement.axes if all(map(is_rectangular, statement.axes)) else ():
+            if axis.start == const(0) and axis not in scanned and (length := _wanted_length(statement, axis, grouped)):
+                outer, inner, old, real = pieces(axis, length, context)
+                statement = moved(statement, axis, (outer, inner), context.substitution({axis: old}), real)
+                note(statement)
         result.append(statement)
     return result
 

@@ -46,6 +46,7 @@ class Tuning:
     threads: int = 0  # a block
     work: int = 0  # elements a thread
     vector: int = 0  # consecutive elements a thread
+    swap_loads_ahead: bool = False  # loops load ahead where by default they do not, and the reverse
 
 
 # The short list that tuning tries. The first is the default plan.
@@ -58,6 +59,7 @@ TUNINGS = (
     Tuning(threads=1, work=-1),
     Tuning(threads=-1, work=1),
     Tuning(vector=-1),
+    Tuning(swap_loads_ahead=True),
 )
 
 

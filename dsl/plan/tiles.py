@@ -1,21 +1,25 @@
 """Chooses each launch's threads, and for each index how many values a block and a thread take."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from dslc.plan.alignment import run_length
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
-from dslc.plan.cost import accesses, contiguity, fastest_index, nests
+from dslc.plan.cost import accesses, arithmetic, contiguity, fastest_index, nests
 from dslc.plan.ir import Group, Tile
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Index, Reduce, Scan, free_in, walk
+from dslc.program.ir import Statement
 from dslc.program.poly import extent
 from dslc.program.simplify import tightener
 
 MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
+MANY_SCANS = 4  # with this many states, a thread has work enough in stepping through them alone
 WARP = 32
+_MOST_INSTRUCTIONS = 1024  # of a thread in one tile, which bounds compile time
 _MOST_THREADS = 1024
 _CACHE_LINE = 128  # bytes
 _BYTES_IN_FLIGHT = 64  # that a thread of a pointwise launch reads and writes
@@ -34,12 +38,20 @@ def power_below(value: float) -> int:
 class _Budget:
     threads: int
     work: int  # points a thread
-    width: int  # the most values of the fastest index in a tile
+    width: int = _MOST_THREADS * _MOST_LOADED  # the most values of the fastest index in a tile
 
 
 def choose_tiles(group: Group, context: Context, *, persistent: bool) -> tuple[dict[Index, Tile], int]:
     """The tiles, outermost first, and the number of threads."""
     return _Tiler(group, context, persistent).run()
+
+
+def waits_on_loads(group: Group, tiles: Mapping[Index, Tile], context: Context) -> bool:
+    """Whether a launch loops in so few threads that their loads cannot keep the memory busy."""
+    blocks = math.prod(-(-context.length(index) // tiles[index].size) for index in group.grid)
+    threads = max(tile.threads * tile.stride for tile in (Tile(), *tiles.values()))
+    long = any(context.length(index) > 4 * tile.size for index, tile in tiles.items() if index not in group.grid)
+    return long and blocks * threads <= context.target.card.multiprocessors * 512
 
 
 class _Tiler:
@@ -60,6 +72,9 @@ class _Tiler:
         reductions = [node for node in nodes if isinstance(node, Reduce)]
         self.scanned = {scan.along for scan in scans}
         self.tiles = {index: Tile() for index in self._serial(reductions)}
+        states = Counter(along for along, _ in {(scan.along, scan.values) for scan in scans})
+        self.stepped = [along for along, count in states.items() if count >= MANY_SCANS and not self._is_fast(along)]
+        self.tiles |= dict.fromkeys(self.stepped, Tile())
         for node in reductions:
             # A scan along an outer index carries one state for each point of this reduction.
             if any(
@@ -104,14 +119,21 @@ class _Tiler:
         return self.weights[index] * 8 >= max(self.weights.values(), default=1)
 
     def _settled(self, index: Index) -> Tile:
-        tile = self.tiles[index]
+        tile, length = self.tiles[index], extent(index)
         longest = self.context.longest(index)
-        if longest is None or longest > tile.size:
-            return tile
-        if index in self.grid and self.context.intervals(extent(index))[1] > tile.size:
-            return tile  # a block number costs next to nothing, and keeps the code right for any size
-        self.context.assume(extent(index), tile.size)
-        return replace(tile, resident=True)
+        # For the grid a block number costs next to nothing, and keeps the code right for any size.
+        if (
+            longest is None
+            or longest > tile.size
+            or (index in self.grid and self.context.intervals(length)[1] > tile.size)
+        ):
+            return replace(tile, full=self.context.facts.multiple(length) % tile.size == 0)
+        if not self.context.target.features.own_layout:
+            tile = replace(tile, registers=-(-longest // (tile.threads * tile.vector)))
+        full = self.context.equals(length, tile.size)
+        if not full:
+            self.context.assume(length, tile.size)
+        return replace(tile, resident=True, full=full)
 
     def _by_priority(self, nest: Iterable[Index]) -> list[Index]:
         """The fast indices, then the inner ones, then the rest of the grid from the last."""
@@ -147,51 +169,75 @@ class _Tiler:
         if not runs or any(run_length(s.tensor, s.subscripts, index, self.context, [s.guard]) == 1 for s in stores):
             return 1
         sizes = [tensor.dtype.size for (tensor, _), run in runs.items() if run > 1] or [1]
-        access = min(self.context.target.card.access_bytes, self.context.target.features.access_bytes)
+        target = self.context.target
+        access = min(target.card.access_bytes, target.features.access_bytes)
         wanted = min(max(16 // min(sizes), access // max(sizes)), 64 // max(sizes))
-        wanted = power_below(wanted * 2.0**self.context.target.tuning.vector)
-        return min(wanted, max(runs.values()), most)
+        if not target.features.own_layout:
+            # Two stores to one vector would each write half of every sector.
+            wanted = min([wanted, *(access // store.tensor.dtype.size for store in stores if self._is_large(store))])
+        return min(power_below(wanted * 2.0**target.tuning.vector), max(runs.values()), most)
+
+    def _is_large(self, store: Statement) -> bool:
+        return self.context.points(store.axes) * 4 >= self.context.points(self.nests[0])
 
     def _budget(self, main: list[Index]) -> _Budget:
         context, tuning = self.context, self.context.target.tuning
         inner = [index for index in main if index not in self.grid]
-        taken = math.prod(self.tiles[index].size for index in self.nests[0] if index in self.tiles)
         vector = self._vector(main[0], _MOST_LOADED) if main else 1
         streams = (self._streams(main[0], set(main[:2])) if main else []) or [4]
+        points = context.points(self.grid) / context.target.card.multiprocessors  # of the grid, a multiprocessor
         row = math.prod(power_above(context.length(index)) for index in inner)
-        blocks = context.points(self.grid) / context.target.card.multiprocessors
-        width = _MOST_THREADS * _MOST_LOADED
-        if not inner:
-            threads, work = 256, max(power_below(_BYTES_IN_FLIGHT / sum(streams)), vector)
-            work = (
-                max(work, 4 * vector) if self.persistent else min(work, max(power_below(blocks / threads / 2), vector))
-            )
-        elif main[0] in inner and row <= MOST_RESIDENT:
-            work = 32 if row >= 8192 else 16 if blocks * row >= 1 << 14 else max(vector, row // 256)
-            threads = max(row // work, 128)
+        resident = bool(inner) and main[0] in inner and row <= MOST_RESIDENT
+        if resident:
+            budget = self._row_budget(inner, vector, points)
+        elif self.stepped:
+            return _Budget(2 * WARP, power_below(min(points / 2048, vector)))
+        elif not inner:
+            budget = self._pointwise_budget(main, vector, sum(streams), points)
         elif main[0] in inner:
-            threads, work = 512, 16
+            budget = _Budget(256 if points >= 4 else 512, 16)
         else:
-            width = max(power_above(int(blocks / 2)), _CACHE_LINE // min(streams))
-            threads, work = 256, 32 if width < 256 * vector else 4 * vector
-        threads = min(max(int(threads * 2.0**tuning.threads), WARP), _MOST_THREADS)
-        fitting = main and main[0] in inner and row <= MOST_RESIDENT
-        work = power_below(work * 2.0**tuning.work / taken)
-        if not fitting:
-            work = min(work, max(power_below(2 * _MOST_LOADED / len(streams)), vector))
-        return _Budget(threads, work, width)
+            width = max(power_below(points / 8), _CACHE_LINE // min(streams))
+            wide = width >= 128 * vector
+            budget = _Budget(128, 4 * vector if wide else 64 if self.scanned else 32, width)
+        threads = min(max(int(budget.threads * 2.0**tuning.threads), WARP), _MOST_THREADS)
+        taken = math.prod(self.tiles[index].size for index in self.nests[0] if index in self.tiles)
+        work = power_below(budget.work * 2.0**tuning.work / taken)
+        if not resident:
+            cost = arithmetic(*(statement.value for statement in self.statements))
+            most = min(2 * _MOST_LOADED / len(streams), _MOST_INSTRUCTIONS / max(cost, 1))
+            work = min(work, max(power_below(most), vector))
+        return replace(budget, threads=threads, work=work)
+
+    def _pointwise_budget(self, main: list[Index], vector: int, moved: int, points: float) -> _Budget:
+        if self.persistent:
+            return _Budget(256, max(2 * vector, 8))
+        # What a thread works out once, such as a gathered row or the numbers of its tile, wants more points to serve.
+        in_flight = _BYTES_IN_FLIGHT * (2 if len(main) > 2 or vector == 1 else 1)
+        return _Budget(128, max(min(power_below(in_flight / moved), power_below(points / 256)), vector))
+
+    def _row_budget(self, inner: list[Index], vector: int, rows: float) -> _Budget:
+        exact = math.prod(map(self.context.length, inner))
+        row = math.prod(power_above(self.context.length(index)) for index in inner)
+        work = 32 if row >= 8192 and vector > 1 else 16 if rows * row >= 1 << 14 else max(vector, row // 256)
+        work = 2 * work if row // work > 256 and len(inner) > 1 else work
+        if not self.context.target.features.own_layout and exact * 4 < row * 3 and row // work > 128:
+            work *= 2  # of which `_settled` drops the registers that would only hold padding
+        return _Budget(max(row // work, 128), work)
 
     def _lay_transpose(self, first: Index, second: Index, budget: _Budget) -> None:
         """A warp takes 8 by 4 vectors, whole sectors both ways, and each thread turns its own square."""
-        threads = max(budget.threads // 2, WARP)
-        vectors = [
-            min(self._vector(index, 8), 16 // max(self._streams(index, {first, second}))) for index in (first, second)
-        ]
-        across = 8 if min(vectors) > 1 else 16
-        repeats = [power_below(4 / vector) for vector in vectors]
-        repeats[0] = power_below(repeats[0] * 2.0**self.context.target.tuning.work)
-        self.tiles[first] = Tile(repeats[0], across, vectors[0], 1)
-        self.tiles[second] = Tile(repeats[1], threads // across, vectors[1], across)
+        both = {first, second}
+        vectors = {index: min(self._vector(index, 8), 16 // max(self._streams(index, both))) for index in both}
+        threads, across = budget.threads, 8
+        if min(vectors.values()) == 1:
+            # Without vectors, the cache can make up for scattered loads but not for scattered stores.
+            threads, across = 2 * threads, 16
+            stored = {fastest_index(s.tensor, s.subscripts, self.context) for s in self.statements}
+            first, second = (second, first) if second in stored else (first, second)
+        repeats = power_below(4 / vectors[first] * 2.0**self.context.target.tuning.work)
+        self.tiles[first] = Tile(repeats, across, vectors[first], 1)
+        self.tiles[second] = Tile(power_below(4 / vectors[second]), max(threads // across, 2), vectors[second], across)
 
     def _lay(self, indices: list[Index], budget: _Budget) -> None:
         for at, index in enumerate(indices):
@@ -209,12 +255,15 @@ class _Tiler:
                 size = min(size, threads * self._vector(index, work))  # the registers go to the inner loop
             elif not is_rectangular(index) and at > 0:
                 size, threads = min(size, work, 8), 1
-            vector = self._vector(index, min(size, max(work, 16 // held))) if at == 0 or self._is_fast(index) else 1
-            size = max(size, vector)
-            inner_row = (
-                index not in self.grid and at == 0 and any(self._spare(i) > 1 for i in indices[1:] if i in self.grid)
+            vector = (
+                self._vector(index, min(size, work if self.stepped else max(work, 16 // held)))
+                if at == 0 or self._is_fast(index)
+                else 1
             )
-            threads = max(min(threads, size // max(vector, work if inner_row else 1)), 1)
+            size = max(size, vector)
+            threads = max(min(threads, size // vector), 1)
+            if index not in self.grid and at == 0 and any(self._spare(other) > 1 for other in indices[1:]):
+                threads = min(threads, max(size // work, 8))  # a short row crosses few threads, and others follow it
             if index in self.scanned and not self._is_fast(index):
                 vector = size // threads  # consecutive points make one scan across threads enough
             self.tiles[index] = Tile(size // threads // vector, threads, vector, stride if threads > 1 else 1)

@@ -5,20 +5,25 @@ Across rows, this shares a window's loads. Along a row, it lines up shifted or i
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial, reduce
 
 from dslc.plan.alignment import widest
+from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items
 from dslc.plan.context import Context
 from dslc.plan.cost import accesses, contiguity
 from dslc.plan.ir import Group, Phase
 from dslc.plan.split import moved, pieces
-from dslc.program.bounds import is_rectangular
+from dslc.plan.tiles import MANY_SCANS
+from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
-from dslc.program.expr import Expr, Index, Op, Read, Scan, walk
+from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, walk
 from dslc.program.poly import extent, poly
+from dslc.program.simplify import Rewrite, normalizer
 
-_MOST_NODES = 1500  # after unrolling, which bounds compile time and registers
-_WIDE_WINDOW = 5  # offsets along a row from which wide loads pay for the longer code
+_MOST_NODES = 2400  # after unrolling, which bounds compile time and registers
+_WIDE_WINDOW = 3  # offsets along a row from which wide loads pay for the longer code
 _TALL_WINDOW = 7
+_SCAN_STEPS = 4
 
 
 def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]:
@@ -26,10 +31,20 @@ def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]
     statements = group.statements
     nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
     axes = list(dict.fromkeys(axis for statement in statements for axis in statement.axes))
-    if any(isinstance(node, Scan) or (isinstance(node, Index) and not is_rectangular(node)) for node in nodes):
+    if any(isinstance(node, Index) and not is_rectangular(node) for node in nodes):
         return group, []
     fastest = [index for index, _ in contiguity(statements, context).most_common(1)]
     room = _MOST_NODES // len(nodes)
+    if scans := [node for node in nodes if isinstance(node, Scan)]:
+        along, copies = scans[0].along, int(_SCAN_STEPS * 2.0**context.target.tuning.work)
+        alone = all(scan.along == along and not scan.reverse for scan in scans) and len(scans) < MANY_SCANS
+        outer = along in axes and along not in fastest and context.length(along) >= 4 * copies
+        flat = not any(isinstance(node, Reduce) for node in nodes)
+        if not (context.target.features.own_layout and alone and outer and flat and copies <= room):
+            return group, []
+        return _unrolled_scans(group, along, copies, context), [
+            f"a thread scans {copies} values of {along.name} itself"
+        ]
     for axis in sorted(axes, key=lambda axis: axis not in fastest):
         if axis in fastest:
             copies = _along_row(group, axis, context)
@@ -80,18 +95,46 @@ def _along_row(group: Group, axis: Index, context: Context) -> int:
 
 
 def _unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:
-    outer, inner, old, real = pieces(axis, copies, context)
-    points = [context.substitution({inner: const(copy)}) for copy in range(copies)]
+    outer, points = _copies(axis, copies, context)
+    return _repeated(group, axis, outer, [(context.substitution({axis: old}), real) for old, real in points])
 
+
+def _unrolled_scans(group: Group, axis: Index, copies: int, context: Context) -> Group:
+    """Scans each piece serially, and only the pieces' totals across threads. A backend's own layout would not."""
+    outer, points = _copies(axis, copies, context)
+    known: list[dict[Expr, Expr]] = [{axis: old} for old, _ in points]
+
+    def moves() -> list[tuple[Rewrite, Expr]]:
+        return [(normalizer(context.facts, own), real) for own, (_, real) in zip(known, points, strict=True)]
+
+    for scan in walk(*(expr for statement in group.statements for expr in statement.expressions)):
+        if isinstance(scan, Scan):
+            combiner = combiner_of(scan)
+            values: list[Items] = [restrict_faults(map(move, scan.values), real) for move, real in moves()]
+            total = reduce(partial(combine, combiner.results), values)
+            pieces_before = Scan(scan.dtype, exclusive(combiner), outer, (*combiner.identity, *total))
+            state: Items = items(pieces_before)[: len(total)]
+            for own, value in zip(known, values, strict=True):
+                state = combine(combiner.results, state, value)
+                own[scan] = state[scan.item]
+    return _repeated(group, axis, outer, moves())
+
+
+def _copies(axis: Index, copies: int, context: Context) -> tuple[Index, list[tuple[Expr, Expr]]]:
+    """An index over pieces, and for each copy the old index's value and where that is in range."""
+    outer, inner, old, real = pieces(axis, copies, context)
+    points = (context.substitution({inner: const(copy)}) for copy in range(copies))
+    return outer, [(at(old), at(real)) for at in points]
+
+
+def _repeated(group: Group, axis: Index, outer: Index, moves: list[tuple[Rewrite, Expr]]) -> Group:
     def swapped(axes: tuple[Index, ...]) -> tuple[Index, ...]:
         return tuple(outer if own == axis else own for own in axes)
 
     phases = []
     for phase in group.phases:
         statements = [s for s in phase.statements if axis not in s.axes]
-        for at in points:
-            statements += [
-                moved(s, axis, [outer], at(old), at(real), context) for s in phase.statements if axis in s.axes
-            ]
+        for move, real in moves:
+            statements += [moved(s, axis, [outer], move, real) for s in phase.statements if axis in s.axes]
         phases.append(Phase(swapped(phase.inner), tuple(statements)))
     return replace(group, grid=swapped(group.grid), phases=tuple(phases))

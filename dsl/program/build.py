@@ -124,7 +124,8 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 
 def product(factors: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: op("mul", a, b), factors, const(1))
+    one: Expr = const(1)
+    return reduce(lambda a, b: op("mul", a, b), factors, one)
 
 
 def ceil_div(value: Expr, divisor: int) -> Expr:

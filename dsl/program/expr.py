@@ -57,6 +57,11 @@ class Expr(metaclass=_Interned):
     def _free(self, in_children: frozenset[Index]) -> frozenset[Index]:
         return in_children
 
+    def __repr__(self) -> str:
+        """Only the top of the graph, which written out as a tree may be exponentially large."""
+        shown = [name for name in self.__match_args__ if name not in self._child_fields or self.depth <= 5]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
     @cached_property
     def order(self) -> tuple[int, int]:
         """A sort key that is the same in every process."""
@@ -80,7 +85,7 @@ def free_in(exprs: Iterable[Expr]) -> frozenset[Index]:
     return frozenset().union(*[expr.free for expr in exprs])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Const(Expr):
     """A value that `dtype` holds exactly: a bool, an int or a float, to match."""
 
@@ -91,11 +96,11 @@ class Const(Expr):
         return self.dtype, repr(self.value)  # tells -0.0 from 0.0, and finds NaN again
 
 
-TRUE = Const(BOOL, True)
-FALSE = Const(BOOL, False)
+TRUE: Expr = Const(BOOL, True)
+FALSE: Expr = Const(BOOL, False)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Var(Expr):
     """A value that the host knows before launch. A size is an i64 that is never negative."""
 
@@ -104,7 +109,7 @@ class Var(Expr):
     is_size: bool = True
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Index(Expr):
     """An i64 that runs over `start..stop`, which is empty unless start < stop.
 
@@ -123,7 +128,7 @@ class Index(Expr):
         return in_children | {self}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Op(Expr):
     """A row of `OPERATIONS`. Every operation is total, and evaluates all of its operands."""
 
@@ -134,7 +139,7 @@ class Op(Expr):
     args: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Named(Expr):
     """`value`, with the name that the user gave it. It only makes generated code readable."""
 
@@ -155,7 +160,7 @@ class Tensor:
     role: Literal["input", "inout", "output", "temporary"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Read(Expr):
     """An element of `tensor` as it stood after the first `version` stores to it.
 
@@ -177,7 +182,7 @@ class Read(Expr):
     reported: Tensor | None = None  # the tensor that a fault names, if `tensor` only stands in for it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Argument(Expr):
     """Inside a Combiner: one item of the earlier (`side` 0) or the later (1) operand."""
 
@@ -198,7 +203,7 @@ class Combiner:
     step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that comes from later points alone
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Expr):
     """Binds `axes` (the first varies slowest) and combines `values` at the points where `filter` holds.
 
@@ -220,7 +225,7 @@ class Reduce(Expr):
         return in_children - set(self.axes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scan(Expr):
     """Combines `values` from the start of `along`'s range (with `reverse`, its end) up to the current point.
 

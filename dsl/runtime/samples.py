@@ -41,7 +41,7 @@ class Sample:
         for tensor, strides in zip(self.program.interface, self._strides(), strict=True):
             sliced = tensor.role != "output" and len(strides) > 1 and strides[0] * tensor.dtype.size % access_bytes == 0
             views.append(((strides[0] + access_bytes, *strides[1:]) if sliced else strides, 0))
-        found = classify(self.program, self.binding.values, views, access_bytes)
+        found = classify(self.program, self.binding.values, views, access_bytes, exact_rows=False)
         matrices = [tensor.shape for tensor in self.program.interface if len(tensor.shape) > 1]
         rows = {name for shape in matrices for name in names_in(*shape[:-1])}
         rows -= {name for shape in matrices for name in names_in(shape[-1])}

@@ -32,7 +32,7 @@ from dslc.program.expr import TRUE, Expr, walk
 
 @dataclass(frozen=True)
 class Axis:
-    """A tile axis of 2 or more positions. All of its numbers are powers of two.
+    """A tile axis of 2 or more positions. Its numbers are powers of two, `registers` only with `Features.own_layout`.
 
     Thread `id` holds the positions `(r * threads + id // stride % threads) * vector + v`, for r below `registers` and v
     below `vector`. The axes of one tile use disjoint bits of the id; threads that differ only in other bits hold
@@ -233,12 +233,30 @@ class Loop:
 
 
 @dataclass(frozen=True)
+class Merged:
+    """`value` is what the arm that ran gives at its end, broadcast to its axes."""
+
+    value: Value
+    if_true: Expr
+    if_false: Expr
+
+
+@dataclass(frozen=True)
 class If:
-    """A branch on a scalar. What either arm defines ends with it."""
+    """A branch on a scalar. What either arm defines ends with it, except for `merged`."""
 
     condition: Expr
     body: tuple[Instruction, ...]
     otherwise: tuple[Instruction, ...] = ()
+    merged: tuple[Merged, ...] = ()
+
+    @property
+    def arms(self) -> list[tuple[tuple[Instruction, ...], list[Let]]]:
+        """Each arm's body, and the assignments that end it."""
+        return [
+            (self.body, [Let(merged.value, merged.if_true) for merged in self.merged]),
+            (self.otherwise, [Let(merged.value, merged.if_false) for merged in self.merged]),
+        ]
 
 
 @dataclass(frozen=True)
@@ -327,7 +345,8 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
             carried = tuple(Carried(c.value, change(c.initial), change(c.update)) for c in instruction.carried)
             return Loop(instruction.counter, start, stop, step, carried, instruction.body)
         case If():
-            return replace(instruction, condition=change(instruction.condition))
+            merged = tuple(Merged(m.value, change(m.if_true), change(m.if_false)) for m in instruction.merged)
+            return replace(instruction, condition=change(instruction.condition), merged=merged)
     return instruction
 
 
@@ -342,6 +361,8 @@ def results(instruction: Instruction) -> tuple[Value, ...]:
             return (*instruction.results, *instruction.totals)
         case Loop():
             return tuple(carried.value for carried in instruction.carried)
+        case If():
+            return tuple(merged.value for merged in instruction.merged)
     return ()
 
 

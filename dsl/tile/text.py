@@ -80,7 +80,7 @@ def _instruction(step: ir.Instruction) -> list[str]:
                 *_indented([*_block(step.body), *updates]),
             ]
         case ir.If():
-            otherwise = ["else:", *_indented(_block(step.otherwise))] if step.otherwise else []
-            return [f"if {_show(step.condition)}:", *_indented(_block(step.body)), *otherwise]
+            taken, other = (_indented(_block((*arm, *ends))) for arm, ends in step.arms)
+            return [f"if {_show(step.condition)}:", *taken, *(["else:", *other] if other else [])]
         case ir.Barrier():
             return ["barrier"]

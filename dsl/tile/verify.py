@@ -39,7 +39,7 @@ def _require(holds: bool, rule: str, subject: object) -> None:
 def verify(kernel: Kernel) -> None:
     _require(kernel.threads.bit_count() == 1 and 32 <= kernel.threads <= 1024, "a block's size is not allowed", kernel)
     for axis in kernel.axes:
-        _require(axis.size.bit_count() == 1 and axis.size > 1, "an axis is no power of two", axis)
+        _require((axis.threads * axis.vector).bit_count() == 1 and axis.size > 1, "an axis is no power of two", axis)
         _require(axis.threads * axis.stride <= kernel.threads, "an axis has threads that the block lacks", axis)
     scalars = {parameter.value for parameter in kernel.parameters if isinstance(parameter, Scalar)}
     _block(kernel.body, {kernel.block, *scalars}, kernel)
@@ -49,14 +49,16 @@ def _block(body: tuple[Instruction, ...], defined: set[Value], kernel: Kernel) -
     for instruction in body:
         if isinstance(instruction, Loop):
             _loop(instruction, defined, kernel)
+        elif isinstance(instruction, If):
+            _expressions([instruction.condition], defined)
+            _require(not axes_in(instruction.condition), "a condition is no scalar", instruction)
+            for arm, ends in instruction.arms:
+                _block((*arm, *ends), set(defined), kernel)
         else:
             _expressions(operands(instruction), defined)
             alike = () if isinstance(instruction, Histogram) else results(instruction)
             _tile(axes_in(*operands(instruction), *alike), instruction)
             _instruction(instruction, kernel)
-        if isinstance(instruction, If):
-            _block(instruction.body, set(defined), kernel)
-            _block(instruction.otherwise, set(defined), kernel)
         for result in results(instruction):
             _require(result not in defined, "a value is defined twice", result)
             defined.add(result)

@@ -1,0 +1,45 @@
+"""Starts each pass's loads during the pass before it, for loops in blocks too few to hide the wait otherwise."""
+
+from dataclasses import replace
+
+from dslc.lower.arithmetic import index_op
+from dslc.lower.builder import Builder
+from dslc.program.build import all_of, folded, op
+from dslc.program.expr import Expr, rewriter, walk
+from dslc.tile.ir import Carried, Instruction, Load, Loop, operands, results
+
+
+def load_ahead(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruction, ...]:
+    done: list[Instruction] = []
+    for instruction in body:
+        if not isinstance(instruction, Loop):
+            done.append(instruction)
+        elif any(isinstance(inner, Loop) for inner in instruction.body):
+            done.append(replace(instruction, body=load_ahead(instruction.body, builder)))
+        else:
+            done += _pipelined(instruction, builder)
+    return tuple(done)
+
+
+def _pipelined(loop: Loop, builder: Builder) -> list[Instruction]:
+    varying = {*results(loop), *(result for step in loop.body for result in results(step))}
+    loads = [
+        step
+        for step in loop.body
+        if isinstance(step, Load) and not step.access.buffer.written and varying.isdisjoint(walk(*operands(step)))
+    ]
+
+    def moved(counter: Expr, suffix: str) -> list[Load]:
+        move, runs = rewriter(folded, {loop.counter: counter}), op("lt", counter, loop.stop)
+        return [
+            Load(
+                builder.value(f"{load.result.name}_{suffix}", load.result.dtype, load.result.axes),
+                replace(load.access, offset=move(load.access.offset), mask=all_of([runs, move(load.access.mask)])),
+            )
+            for load in loads
+        ]
+
+    first, following = moved(loop.start, "first"), moved(index_op("add", loop.counter, loop.step), "next")
+    carried = [Carried(*(load.result for load in three)) for three in zip(loads, first, following, strict=True)]
+    rest = [step for step in loop.body if step not in loads]
+    return [*first, replace(loop, carried=(*loop.carried, *carried), body=(*following, *rest))]

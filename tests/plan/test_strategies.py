@@ -1,0 +1,164 @@
+"""Each strategy is reached, as the plan shows, and gives what PyTorch gives."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from plan.planning import definition_of, example, planned
+
+from dslc.lower import lower
+from dslc.plan import explain
+from dslc.runtime import Kernel
+from dslc.tile.text import show_kernel
+
+
+def run(source, backend, *arguments, name=None, **options):
+    return Kernel(definition_of(source, name), backend=backend, **options)(*arguments)
+
+
+def described(source, sizes, backend, name=None):
+    plan = planned(source, sizes, backend, name)
+    return "\n".join([explain(plan, sizes), *(show_kernel(launch.kernel) for launch in lower(plan).launches)])
+
+
+def random(*shape, device):
+    return (torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))) + 0.5).to(device)
+
+
+def whole_numbers(*shape, device):
+    """Their sums are exact in any order."""
+    return (random(*shape, device=device) * 3).round()
+
+
+def test_few_long_rows_are_split_across_blocks(backend, device):
+    source = """kernel f(x: f32[M, N]) -> (total: f32[M], at: i64[M]) {
+        total[m] = sum(x[m, n] for n)
+        at[m] = argmax(x[m, n] for n)
+    }"""
+    assert "2 launches" in described(source, {"M": 2, "N": 100_003}, backend)
+    x = whole_numbers(3, 100_003, device=device)
+    x[1] = -math.inf
+    x[2, [70_000, 90_000]] = math.nan
+    total, at = run(source, backend, x)
+    torch.testing.assert_close(total, x.sum(1), rtol=0, atol=0, equal_nan=True)
+    assert at.tolist() == [x[0].argmax().item(), 0, 70_000]
+
+
+def test_columns_are_reduced_in_strips(backend, device):
+    source = "kernel f(x: f32[M, N]) -> (y: f32[N]) { y[n] = sum(x[m, n] for m) }"
+    assert "y_value_part" in described(source, {"M": 4099, "N": 40}, backend)
+    x = whole_numbers(4099, 40, device=device)
+    assert torch.equal(run(source, backend, x), x.sum(0))
+
+
+@pytest.mark.parametrize("options", ["", ", reverse=true", ", exclusive=true"])
+def test_one_long_scan_goes_by_chunks_and_keeps_its_epilogue(backend, device, options):
+    source = f"kernel f(x: f32[N]) -> (y: f32[N]) {{ y[i] = 2 * cumsum(x[i], along=i{options}) + x[i] }}"
+    text = described(source, {"N": 70_001}, backend)
+    assert "3 launches" in text and "f32[N]" not in text
+    x = whole_numbers(70_001, device=device)
+    sums = x.flip(0).cumsum(0).flip(0) if "reverse" in options else x.cumsum(0) - x * ("exclusive" in options)
+    assert torch.equal(run(source, backend, x), 2 * sums + x)
+
+
+def test_a_long_reverse_recurrence_keeps_its_order(backend, device):
+    source = (
+        "kernel f(a: f32[N], b: f32[N]) -> (h: f32[N]) { h[t] = linrec(a[t], b[t], along=t, reverse=true, init=3) }"
+    )
+    a, b = random(70_001, device=device).sign(), whole_numbers(70_001, device=device)
+    state, expected = 3.0, []
+    for factor, term in zip(a.flip(0).tolist(), b.flip(0).tolist(), strict=True):
+        expected.append(state := factor * state + term)
+    assert run(source, backend, a, b).tolist() == expected[::-1]
+
+
+def test_a_scan_down_columns_loads_ahead(backend, device):
+    source = example("scans.k")
+    assert "x_next" in described(source, {"M": 2000, "N": 32}, backend, "cumsum_cols")
+    x = whole_numbers(2000, 32, device=device)
+    assert torch.equal(run(source, backend, x, name="cumsum_cols"), x.cumsum(0))
+
+
+def test_a_long_softmax_takes_its_maximum_and_sum_in_one_pass(backend, device):
+    source = example("rows.k")
+    text = described(source, {"M": 4, "N": 20_000}, backend, "softmax")
+    assert "1 launch" in text and text.count("in range(") == 2
+    x = random(4, 20_000, device=device)
+    x[1, :9000], x[2], x[3, 5] = -math.inf, -math.inf, math.inf
+    torch.testing.assert_close(run(source, backend, x, name="softmax"), x.softmax(1), atol=0, rtol=1e-5, equal_nan=True)
+
+
+def test_sibling_reductions_share_one_loop(backend, device):
+    source = "kernel f(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(x[m, n] for n) + max(x[m, n] for n if x[m, n] < 2) }"
+    assert described(source, {"M": 3, "N": 20_000}, backend).count("load x_ptr") <= 2  # one, and one ahead of the loop
+    x = whole_numbers(3, 20_000, device=device)
+    assert torch.equal(run(source, backend, x), x.sum(1) + 1)
+
+
+@pytest.mark.parametrize("width", [44, 45])
+def test_a_large_window_takes_one_pass_an_axis(backend, device, width):
+    source = example("dilate.k")
+    assert "out_rows" in described(source, {"H": 37, "W": width}, backend)
+    image = random(37, width, device=device)
+    assert torch.equal(run(source, backend, image), F.max_pool2d(image[None], 15, 1, 7)[0])
+
+
+def test_interleaved_pairs_share_wide_accesses(backend, device):
+    source = """kernel f(x: bf16[M, 2 * N]) -> (y: bf16[M, 2 * N]) {
+        forall m, n in 0..N { y[m, 2 * n] = -x[m, 2 * n + 1]; y[m, 2 * n + 1] = x[m, 2 * n] }
+    }"""
+    text = described(source, {"M": 5, "N": 24}, backend)
+    assert "1 launch" in text and text.count("by 8 along") == 2
+    x = random(5, 48, device=device).bfloat16()
+    assert torch.equal(run(source, backend, x), torch.stack([-x[:, 1::2], x[:, ::2]], 2).flatten(1))
+
+
+def test_a_shared_divisor_still_divides_exactly(backend, device):
+    source = """kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) {
+        y[m, n] = x[m, n] / (d[m] * any(x[m, k] != 7 for k))
+    }"""
+    assert "inverse" in described(source, {"M": 48, "N": 8000}, backend)
+    generator = torch.Generator().manual_seed(0)
+
+    def floats(shape, low, high):
+        fractions = torch.randint(2**23, shape, generator=generator, dtype=torch.int32)
+        exponents = torch.randint(low + 127, high + 127, shape, generator=generator, dtype=torch.int32)
+        return (exponents << 23 | fractions).view(torch.float32)
+
+    x, d = floats((48, 8000), -96, 64), floats((48,), -50, 28)
+    x[:, ::3] *= -1
+    x[:, :2] = torch.tensor([0.0, -0.0])
+    d[:4] = torch.tensor([2 - 2.0**-23, 1 + 2.0**-23, 2.0**-50, 2.0**28])
+    d[36:44] = torch.tensor([0.0, -3.0, 1e-40, 3e38, math.inf, math.nan, 2.0**-51, 2.0**29])
+    x[44], x[45, 9], x[46, 9], x[47] = floats((8000,), -127, -90), math.inf, math.nan, floats((8000,), 60, 128)
+    result, expected = run(source, backend, x.to(device), d.to(device)).cpu(), x / d[:, None]
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(result.signbit() & ~result.isnan(), expected.signbit() & ~expected.isnan())
+
+
+def test_a_row_that_is_no_power_of_two_is_padded_little(backend, device):
+    assert ("tile 5120" in described(example("rows.k"), {"M": 300, "N": 5000}, backend, "rmsnorm")) == (
+        backend == "tilelang"
+    )
+    x = whole_numbers(3, 5000, device=device)
+    assert torch.equal(run(example("scans.k"), backend, x, name="cumsum_rows"), x.cumsum(1))
+
+
+def test_a_large_histogram_counts_in_each_block(backend, device):
+    source = "kernel f(k: i64[N], inout h: i64[100]) { forall i { if k[i] >= 0 { h[k[i]] += 2 } } }"
+    assert "a table of its own" in described(source, {"N": 20_001}, backend)
+    keys = (random(20_001, device=device) * 10).long().clamp(max=99)
+    counts = torch.ones(100, dtype=torch.int64, device=device)
+    run(source, backend, keys, counts)
+    assert torch.equal(counts, 1 + 2 * torch.bincount(keys[keys >= 0], minlength=100))
+
+
+@pytest.mark.parametrize("size", [5000, 70_000])
+def test_an_update_that_would_race_reads_a_copy(backend, device, size):
+    source = "kernel f(inout x: f32[N]) { old[i in 0..N] = x[N - 1 - i]; x[i] = x.clamp[i - 1] + old[i] }"
+    assert "x_before" in described(source, {"N": size}, backend)
+    x = whole_numbers(size, device=device)
+    expected = torch.cat([x[:1], x[:-1]]) + x.flip(0)
+    run(source, backend, x)
+    assert torch.equal(x, expected)
