@@ -11,7 +11,12 @@ kernel add_rmsnorm[E = bf16](
 }
 
 # The same in place: the sum replaces the residual, and the normalised sum replaces x.
-kernel add_rmsnorm_inplace[E = bf16](inout x: E[..., N], inout residual: E[..., N], w: E[N], eps: f32 = 1e-6) {
+kernel add_rmsnorm_inplace[E = bf16](
+    inout x: E[..., N],
+    inout residual: E[..., N],
+    w: E[N],
+    eps: f32 = 1e-6,
+) {
     residual[..., n] = x[..., n] + residual[..., n]
     inv[...] = rsqrt(mean(residual[..., n] ** 2 for n) + eps)
     x[..., n] = residual[..., n] * inv[...] * w[n]

@@ -1,5 +1,9 @@
 # The mean loss of the rows whose target is not `ignore`.
-kernel cross_entropy[E = bf16](logits: E[M, V], target: i64[M], ignore: i64 = -100) -> (loss: f32[]) {
+kernel cross_entropy[E = bf16](
+    logits: E[M, V],
+    target: i64[M],
+    ignore: i64 = -100,
+) -> (loss: f32[]) {
     loss = mean(logsumexp(logits[m, v] for v) - logits[m, target[m]] for m if target[m] != ignore)
 }
 

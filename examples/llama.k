@@ -6,7 +6,11 @@ kernel norm[E = bf16](x: E[..., N], w: E[N], eps: f32) -> (y: E[..., N]) {
 }
 
 # Both halves of a row of cos or sin are the same, so only the first is read.
-kernel rotate[E = bf16, D = 128](x: E[B, T, H, D], cos: E[B, T, D], sin: E[B, T, D]) -> (y: E[B, T, H, D]) {
+kernel rotate[E = bf16, D = 128](
+    x: E[B, T, H, D],
+    cos: E[B, T, D],
+    sin: E[B, T, D],
+) -> (y: E[B, T, H, D]) {
     require D % 2 == 0
     half = D // 2
     forall b, t, h, d in 0..half {

@@ -10,7 +10,10 @@ kernel selective_scan[E = bf16, S = 16](
     forall b, t, c {
         dt = step[b, t, c]
         v = x[b, t, c]
-        mixed = sum(read[b, t, s] * linrec(exp(dt * rate[c, s]), dt * v * write[b, t, s], along=t) for s)
+        mixed = sum(
+            read[b, t, s] * linrec(exp(dt * rate[c, s]), dt * v * write[b, t, s], along=t)
+            for s
+        )
         y[b, t, c] = mixed + skip[c] * v
     }
 }
