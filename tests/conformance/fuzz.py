@@ -102,7 +102,7 @@ def tidied(text):
     def used(declaration):
         return declaration[0] * (len(re.findall(rf"\b{declaration[1]}\b", text)) > 1)
 
-    text = re.sub(r"(?:, )?(?:inout )?\b([a-z]+\d+): \w+(?:\[[^\]]*\])?(?=[,)])", used, text)
+    text = re.sub(r"(?:, )?(?:inout )?\b([a-z]+\d+): \w+(?:\[[^\]]*\])?(?: = none)?(?=[,)])", used, text)
     return text.replace("(, ", "(").replace(" -> ()", "")
 
 

@@ -29,7 +29,7 @@ class Writer(Expressions):
             if number == count - 1:
                 self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
             else:
-                self.lines += self.pick([*kinds, self.row_statistics])()
+                self.lines += self.pick([*kinds, self.row_statistics, self.leading])()
         # Every size is a dimension alone somewhere, so that the arguments give it.
         parameters = ", ".join([f"shape: bool[{', '.join(s for s in self.sizes if s in 'MNK')}]", *self.parameters])
         outputs = ", ".join(tensor.declaration for tensor in self.outputs)
@@ -111,6 +111,16 @@ class Writer(Expressions):
             f"{total.name}[m in 0..M] = sum({second.format(f'{element} - {top.name}[m]')} {clause})",
         ]
 
+    def leading(self):
+        """Over any leading dimensions, which only a subscript can name."""
+        source, result = (self.tensor(stem, "float", ["...", "N"]) for stem in "xy")
+        self.parameters.append(source.declaration)
+        self.outputs.append(result)
+        index, how = self.whole("N"), self.pick(["sum", "max", "mean"])
+        row = f"{how}({source.name}[..., k] for k in 0..N)"
+        scope = replace(self.scope([index]), values=((f"{source.name}[..., {index.name}]", "float"), (row, "float")))
+        return [f"{result.name}[..., {index}] = {scope.values[0][0]} * {self.value('float', scope, 2)}"]
+
     def named(self):
         name, kind = self.name("v"), self.pick(KINDS)
         line = f"{name} = {self.value(kind, self.scope([]), self.depth())}"
@@ -150,11 +160,22 @@ class Writer(Expressions):
         for _ in range(self.pick([0, 1, 1, 2, 3][: 3 + nesting])):
             if self.chance(0.6):
                 name, kind = self.name("v"), self.pick(KINDS)
-                lines.append(f"{name} = {self.value(kind, scope, self.depth() - 1)}")
+                lines += self.naming(name, kind, scope)
                 scope = replace(scope, values=(*scope.values, (name, kind)))
             else:
                 lines += self.inner_statement(scope, False, nesting)
         return lines + self.inner_statement(scope, final, nesting)
+
+    def naming(self, name, kind, scope):
+        if not self.chance(0.2):
+            return [f"{name} = {self.value(kind, scope, self.depth() - 1)}"]
+        first, second = ([f"{name} = {self.value(kind, scope.conditioned, 1)}"] for _ in range(2))
+        condition = self.value("bool", scope, 1)
+        if self.chance(0.4):
+            optional = self.tensor("x", kind, [scope.indices[-1].extent])
+            self.parameters.append(f"{optional.declaration} = none")
+            condition, first = f"{optional.name} is not none", [f"{name} = {optional.name}[{scope.indices[-1].name}]"]
+        return braced(f"if {condition}", first)[:-1] + braced("} else", second)
 
     def inner_statement(self, scope, final, nesting):
         if nesting and self.chance(0.3):

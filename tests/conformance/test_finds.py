@@ -1,0 +1,38 @@
+"""Small programs that were once compiled wrongly, each cut down from a generated one."""
+
+import pytest
+
+from dslc.check import read
+from dslc.conform.cases import choose_case
+from dslc.conform.trial import Subject, try_case
+
+# For each: the number of the case, its sizes, and the kernel after its name.
+FINDS = {
+    "saved_copy_read_before_it_is_made": (
+        1,
+        {"N": 37},
+        """(inout x: f32[N]) -> (y: f32[N]) {
+            forall i {
+                if x[N - 1 - i] > 0.5 { y[i] = 1 } else { x[i] = 2 }
+            }
+        }""",
+    ),
+    "overwritten_store_that_is_read_first": (
+        1,
+        {"N": 37},
+        """(x: f32[N], inout t: f32[N]) {
+            forall i {
+                if x[i] > 0.5 { t[i] = x[i] }
+                t[i] = t[i] + 1
+            }
+        }""",
+    ),
+}
+
+
+@pytest.mark.parametrize(("number", "sizes", "text"), FINDS.values(), ids=FINDS)
+def test_find(number, sizes, text, backend, device):
+    definition = read(f"kernel k{text}", "k.k").kernels["k"]
+    case = choose_case(definition, number, 0, sizes, budget=1 << 20)
+    verdicts = try_case(definition, case, [Subject(backend, fuse=False), Subject(backend)], device)
+    assert [(verdict.status, verdict.message) for verdict in verdicts.values()] == [("pass", "")] * 3
