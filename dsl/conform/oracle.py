@@ -109,8 +109,8 @@ class _Oracle(Evaluator):
         return monoid.lift(*operands)
 
     def store(self, scope: Scope, statement: Statement, contents: Bounds) -> None:
-        guard, subscripts = scope[statement.guard], [scope[subscript] for subscript in statement.subscripts]
-        lo, hi, spread = self._ends(subscripts, contents, None)
+        guard, values = scope[statement.guard], scope[statement.value]
+        lo, hi, spread = self._ends([scope[subscript] for subscript in statement.subscripts], contents, None)
         wanted, surely = scope.live & (guard.hi != 0), (guard.lo != 0) & ~spread
         if statement.checked:
             self.check(wanted & ~(lo.inside & hi.inside), statement.tensor, statement.span)
@@ -122,13 +122,9 @@ class _Oracle(Evaluator):
         def chosen(grid: Tensor) -> Tensor:
             return grid.expand(scope.shape)[stored]
 
-        points, offsets = _destinations(
-            [chosen(part) for part in lo.coordinates],
-            [chosen(part) for part in hi.coordinates],
-            lo.shape,
-            int(stored.sum()),
-        )
-        values = scope[statement.value].map(lambda part: chosen(part)[points])
+        first, last = (list(map(chosen, end.coordinates)) for end in (lo, hi))
+        points, offsets = _destinations(first, last, lo.shape, int(stored.sum()))
+        values = values.map(lambda part: chosen(part)[points])
         _write(contents.map(lambda part: part.view(-1)), offsets, values, chosen(surely)[points], statement.accumulate)
 
 

@@ -163,3 +163,10 @@ def test_a_count_may_go_to_either_bin_at_an_inexact_edge():
 def test_an_undecided_range_is_not_judged():
     with pytest.raises(Undecidable):
         bounds_of("i64[N]", "y[i] = sum(k for k in 0..i64(exp(x[i])))", [math.log(2)])
+
+
+def test_a_read_may_fault_though_nothing_stores_it():
+    text = "kernel k(x: i64[N]) -> (y: i64[N]) { forall i { v = x[x[i]]; if x[i] > 0 { y[i] = v } } }"
+    program = read(text, "k.k").kernels["k"].program({})
+    expectation = expect(program, {"x": torch.tensor([-1]), "y": torch.tensor([0])}, {"N": 1})
+    assert (len(expectation.faults), expectation.must_fault) == (1, False)
