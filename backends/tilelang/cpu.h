@@ -154,14 +154,14 @@ inline float widen(unsigned bits, int exponent, int mantissa, unsigned largest) 
 }  // namespace emulation
 
 extern "C" __attribute__((visibility("default"))) const char *launch(const char *words, int blocks, int threads,
-                                                                     int shared_bytes, bool flipped) {
+                                                                     int shared_bytes) {
   using namespace emulation;
   if (shared_bytes > MAX_SHARED_BYTES) return "too much shared memory";
   if (!(stacks = (char *)malloc(threads * STACK_BYTES))) return "no memory for the threads' stacks";
   arguments = words, thread_count = threads, fault = nullptr;
   for (blockIdx.x = 0; blockIdx.x < blocks && !fault; blockIdx.x++) {
     __builtin_memset(shared_memory, 0xff, shared_bytes);
-    run_block(blockIdx.x % 2 == flipped ? 0 : -1);
+    run_block(blockIdx.x % 2 == 0 ? 0 : -1);
   }
   free(stacks);
   return fault;

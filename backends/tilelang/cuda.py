@@ -20,6 +20,7 @@ from dslc.program.depth import deep_recursion
 
 _MISSING = "the tilelang backend needs TileLang: pip install tilelang==0.1.16"
 _lock = threading.Lock()  # TileLang's tracer and passes keep global state
+_helpers: dict[str, Any] = {"__name__": "dslc_kernel"}  # each is defined once, since a macro takes a while
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,10 @@ def to_cuda(source: Source, name: str, arch: str) -> Cuda:
 
 def trace(source: Source, name: str) -> Any:
     """TileLang's PrimFunc for the function `name`."""
-    namespace: dict[str, Any] = {"__name__": "dslc_kernel"}
     with _without_spans(_tilelang()):
-        namespace |= _helpers(source.imports, source.helpers)
+        for helper in (*source.imports, *source.helpers):
+            _define(helper)
+        namespace = dict(_helpers)
         _execute(source.definition, namespace)
     return namespace[name]
 
@@ -97,10 +99,8 @@ def _without_collections() -> Iterator[None]:
 
 
 @cache
-def _helpers(imports: tuple[str, ...], helpers: tuple[str, ...]) -> dict[str, Any]:
-    namespace: dict[str, Any] = {"__name__": "dslc_kernel"}
-    _execute("\n".join([*imports, *helpers]), namespace)
-    return namespace
+def _define(helper: str) -> None:
+    _execute(helper, _helpers)
 
 
 def _execute(code: str, namespace: dict[str, Any]) -> None:
@@ -109,6 +109,8 @@ def _execute(code: str, namespace: dict[str, Any]) -> None:
     linecache.cache[file] = (len(code), None, f"{code}\n".splitlines(keepends=True), file)
     try:
         exec(compile(code, file, "exec"), namespace)
+    except SyntaxError as error:  # Python compiles at most 20 nested loops
+        raise ToolchainError(f"TileLang cannot trace this kernel: {error.msg}") from error
     finally:
         linecache.cache.pop(file, None)
 

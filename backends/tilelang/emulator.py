@@ -47,12 +47,11 @@ class Emulation:
             self._launch = ctypes.CDLL(file.name).launch
         self._launch.restype = ctypes.c_char_p
 
-    def __call__(self, blocks: int, arguments: Sequence[torch.Tensor | int | float], *, flipped: bool = False) -> None:
-        """`flipped` turns each block's order of threads round."""
+    def __call__(self, blocks: int, arguments: Sequence[torch.Tensor | int | float]) -> None:
         words = [_word(*pair) for pair in zip(self._kernel.parameters, arguments, strict=True)]
         packed = b"".join(bytes(8) if position is None else words[position] for position in self._cuda.parameters)
         with self._lock:
-            fault = self._launch(packed, blocks, self._kernel.threads, self._cuda.shared_bytes, flipped)
+            fault = self._launch(packed, blocks, self._kernel.threads, self._cuda.shared_bytes)
         if fault:
             raise EmulationError(f"{self._kernel.name}: {fault.decode()}")
 

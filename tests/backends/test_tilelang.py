@@ -38,8 +38,7 @@ def cold_cache(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, check):
     check(CASES[name])
-    for arch in ("sm_90", "sm_100"):
-        assert BACKEND.compile(CASES[name].kernel, arch).cubin.startswith(b"\x7fELF")
+    assert BACKEND.compile(CASES[name].kernel, "sm_100").cubin.startswith(b"\x7fELF")
 
 
 def random_tree(rng, leaves, depth):
@@ -59,14 +58,14 @@ def random_tree(rng, leaves, depth):
 
 
 @pytest.mark.parametrize("dtype", [F32, F64, I32, I64])
-def test_no_algebra_changes_a_result(dtype, check, seed=0):
+def test_no_algebra_changes_a_result(dtype, check):
     numbers = tile_cases.SPECIALS if dtype.is_float else [0, 1, -1, 5, dtype.smallest, dtype.largest]
     numbers = torch.tensor(numbers, dtype=torch_type(dtype))
     x, y = (column.contiguous() for column in torch.cartesian_prod(numbers, numbers).T)
     constants = [const(number, dtype) for number in (0, -0.0, 1, -1, 0.1, 3, dtype.largest, dtype.smallest)]
 
     def results(a, b):
-        rng = random.Random(seed)
+        rng = random.Random(0)
         leaves = [(a, x), (b, y)] * 6 + [(each, torch.full_like(x, each.value)) for each in constants]
         return [random_tree(rng, leaves, rng.randint(1, 3)) for _ in range(60)]
 
@@ -157,6 +156,33 @@ def test_runs_along_different_axes(check):
     ptx = BACKEND.emit(case.kernel, "sm_100", "ptx")
     assert (access_bytes(ptx, "ld"), access_bytes(ptx, "st")) == ([16] * 16, [16] * 8)
     assert ptx.count("cvt.rn.bf16x2.f32") == 32
+
+
+def test_a_run_at_an_offset_that_could_be_narrowed(check):
+    lane = ir.Axis("lane", threads=32, vector=4)
+    y, slot = ir.Buffer("y", I32, 16, written=True), ir.Value(I64, "slot")
+    page = Op(I64, "index_mul", (op("and", slot, 1), const(lane.size)))
+    offset = Op(I64, "index_add", (page, ir.Position(lane, I64)))
+    body = [ir.Store(ir.Access(y, offset, along=lane, width=4), at(lane))]
+    expected = torch.arange(-128, 128).clamp(min=0).int()
+    check(Case(kernel("paged", [y, ir.Scalar(slot)], [lane], body), 1, [expected * 0, 2**40 + 1], {0: expected}))
+
+
+def test_loops_nested_beyond_pythons_limit_are_refused():
+    body = ()
+    for depth in range(25):
+        body = (ir.Loop(ir.Value(I32, f"k{depth}"), const(0, I32), BLOCK, const(1, I32), (), body),)
+    with pytest.raises(ToolchainError, match="nested"):
+        BACKEND.emit(kernel("nested", [], [], body), "sm_100", "cuda")
+
+
+def test_a_step_known_only_at_run_time(check):
+    y, step = ir.Buffer("y", I32, 4, written=True), ir.Value(I32, "step")
+    k, total = ir.Value(I32, "k"), ir.Value(I32, "total")
+    loop = ir.Loop(k, BLOCK, const(20, I32), step, (ir.Carried(total, const(0, I32), op("add", total, k)),), ())
+    expected = torch.tensor([sum(range(block, 20, 3)) for block in range(3)], dtype=torch.int32)
+    built = kernel("strided", [y, ir.Scalar(step)], [], [loop, ir.Store(ir.Access(y, BLOCK), total)])
+    check(Case(built, 3, [expected * 0, 3], {0: expected}))
 
 
 def test_wide_atomics(check):

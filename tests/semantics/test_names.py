@@ -11,7 +11,7 @@ from semantics.common import assert_same
 PYTHON = "lambda class None True def yield print range len min max zip int float self __debug__ __class__ _ __tb"
 CUDA = "half half2 float4 new this template double uint linux errno NULL M_PI threadIdx warpSize int64_t expf main asm"
 BACKENDS = (
-    "T tl triton tilelang torch libdevice block blocks thread turn _at _launch _max _reduce _Group num_warps grid"
+    "grid T tl triton tilelang torch libdevice _launch block blocks thread turn _at _max _reduce _Group num_warps"
 )
 UNICODE = "größe grösse gro_e δ 行 x_ x__ X"
 GROUPS = {"python": PYTHON, "cuda": CUDA, "backends": BACKENDS, "unicode": UNICODE}
