@@ -26,7 +26,7 @@ REDUCTIONS = {
 # Associative functions: their definition, the kind of their items, and their identity.
 COMBINERS = {
     "affine": ("fn affine((a, b), (c, d)) = (a * c, c * b + d)", "int", "(1, 0)"),
-    "latest": ("fn latest((a, b), (c, d)) = (a | c, where(c != 0, d, b))", "int", "(0, 0)"),
+    "restart": ("fn restart((a, b), (c, d)) = (a | c, where(c != 0, d, b + d))", "int", "(0, 0)"),
     "extent": ("fn extent((a, b), (c, d)) = (min(a, c), max(b, d))", "float", "(inf, -inf)"),
     "totals": ("fn totals((a, b), (c, d)) {\n    both = a + c\n    both, b + d\n}", "float", "(0.0, 0.0)"),
 }
