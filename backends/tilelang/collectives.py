@@ -78,7 +78,7 @@ class Collectives:
         return [self._macro(function, name) for function, name in self._combiners.items()]
 
     def _combiner(self, function: Function) -> str:
-        return self._combiners.setdefault(function, f"_combine_{self._body.kernel.name}_{function.name}")
+        return self._combiners.setdefault(function, f"_{function.name}_in_{self._body.kernel.name}")
 
     def _macro(self, function: Function, name: str) -> str:
         body = Body(self._body.kernel, self._body.names, depth=0)
