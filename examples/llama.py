@@ -46,7 +46,7 @@ def dslc_kernels(backend: str = "auto") -> Iterator[None]:
         yield
 
 
-def build(shape: dict[str, int], device: str, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+def build(shape: dict[str, Any], device: str, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     """A function from tokens to the logits of a model with two layers."""
     torch.manual_seed(0)
     with torch.device(device):
