@@ -12,7 +12,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from dslc.dtypes import BOOL, F32, I32
-from dslc.lower.arithmetic import has_exact_reciprocal, reinterpret
+from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinterpret
 from dslc.lower.combining import reduce_tile
 from dslc.lower.scope import Scope
 from dslc.plan.combiners import product_of, simple
@@ -25,14 +25,34 @@ if TYPE_CHECKING:
 
 _DIVIDENDS = (2.0**-96, 2.0**64)  # and 0
 _DIVISORS = (2.0**-50, 2.0**28)
+_LARGEST_COUNT = 2**16
 _LEAST_SHARING = 8  # elements of a thread with one divisor
 _LEAST_ELEMENTS = 16  # of a thread, to pay for the check
 
 
-def shares_divisor(lowering: Lowering, dividend: Expr, divisor: Expr) -> bool:
+def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     target = lowering.context.target
-    if dividend.dtype != F32 or target.fast_math or not target.fuse:
-        return False
+    if dividend.dtype == F32 and target.fuse and not target.fast_math:
+        if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
+            return _by_odd_count(dividend, divisor)
+        if node.free and _shares_divisor(dividend, divisor):
+            return _by_shared(lowering, node, dividend, divisor, scope)
+    return float_operation("div", [dividend, divisor])
+
+
+def _corrected(guess: Expr, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
+    """In this order of signs, a zero keeps its own."""
+    return op("fma", op("neg", op("fma", guess, divisor, op("neg", dividend))), inverse, guess)
+
+
+def _by_odd_count(dividend: Expr, divisor: Const) -> Expr:
+    """Needs no check: the remainder by an integer never underflows, and a quotient by an odd one is never a tie."""
+    inverse = op("div", 1, divisor)
+    guess = op("mul", dividend, inverse)
+    return op("where", op("eq", op("abs", dividend), math.inf), guess, _corrected(guess, dividend, divisor, inverse))
+
+
+def _shares_divisor(dividend: Expr, divisor: Expr) -> bool:
     if isinstance(divisor, Const) and (has_exact_reciprocal(divisor.value) or not divisor.value > 0):
         return False
     held = {axis: axis.registers * axis.vector for axis in axes_in(dividend)}
@@ -40,7 +60,7 @@ def shares_divisor(lowering: Lowering, dividend: Expr, divisor: Expr) -> bool:
     return sharing >= _LEAST_SHARING and math.prod(held.values()) >= _LEAST_ELEMENTS
 
 
-def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
+def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     builder = lowering.builder
     # Padding must not decide the branch.
     dividend = builder.labelled("dividend", op("where", scope.valid(node.args[0].free), dividend, 0))
@@ -48,10 +68,8 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     axes = axes_in(dividend, divisor)
     inverse = builder.value("inverse", F32, axes_in(divisor))
     guess, result = (builder.value(name, F32, axes) for name in ("guess", "quotient"))
-    # In this order of signs, a zero keeps its own.
-    corrected = op("fma", op("neg", op("fma", guess, divisor, op("neg", dividend))), inverse, guess)
     steps = (Let(inverse, op("div", 1, divisor)), Let(guess, op("mul", dividend, inverse)))
-    merged = Merged(result, corrected, op("div", dividend, divisor))
+    merged = Merged(result, _corrected(guess, dividend, divisor, inverse), op("div", dividend, divisor))
     scope.body.append(If(_is_ordinary(lowering, dividend, divisor, scope), steps, (), (merged,)))
     return result
 

@@ -8,7 +8,7 @@ from dslc.lower import arithmetic
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import lower_reduce, lower_scan
-from dslc.lower.division import divide, shares_divisor
+from dslc.lower.division import divide
 from dslc.lower.lanes import read_runs
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
@@ -16,6 +16,7 @@ from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
 from dslc.program.build import const, op, unnamed
 from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
+from dslc.program.floats import finite_range
 from dslc.program.intervals import fits
 from dslc.tile.ir import Function
 
@@ -25,6 +26,7 @@ class Lowering:
         self.builder = builder
         self.context = builder.context
         self.stage = builder.stage
+        self.looped: set[Index] = set()
         self.functions: dict[Combiner, Function] = {}
         # A launch has blocks only if these ranges are not empty.
         self.counted = [axis for axis in self.stage.group.grid if not self.stage.tiles[axis].resident]
@@ -110,19 +112,26 @@ class Lowering:
         args = [self.wide(arg, scope) for arg in node.args]
         bounds = [self.context.intervals(arg) for arg in node.args]
         if node.name == "cast":
-            kept = node.dtype.kind == "int" and not args[0].dtype.is_float and fits(bounds[0], node.dtype)
-            return (
-                arithmetic.cast(args[0], I32 if args[0].dtype == BOOL else args[0].dtype)
-                if kept
-                else widen(arithmetic.cast(args[0], node.dtype))
-            )
+            return self._cast(node, args[0])
         if node.name == "where":
             return op("where", args[0], *common(*args[1:]))
-        if node.name == "div" and node.free and shares_divisor(self, args[0], args[1]):
+        if node.name == "div":
             return divide(self, node, args[0], args[1], scope)
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))
+
+    def _cast(self, node: Op, value: Expr) -> Expr:
+        source = node.args[0]
+        if node.dtype.kind == "int" and source.dtype.kind == "int" and fits(self.context.intervals(source), node.dtype):
+            return convert(value, value.dtype if node.dtype == I64 else I32)
+        if node.dtype.kind == "int" and source.dtype == BOOL:
+            return arithmetic.cast(value, I32)
+        if node.dtype.kind == "int" and (ends := source.dtype.is_float and finite_range(source)):
+            narrow = I32 if node.dtype == I64 else node.dtype
+            if fits((int(ends[0]), int(ends[1])), narrow):
+                return convert(value, I32)  # nothing to saturate
+        return widen(arithmetic.cast(value, node.dtype))
 
     def _bits(self, node: Op, scope: Scope) -> Expr:
         """A bool's byte is 0 or 1, and any other byte is true."""

@@ -6,15 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from dslc.plan.alignment import aligned_elements
+from dslc.plan.alignment import aligned_elements, widest
 from dslc.plan.context import Context
 from dslc.program.bounds import inside
 from dslc.program.build import unnamed
 from dslc.program.expr import TRUE, Expr, Op, Read, Tensor
 from dslc.program.ir import Statement
 from dslc.program.poly import poly
-
-_WIDEST = 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def _run(
     def shifted(by: int) -> tuple[Expr, ...]:
         return (*base[:unit], context.op("add", base[unit], by), *base[unit + 1 :])
 
-    width = _WIDEST // tensor.dtype.size
+    width = widest(tensor, context)
     while width > 1:
         start = at // width * width
         count = sum(start + lane in used for lane in range(width))

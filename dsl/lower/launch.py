@@ -1,5 +1,6 @@
 """One Stage becomes one kernel: its grid, then its phases with the barriers between them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,11 +18,11 @@ from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
 from dslc.lower.scope import Scope
 from dslc.lower.tables import Table
-from dslc.plan.footprint import reads_in
+from dslc.plan.footprint import determined, disjoint, reads_in
 from dslc.plan.ir import Phase, Plan, Stage
 from dslc.plan.private import BLOCKS_A_MULTIPROCESSOR
 from dslc.program.build import op, product
-from dslc.program.expr import Expr, Index, Scan, Tensor, walk
+from dslc.program.expr import Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement
 from dslc.program.simplify import tightener
 from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, Instruction, Kernel, Loop, Scalar, buffers_in, values_in
@@ -86,30 +87,52 @@ def _persistent(lowering: Lowering, root: Scope, grid: Sequence[Index], block: E
 
 
 def _phases(lowering: Lowering, scope: Scope, tables: Mapping[Tensor, Table]) -> None:
-    read: set[Tensor] = set()
+    read: list[Read] = []
     written: set[Tensor] = set()  # since the last barrier
     for phase in lowering.stage.group.phases:
-        reads, writes = {r.tensor for r in reads_in(*phase.statements)}, {s.tensor for s in phase.statements}
-        if written & (reads | writes):
+        reads, writes = reads_in(*phase.statements), {store.tensor for store in phase.statements}
+        if written & (writes | {each.tensor for each in reads}):
             scope.body.append(Barrier())
             written.clear()
-        read |= reads
+        read += reads
         written |= writes
-        _phase(lowering, phase, scope, read, tables)
+        contested = {store for store in phase.statements if any(_may_be_late(r, store, lowering) for r in read)}
+        _phase(lowering, phase, scope, contested, tables)
 
 
-def _phase(lowering: Lowering, phase: Phase, scope: Scope, read: set[Tensor], tables: Mapping[Tensor, Table]) -> None:
+def _may_be_late(read: Read, store: Statement, lowering: Lowering) -> bool:
+    """Whether another thread than the one that stores an element may have yet to read it."""
+    context, stage = lowering.context, lowering.stage
+    if read.tensor != store.tensor or disjoint(store.subscripts, read.subscripts, context.facts):
+        return False
+    no_copies = math.prod(stage.tiles[axis].threads for axis in store.axes) == stage.threads
+    same_point = determined(store.subscripts, read.subscripts, store.axes, context.facts) == set(store.axes)
+    return context.target.features.own_layout or not (no_copies and same_point)
+
+
+def _phase(
+    lowering: Lowering, phase: Phase, scope: Scope, contested: set[Statement], tables: Mapping[Tensor, Table]
+) -> None:
     roots = [expr for statement in phase.statements for expr in statement.expressions]
     scanned = {node.along for node in walk(*roots) if isinstance(node, Scan)}
     looped = sorted((axis for axis in phase.inner if not lowering.stage.tiles[axis].resident), key=scanned.__contains__)
     within = [statement for statement in phase.statements if any(axis in looped for axis in statement.axes)]
     outside = _stores(lowering, [statement for statement in phase.statements if statement not in within], scope)
+    if within:
+        _before_loops(lowering, roots, frozenset(looped), scope)
     with ExitStack() as loops:
         inner = scope
         for axis in looped if within else ():
-            inner = loops.enter_context(loop_over(lowering, inner, axis, roots))
-        _write(_stores(lowering, within, inner), inner, read, tables)
-    _write(outside, scope, read, tables)
+            inner = loops.enter_context(loop_over(lowering, inner, axis, roots, any_order=True))
+        _write(_stores(lowering, within, inner), inner, contested, tables)
+    _write(outside, scope, contested, tables)
+
+
+def _before_loops(lowering: Lowering, roots: Sequence[Expr], looped: frozenset[Index], scope: Scope) -> None:
+    """Makes the reductions that a loop only uses first, so that their passes count as the earlier ones."""
+    for node in walk(*roots, stop=lambda node: isinstance(node, Reduce)):
+        if isinstance(node, Reduce) and node.free.isdisjoint(looped):
+            lowering.wide(node, scope)
 
 
 _Stores = list[tuple[list[Statement], list[Instruction]]]
@@ -123,9 +146,9 @@ def _stores(lowering: Lowering, statements: Sequence[Statement], scope: Scope) -
     ]
 
 
-def _write(stores: _Stores, scope: Scope, read: set[Tensor], tables: Mapping[Tensor, Table]) -> None:
-    if any(statements[0].tensor in read for statements, _ in stores):
-        scope.body.append(Barrier())  # another thread may not have read its copy yet
+def _write(stores: _Stores, scope: Scope, contested: set[Statement], tables: Mapping[Tensor, Table]) -> None:
+    if any(contested.intersection(statements) for statements, _ in stores):
+        scope.body.append(Barrier())
     shown: set[str] = set()
     for statements, steps in stores:
         texts = [text for text in dict.fromkeys(statement.text for statement in statements) if text not in shown]

@@ -53,11 +53,18 @@ def bind_tile(lowering: Lowering, scope: Scope, index: Index, number: Expr) -> N
 
 
 @contextmanager
-def loop_over(lowering: Lowering, outer: Scope, index: Index, roots: Sequence[Expr]) -> Iterator[Scope]:
-    """A loop over the tiles of `index`, which runs backward if the scans along it in `roots` do."""
+def loop_over(
+    lowering: Lowering, outer: Scope, index: Index, roots: Sequence[Expr], *, any_order: bool = False
+) -> Iterator[Scope]:
+    """A loop over the tiles of `index`, which runs the way that the scans along it in `roots` do.
+
+    With `any_order`, a second pass runs backward, to begin with what the cache holds from the first.
+    """
     builder, scope, dtype = lowering.builder, Scope(outer), _type_of(lowering, index)
     nodes = walk(*roots, stop=lambda node: index not in node.free)
-    backward = any(isinstance(node, Scan) and node.along == index and node.reverse for node in nodes)
+    directions = {node.reverse for node in nodes if isinstance(node, Scan) and node.along == index}
+    backward = directions.pop() if directions else any_order and index in lowering.looped
+    lowering.looped.add(index)
     size = lowering.stage.tiles[index].size
     if backward:
         counter = builder.value(f"{index.name}_step", dtype)

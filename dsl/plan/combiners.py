@@ -93,9 +93,10 @@ def exponential_sum(dtype: DType) -> Combiner:
 
     def results(a: Items, b: Items) -> Items:
         gap = op("where", op("eq", a[0], b[0]), const(0, dtype), op("abs", op("sub", a[0], b[0])))
-        first_is_top = op("gt", a[0], b[0])
-        upper, lower = op("where", first_is_top, a[1], b[1]), op("where", first_is_top, b[1], a[1])
-        return op("max", a[0], b[0]), op("fma", lower, op("exp", op("neg", gap)), upper)
+        # The product's rounding grows with the gap, just as the difference's does, and a term shrinks far faster.
+        scale = op("exp2", op("mul", gap, -math.log2(math.e)))
+        total = op("where", op("gt", a[0], b[0]), op("fma", b[1], scale, a[1]), op("fma", a[1], scale, b[1]))
+        return op("max", a[0], b[0]), total
 
     return _combiner("exp_sum", [(-math.inf, dtype), (0, dtype)], results, commutative=True)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dslc.plan.combiners import Combining, combine, combiner_of, flipped, items, masked
 from dslc.plan.context import Context
-from dslc.plan.cost import SEGMENT, accesses, is_light, most_blocks
+from dslc.plan.cost import SEGMENT, accesses, is_light, most_blocks, most_points
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, ceil_div, const, op
-from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, walk
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent, poly
 from dslc.program.simplify import Rewrite
@@ -141,7 +141,8 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
     def note(statement: Statement) -> None:
         for tensor, subscripts in accesses([statement]):
             for dim, subscript in enumerate(subscripts):
-                if tensor.role != "input" and (length := _group_length(subscript)):
+                whole = context.points(free_in(subscripts)) >= most_points(statement, context)
+                if tensor.role != "input" and whole and (length := _group_length(subscript)):
                     grouped.setdefault((tensor, dim), length)
 
     for statement in statements:

@@ -18,12 +18,14 @@ from dslc.program.simplify import tightener
 
 MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
 MANY_SCANS = 4  # with this many states, a thread has work enough in stepping through them alone
+_STEPS = 4  # of such scans whose loads are in flight together
 WARP = 32
 _MOST_INSTRUCTIONS = 1024  # of a thread in one tile, which bounds compile time
 _MOST_THREADS = 1024
 _CACHE_LINE = 128  # bytes
 _BYTES_IN_FLIGHT = 64  # that a thread of a pointwise launch reads and writes
 _MOST_LOADED = 64  # elements that a thread holds at once
+_MOST_REGISTERS = 128  # that a thread spends on its points
 
 
 def power_above(value: int) -> int:
@@ -51,7 +53,14 @@ def waits_on_loads(group: Group, tiles: Mapping[Index, Tile], context: Context) 
     blocks = math.prod(-(-context.length(index) // tiles[index].size) for index in group.grid)
     threads = max(tile.threads * tile.stride for tile in (Tile(), *tiles.values()))
     long = any(context.length(index) > 4 * tile.size for index, tile in tiles.items() if index not in group.grid)
-    return long and blocks * threads <= context.target.card.multiprocessors * 512
+    twice = any(_is_read_twice(index, group.statements) for index, tile in tiles.items() if not tile.resident)
+    return long and (twice or blocks * threads <= context.target.card.multiprocessors * 512)
+
+
+def _is_read_twice(index: Index, statements: list[Statement]) -> bool:
+    """Whether a row is reduced in one pass and written in another."""
+    reductions = (node for node in walk(*(s.value for s in statements)) if isinstance(node, Reduce))
+    return any(index in s.axes for s in statements) and any(index in node.axes for node in reductions)
 
 
 class _Tiler:
@@ -74,7 +83,7 @@ class _Tiler:
         self.tiles = {index: Tile() for index in self._serial(reductions)}
         states = Counter(along for along, _ in {(scan.along, scan.values) for scan in scans})
         self.stepped = [along for along, count in states.items() if count >= MANY_SCANS and not self._is_fast(along)]
-        self.tiles |= dict.fromkeys(self.stepped, Tile())
+        self.tiles = dict.fromkeys(self.stepped, Tile(vector=_STEPS)) | self.tiles
         for node in reductions:
             # A scan along an outer index carries one state for each point of this reduction.
             if any(
@@ -187,13 +196,20 @@ class _Tiler:
         streams = (self._streams(main[0], set(main[:2])) if main else []) or [4]
         points = context.points(self.grid) / context.target.card.multiprocessors  # of the grid, a multiprocessor
         row = math.prod(power_above(context.length(index)) for index in inner)
-        resident = bool(inner) and main[0] in inner and row <= MOST_RESIDENT
+        cost = arithmetic(*(statement.value for statement in self.statements))
+        # One element an access takes many registers for addresses, so a cheap row is better read twice.
+        longest = MOST_RESIDENT if vector > 1 or self.scanned or cost > 16 else MOST_RESIDENT // 4
+        fitting = power_below(_MOST_REGISTERS / self._registers_a_point(set(main[:2])))
+        resident = bool(inner) and main[0] in inner and row <= min(longest, 512 * fitting)
         if resident:
-            budget = self._row_budget(inner, vector, points)
+            budget = self._row_budget(inner, vector, points, fitting)
         elif self.stepped:
-            return _Budget(2 * WARP, power_below(min(points / 2048, vector)))
+            return _Budget(2 * WARP, power_below(min(points / 2048, 2)))
         elif not inner:
             budget = self._pointwise_budget(main, vector, sum(streams), points)
+        elif main[0] in inner and _is_read_twice(main[0], self.statements):
+            # Few rows at a time, so that the cache still holds them for the second pass.
+            budget = _Budget(min(max(row // 64, 512), _MOST_THREADS), 8)
         elif main[0] in inner:
             budget = _Budget(256 if points >= 4 else 512, 16)
         else:
@@ -204,26 +220,37 @@ class _Tiler:
         taken = math.prod(self.tiles[index].size for index in self.nests[0] if index in self.tiles)
         work = power_below(budget.work * 2.0**tuning.work / taken)
         if not resident:
-            cost = arithmetic(*(statement.value for statement in self.statements))
-            most = min(2 * _MOST_LOADED / len(streams), _MOST_INSTRUCTIONS / max(cost, 1))
+            most = min(fitting, _MOST_INSTRUCTIONS / max(cost, 1))
             work = min(work, max(power_below(most), vector))
         return replace(budget, threads=threads, work=work)
 
+    def _registers_a_point(self, over: set[Index]) -> float:
+        """What a thread holds at once for each of its points: loaded values, addresses of gathers, scans' states."""
+        registers = 0.0
+        for tensor, subscripts in set(self.accesses):
+            if over <= free_in(subscripts):
+                scattered = fastest_index(tensor, subscripts, self.context) is None
+                registers += 3 if scattered else tensor.dtype.size / 4
+        nodes = walk(*(expr for statement in self.statements for expr in statement.expressions))
+        states = {node.values for node in nodes if isinstance(node, Scan)}
+        return max(registers + sum(value.dtype.size / 8 for values in states for value in values), 1)
+
     def _pointwise_budget(self, main: list[Index], vector: int, moved: int, points: float) -> _Budget:
         if self.persistent:
-            return _Budget(256, max(2 * vector, 8))
+            return _Budget(256, max(power_below(_BYTES_IN_FLIGHT / moved), vector))
         # What a thread works out once, such as a gathered row or the numbers of its tile, wants more points to serve.
         in_flight = _BYTES_IN_FLIGHT * (2 if len(main) > 2 or vector == 1 else 1)
         return _Budget(128, max(min(power_below(in_flight / moved), power_below(points / 256)), vector))
 
-    def _row_budget(self, inner: list[Index], vector: int, rows: float) -> _Budget:
+    def _row_budget(self, inner: list[Index], vector: int, rows: float, fitting: int) -> _Budget:
         exact = math.prod(map(self.context.length, inner))
         row = math.prod(power_above(self.context.length(index)) for index in inner)
         work = 32 if row >= 8192 and vector > 1 else 16 if rows * row >= 1 << 14 else max(vector, row // 256)
         work = 2 * work if row // work > 256 and len(inner) > 1 else work
         if not self.context.target.features.own_layout and exact * 4 < row * 3 and row // work > 128:
             work *= 2  # of which `_settled` drops the registers that would only hold padding
-        return _Budget(max(row // work, 128), work)
+        work = max(min(work, fitting), vector)
+        return _Budget(max(row // work, 128 if row > 256 else 64), work)
 
     def _lay_transpose(self, first: Index, second: Index, budget: _Budget) -> None:
         """A warp takes 8 by 4 vectors, whole sectors both ways, and each thread turns its own square."""

@@ -13,7 +13,7 @@ from dslc.plan.context import Context
 from dslc.plan.cost import accesses, contiguity
 from dslc.plan.ir import Group, Phase
 from dslc.plan.split import moved, pieces
-from dslc.plan.tiles import MANY_SCANS
+from dslc.plan.tiles import MANY_SCANS, power_below
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, walk
@@ -23,7 +23,8 @@ from dslc.program.simplify import Rewrite, normalizer
 _MOST_NODES = 2400  # after unrolling, which bounds compile time and registers
 _WIDE_WINDOW = 3  # offsets along a row from which wide loads pay for the longer code
 _TALL_WINDOW = 7
-_SCAN_STEPS = 4
+_SCAN_STEPS = 8
+_LEAST_THREADS = 256  # a multiprocessor, which unrolling must leave
 
 
 def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]:
@@ -40,19 +41,19 @@ def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]
         alone = all(scan.along == along and not scan.reverse for scan in scans) and len(scans) < MANY_SCANS
         outer = along in axes and along not in fastest and context.length(along) >= 4 * copies
         flat = not any(isinstance(node, Reduce) for node in nodes)
-        if not (context.target.features.own_layout and alone and outer and flat and copies <= room):
+        if not (alone and outer and flat and copies <= room):
             return group, []
         return _unrolled_scans(group, along, copies, context), [
             f"a thread scans {copies} values of {along.name} itself"
         ]
+    spare = context.points(axes) // (context.target.card.multiprocessors * _LEAST_THREADS)
     for axis in sorted(axes, key=lambda axis: axis not in fastest):
         if axis in fastest:
-            copies = _along_row(group, axis, context)
-            copies = copies if copies <= room else 1
+            copies = min(_along_row(group, axis, context), power_below(room))
         else:
-            copies = min(_across_rows(group, axis, context), 1 << max(room, 1).bit_length() - 1)
+            copies = min(_across_rows(group, axis, context), power_below(min(room, spare)))
         if copies > 1:
-            group, room = _unrolled(group, axis, copies, context), room // copies
+            group, room, spare = _unrolled(group, axis, copies, context), room // copies, spare // copies
             notes.append(f"{copies} neighbouring values of {axis.name} share their loads")
     return group, notes
 
@@ -77,18 +78,21 @@ def _across_rows(group: Group, axis: Index, context: Context) -> int:
     offsets = _offsets(group, axis)
     copies = 1 if offsets < 2 else 4 if offsets < _TALL_WINDOW else 8
     copies = max(copies * 2**context.target.tuning.work, 1) if copies > 1 else 1
-    return min(int(copies), 1 << max(context.length(axis) // 4, 1).bit_length() - 1)
+    return min(int(copies), power_below(context.length(axis) / 4))
 
 
 def _along_row(group: Group, axis: Index, context: Context) -> int:
     """As many as make the narrowest interleaved or shifted access a whole vector, if the row has whole vectors."""
+    if context.target.features.histogram and any(store.accumulate for store in group.statements):
+        return 1  # each copy would be a Histogram instruction, with barriers of its own
     copies = 1
-    shifted = _offsets(group, axis) >= _WIDE_WINDOW
+    large = context.points(group.grid) >= 4 * context.target.card.multiprocessors * _LEAST_THREADS
+    shifted = large and _offsets(group, axis) >= _WIDE_WINDOW
     for tensor, subscripts in accesses(group.statements):
         unit = context.layout(tensor).unit
         step = 0 if unit is None else dict(poly(subscripts[unit]).terms).get((axis,), 0)
         if step in (2, 4, 8) or (step == 1 and shifted):
-            copies = max(copies, min(widest(tensor, context), 16 // tensor.dtype.size) // step)
+            copies = max(copies, widest(tensor, context) // step)
     while context.facts.multiple(extent(axis)) % copies:
         copies //= 2
     return copies
@@ -100,7 +104,7 @@ def _unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group
 
 
 def _unrolled_scans(group: Group, axis: Index, copies: int, context: Context) -> Group:
-    """Scans each piece serially, and only the pieces' totals across threads. A backend's own layout would not."""
+    """Scans each piece serially, and only the pieces' totals across threads."""
     outer, points = _copies(axis, copies, context)
     known: list[dict[Expr, Expr]] = [{axis: old} for old, _ in points]
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from dslc.errors import CompileError, Diagnostic, Span
-from dslc.program.build import all_of, const, on_host, op, product
+from dslc.program.build import all_of, cast, const, on_host, op, product
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, Read, Reduce, Tensor, free_in, rewriter, walk
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Tensor, free_in, rewriter, walk
+from dslc.program.floats import finite_range
 from dslc.program.ir import Program, Requirement, Statement
 from dslc.program.poly import poly
 from dslc.program.prove import Facts
@@ -113,11 +114,27 @@ def _conditioned(program: Program, facts: Facts) -> list[Statement]:
 
     rewrite = rewriter(condition)
     statements = []
-    for statement in (statement.map(rewrite) for statement in program.statements):
+    for statement in (_with_tested_floats(statement.map(rewrite)) for statement in program.statements):
         guard, value, *subscripts = under(statement.axes, [statement.guard, statement.value, *statement.subscripts])
         checked = not safe(statement.tensor, subscripts, guard)
         statements.append(replace(statement, guard=guard, value=value, subscripts=tuple(subscripts), checked=checked))
     return statements
+
+
+def _with_tested_floats(store: Statement) -> Statement:
+    """Shows a subscript that is cast from a float what the guard has found out about that float."""
+
+    def shown(node: Expr) -> Expr:
+        if isinstance(node, Op) and node.name == "cast" and node.args[0].dtype.is_float and node.dtype.kind == "int":
+            tested = op("where", store.guard, node.args[0], 0)
+            return cast(tested, node.dtype) if finite_range(tested) else node
+        return node
+
+    if store.guard == TRUE:
+        return store
+    nodes = walk(*store.subscripts, stop=lambda node: not isinstance(node, Op | Named))
+    elsewhere = {node: node for node in nodes if not isinstance(node, Op | Named)}  # these use other points too
+    return replace(store, subscripts=tuple(map(rewriter(shown, elsewhere), store.subscripts)))
 
 
 def _tested(read: Read) -> tuple[Expr, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dslc.dtypes import DType
 from dslc.program.expr import Const, Expr, Index, Named, Op, Var, walk
+from dslc.program.floats import finite_range
 
 Interval = tuple[int, int]  # both ends included
 LARGEST_SIZE = 2**48
@@ -47,6 +48,9 @@ class Intervals:
                 return self(node.value)
             case Op(name="cast") if not node.args[0].dtype.is_float:
                 return self(node.args[0])
+            case Op(name="cast"):
+                ends = finite_range(node.args[0])
+                return ends and (int(ends[0]), int(ends[1]))
             case Op(name="where"):
                 return _hull(*self(node.args[1]), *self(node.args[2]))
             case Op(name="neg" | "not" | "abs"):

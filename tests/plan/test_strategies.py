@@ -162,3 +162,14 @@ def test_an_update_that_would_race_reads_a_copy(backend, device, size):
     expected = torch.cat([x[:1], x[:-1]]) + x.flip(0)
     run(source, backend, x)
     assert torch.equal(x, expected)
+
+
+def test_division_by_an_odd_constant_is_exact_in_every_range(backend, device):
+    source = "kernel f(x: f32[N]) -> (y: f32[3, N]) { y[0, i] = x[i] / 3; y[1, i] = x[i] / 25; y[2, i] = x[i] / 65535 }"
+    assert " / " not in described(source, {"N": 4096}, backend).split("kernel f_kernel")[1].replace("x[i] / ", "")
+    bits = torch.randint(-(2**31), 2**31, (60_000,), generator=torch.Generator().manual_seed(0), dtype=torch.int32)
+    edges = torch.tensor([0.0, -0.0, math.inf, -math.inf, 3.4028234e38]).view(torch.int32)
+    x = torch.cat([bits, bits >> 7 & 0x1FFFFFF, torch.arange(8000, dtype=torch.int32), edges]).view(torch.float32)
+    x = x[~x.isnan()]
+    expected = x / torch.tensor([[3.0], [25.0], [65535.0]])
+    assert torch.equal(run(source, backend, x.to(device)).cpu().view(torch.int32), expected.view(torch.int32))

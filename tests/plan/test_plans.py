@@ -1,0 +1,99 @@
+"""What reaches memory, and in how many launches."""
+
+import pytest
+from plan.planning import class_of, example, planned, program_of
+
+from dslc.lower import lower
+from dslc.plan import explain
+
+ROWS = {"M": 16384, "N": 8192}
+
+
+def pipeline(*arguments, **options):
+    return lower(planned(*arguments, **options))
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "sizes"),
+    [
+        ("contrast.k", None, {"H": 8192, "W": 8192}),
+        ("rope.k", None, {"T": 16384, "H": 32, "P": 8192}),
+        ("rope_inplace.k", None, {"T": 16384, "H": 32, "P": 8192}),
+        ("rows.k", "rmsnorm", ROWS),
+        ("rows.k", "rmsnorm", {"M": 1, "N": 4096}),
+        ("rows.k", "softmax", ROWS),
+        ("rows.k", "softmax", {"M": 1024, "N": 131072}),
+        ("silu_mul_quant.k", None, {"M": 8192, "N": 14336}),
+        ("add_rmsnorm.k", "add_rmsnorm", {"...": 16384, "N": 8192}),
+        ("add_rmsnorm.k", "add_rmsnorm_inplace", {"...": 16384, "N": 8192}),
+        ("add_rmsnorm.k", "add_rmsnorm_inplace", {"...": 4096, "N": 65536}),
+        ("block_fp8.k", None, ROWS),
+        ("selective_scan.k", None, {"B": 4, "T": 1024, "C": 2048}),
+    ],
+)
+def test_one_launch_and_no_temporary(backend, file, name, sizes):
+    made = pipeline(example(file), sizes, backend, name)
+    assert (len(made.launches), made.temporaries) == (1, ())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[m, n] = cumsum(x[m, n], along=n) / (n + 1)",
+        "s[m, n] = cumsum(x[m, n], along=n); y[m, n] = s[m, n] / sum(x[m, k] for k)",
+        "forall m, n { if x[m, n] > 0 { y[m, n] = 1 } else if x[m, n] < 0 { y[m, n] = -1 } else { y[m, n] = 0 } }",
+        "forall m, n { if x[m, n] > 0 { y[m, n] = x[m, n] } }",
+        "y[m, n] = x[m, n]; y[m, n] += 1; y[m, n] max= 0",
+        "require N % 2 == 0; forall m, n in 0..N // 2 { y[m, 2 * n] = x[m, n]; y[m, 2 * n + 1] = 0 }",
+        "y[m, n] = x[m, n] / max(abs(x[m, k]) for k)",
+    ],
+)
+def test_variations_are_one_launch_without_a_fill(backend, body):
+    plan = planned(f"kernel f(x: f32[M, N]) -> (y: f32[M, N]) {{ {body} }}", ROWS, backend)
+    assert (len(plan.stages), lower(plan).temporaries) == (1, ())
+    assert "starts as 0" not in explain(plan, ROWS)
+
+
+def test_an_output_that_is_not_covered_is_filled():
+    source = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { forall m, n in 0..N // 2 { y[m, 2 * n] = x[m, n] } }"
+    assert "y starts as 0" in explain(planned(source, ROWS), ROWS)
+
+
+@pytest.mark.parametrize("side", [256, 8192])
+def test_binarize_takes_four_launches(backend, side):
+    assert len(pipeline(example("binarize.k"), {"H": side, "W": side}, backend).launches) <= 4
+
+
+def test_a_tested_bin_needs_no_check(backend):
+    assert pipeline(example("histogram.k"), {"N": 2**20}, backend).faults == ()
+
+
+def test_the_general_path_has_a_launch_a_statement():
+    made = pipeline(example("rows.k"), ROWS, name="softmax", fuse=False)
+    assert (len(made.launches), [tensor.name for tensor in made.temporaries]) == (4, ["top", "e", "total"])
+
+
+def test_the_explanation_names_memory_and_reasons():
+    source = "kernel f(x: f32[N]) -> (y: f32[N]) { t[i] = exp(x[i]); y[i] = t[i] / sum(t[k] for k) }"
+    text = explain(planned(source, {"N": 2**24}), {"N": 2**24})
+    assert "3 launches" in text and "not fused with an earlier launch: it would need all of" in text
+    assert "bytes moved: 201.4 MB; the least possible is 134.2 MB" in text
+
+
+def test_a_range_from_a_scalar_is_spread_over_blocks():
+    source = "kernel f(x: f32[N], n: i32) -> (y: f32[n + 1]) { y[i in 0..n] = x[i] }"
+    assert all(stage.group.grid for stage in planned(source, {"N": 100, "n": 5}).stages)
+
+
+@pytest.mark.parametrize("tokens", [(1, 7, 16), (17, 20, 23, 32)])
+def test_nearby_batch_sizes_share_a_class(tokens):
+    program = program_of(example("rope.k"))
+    assert len({class_of(program, {"T": count, "H": 32, "P": 8192}) for count in tokens}) == 1
+
+
+@pytest.mark.parametrize("target", ["t{k}[i] = t{j}[i] * 1.5 + x[i]", "z[i] = z[i] * 1.5 + x[i]"])
+def test_two_hundred_statements_are_one_launch(target):
+    body = "\n".join(target.format(j=k - 1, k=k) for k in range(1, 201))
+    last = "t200" if target.startswith("t") else "z"
+    source = f"kernel f(x: f32[N], inout z: f32[N]) -> (y: f32[N]) {{ t0[i] = x[i]\n{body}\ny[i] = {last}[i] }}"
+    assert len(pipeline(source, {"N": 2**20}).launches) == 1
