@@ -33,20 +33,23 @@ def wrapped(owner, name, wrapper):
     return plant
 
 
-def misprinted(backend, right, wrong):
+def misprinted(right, wrong):
     def source(original, kernel):
         printed = original(kernel)
         helpers = tuple(helper.replace(right, wrong) for helper in printed.helpers)
         return replace(printed, helpers=helpers, definition=printed.definition.replace(right, wrong))
 
-    if backend == "tilelang":
-        return wrapped(tilelang_backend, "print_kernel", source)
-    return wrapped(BACKENDS[backend], "source", source)
+    return wrapped(BACKENDS["triton"], "source", source)
 
 
-def without_barriers(to_cuda, *args):
-    cuda = to_cuda(*args)
-    return replace(cuda, text=cuda.text.replace("__syncthreads();", ""))
+def misprinted_in_cuda(right, wrong):
+    """After TileLang has run, since a process keeps the macros that it has once defined."""
+
+    def to_cuda(original, *args):
+        cuda = original(*args)
+        return replace(cuda, text=cuda.text.replace(right, wrong))
+
+    return wrapped(tilelang_backend, "to_cuda", to_cuda)
 
 
 def truncating(divide, a, b, *bounds):
@@ -106,7 +109,7 @@ FAULTS = {
         1,
     ),
     "a division by a rounded reciprocal": Fault(
-        wrapped(arithmetic, "_has_exact_reciprocal", lambda *_: True), MAP.format("f32", "f32", "x[i] / 3"), 1
+        wrapped(arithmetic, "has_exact_reciprocal", lambda *_: True), MAP.format("f32", "f32", "x[i] / 3"), 1
     ),
     "a wrong identity": Fault(wrapped(combiners, "simple", zero_identity), ROWS.format("min"), 1),
     "padding that is not reset": Fault(
@@ -137,20 +140,18 @@ FAULTS = {
         "(x: f32[N]) -> (y: f32[N]) { y[i in 1..N] = x[i] }",
         1,
     ),
-    "a max that drops NaN": Fault(misprinted("triton", "PropagateNan.ALL", "PropagateNan.NONE"), ROWS.format("max"), 1),
+    "a max that drops NaN": Fault(misprinted("PropagateNan.ALL", "PropagateNan.NONE"), ROWS.format("max"), 1),
     "a scan in the wrong direction": Fault(
-        misprinted("triton", "reverse=True", "reverse=False"),
+        misprinted("reverse=True", "reverse=False"),
         "(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = cumsum(x[m, n], along=n, reverse=true) }",
         1,
     ),
     "a wrong function": Fault(
-        misprinted("triton", "libdevice.expm1(", "libdevice.exp("), MAP.format("f32", "f32", "expm1(x[i])"), 1
+        misprinted("libdevice.expm1(", "libdevice.exp("), MAP.format("f32", "f32", "expm1(x[i])"), 1
     ),
-    "a missing barrier": Fault(
-        wrapped(tilelang_backend, "to_cuda", without_barriers), ROWS.format("sum"), 6, backend="tilelang"
-    ),
+    "a missing barrier": Fault(misprinted_in_cuda("__syncthreads();", ""), ROWS.format("sum"), 6, backend="tilelang"),
     "a shuffle from the wrong lane": Fault(
-        misprinted("tilelang", "T.shfl_xor", "T.shfl_up"), ROWS.format("sum"), 0, backend="tilelang"
+        misprinted_in_cuda("shfl_xor", "shfl_up"), ROWS.format("sum"), 0, backend="tilelang"
     ),
 }
 
