@@ -35,7 +35,8 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     if dividend.dtype == F32 and target.fuse and not target.fast_math:
         if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
             return _by_odd_count(dividend, divisor)
-        if node.free and _shares_divisor(dividend, divisor):
+        # Where threads have not met in a reduction already, making them meet for the check costs what it saves.
+        if node.free and lowering.functions and _shares_divisor(dividend, divisor):
             return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
 

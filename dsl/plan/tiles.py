@@ -11,7 +11,7 @@ from dslc.plan.context import Context
 from dslc.plan.cost import accesses, arithmetic, contiguity, fastest_index, nests
 from dslc.plan.ir import Group, Tile
 from dslc.program.bounds import is_rectangular
-from dslc.program.expr import Index, Reduce, Scan, free_in, walk
+from dslc.program.expr import Index, Read, Reduce, Scan, free_in, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
 from dslc.program.simplify import tightener
@@ -19,6 +19,7 @@ from dslc.program.simplify import tightener
 MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
 MANY_SCANS = 4  # with this many states, a thread has work enough in stepping through them alone
 _STEPS = 4  # of such scans whose loads are in flight together
+_MOST_COLUMNS = 8  # that a thread scans down, each with its own state and steps
 WARP = 32
 _MOST_INSTRUCTIONS = 1024  # of a thread in one tile, which bounds compile time
 _MOST_THREADS = 1024
@@ -83,7 +84,8 @@ class _Tiler:
         self.tiles = {index: Tile() for index in self._serial(reductions)}
         states = Counter(along for along, _ in {(scan.along, scan.values) for scan in scans})
         self.stepped = [along for along, count in states.items() if count >= MANY_SCANS and not self._is_fast(along)]
-        self.tiles = dict.fromkeys(self.stepped, Tile(vector=_STEPS)) | self.tiles
+        steps = 1 if context.target.features.own_layout else _STEPS  # its own layout would spread them over threads
+        self.tiles = dict.fromkeys(self.stepped, Tile(vector=steps)) | self.tiles
         for node in reductions:
             # A scan along an outer index carries one state for each point of this reduction.
             if any(
@@ -184,6 +186,8 @@ class _Tiler:
         if not target.features.own_layout:
             # Two stores to one vector would each write half of every sector.
             wanted = min([wanted, *(access // store.tensor.dtype.size for store in stores if self._is_large(store))])
+        if self.scanned - {index}:
+            wanted = min(wanted, _MOST_COLUMNS)
         return min(power_below(wanted * 2.0**target.tuning.vector), max(runs.values()), most)
 
     def _is_large(self, store: Statement) -> bool:
@@ -229,8 +233,9 @@ class _Tiler:
         registers = 0.0
         for tensor, subscripts in set(self.accesses):
             if over <= free_in(subscripts):
-                scattered = fastest_index(tensor, subscripts, self.context) is None
-                registers += 3 if scattered else tensor.dtype.size / 4
+                indirect = any(isinstance(node, Read | Scan) and node.free >= over for node in walk(*subscripts))
+                scattered = indirect or fastest_index(tensor, subscripts, self.context) is None
+                registers += 6 if scattered else tensor.dtype.size / 4
         nodes = walk(*(expr for statement in self.statements for expr in statement.expressions))
         states = {node.values for node in nodes if isinstance(node, Scan)}
         return max(registers + sum(value.dtype.size / 8 for values in states for value in values), 1)

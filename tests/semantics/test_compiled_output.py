@@ -17,6 +17,8 @@ ELF = b"\x7fELF"
 # The bytes that are expected of examples which cannot use the widest access.
 NARROWER = {
     "resize": 4,  # each pixel is gathered, and a row of the result may start anywhere
+    "recurrence": 16,  # a thread holds a state and eight steps for each of its channels
+    "selective_scan": 16,  # the same, with sixteen states a channel
     "transpose": 16,  # a thread turns a block in its registers, which grows with the square of the width
 }
 PACKED = {"f16": "f16x2", "bf16": "bf16x2", "f8e4m3": "e4m3x2", "f8e5m2": "e5m2x2"}
