@@ -1,4 +1,4 @@
-"""Small programs that were once compiled wrongly, each cut down from a generated one."""
+"""Small programs that were once compiled wrongly, each cut down from one that the suite caught."""
 
 import pytest
 
@@ -25,6 +25,23 @@ FINDS = {
                 if x[i] > 0.5 { t[i] = x[i] }
                 t[i] = t[i] + 1
             }
+        }""",
+    ),
+    "overwritten_store_that_is_read_elsewhere": (
+        1,
+        {"M": 300, "N": 8},
+        """(x: f32[M, N], inout t: f32[M, N]) {
+            forall i, j {
+                if x[i, j] > 0.5 { t[i, j] = x[i, j] }
+                t[i, j] = t[i, 0]
+            }
+        }""",
+    ),
+    "packed_cast_of_three_registers": (
+        5,
+        {"B": 1, "T": 1, "C": 65},
+        """(x: f8e5m2[B, T, C], inout s: f8e5m2[B, 3, C]) {
+            s[b, j in 0..3, c] = where(T + j < 3, s[b, T + j, c], x[b, T + j - 3, c])
         }""",
     ),
 }

@@ -109,7 +109,7 @@ FAULTS = {
         1,
     ),
     "a division by a rounded reciprocal": Fault(
-        wrapped(arithmetic, "has_exact_reciprocal", lambda *_: True), MAP.format("f32", "f32", "x[i] / 3"), 1
+        wrapped(arithmetic, "has_exact_reciprocal", lambda *_: True), MAP.format("f32", "f32", "x[i] / 0.7"), 1
     ),
     "a wrong identity": Fault(wrapped(combiners, "simple", zero_identity), ROWS.format("min"), 1),
     "padding that is not reset": Fault(
