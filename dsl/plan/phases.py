@@ -176,4 +176,5 @@ def _merged(phase: Phase, inner: tuple[Index, ...], statement: Statement, contex
 
 def _overwrites(later: Statement, earlier: Statement) -> bool:
     same_place = later.subscripts == earlier.subscripts and set(later.axes) == set(earlier.axes)
-    return same_place and later.guard == TRUE and not later.accumulate and not earlier.checked
+    unseen = not any(read.tensor == earlier.tensor and read.version >= earlier.version for read in reads_in(later))
+    return same_place and unseen and later.guard == TRUE and not later.accumulate and not earlier.checked
