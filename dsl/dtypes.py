@@ -51,7 +51,7 @@ class DType:
         if self.kind == "bool":
             return bool(value != 0)
         if self.is_float:
-            return self._round(value if self == F64 or self == F32 else F32._round(value))
+            return self._round(value if self.size >= 4 else F32._round(value))
         if isinstance(value, float):
             return 0 if math.isnan(value) else int(min(max(value, self.smallest), self.largest))
         return (int(value) - int(self.smallest)) % (1 << self.bits) + int(self.smallest)

@@ -124,6 +124,8 @@ def _convert(source, target):
     """Casts between float types, two elements an instruction."""
     for pair in T.unroll(source.shape[0] // 2):
         target[T.Ramp(2 * pair, 1, 2)] = T.cast(source[T.Ramp(2 * pair, 1, 2)], f"{target.dtype}x2")
+    if source.shape[0].value % 2:
+        target[source.shape[0] - 1] = T.cast(source[source.shape[0] - 1], target.dtype)
 
 
 def _get(arrays, *index):

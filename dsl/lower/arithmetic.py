@@ -6,7 +6,7 @@ Operands arrive in a working type: bool, i32, i64, f32 or f64. An i64 whose valu
 import math
 from collections.abc import Sequence
 
-from dslc.dtypes import BOOL, F8E5M2, I8, I32, I64, INTEGER_OF_SIZE, DType
+from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, I8, I16, I32, I64, INTEGER_OF_SIZE, DType
 from dslc.program.build import const, op
 from dslc.program.expr import Const, Expr, Op
 from dslc.program.intervals import Interval, fits, whole
@@ -63,8 +63,28 @@ def cast(value: Expr, dtype: DType) -> Expr:
         return convert(value, dtype)
     # The hardware saturates, and infinity's bits come right after the largest value's.
     overflows = op("where", op("ge", op("abs", value), _E5M2_OVERFLOW), const(1, I32), const(0, I32))
-    bits = op("add", widen(reinterpret(convert(value, dtype), I8)), overflows)
-    return reinterpret(convert(bits, I8), dtype)
+    return reinterpret(convert(op("add", _fp8_bits(convert(value, dtype)), overflows), I8), dtype)
+
+
+def _fp8_bits(converted: Expr) -> Expr:
+    """The bits of a value that was just converted to fp8, in an i32, found by way of an f16 with the same fields.
+
+    ptxas 12.8 miscompiles integer arithmetic on the bytes of the conversion itself: it reads one before it is made.
+    """
+    if converted.dtype == F8E5M2:
+        return op("shr", widen(reinterpret(convert(widen(converted), F16), I16)), 8)
+    half = widen(reinterpret(convert(op("mul", widen(converted), 2.0**-8), F16), I16))
+    magnitude = op("where", op("isnan", widen(converted)), const(0x7F, I32), op("and", op("shr", half, 7), 0x7F))
+    return op("or", op("and", op("shr", half, 8), -0x80), magnitude)
+
+
+def bitcast(value: Expr, dtype: DType) -> Expr:
+    """The language's bitcast of a stored value. A bool's byte is 0 or 1, and any other byte is true."""
+    if value.dtype == BOOL:
+        value = cast(value, I8)
+    elif value.dtype == F8E4M3 and isinstance(value, Op) and value.name == "cast":
+        value = convert(_fp8_bits(value), I8)
+    return op("ne", widen(reinterpret(value, I8)), 0) if dtype == BOOL else reinterpret(value, dtype)
 
 
 def _saturated(value: Expr, dtype: DType) -> Expr:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dslc.dtypes import BOOL, I8, I32, I64
+from dslc.dtypes import BOOL, I32, I64
 from dslc.lower import arithmetic
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
@@ -63,7 +63,7 @@ class Lowering:
             ):
                 return load(self, node, scope.owner(node.free))
             case Op(name="bitcast"):
-                return self._bits(node, scope)
+                return arithmetic.bitcast(self.stored(node.args[0], scope), node.dtype)
             case Op(name="cast"):
                 return arithmetic.cast(self.wide(node.args[0], scope), node.dtype)
         return arithmetic.cast(self.wide(expr, scope), node.dtype)
@@ -108,7 +108,7 @@ class Lowering:
 
     def _operation(self, node: Op, scope: Scope) -> Expr:
         if node.name == "bitcast":
-            return widen(self._bits(node, scope))
+            return widen(arithmetic.bitcast(self.stored(node.args[0], scope), node.dtype))
         args = [self.wide(arg, scope) for arg in node.args]
         bounds = [self.context.intervals(arg) for arg in node.args]
         if node.name == "cast":
@@ -132,12 +132,3 @@ class Lowering:
             if fits((int(ends[0]), int(ends[1])), narrow):
                 return convert(value, I32)  # nothing to saturate
         return widen(arithmetic.cast(value, node.dtype))
-
-    def _bits(self, node: Op, scope: Scope) -> Expr:
-        """A bool's byte is 0 or 1, and any other byte is true."""
-        value = self.stored(node.args[0], scope)
-        if value.dtype == BOOL:
-            value = arithmetic.cast(value, I8)
-        if node.dtype == BOOL:
-            return op("ne", widen(arithmetic.reinterpret(value, I8)), 0)
-        return arithmetic.reinterpret(value, node.dtype)

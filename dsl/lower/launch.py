@@ -20,7 +20,7 @@ from dslc.lower.scope import Scope
 from dslc.lower.tables import Table
 from dslc.plan.footprint import determined, disjoint, reads_in
 from dslc.plan.ir import Phase, Plan, Stage
-from dslc.plan.private import BLOCKS_A_MULTIPROCESSOR
+from dslc.plan.private import resident_blocks
 from dslc.program.build import op, product
 from dslc.program.expr import Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement
@@ -73,7 +73,7 @@ def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: 
 
 def _persistent(lowering: Lowering, root: Scope, grid: Sequence[Index], block: Expr, tiles: Expr) -> Expr:
     """Few blocks take all tiles in turn, each with its tables. Gives the number of blocks."""
-    blocks = op("min", tiles, lowering.context.target.card.multiprocessors * BLOCKS_A_MULTIPROCESSOR)
+    blocks = op("min", tiles, resident_blocks(lowering.stage.threads, lowering.context))
     tables = {tensor: Table(lowering, tensor, root) for tensor in lowering.stage.private}
     scope, number = Scope(root), lowering.builder.value("tile", I32)
     _bind_grid(lowering, scope, grid, number)

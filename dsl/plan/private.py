@@ -8,7 +8,6 @@ from dslc.program.build import product
 from dslc.program.expr import Const, Tensor
 from dslc.program.ir import Statement
 
-BLOCKS_A_MULTIPROCESSOR = 24  # whole waves, whether 3, 4, 6 or 8 blocks run at once
 _MOST_COUNTED = 1024  # bins of the Histogram instruction, whose cost grows with them
 _POINTS_A_BIN = 16  # below this, adding up the tables costs more than they save
 
@@ -25,6 +24,11 @@ def private_tables(group: Group, context: Context) -> tuple[Tensor, ...]:
             context.assume(product(tensor.shape), bins)
             chosen[tensor], room = None, room - bins * 4
     return tuple(chosen)
+
+
+def resident_blocks(threads: int, context: Context) -> int:
+    """How many blocks take all tiles in turn: whole waves of them, however many registers leave room for."""
+    return context.target.card.multiprocessors * (2 if threads == 1024 else 6144 // threads)
 
 
 def table_size(tensor: Tensor, context: Context) -> int | None:

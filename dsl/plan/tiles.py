@@ -202,7 +202,7 @@ class _Tiler:
         row = math.prod(power_above(context.length(index)) for index in inner)
         cost = arithmetic(*(statement.value for statement in self.statements))
         # One element an access takes many registers for addresses, so a cheap row is better read twice.
-        longest = MOST_RESIDENT if vector > 1 or self.scanned or cost > 16 else MOST_RESIDENT // 4
+        longest = MOST_RESIDENT if vector > 1 or self.scanned or cost > 24 else MOST_RESIDENT // 4
         fitting = power_below(_MOST_REGISTERS / self._registers_a_point(set(main[:2])))
         resident = bool(inner) and main[0] in inner and row <= min(longest, 512 * fitting)
         if resident:
@@ -213,7 +213,7 @@ class _Tiler:
             budget = self._pointwise_budget(main, vector, sum(streams), points)
         elif main[0] in inner and _is_read_twice(main[0], self.statements):
             # Few rows at a time, so that the cache still holds them for the second pass.
-            budget = _Budget(min(max(row // 64, 512), _MOST_THREADS), 8)
+            budget = _Budget(512, 16 if row > 2 * MOST_RESIDENT else 8)
         elif main[0] in inner:
             budget = _Budget(256 if points >= 4 else 512, 16)
         else:
@@ -242,7 +242,12 @@ class _Tiler:
 
     def _pointwise_budget(self, main: list[Index], vector: int, moved: int, points: float) -> _Budget:
         if self.persistent:
-            return _Budget(256, max(power_below(_BYTES_IN_FLIGHT / moved), vector))
+            # Each block ends by adding its table to the same few addresses, so few large blocks are best if they fit.
+            light = self.context.target.features.shared_atomics and len(self.accesses) <= 4
+            large = light and points >= 16 * _MOST_THREADS
+            return _Budget(
+                _MOST_THREADS if large else 256, max(power_below(_BYTES_IN_FLIGHT / moved / (1 + large)), vector)
+            )
         # What a thread works out once, such as a gathered row or the numbers of its tile, wants more points to serve.
         in_flight = _BYTES_IN_FLIGHT * (2 if len(main) > 2 or vector == 1 else 1)
         return _Budget(128, max(min(power_below(in_flight / moved), power_below(points / 256)), vector))

@@ -146,3 +146,12 @@ def test_bitcasts_keep_every_bit(names, evaluate):
     types |= {f"bitcast(bitcast(a, {names[-1]}), {names[0]})": integer, "where(a > 0, b, b)": torch_type(names[-1])}
     for text, actual in evaluate(types, bits, bits.view(torch_type(names[-1]))).items():
         assert_same(actual.view(integer), bits, text)
+
+
+@pytest.mark.parametrize("target", ["f8e4m3", "f8e5m2"])
+def test_arithmetic_on_the_bits_of_a_fresh_fp8(target, expect):
+    """Two elements a thread is where ptxas has read a converted byte too early."""
+    values = float_inputs(torch.float32)
+    values = values[~values.isnan()][:1362]
+    bits = converted(values, torch_type(target)).view(torch.int8)
+    expect({f"i8(bitcast({target}(a), i8) + 1)": bits + 1}, values)
