@@ -44,6 +44,7 @@ FINDS = {
             s[b, j in 0..3, c] = where(T + j < 3, s[b, T + j, c], x[b, T + j - 3, c])
         }""",
     ),
+    "atomic_count_in_i64": (5, {"M": 1, "N": 1}, "(at: i32[N]) -> (y: i64[M]) { y[at[i]] += 1 }"),
 }
 
 
