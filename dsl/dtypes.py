@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 Number = bool | int | float
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class DType:
+    """There is one object for each type."""
+
     name: str
     torch_name: str
     kind: Literal["bool", "int", "float"]
@@ -21,8 +24,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __hash__(self) -> int:
-        return hash(self.name)
+    def __reduce__(self) -> str:
+        return self.name.upper()  # the global that holds it
 
     @property
     def is_float(self) -> bool:
@@ -39,7 +42,7 @@ class DType:
             return self
         return F32 if self.is_float else I32
 
-    @property
+    @cached_property
     def smallest(self) -> int | float:
         """The least finite value."""
         if self.is_float:

@@ -204,9 +204,9 @@ template <class Number> Number max(Number a, Number b) { return a > b ? a : b; }
 #define rsqrt(value) (1 / sqrt(value))
 #define rsqrtf(value) (float)(1 / sqrt(value))
 
-template <class Number> void AtomicAdd(Number *address, Number value) { *address += value; }
-template <class Number> void AtomicMax(Number *address, Number value, int) { *address = max(*address, value); }
-template <class Number> void AtomicMin(Number *address, Number value, int) { *address = min(*address, value); }
+template <class Number> void AtomicAdd(Number *address, decltype(+*address) value) { *address += value; }
+template <class Number> void AtomicMax(Number *address, decltype(+*address) value, int) { *address = max(*address, value); }
+template <class Number> void AtomicMin(Number *address, decltype(+*address) value, int) { *address = min(*address, value); }
 inline void AtomicAddx2(float *address, const float *values) {
   emulation::check_alignment(address, 8);
   address[0] += values[0], address[1] += values[1];

@@ -1,6 +1,7 @@
 """Finds the subcommand, and turns errors into messages and exit statuses."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -29,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and gives its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Python and .k files are UTF-8 anywhere
+    gc.set_threshold(100_000)  # a compile makes many small objects and little garbage
     try:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -59,6 +59,12 @@ class Builder:
         self.hints.setdefault(value, name)
         return value
 
+    def offset_of(self, tensor: Tensor, value: Expr) -> Expr:
+        """Names an offset after its tensor, unless several share it."""
+        name = f"{tensor.name}_offset"
+        self.hints[value] = name if self.hints.get(value, name) == name else "offset"
+        return value
+
     def buffer(self, tensor: Tensor) -> Buffer:
         if tensor not in self.parameters:
             name, alignment = self.names.new(f"{tensor.name}_ptr"), self.context.layout(tensor).alignment

@@ -39,7 +39,9 @@ def access(
     builder, context = lowering.builder, lowering.context
     tests = [*conjuncts(inside(subscripts, tensor.shape, context.facts)), *conjuncts(guard)]
     mask = all_of([scope.valid(indices), *(lowering.wide(test, scope) for test in tests)])
-    plain = Access(builder.buffer(tensor), offset(lowering, tensor, subscripts, scope), builder.hinted("mask", mask))
+    plain = Access(
+        builder.buffer(tensor), offset(lowering, tensor, subscripts, scope), builder.hinted(f"{tensor.name}_mask", mask)
+    )
     for index in free_in(subscripts) & builder.axis_of.keys():
         axis = builder.axis_of[index]
         width = math.gcd(axis.vector, run_length(tensor, subscripts, index, context, [guard]))
@@ -67,8 +69,8 @@ def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope
         terms.append(index_op("mul", convert(lowering.wide(subscript, scope), dtype), stride))
     total: Expr = const(0, dtype)
     for term in sorted(terms, key=lambda term: len(axes_in(term))):
-        total = index_op("add", total, lowering.builder.hinted("offset", term))
-        lowering.builder.hinted("offset", total)
+        total = index_op("add", total, lowering.builder.offset_of(tensor, term))
+        lowering.builder.offset_of(tensor, total)
     return total
 
 

@@ -31,6 +31,7 @@ class Context:
         self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))
         self._names = {entry.name for entry in (*program.interface, *program.temporaries)}
+        self._estimates: dict[Expr, int] = {}
         self._serials = itertools.count(_FIRST_SERIAL)
         self._hinted = Intervals(lambda size: self._sizes[size.name].hint)
         self.intervals = Intervals(lambda size: LARGEST_SIZE if self._sizes[size.name].wide else NARROW_SIZE)
@@ -42,6 +43,11 @@ class Context:
         return self.estimate(extent(index))
 
     def estimate(self, value: Expr) -> int:
+        if value not in self._estimates:
+            self._estimates[value] = self._estimate(value)
+        return self._estimates[value]
+
+    def _estimate(self, value: Expr) -> int:
         unknown = [
             node for node in walk(value) if isinstance(node, Read) or (isinstance(node, Var) and not node.is_size)
         ]

@@ -15,9 +15,10 @@ _LEAST_COST = 16  # a point, since a lone block waits on memory however little i
 _BLOCK_WORK = 1 << 20  # instructions that a block runs in about the time that one more launch takes
 
 
-def arithmetic(*roots: Expr) -> int:
+def arithmetic(*roots: Expr, along: Index | None = None) -> int:
     """Roughly the instructions for one point, without what all points share and without index arithmetic."""
     nodes = [node for node in walk(*roots, stop=lambda node: isinstance(node, Read)) if node.free]
+    nodes = [node for node in nodes if along is None or along in node.free]
     return sum(OPERATIONS[node.name].cost if isinstance(node, Op) else LOAD_COST for node in nodes if _works(node))
 
 

@@ -200,9 +200,9 @@ class _Tiler:
         streams = (self._streams(main[0], set(main[:2])) if main else []) or [4]
         points = context.points(self.grid) / context.target.card.multiprocessors  # of the grid, a multiprocessor
         row = math.prod(power_above(context.length(index)) for index in inner)
-        cost = arithmetic(*(statement.value for statement in self.statements))
+        cost = arithmetic(*(statement.value for statement in self.statements), along=main[0] if main else None)
         # One element an access takes many registers for addresses, so a cheap row is better read twice.
-        longest = MOST_RESIDENT if vector > 1 or self.scanned or cost > 24 else MOST_RESIDENT // 4
+        longest = MOST_RESIDENT if vector > 1 or self.scanned or cost > 16 else MOST_RESIDENT // 4
         fitting = power_below(_MOST_REGISTERS / self._registers_a_point(set(main[:2])))
         resident = bool(inner) and main[0] in inner and row <= min(longest, 512 * fitting)
         if resident:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from dslc.dtypes import BOOL, I64, DType, Number
@@ -75,6 +75,11 @@ def evaluate(expr: Expr, values: Mapping[str, Number]) -> Any:
 
 
 def const(value: Number, dtype: DType = I64) -> Const:
+    return Const(dtype, dtype.convert(value)) if dtype.is_float else _exact_const(value, dtype)
+
+
+@lru_cache(maxsize=1 << 10)
+def _exact_const(value: Number, dtype: DType) -> Const:
     return Const(dtype, dtype.convert(value))
 
 

@@ -6,7 +6,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -57,6 +57,10 @@ class Expr(metaclass=_Interned):
     def _free(self, in_children: frozenset[Index]) -> frozenset[Index]:
         return in_children
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A copy is interned like any other node."""
+        return type(self), tuple(self.__dict__[name] for name in self.__match_args__)
+
     def __repr__(self) -> str:
         """Only the top of the graph, which written out as a tree may be exponentially large."""
         shown = [name for name in self.__match_args__ if name not in self._child_fields or self.depth <= 5]
@@ -77,7 +81,8 @@ class Expr(metaclass=_Interned):
             new = tuple([change(child) for child in old]) if isinstance(old, tuple) else change(old)
             if new != old:
                 changed[name] = new
-        result: Expr = replace(self, **changed) if changed else self
+        fields = (changed.get(name, self.__dict__[name]) for name in self.__match_args__)
+        result: Expr = type(self)(*fields) if changed else self
         return result
 
 
@@ -248,16 +253,18 @@ class Scan(Expr):
 def walk(*roots: Expr, stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each node once, children first. A node that `stop` accepts is yielded, but not entered."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[Expr | tuple[Expr]] = list(reversed(roots))  # in a tuple, a node whose children are done
     while stack:
-        node, entered = stack.pop()
-        if entered:
-            yield node
+        node = stack.pop()
+        if isinstance(node, tuple):
+            yield node[0]
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            if stop is None or not stop(node):
-                stack += [(child, False) for child in reversed(node.children)]
+            if not node.children or (stop is not None and stop(node)):
+                yield node
+            else:
+                stack.append((node,))
+                stack += node.children[::-1]
 
 
 def rewriter(rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = None) -> Callable[[Expr], Expr]:

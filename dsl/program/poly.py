@@ -28,7 +28,9 @@ class Poly:
         for monomial, coefficient in terms:
             sums[monomial] = sums.get(monomial, 0) + coefficient
         kept = [term for term in sums.items() if term[1]]
-        return Poly(tuple(sorted(kept, key=lambda term: (not term[0], -abs(term[1]), [a.order for a in term[0]]))))
+        if len(kept) > 1:
+            kept.sort(key=lambda term: (not term[0], -abs(term[1]), [atom.order for atom in term[0]]))
+        return Poly(tuple(kept))
 
     def __add__(self, other: Poly | int) -> Poly:
         return Poly.of([*self.terms, *_lift(other).terms])
@@ -73,13 +75,18 @@ class Poly:
         return quotient, self - quotient * divisor
 
     def expr(self) -> Expr:
-        total: Expr | None = None
-        for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):
-            if total is None:
-                total = op("mul", product(monomial), coefficient)
-            else:
-                total = op("add" if coefficient > 0 else "sub", total, op("mul", product(monomial), abs(coefficient)))
-        return const(0) if total is None else total
+        return _expr(self)
+
+
+@lru_cache(maxsize=1 << 15)
+def _expr(value: Poly) -> Expr:
+    total: Expr | None = None
+    for monomial, coefficient in sorted(value.terms, key=lambda term: term[1] < 0):
+        if total is None:
+            total = op("mul", product(monomial), coefficient)
+        else:
+            total = op("add" if coefficient > 0 else "sub", total, op("mul", product(monomial), abs(coefficient)))
+    return const(0) if total is None else total
 
 
 def _lift(value: Poly | int) -> Poly:
@@ -109,6 +116,7 @@ def _is_arithmetic(expr: Expr) -> bool:
     return isinstance(expr, Index | Var)
 
 
+@lru_cache(maxsize=1 << 12)
 def extent(index: Index) -> Expr:
     """The number of values of an index, or less than 0 for some empty ranges."""
     return (poly(index.stop) - poly(index.start)).expr()
