@@ -8,8 +8,10 @@ import re
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from random import Random
+from unittest.mock import patch
 
 import torch
 from conformance.programs import write_program
@@ -21,6 +23,7 @@ from dslc.conform.suite import BUDGETS
 from dslc.conform.trial import REFERENCE, Subject, Verdict, shrink, try_case
 from dslc.conform.workers import Crash, run_tasks
 from dslc.errors import CompileError
+from dslc.plan.classes import classify
 from dslc.plan.target import TUNINGS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -38,6 +41,19 @@ def case_for(definition, seed, fuse):
     return choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE] if fuse else SERIAL_BUDGET)
 
 
+def planned_for_larger_sizes(seed):
+    """A plan is right below its hints too, so small arguments can try the strategies that large ones would get."""
+
+    def inflated(*arguments):
+        found, random = classify(*arguments), Random(seed)
+        sizes = (
+            replace(size, hint=min(size.hint << random.choice([0, 4, 8, 12, 16]), 1 << 24)) for size in found.sizes
+        )
+        return replace(found, sizes=tuple(sizes))
+
+    return patch("dslc.runtime.call.classify", inflated)
+
+
 def judge(text, seed, backends):
     """Each subject's verdict on one case."""
     definition = define(text)
@@ -48,7 +64,8 @@ def judge(text, seed, backends):
             case = case_for(definition, seed, fuse)
         except NoCase as error:
             return {REFERENCE: Verdict("not run", str(error))}
-        found = try_case(definition, case, [Subject(name, fuse, tuning) for name in backends], DEVICE)
+        with planned_for_larger_sizes(seed) if fuse and seed % 3 == 1 else nullcontext():
+            found = try_case(definition, case, [Subject(name, fuse, tuning) for name in backends], DEVICE)
         verdicts |= {replace(subject, fuse=fuse): verdict for subject, verdict in found.items()}
     return verdicts
 

@@ -1,0 +1,33 @@
+"""Generated programs lower to valid kernels at sizes, far too large to emulate, that choose other strategies."""
+
+import os
+from random import Random
+
+import pytest
+from conformance.programs import write_program
+from plan.planning import class_of
+
+from dslc.backends import BACKENDS
+from dslc.check import read
+from dslc.conform.cases import choose_case
+from dslc.lower import lower
+from dslc.plan import plan
+from dslc.plan.classes import any_arguments
+from dslc.plan.target import TUNINGS, Target, card_for
+
+SIZES = [1, 3, 16, 100, 128, 1000, 4096, 5120, 8191, 65536, 2**20, 2**27]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DSLC_PLANNED_PROGRAMS", 40))))
+def test_a_generated_program_lowers(seed):
+    random = Random(seed)
+    definition = read(write_program(random), "generated.k").kernels["generated"]
+    case = choose_case(definition, 0, seed, {}, budget=1 << 20)
+    program = definition.program(case.constants, case.absent)
+    arguments = class_of(program, {**case.values, **{size.name: random.choice(SIZES) for size in program.sizes}})
+    if seed % 5 == 0:
+        arguments = any_arguments(program, arguments)
+    backend = random.choice(list(BACKENDS.values()))
+    target = Target(card_for(random.choice(["sm_90", "sm_100"])), backend.features, tuning=random.choice(TUNINGS))
+    for launch in lower(plan(program, arguments, target)).launches:  # which verifies each kernel
+        compile(str(backend.source(launch.kernel)), launch.kernel.name, "exec")
