@@ -23,7 +23,6 @@ from dslc.tile.ir import (
     map_operands,
     operands,
     results,
-    values_in,
 )
 
 _LONGEST = 10  # operations in one line
@@ -57,7 +56,8 @@ def _without_unused(body: tuple[Instruction, ...], used: set[Expr]) -> tuple[Ins
         if isinstance(instruction, Loop):
             instruction = replace(instruction, body=_without_unused(instruction.body, used))
         elif isinstance(instruction, If):
-            used.update(values_in((instruction,)))
+            arms = (_without_unused(arm, used) for arm in (instruction.body, instruction.otherwise))
+            instruction = If(instruction.condition, next(arms), next(arms), instruction.merged)
         kept.append(instruction)
     return tuple(reversed(kept))
 

@@ -35,7 +35,7 @@ class Builder:
         }
         self._faults = faults
         self._lanes: dict[int, Axis] = {}
-        self._written = {store.tensor for store in stage.group.statements}
+        self._written = {context.storage(store.tensor) for store in stage.group.statements}
 
     def axis(self, name: str, registers: int = 1, threads: int = 1, vector: int = 1, stride: int = 1) -> Axis:
         self.axes.append(Axis(self.names.new(name), registers, threads, vector, stride))
@@ -66,6 +66,7 @@ class Builder:
         return value
 
     def buffer(self, tensor: Tensor) -> Buffer:
+        tensor = self.context.storage(tensor)
         if tensor not in self.parameters:
             name, alignment = self.names.new(f"{tensor.name}_ptr"), self.context.layout(tensor).alignment
             self.parameters[tensor] = Buffer(name, tensor.dtype, alignment, tensor in self._written)

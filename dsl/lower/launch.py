@@ -22,10 +22,11 @@ from dslc.plan.footprint import determined, disjoint, reads_in
 from dslc.plan.ir import Phase, Plan, Stage
 from dslc.plan.private import resident_blocks
 from dslc.program.build import op, product
-from dslc.program.expr import Expr, Index, Read, Reduce, Scan, Tensor, walk
+from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement
+from dslc.program.poly import extent
 from dslc.program.simplify import tightener
-from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, Instruction, Kernel, Loop, Scalar, buffers_in, values_in
+from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Loop, Scalar, buffers_in, values_in
 
 
 def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> Launch:
@@ -42,7 +43,10 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> 
         blocks = _persistent(lowering, root, grid, block, blocks)
     else:
         _bind_grid(lowering, root, grid, block)
-        _phases(lowering, root, {})
+        if grid and stage.tiles[grid[0]].peeled:
+            _peeled(lowering, root, grid[0], block)
+        else:
+            _phases(lowering, root, {})
     body = bind_values(load_ahead(tuple(root.body), builder) if stage.loads_ahead else tuple(root.body), builder)
     used = {*buffers_in(body), *values_in(body)}
     parameters = {s: p for s, p in builder.parameters.items() if (p.value if isinstance(p, Scalar) else p) in used}
@@ -69,6 +73,16 @@ def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: 
         number = lowering.builder.hinted("outer_block", op("floordiv", number, count))
     if grid:
         bind_tile(lowering, scope, grid[0], number)
+
+
+def _peeled(lowering: Lowering, root: Scope, index: Index, block: Expr) -> None:
+    """A tile within the range needs no mask, and so can use vectors whatever the range's length."""
+    coordinate, size = root.coordinates.pop(index), lowering.stage.tiles[index].size
+    within, last = Scope(root, {index: replace(coordinate, valid=TRUE)}), Scope(root, {index: coordinate})
+    for scope in (within, last):
+        _phases(lowering, scope, {})
+    whole_tiles = convert(lowering.wide(op("floordiv", extent(index), size), root), I32)
+    root.body.append(If(op("lt", block, whole_tiles), tuple(within.body), tuple(last.body)))
 
 
 def _persistent(lowering: Lowering, root: Scope, grid: Sequence[Index], block: Expr, tiles: Expr) -> Expr:

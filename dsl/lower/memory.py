@@ -43,8 +43,8 @@ def access(
         builder.buffer(tensor), offset(lowering, tensor, subscripts, scope), builder.hinted(f"{tensor.name}_mask", mask)
     )
     for index in free_in(subscripts) & builder.axis_of.keys():
-        axis = builder.axis_of[index]
-        width = math.gcd(axis.vector, run_length(tensor, subscripts, index, context, [guard]))
+        axis, whole = builder.axis_of[index], scope.coordinate(index).valid == TRUE
+        width = math.gcd(axis.vector, run_length(tensor, subscripts, index, context, guard, whole_tiles=whole))
         if width > 1 and axis in axes_in(plain.offset):
             return replace(plain, along=axis, width=width)
     return plain

@@ -7,7 +7,7 @@ from dslc.dtypes import I64
 from dslc.plan.context import Context
 from dslc.program.bounds import inside
 from dslc.program.build import conjuncts, const, product
-from dslc.program.expr import Expr, Index, Op, Tensor, Var, free_in
+from dslc.program.expr import TRUE, Expr, Index, Op, Tensor, Var, free_in
 from dslc.program.poly import Poly, extent, poly
 
 
@@ -35,9 +35,18 @@ def aligned_elements(tensor: Tensor, subscripts: Sequence[Expr], context: Contex
 
 
 def run_length(
-    tensor: Tensor, subscripts: Sequence[Expr], index: Index, context: Context, conditions: Sequence[Expr] = ()
+    tensor: Tensor,
+    subscripts: Sequence[Expr],
+    index: Index,
+    context: Context,
+    guard: Expr = TRUE,
+    *,
+    whole_tiles: bool = False,
 ) -> int:
-    """How many neighbouring values of `index` can share one access, which is made where `conditions` hold."""
+    """How many neighbouring values of `index` can share one access, which is made where `guard` holds.
+
+    With `whole_tiles`, the index's range is known not to end within a run.
+    """
     unit = context.layout(tensor).unit
     if unit is None or index in free_in([*subscripts[:unit], *subscripts[unit + 1 :]]):
         return 1
@@ -45,8 +54,10 @@ def run_length(
     if first is None:
         return 1
     start = [*subscripts[:unit], first.expr(), *subscripts[unit + 1 :]]
-    run = math.gcd(aligned_elements(tensor, start, context), context.facts.multiple(extent(index)))
-    tests = [test for c in (inside(subscripts, tensor.shape, context.facts), *conditions) for test in conjuncts(c)]
+    run = math.gcd(
+        aligned_elements(tensor, start, context), 0 if whole_tiles else context.facts.multiple(extent(index))
+    )
+    tests = [test for c in (inside(subscripts, tensor.shape, context.facts), guard) for test in conjuncts(c)]
     return math.gcd(run, *(_uniform_run(test, index, context) for test in tests if index in test.free))
 
 

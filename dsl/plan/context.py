@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from dslc.dtypes import I64, DType
 from dslc.errors import Span
@@ -31,6 +32,7 @@ class Context:
         self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))
         self._names = {entry.name for entry in (*program.interface, *program.temporaries)}
+        self._viewed: dict[Tensor, Tensor] = {}
         self._estimates: dict[Expr, int] = {}
         self._serials = itertools.count(_FIRST_SERIAL)
         self._hinted = Intervals(lambda size: self._sizes[size.name].hint)
@@ -93,6 +95,17 @@ class Context:
             rank = len(tensor.shape)
             self._layouts[tensor] = Layout(rank, rank - 1 if rank else None, self.target.card.access_bytes, wide)
         return self._layouts[tensor]
+
+    def view(self, tensor: Tensor, shape: tuple[Expr, ...]) -> Tensor:
+        """A contiguous tensor's elements in another shape."""
+        view = replace(tensor, shape=shape)
+        self._layouts[view] = replace(self.layout(tensor), dense=len(shape), unit=len(shape) - 1)
+        self._viewed[view] = self.storage(tensor)
+        return view
+
+    def storage(self, tensor: Tensor) -> Tensor:
+        """The tensor itself, or the one that it is a view of."""
+        return self._viewed.get(tensor, tensor)
 
     def unit_dim(self, tensor: Tensor) -> int | None:
         """The dimension along which elements are next to each other, or most likely are."""

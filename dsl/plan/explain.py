@@ -26,7 +26,7 @@ def least_bytes(program: Program, values: Values) -> int:
 
 def temporaries(plan: Plan) -> list[Tensor]:
     """The temporaries that reach memory."""
-    written = (store.tensor for stage in plan.stages for store in stage.group.statements)
+    written = (plan.context.storage(store.tensor) for stage in plan.stages for store in stage.group.statements)
     return [tensor for tensor in dict.fromkeys(written) if tensor.role == "temporary"]
 
 

@@ -54,6 +54,7 @@ class Tile:
     stride: int = 1
     resident: bool = False  # one tile holds the whole range, so there is no loop
     full: bool = False  # no tile reaches past the range
+    peeled: bool = False  # the one tile that may has code of its own
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from dslc.plan.combiners import expand_combiners
 from dslc.plan.context import Context
 from dslc.plan.extract import extract_combining
 from dslc.plan.fills import add_fills, drop_dead_stores, merge_branches
+from dslc.plan.flatten import flatten_rows
 from dslc.plan.fuse import fuse
 from dslc.plan.inline import inline_temporaries
 from dslc.plan.ir import Group, Plan, Stage
@@ -63,7 +64,7 @@ def plan(program: Program, arguments: ArgumentClass, target: Target) -> Plan:
 def _stage(group: Group, context: Context) -> Stage:
     notes: list[str] = []
     if context.target.fuse:
-        group, notes = unroll_neighbours(group, context)
+        group, notes = unroll_neighbours(flatten_rows(group, context), context)
     group = share_indices(group, context)
     private = private_tables(group, context) if context.target.fuse else ()
     tiles, threads = choose_tiles(group, context, persistent=bool(private))

@@ -11,7 +11,7 @@ from dslc.plan.context import Context
 from dslc.plan.cost import accesses, arithmetic, contiguity, fastest_index, nests
 from dslc.plan.ir import Group, Tile
 from dslc.program.bounds import is_rectangular
-from dslc.program.expr import Index, Read, Reduce, Scan, free_in, walk
+from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
 from dslc.program.simplify import tightener
@@ -20,6 +20,7 @@ MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
 MANY_SCANS = 4  # with this many states, a thread has work enough in stepping through them alone
 _STEPS = 4  # of such scans whose loads are in flight together
 _MOST_COLUMNS = 8  # that a thread scans down, each with its own state and steps
+_LEAST_PEELED = 1 << 18  # points, below which a launch takes longer to start than to run
 WARP = 32
 _MOST_INSTRUCTIONS = 1024  # of a thread in one tile, which bounds compile time
 _MOST_THREADS = 1024
@@ -80,6 +81,9 @@ class _Tiler:
         self.accesses = list(accesses(self.statements))
         scans = [node for node in nodes if isinstance(node, Scan)]
         reductions = [node for node in nodes if isinstance(node, Reduce)]
+        # One long axis with nothing inside it can have its last tile apart, so that the others have whole vectors.
+        alone = len(self.indices) == len(group.grid) == 1 and context.target.fuse and not persistent
+        self.peelable = group.grid[0] if alone and context.length(group.grid[0]) >= _LEAST_PEELED else None
         self.scanned = {scan.along for scan in scans}
         self.tiles = {index: Tile() for index in self._serial(reductions)}
         states = Counter(along for along, _ in {(scan.along, scan.values) for scan in scans})
@@ -138,7 +142,10 @@ class _Tiler:
             or longest > tile.size
             or (index in self.grid and self.context.intervals(length)[1] > tile.size)
         ):
-            return replace(tile, full=self.context.facts.multiple(length) % tile.size == 0)
+            multiple = self.context.facts.multiple(length)
+            return replace(
+                tile, full=multiple % tile.size == 0, peeled=index == self.peelable and multiple % tile.vector > 0
+            )
         if not self.context.target.features.own_layout:
             tile = replace(tile, registers=-(-longest // (tile.threads * tile.vector)))
         full = self.context.equals(length, tile.size)
@@ -168,7 +175,7 @@ class _Tiler:
     def _vector(self, index: Index, most: int) -> int:
         """Enough for a wide access to the narrowest type, unless the widest would then stride through the cache."""
         runs = {
-            (tensor, subscripts): run_length(tensor, subscripts, index, self.context)
+            (tensor, subscripts): self._run(tensor, subscripts, index)
             for tensor, subscripts in self.accesses
             if fastest_index(tensor, subscripts, self.context) == index
         }
@@ -177,7 +184,7 @@ class _Tiler:
             for s in self.statements
             if (s.tensor, s.subscripts) in runs and index in free_in(s.subscripts) and not s.accumulate
         ]
-        if not runs or any(run_length(s.tensor, s.subscripts, index, self.context, [s.guard]) == 1 for s in stores):
+        if not runs or any(self._run(s.tensor, s.subscripts, index, s.guard) == 1 for s in stores):
             return 1
         sizes = [tensor.dtype.size for (tensor, _), run in runs.items() if run > 1] or [1]
         target = self.context.target
@@ -189,6 +196,9 @@ class _Tiler:
         if self.scanned - {index}:
             wanted = min(wanted, _MOST_COLUMNS)
         return min(power_below(wanted * 2.0**target.tuning.vector), max(runs.values()), most)
+
+    def _run(self, tensor: Tensor, subscripts: tuple[Expr, ...], index: Index, guard: Expr = TRUE) -> int:
+        return run_length(tensor, subscripts, index, self.context, guard, whole_tiles=index == self.peelable)
 
     def _is_large(self, store: Statement) -> bool:
         return self.context.points(store.axes) * 4 >= self.context.points(self.nests[0])

@@ -173,3 +173,14 @@ def test_division_by_an_odd_constant_is_exact_in_every_range(backend, device):
     x = x[~x.isnan()]
     expected = x / torch.tensor([[3.0], [25.0], [65535.0]])
     assert torch.equal(run(source, backend, x.to(device)).cpu().view(torch.int32), expected.view(torch.int32))
+
+
+@pytest.mark.parametrize("shape", [(3, 87_383), (87_383, 3)])
+def test_odd_rows_of_contiguous_tensors_still_move_in_vectors(backend, device, shape):
+    source = "kernel f(inout x: bf16[M, N], s: f32[]) -> (y: f32[M, N]) { y[m, n] = x[m, n] * s; x[m, n] = -x[m, n] }"
+    text = described(source, dict(zip("MN", shape, strict=True)), backend)
+    assert "0..M * N" in text.replace("N * M", "M * N") and "along" in text
+    x = random(*shape, device=device).bfloat16()
+    before = x.clone()
+    assert torch.equal(run(source, backend, x, torch.tensor(3.0, device=device)), before.float() * 3)
+    assert torch.equal(x, -before)
