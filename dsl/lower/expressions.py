@@ -15,9 +15,10 @@ from dslc.lower.scope import Scope
 from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
 from dslc.program.build import const, op, unnamed
-from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
+from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.floats import finite_range
 from dslc.program.intervals import fits
+from dslc.program.ir import nodes_in
 from dslc.tile.ir import Function
 
 
@@ -30,7 +31,7 @@ class Lowering:
         self.functions: dict[Combiner, Function] = {}
         # A launch has blocks only if these ranges are not empty.
         self.counted = [axis for axis in self.stage.group.grid if not self.stage.tiles[axis].resident]
-        nodes = list(walk(*(expr for statement in self.stage.group.statements for expr in statement.expressions)))
+        nodes = nodes_in(*self.stage.group.statements)
         self.names = {unnamed(node): node.name for node in nodes if isinstance(node, Named)}
         # Lanes are widened, which would change the payload of a NaN whose bits a program looks at.
         raw = {unnamed(node.args[0]) for node in nodes if isinstance(node, Op) and node.name == "bitcast"}

@@ -18,12 +18,12 @@ from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
 from dslc.lower.scope import Scope
 from dslc.lower.tables import Table
-from dslc.plan.footprint import determined, disjoint, reads_in
+from dslc.plan.footprint import determined, disjoint
 from dslc.plan.ir import Phase, Plan, Stage
 from dslc.plan.private import resident_blocks
 from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
 from dslc.program.simplify import tightener
 from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Loop, Scalar, buffers_in, values_in

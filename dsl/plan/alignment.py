@@ -23,8 +23,7 @@ def stride_of(tensor: Tensor, dim: int, context: Context) -> Expr:
 
 def widest(tensor: Tensor, context: Context) -> int:
     """The most elements of this tensor that one access can take."""
-    limit = min(context.target.card.access_bytes, context.target.features.access_bytes)
-    return max(min(limit, context.layout(tensor).alignment) // tensor.dtype.size, 1)
+    return max(min(context.target.access_bytes, context.layout(tensor).alignment) // tensor.dtype.size, 1)
 
 
 def aligned_elements(tensor: Tensor, subscripts: Sequence[Expr], context: Context) -> int:

@@ -8,18 +8,17 @@ from dataclasses import replace
 from dslc.dtypes import I64, DType
 from dslc.errors import Span
 from dslc.plan.classes import NARROW_SIZE, NARROW_SPAN, ArgumentClass, Layout
+from dslc.plan.estimates import Estimates
 from dslc.plan.target import Target
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import const, on_host, op, product
-from dslc.program.expr import Expr, Index, Read, Tensor, Var, walk
+from dslc.program.expr import Expr, Index, Read, Tensor, Var
 from dslc.program.intervals import LARGEST_SIZE, Intervals
 from dslc.program.ir import Program, Statement
-from dslc.program.poly import extent, poly
+from dslc.program.poly import extent
 from dslc.program.prove import Facts
 from dslc.program.simplify import Rewrite, normal, normalizer
 
-_SCALAR_EXTENT = 1 << 17
-_SHORT_EXTENT = 64
 _FIRST_SERIAL = 1 << 32  # above the checker's
 
 
@@ -33,7 +32,7 @@ class Context:
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))
         self._names = {entry.name for entry in (*program.interface, *program.temporaries)}
         self._viewed: dict[Tensor, Tensor] = {}
-        self._estimates: dict[Expr, int] = {}
+        self.estimate = Estimates(program, lambda size: self._sizes[size.name].hint)
         self._serials = itertools.count(_FIRST_SERIAL)
         self._hinted = Intervals(lambda size: self._sizes[size.name].hint)
         self.intervals = Intervals(lambda size: LARGEST_SIZE if self._sizes[size.name].wide else NARROW_SIZE)
@@ -43,21 +42,6 @@ class Context:
     def length(self, index: Index) -> int:
         """About how many values an index takes, erring high."""
         return self.estimate(extent(index))
-
-    def estimate(self, value: Expr) -> int:
-        if value not in self._estimates:
-            self._estimates[value] = self._estimate(value)
-        return self._estimates[value]
-
-    def _estimate(self, value: Expr) -> int:
-        unknown = [
-            node for node in walk(value) if isinstance(node, Read) or (isinstance(node, Var) and not node.is_size)
-        ]
-        if unknown:
-            # A scalar that counts points itself may be large. A radius, or the length of one bag, seldom is.
-            counts = on_host(value) and all(step == 1 for monomial, step in poly(value).terms if monomial)
-            return min(max(self._hinted(value)[1], 1), _SCALAR_EXTENT if counts else _SHORT_EXTENT)
-        return max(self._hinted(value)[1], 1)
 
     def points(self, indices: Iterable[Index]) -> int:
         return math.prod(map(self.length, indices))

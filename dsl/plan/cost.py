@@ -6,13 +6,22 @@ from collections.abc import Collection, Iterable, Iterator
 from dslc.operations import OPERATIONS
 from dslc.plan.context import Context
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, nodes_in
 from dslc.program.poly import poly
 
+MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
 LOAD_COST = 2  # instructions, for a load that the cache serves
 SEGMENT = 32  # neighbouring elements that a block should take at the least, so that it uses whole cache lines
 _LEAST_COST = 16  # a point, since a lone block waits on memory however little it computes
 _BLOCK_WORK = 1 << 20  # instructions that a block runs in about the time that one more launch takes
+
+
+def power_above(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def power_below(value: float) -> int:
+    return 1 << max(int(value), 1).bit_length() - 1
 
 
 def arithmetic(*roots: Expr, along: Index | None = None) -> int:
@@ -29,7 +38,7 @@ def _works(node: Expr) -> bool:
 def nests(statements: Iterable[Statement]) -> list[frozenset[Index]]:
     """The sets of indices that vary together: each statement's, and each reduction's with those around it."""
     statements = list(statements)
-    nodes = walk(*(expr for statement in statements for expr in statement.expressions))
+    nodes = nodes_in(*statements)
     reductions = [node.free | set(node.axes) for node in nodes if isinstance(node, Reduce)]
     return list(dict.fromkeys([*(frozenset(statement.axes) for statement in statements), *reductions]))
 
@@ -37,7 +46,7 @@ def nests(statements: Iterable[Statement]) -> list[frozenset[Index]]:
 def accesses(statements: Iterable[Statement]) -> Iterator[tuple[Tensor, tuple[Expr, ...]]]:
     statements = list(statements)
     yield from ((statement.tensor, statement.subscripts) for statement in statements)
-    nodes = walk(*(expr for statement in statements for expr in statement.expressions))
+    nodes = nodes_in(*statements)
     yield from ((node.tensor, node.subscripts) for node in nodes if isinstance(node, Read))
 
 

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from dslc.dtypes import Number
-from dslc.plan.footprint import reads_in
 from dslc.plan.ir import Plan, Stage, Tile
 from dslc.program.build import evaluate, on_host
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Index, Named, Reduce, Tensor, Var, free_in, walk
-from dslc.program.ir import Program, Statement
+from dslc.program.ir import Program, Statement, nodes_in, reads_in
 from dslc.program.poly import extent
 from dslc.program.text import show, show_tensor
 
@@ -20,6 +19,7 @@ def least_bytes(program: Program, values: Values) -> int:
     """The bytes that any implementation moves: what is read of each argument once, and what is written once."""
     read = [(r.tensor, r.subscripts) for r in reads_in(*program.statements) if r.tensor.role in ("input", "inout")]
     written = [(store.tensor, store.subscripts) for store in program.statements if store.tensor.role == "inout"]
+    read += [(s.tensor, s.subscripts) for s in program.statements if s.accumulate and s.tensor.role == "inout"]
     outputs = sum(_elements(tensor, values) * tensor.dtype.size for tensor in program.outputs)
     return _bytes(read, values) + _bytes(written, values) + outputs
 
@@ -47,7 +47,7 @@ def explain(plan: Plan, values: Values) -> str:
 
 def _stage(stage: Stage, plan: Plan, values: Values) -> list[str]:
     statements = stage.group.statements
-    nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
+    nodes = nodes_in(*statements)
     fused = [plan.sources[node.name] for node in nodes if isinstance(node, Named) and node.name in plan.sources]
     texts = dict.fromkeys(" ".join(text.split()) for text in (*fused, *(statement.text for statement in statements)))
     lines = [f"| {text}" for text in texts]
@@ -56,6 +56,7 @@ def _stage(stage: Stage, plan: Plan, values: Values) -> list[str]:
     reduced = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
     lines.append(f"{stage.threads} threads a block")
     lines += [_axis(index, tile, index in stage.group.grid, index in reduced) for index, tile in stage.tiles.items()]
+    lines += ["loops start each pass's loads in the pass before"] * stage.loads_ahead
     lines += [*stage.notes, *(f"each block counts `{tensor.name}` in a table of its own" for tensor in stage.private)]
     names = (
         ", ".join(dict.fromkeys(access.tensor.name for access in side)) for side in (reads_in(*statements), statements)

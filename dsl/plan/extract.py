@@ -9,10 +9,9 @@ from dataclasses import replace
 
 from dslc.plan.combiners import combiner_of, flipped, items
 from dslc.plan.context import Context, plain_read, plain_store
-from dslc.plan.footprint import reads_in
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Expr, Index, Named, Read, Reduce, Scan, Tensor, rewriter, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, nodes_in, reads_in
 
 
 def extract_combining(statements: list[Statement], context: Context) -> list[Statement]:
@@ -43,7 +42,7 @@ def save_reads(statements: list[Statement], spoiled: Collection[Read], context: 
     if not copies:
         return _extract(statements, staged.__contains__, context)
     done: dict[Expr, Expr] = {}
-    for node in walk(*(expr for statement in statements for expr in statement.expressions)):
+    for node in nodes_in(*statements):
         new = node.map(done.__getitem__)
         if isinstance(new, Read) and node in copies:
             new = replace(new, tensor=copies[node], version=1, reported=new.reported or new.tensor)

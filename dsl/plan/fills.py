@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from dslc.dtypes import BOOL
 from dslc.plan.context import Context, plain_store
-from dslc.plan.footprint import covers, disjoint, is_injective, reads_in
+from dslc.plan.footprint import covers, disjoint, is_injective
 from dslc.program.bounds import inside
 from dslc.program.build import const, folded, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Named, Op, Read, Tensor, rewriter, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, reads_in
 from dslc.program.simplify import normalizer
 
 _MOST_CONDITIONS = 6  # in a truth table

@@ -8,16 +8,12 @@ from functools import lru_cache
 from dslc.plan.context import Context
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import const, on_host, op
-from dslc.program.expr import TRUE, Expr, Index, Read, free_in, rewriter, walk
+from dslc.program.expr import TRUE, Expr, Index, free_in, rewriter
 from dslc.program.ir import Statement
 from dslc.program.poly import Poly, extent, poly
 from dslc.program.prove import Facts
 
 Subscripts = tuple[Expr, ...]
-
-
-def reads_in(*statements: Statement) -> list[Read]:
-    return [node for node in walk(*(e for s in statements for e in s.expressions)) if isinstance(node, Read)]
 
 
 def _elsewhere(expr: Expr, same: Iterable[Index] = ()) -> Expr:

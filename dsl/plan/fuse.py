@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from dslc.plan.context import Context
 from dslc.plan.cost import accesses, contiguity, has_parallelism, is_light, most_points
 from dslc.plan.extract import save_reads, scans_as_reductions
-from dslc.plan.footprint import determined, disjoint, reads_in
+from dslc.plan.footprint import determined, disjoint
 from dslc.plan.ir import Group, Phase
 from dslc.plan.phases import Stores, appended, by_tensor, forward, raced, scans_fit, stale
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Expr, Index, Read, Scan, Tensor, rewriter, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import poly
 
 _LOOK_BACK = 8  # launches

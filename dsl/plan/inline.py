@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from dslc.plan.context import Context
 from dslc.plan.cost import LOAD_COST, arithmetic
-from dslc.plan.footprint import covers, reads_in
+from dslc.plan.footprint import covers
 from dslc.program.bounds import inside, restrict_faults
 from dslc.program.build import named, op
 from dslc.program.expr import FALSE, Const, Expr, Index, Read, Reduce, Scan, Tensor, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import poly
 from dslc.program.simplify import normal
 

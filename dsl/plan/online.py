@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dslc.plan.combiners import combiner_of, exponential_sum, items, simple
 from dslc.plan.context import Context
-from dslc.plan.tiles import MOST_RESIDENT
+from dslc.plan.cost import MOST_RESIDENT
 from dslc.program.build import const, op
 from dslc.program.expr import Expr, Named, Op, Read, Reduce, rewriter
 from dslc.program.ir import Statement

@@ -14,8 +14,10 @@ from dslc.plan.inline import inline_temporaries
 from dslc.plan.ir import Group, Plan, Stage
 from dslc.plan.online import fuse_exponential_sums
 from dslc.plan.private import private_tables
+from dslc.plan.ranges import widen_ranges
 from dslc.plan.share import join_siblings, share_indices
 from dslc.plan.split import split_groups, split_long_axes
+from dslc.plan.survey import Survey
 from dslc.plan.target import Target
 from dslc.plan.tiles import choose_tiles, waits_on_loads
 from dslc.plan.unroll import unroll_neighbours
@@ -39,6 +41,7 @@ FUSED: tuple[Pass, ...] = (
     add_fills,
     drop_dead_stores,
     expand_combiners,
+    widen_ranges,
     unroll_windows,
     extract_combining,
     inline_temporaries,
@@ -62,13 +65,14 @@ def plan(program: Program, arguments: ArgumentClass, target: Target) -> Plan:
 
 
 def _stage(group: Group, context: Context) -> Stage:
-    notes: list[str] = []
-    if context.target.fuse:
-        group, notes = unroll_neighbours(flatten_rows(group, context), context)
+    if not context.target.fuse:
+        group = share_indices(group, context)
+        return Stage(group, *choose_tiles(Survey(group, context, persistent=False)))
+    group, notes = unroll_neighbours(flatten_rows(group, context), context)
     group = share_indices(group, context)
-    private = private_tables(group, context) if context.target.fuse else ()
-    tiles, threads = choose_tiles(group, context, persistent=bool(private))
-    if context.target.fuse:
-        group = join_siblings(group, {index for index, tile in tiles.items() if not tile.resident})
-    ahead = context.target.fuse and waits_on_loads(group, tiles, context) != context.target.tuning.swap_loads_ahead
-    return Stage(group, tiles, threads, private, ahead, tuple(notes))
+    private = private_tables(group, context)
+    survey = Survey(group, context, persistent=bool(private))
+    tiles, threads = choose_tiles(survey)
+    group = join_siblings(group, {index for index, tile in tiles.items() if not tile.resident})
+    loads_ahead = waits_on_loads(survey, tiles, threads) != context.target.tuning.swap_loads_ahead
+    return Stage(group, tiles, threads, private, loads_ahead, tuple(notes))

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
-from dslc.plan.footprint import determined, disjoint, reads_in, writer_of
+from dslc.plan.cost import MOST_RESIDENT
+from dslc.plan.footprint import determined, disjoint, writer_of
 from dslc.plan.inline import forwarded, is_cheap
 from dslc.plan.ir import Group, Phase
-from dslc.plan.tiles import MOST_RESIDENT
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.simplify import normal
 
 Stores = Mapping[tuple[Tensor, int], Statement]
@@ -75,7 +75,7 @@ def _same_range(axis: Index, other: Expr) -> bool:
 
 def scans_fit(statements: Sequence[Statement], context: Context) -> bool:
     """Whether each scan has a loop, running its way, that can carry its state."""
-    nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
+    nodes = nodes_in(*statements)
     scans = [node for node in nodes if isinstance(node, Scan)]
     if not scans:
         return True

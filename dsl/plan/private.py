@@ -1,9 +1,10 @@
 """Chooses the histograms that each block counts in a table of its own."""
 
 from dslc.dtypes import F32, I32
+from dslc.plan.budget import MOST_THREADS
 from dslc.plan.context import Context
+from dslc.plan.cost import power_above
 from dslc.plan.ir import Group
-from dslc.plan.tiles import power_above
 from dslc.program.build import product
 from dslc.program.expr import Const, Tensor
 from dslc.program.ir import Statement
@@ -28,7 +29,7 @@ def private_tables(group: Group, context: Context) -> tuple[Tensor, ...]:
 
 def resident_blocks(threads: int, context: Context) -> int:
     """How many blocks take all tiles in turn: whole waves of them, however many registers leave room for."""
-    return context.target.card.multiprocessors * (2 if threads == 1024 else 6144 // threads)
+    return context.target.card.multiprocessors * (2 if threads == MOST_THREADS else 6144 // threads)
 
 
 def table_size(tensor: Tensor, context: Context) -> int | None:

@@ -8,7 +8,7 @@ from dslc.plan.combiners import combiner_of, items, masked, product_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, walk
-from dslc.program.ir import Statement
+from dslc.program.ir import Statement, nodes_in
 from dslc.program.simplify import normal
 
 
@@ -56,7 +56,7 @@ def join_siblings(group: Group, looped: set[Index]) -> Group:
 def _joined(statements: tuple[Statement, ...], looped: set[Index]) -> tuple[Statement, ...]:
     height: dict[Expr, int] = {}  # reductions of one height cannot hold one another
     siblings: dict[object, dict[Reduce, None]] = defaultdict(dict)
-    for node in walk(*(expr for statement in statements for expr in statement.expressions)):
+    for node in nodes_in(*statements):
         height[node] = max((height[child] for child in node.children), default=0) + isinstance(node, Reduce)
         if isinstance(node, Reduce) and not looped.isdisjoint(node.axes) and _can_join(node):
             siblings[node.axes, node.free, height[node]][items(node)[0]] = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dslc.plan.combiners import Combining, combine, combiner_of, flipped, items, masked
 from dslc.plan.context import Context
-from dslc.plan.cost import SEGMENT, accesses, is_light, most_blocks, most_points
+from dslc.plan.cost import SEGMENT, accesses, is_light, most_blocks, most_points, power_below
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, ceil_div, const, op
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
@@ -85,7 +85,7 @@ def _in_chunks(store: Statement, context: Context) -> list[Statement] | None:
     if chunks < 2 or not candidates:
         return None
     axis = max(candidates, key=lambda axis: min(context.length(axis), chunks))
-    length = 1 << (context.length(axis) // min(chunks, context.length(axis))).bit_length() - 1
+    length = power_below(context.length(axis) / chunks)
     parts = pieces(axis, length, context)
     if isinstance(node, Reduce):
         return _reduction_passes(store, node, axis, parts, context)

@@ -70,3 +70,7 @@ class Target:
     fast_math: bool = False
     fuse: bool = True  # False gives the general path: a launch a statement, serial loops, temporaries in memory
     tuning: Tuning = TUNINGS[0]
+
+    @property
+    def access_bytes(self) -> int:
+        return min(self.card.access_bytes, self.features.access_bytes)

@@ -10,13 +10,14 @@ from functools import partial, reduce
 from dslc.plan.alignment import widest
 from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items
 from dslc.plan.context import Context
-from dslc.plan.cost import accesses, contiguity
+from dslc.plan.cost import accesses, contiguity, power_below
 from dslc.plan.ir import Group, Phase
 from dslc.plan.split import moved, pieces
-from dslc.plan.tiles import MANY_SCANS, power_below
+from dslc.plan.survey import MANY_SCANS
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, walk
+from dslc.program.ir import nodes_in
 from dslc.program.poly import extent, poly
 from dslc.program.simplify import Rewrite, normalizer
 
@@ -30,7 +31,7 @@ _LEAST_THREADS = 256  # a multiprocessor, which unrolling must leave
 def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]:
     notes = []
     statements = group.statements
-    nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
+    nodes = nodes_in(*statements)
     axes = list(dict.fromkeys(axis for statement in statements for axis in statement.axes))
     if any(isinstance(node, Index) and not is_rectangular(node) for node in nodes):
         return group, []
@@ -61,7 +62,7 @@ def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]
 def _offsets(group: Group, axis: Index) -> int:
     """The most different constant offsets at which one tensor is read along an axis."""
     offsets: dict[object, set[int]] = defaultdict(set)
-    for read in walk(*(expr for statement in group.statements for expr in statement.expressions)):
+    for read in nodes_in(*group.statements):
         for dim, subscript in enumerate(read.subscripts if isinstance(read, Read) else ()):
             for node in walk(subscript, stop=lambda node: not _is_boundary(node)):
                 if (axis,) in dict(poly(node).terms) and isinstance(read, Read):
@@ -111,7 +112,7 @@ def _unrolled_scans(group: Group, axis: Index, copies: int, context: Context) ->
     def moves() -> list[tuple[Rewrite, Expr]]:
         return [(normalizer(context.facts, own), real) for own, (_, real) in zip(known, points, strict=True)]
 
-    for scan in walk(*(expr for statement in group.statements for expr in statement.expressions)):
+    for scan in nodes_in(*group.statements):
         if isinstance(scan, Scan):
             combiner = combiner_of(scan)
             values: list[Items] = [restrict_faults(map(move, scan.values), real) for move, real in moves()]

@@ -8,7 +8,7 @@ from dslc.program.build import all_of, cast, const, on_host, op, product
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Tensor, free_in, rewriter, walk
 from dslc.program.floats import finite_range
-from dslc.program.ir import Program, Requirement, Statement
+from dslc.program.ir import Program, Requirement, Statement, nodes_in
 from dslc.program.poly import poly
 from dslc.program.prove import Facts
 from dslc.program.simplify import normal
@@ -157,7 +157,7 @@ def _is_unconditional(condition: Expr) -> bool:
 
 
 def _checked_accesses(statements: Sequence[Statement]) -> Iterator[tuple[Tensor, tuple[Expr, ...], Expr, Span]]:
-    for node in walk(*(expr for statement in statements for expr in statement.expressions)):
+    for node in nodes_in(*statements):
         if isinstance(node, Read) and node.guard != FALSE and node.span:
             yield node.tensor, _tested(node), _reached(node.guard, node.free), node.span
     for statement in statements:

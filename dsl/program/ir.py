@@ -8,7 +8,7 @@ from typing import Literal, cast
 
 from dslc.dtypes import DType, Number
 from dslc.errors import Span
-from dslc.program.expr import TRUE, Expr, Index, Tensor, Var
+from dslc.program.expr import TRUE, Expr, Index, Read, Tensor, Var, walk
 
 
 @dataclass(frozen=True)
@@ -73,3 +73,12 @@ class Program:
     def interface(self) -> tuple[Tensor, ...]:
         """The tensors that the caller sees: parameters, then outputs."""
         return (*(parameter for parameter in self.parameters if isinstance(parameter, Tensor)), *self.outputs)
+
+
+def nodes_in(*statements: Statement) -> list[Expr]:
+    """Every node of these statements once, children first."""
+    return list(walk(*(expr for statement in statements for expr in statement.expressions)))
+
+
+def reads_in(*statements: Statement) -> list[Read]:
+    return [node for node in nodes_in(*statements) if isinstance(node, Read)]

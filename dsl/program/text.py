@@ -23,7 +23,7 @@ from dslc.program.expr import (
     Var,
     walk,
 )
-from dslc.program.ir import Program, Statement
+from dslc.program.ir import Program, Statement, nodes_in
 
 _LEVELS = ("or", "and", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "**", "atom")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
@@ -109,7 +109,7 @@ def show_tensor(tensor: Tensor) -> str:
 
 def show_statements(statements: Sequence[Statement]) -> list[str]:
     """One line a statement, after lines that define the named and the shared values that it is first to use."""
-    uses = Counter(child for node in walk(*(e for s in statements for e in s.expressions)) for child in node.children)
+    uses = Counter(child for node in nodes_in(*statements) for child in node.children)
     labels: dict[Expr, str] = {}
     taken: Counter[str] = Counter()
     lines = []

@@ -46,9 +46,7 @@ def planned_for_larger_sizes(seed):
 
     def inflated(*arguments):
         found, random = classify(*arguments), Random(seed)
-        sizes = (
-            replace(size, hint=min(size.hint << random.choice([0, 4, 8, 12, 16]), 1 << 24)) for size in found.sizes
-        )
+        sizes = (replace(size, hint=max(size.hint, 1 << random.choice([0, 6, 10, 13, 16]))) for size in found.sizes)
         return replace(found, sizes=tuple(sizes))
 
     return patch("dslc.runtime.call.classify", inflated)

@@ -97,3 +97,17 @@ def test_two_hundred_statements_are_one_launch(target):
     last = "t200" if target.startswith("t") else "z"
     source = f"kernel f(x: f32[N], inout z: f32[N]) -> (y: f32[N]) {{ t0[i] = x[i]\n{body}\ny[i] = {last}[i] }}"
     assert len(pipeline(source, {"N": 2**20}).launches) == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "sum(x[m, k * q + j] for j in 0..k)",
+        "sum(x[m, j] for j in q * N // Q..((q + 1) * N + Q - 1) // Q)",
+        "sum(x[m, j] for j in ends[q]..ends[q + 1])",
+    ],
+)
+def test_a_short_range_gets_a_short_tile(value):
+    source = f"kernel f(x: f32[M, N], ends: i32[Q + 1], k: i32) -> (y: f32[M, Q]) {{ y[m, q in 0..Q] = {value} }}"
+    (stage,) = planned(source, {"M": 4096, "N": 8192, "Q": 512, "k": 16}).stages
+    assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 32

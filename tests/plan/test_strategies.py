@@ -9,7 +9,7 @@ from plan.planning import definition_of, example, planned
 
 from dslc.lower import lower
 from dslc.plan import explain
-from dslc.runtime import Kernel
+from dslc.runtime import Kernel, synchronize
 from dslc.tile.text import show_kernel
 
 
@@ -184,3 +184,19 @@ def test_odd_rows_of_contiguous_tensors_still_move_in_vectors(backend, device, s
     before = x.clone()
     assert torch.equal(run(source, backend, x, torch.tensor(3.0, device=device)), before.float() * 3)
     assert torch.equal(x, -before)
+
+
+def test_a_count_on_the_device_is_spread_over_blocks(backend, device):
+    source = """kernel f(inout x: f32[M, N], count: i64[]) -> (total: f32[]) {
+        total = mean(x[m, 0] for m in 0..count)
+        x[m in 0..count, n] = 2 * x[m, n]
+    }"""
+    stages = planned(source, {"M": 2**20, "N": 8}, backend).stages
+    assert all(stage.group.grid for stage in stages if any(s.tensor.name == "x" for s in stage.group.statements))
+    x = whole_numbers(40, 8, device=device)
+    expected = torch.cat([2 * x[:16], x[16:]])
+    assert run(source, backend, x, torch.tensor(16, device=device)) == expected[:16, 0].mean() / 2
+    assert torch.equal(x, expected)
+    with pytest.raises(IndexError, match="`x`"):
+        run(source, backend, x, torch.tensor(41, device=device))
+        synchronize()

@@ -1,0 +1,68 @@
+"""Guesses how long ranges are. A wrong guess costs speed, never a result."""
+
+import math
+from collections.abc import Callable
+
+from dslc.dtypes import I64
+from dslc.program.build import const, folded, op
+from dslc.program.expr import Const, Expr, Index, Read, Tensor, Var, rewriter, walk
+from dslc.program.intervals import Intervals
+from dslc.program.ir import Program, Statement, reads_in
+from dslc.program.poly import extent
+
+_COUNT = 1 << 17  # of a scalar that counts a tensor's elements or a statement's points
+_RADIUS = 8  # of any other, such as a window's
+_BAG = 64  # of a range from data of which nothing more is known
+
+
+class Estimates:
+    def __init__(self, program: Program, hint: Callable[[Var], int]) -> None:
+        self._hint = hint
+        self._hinted = Intervals(hint)
+        self._known: dict[Expr, int] = {}
+        self._bags: dict[Tensor, int] = {}
+        shapes = [size for tensor in (*program.interface, *program.temporaries) for size in tensor.shape]
+        self._counts = {*walk(*shapes, *(extent(axis) for store in program.statements for axis in store.axes))}
+        accesses: list[Read | Statement] = [*reads_in(*program.statements), *program.statements]
+        for access in accesses:
+            for index, size in zip(access.subscripts, access.tensor.shape, strict=True):
+                if isinstance(index, Index):
+                    self._note(index, size)
+
+    def _note(self, index: Index, size: Expr) -> None:
+        """An index that subscripts a dimension alone shares that dimension out among the points around it."""
+        nodes = list(walk(extent(index)))
+        self._counts.update(nodes)
+        for read in (node for node in nodes if isinstance(node, Read)):
+            around = math.prod(self(extent(outer)) for outer in read.free)
+            ragged = any(isinstance(node, Read) for node in walk(index.start))
+            self._bags.setdefault(read.tensor, max(self(size) // (around if ragged else 1), 1))
+
+    def __call__(self, value: Expr) -> int:
+        """About how large an integer gets, erring high."""
+        if value not in self._known:
+            self._known[value] = max(min(self._hinted(value)[1], self._guess(value)), 1)
+        return self._known[value]
+
+    def _guess(self, value: Expr) -> int:
+        nodes = list(walk(value, stop=lambda node: isinstance(node, Index)))
+        if reads := [node for node in nodes if isinstance(node, Read)]:
+            return max(self._bags.get(read.tensor, _BAG) for read in reads)
+        if not any(isinstance(node, Index) or (isinstance(node, Var) and not node.is_size) for node in nodes):
+            return int(I64.largest)
+        ends = [self._sampled(value, last=last) for last in (False, True)]
+        return max(int(end.value) if isinstance(end, Const) else _BAG for end in ends)
+
+    def _sampled(self, value: Expr, *, last: bool) -> Expr:
+        """`value` for typical sizes and scalars, with each index at its first or its last point."""
+
+        def sample(node: Expr) -> Expr:
+            if isinstance(node, Var):
+                return const(
+                    self._hint(node) if node.is_size else _COUNT if node in self._counts else _RADIUS, node.dtype
+                )
+            if isinstance(node, Index):
+                return op("sub", node.stop, 1) if last else node.start
+            return folded(node)
+
+        return rewriter(sample)(value)
