@@ -80,6 +80,7 @@ OPERATIONS = {
         _library("log1p", 25),
         _library("sin", 30),
         _library("cos", 30),
+        _library("tan", 40),
         _library("atan2", 40, arity=2),
         _library("tanh", 20),
         _library("erf", 25),

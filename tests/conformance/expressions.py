@@ -15,7 +15,7 @@ LITERALS = {
     "bool": ["true", "false"],
 }
 EXACT_FUNCTIONS = ["abs({})", "-{}", "sqrt(abs({}))", "sqrt({})", "floor({})", "ceil({})", "round({})", "trunc({})"]
-FUNCTIONS = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "rsqrt"]
+FUNCTIONS = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tan", "tanh", "sigmoid", "erf", "rsqrt"]
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
 REDUCTIONS = {
     "float": ["sum", "sum", "sum", "max", "max", "min", "mean", "mean", "prod", "logsumexp"],
