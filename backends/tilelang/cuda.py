@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import Any
 
 from dslc.backends.base import Source
+from dslc.backends.parsing import PARSING
 from dslc.cache import cache_key, cached
 from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
@@ -57,7 +58,7 @@ def to_cuda(source: Source, name: str, arch: str) -> Cuda:
 
 def trace(source: Source, name: str) -> Any:
     """TileLang's PrimFunc for the function `name`."""
-    with _without_spans(_tilelang()):
+    with _without_spans(_tilelang()), PARSING:
         for helper in (*source.imports, *source.helpers):
             _define(helper)
         namespace = dict(_helpers)

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from dslc.backends.base import Source
+from dslc.backends.parsing import PARSING
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ def _library() -> dict[str, _Definition]:
     """By name, in the order written. A definition's text includes its decorators and the comment above it."""
     text = packaged_text("library.py")
     lines = text.splitlines()
-    docstring, *statements = ast.parse(text).body
+    with PARSING:
+        docstring, *statements = ast.parse(text).body
     definitions = {}
     for previous, statement in zip([docstring, *statements], statements, strict=False):
         own_lines = "\n".join(lines[previous.end_lineno : statement.end_lineno]).strip()

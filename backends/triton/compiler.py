@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
+from dslc.backends.parsing import PARSING
 from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple
 from dslc.cache import cache_key
 from dslc.errors import ToolchainError
@@ -73,9 +74,9 @@ def _run_stages(source: Any, target: Any, settings: dict[str, Any], last: str) -
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
-    code = source.make_ir(
-        target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
-    )
+    generators, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+    with PARSING:
+        code = source.make_ir(target, options, generators, modules, context)
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options, source.language)
     made = {"target": target, **vars(options)}

@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.language.extra.cuda import libdevice
 from triton.language.semantic import TritonSemantic
 
+from dslc.backends.parsing import PARSING
 from dslc.backends.triton.arrays import Array, Handle, array_type
 from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, listed, loop
 
@@ -26,7 +27,8 @@ _METHODS: dict[type[ast.AST], str] = {
 
 def trace(text: str, name: str, block: Handle, arguments: list[Any]) -> Tape:
     """What one block of the function `name` does. `block` and the arguments' handles are filled in later."""
-    functions = {node.name: node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)}
+    with PARSING:
+        functions = {node.name: node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)}
     recorder = Recorder()
     with recorder.recording() as tape:
         _Tracer(recorder, functions, block).run(functions[name], *arguments)

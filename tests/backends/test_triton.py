@@ -1,6 +1,9 @@
+import ast
 import re
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -169,6 +172,22 @@ def test_emulation_and_compiles_run_side_by_side(tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [f"threaded{number}" for number in range(4)]
+
+
+def test_two_compiles_never_parse_python_at_once(monkeypatch):
+    parse, parsing, most = ast.parse, set(), [0]
+
+    def slow_parse(*args, **options):
+        parsing.add(threading.get_ident())
+        time.sleep(0.05)
+        most[0] = max(most[0], len(parsing))
+        parsing.discard(threading.get_ident())
+        return parse(*args, **options)
+
+    monkeypatch.setattr(ast, "parse", slow_parse)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda arch: TritonBackend().emit(kernel("empty", [], [], []), arch, "ptx"), ["sm_90", "sm_100"]))
+    assert most == [1]
 
 
 def test_printing_needs_no_triton_and_compiling_says_what_to_install():
