@@ -15,7 +15,7 @@ from dslc.conform.arithmetic import operate
 from dslc.conform.bounds import Bounds, hull
 from dslc.conform.folds import any_one, bounding, neutral
 from dslc.dtypes import I64, Number
-from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan, Var
+from dslc.program.expr import TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.ir import Program, Statement
 from dslc.reference.elementwise import cast
 from dslc.reference.evaluator import Evaluator
@@ -24,6 +24,7 @@ from dslc.reference.places import Place, locate
 from dslc.reference.scope import Scope
 
 _MOST_STORES = 1 << 23
+_ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 class Undecidable(Exception):
@@ -34,7 +35,7 @@ class Undecidable(Exception):
 class Expectation:
     tensors: Mapping[str, Bounds]  # for each output and inout
     faults: frozenset[str]  # the messages of the IndexErrors that a kernel may raise
-    must_fault: bool  # a store to one of `tensors` is certainly out of range
+    must_fault: bool  # a store to one of `tensors`, or a read that it needs, is certainly out of range
 
 
 def expect(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> Expectation:
@@ -49,6 +50,7 @@ def expect(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str,
 
 class _Oracle(Evaluator):
     must_fault = False
+    needed: frozenset[Read] = frozenset()  # by the statement that is running
 
     def allocate(self) -> None:
         super().allocate()
@@ -82,7 +84,9 @@ class _Oracle(Evaluator):
         lo, hi, spread = self._ends([scope[subscript] for subscript in node.subscripts], contents, node.boundary)
         outside = ~(lo.inside & hi.inside)
         if outside.any():
-            self.check(scope.live & (scope[node.guard].hi != 0) & outside, node.tensor, node.span)
+            guard = scope[node.guard]
+            self.check(scope.live & (guard.hi != 0) & outside, node.tensor, node.span)
+            self.must_fault |= node in self.needed and bool((scope.live & (guard.lo != 0) & ~spread & outside).any())
         result = Bounds(node.dtype, *[lo.read(part, other) for part, other in zip(contents, fill, strict=True)])
         if spread.any() and contents.lo.numel():
             everything = any_one(node.dtype)
@@ -109,6 +113,9 @@ class _Oracle(Evaluator):
         return monoid.lift(*operands)
 
     def store(self, scope: Scope, statement: Statement, contents: Bounds) -> None:
+        stores = [other for other in self.program.statements if other.tensor == statement.tensor]
+        is_result = statement.tensor.role != "temporary" and statement is stores[-1] and statement.guard == TRUE
+        self.needed = _needed_reads(statement.value) if is_result else frozenset()
         guard, values = scope[statement.guard], scope[statement.value]
         lo, hi, spread = self._ends([scope[subscript] for subscript in statement.subscripts], contents, None)
         wanted, surely = scope.live & (guard.hi != 0), (guard.lo != 0) & ~spread
@@ -126,6 +133,23 @@ class _Oracle(Evaluator):
         points, offsets = _destinations(first, last, lo.shape, int(stored.sum()))
         values = values.map(lambda part: chosen(part)[points])
         _write(contents.map(lambda part: part.view(-1)), offsets, values, chosen(surely)[points], statement.accumulate)
+
+
+def _needed_reads(value: Expr) -> frozenset[Read]:
+    """Reads that `value` follows whatever the other operands are. Integer arithmetic may cancel, so it is left out."""
+    reached, pending = set(), [value]
+    while pending:
+        if (node := pending.pop()) in reached:
+            continue
+        reached.add(node)
+        match node:
+            case Named():
+                pending.append(node.value)
+            case Op() if node.name == "cast" or (node.dtype.is_float and node.name in _ARITHMETIC):
+                pending += node.args
+            case Reduce() if node.how in ("sum", "mean") and node.filter == TRUE:
+                pending += node.values
+    return frozenset(node for node in reached if isinstance(node, Read))
 
 
 def _point(condition: Bounds, operands: list[Bounds], zero: list[Bounds], monoid: Monoid) -> State:

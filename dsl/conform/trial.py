@@ -142,7 +142,7 @@ def _view_of(tensor: Tensor, program: Program, case: Case) -> View:
 
 
 def _sample(program: Program, case: Case, data: Data) -> _Sample:
-    """Index tensors get some negative entries if the program treats those as padding."""
+    """Index tensors get some negative entries if the program treats those as padding, or must report them."""
     has_integers = any(tensor.dtype.kind == "int" and tensor.role != "output" for tensor in program.interface)
     for padding in (True, False) if has_integers and data in ("normal", "special") else (False,):
         contents = make_arguments(program, case.values, seed=case.seed, data=data, padding=padding)
@@ -150,7 +150,7 @@ def _sample(program: Program, case: Case, data: Data) -> _Sample:
             contents[output.name] = torch.empty(shape_of(output, case.values), dtype=torch_dtype(output.dtype))
         contents = {t.name: as_viewed(contents[t.name], _view_of(t, program, case)) for t in program.interface}
         expectation = expect(program, contents, case.values)
-        if not expectation.faults:
+        if not expectation.faults or (data == "special" and expectation.must_fault):
             break
     return _Sample(program, case, data, contents, expectation)
 
@@ -200,5 +200,5 @@ def _call(
             raise
         return tensors
     if sample.expectation.must_fault:
-        raise _Wrong("it raised no IndexError for a store out of range")
+        raise _Wrong("it raised no IndexError for a subscript out of range")
     return tensors | dict(zip(outputs, [returned] if len(outputs) == 1 else returned or (), strict=True))

@@ -133,6 +133,12 @@ FAULTS = {
         1,
         "raised no IndexError",
     ),
+    "a read that is not checked": Fault(
+        wrapped(memory, "check", lambda *_: None),
+        "(x: f32[N], at: i64[M], w: f32[M]) -> (y: bf16[M]) { y[i] = x[at[i]] * w[i] }",
+        1,
+        "raised no IndexError",
+    ),
     "an output that is not filled": Fault(
         lambda monkeypatch: monkeypatch.setattr(
             passes, "FUSED", [p for p in passes.FUSED if p is not passes.add_fills]
