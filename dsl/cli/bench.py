@@ -9,12 +9,13 @@ import torch
 from dslc.backends import BACKENDS
 from dslc.backends.standalone.names import keyword_names
 from dslc.check import Definition
-from dslc.cli.common import add_kernel_options, read_module, share_defines
+from dslc.cli.common import add_kernel_options, read_module
 from dslc.conform.arguments import make_arguments
 from dslc.errors import Error
 from dslc.plan import least_bytes
 from dslc.runtime import Kernel, synchronize, timing
 from dslc.runtime.samples import sample_call
+from dslc.runtime.values import share_defines
 from dslc.runtime.variants import Variants, installed_backends, pick_kernels
 
 _EXAMPLES = """examples:
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     definitions = pick_kernels(read_module(arguments.file), arguments.kernel, arguments.file)
-    defines = share_defines(definitions, arguments.defines)
+    defines = share_defines([definition.signature for definition in definitions], arguments.defines)
     if not torch.cuda.is_available():
         raise Error("bench needs a CUDA GPU, and there is none here. --emit plan gives the bytes moved without one.")
     bandwidth = timing.copy_bandwidth()
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def bench(
-    definition: Definition, defines: Mapping[str, str], options: argparse.Namespace, bandwidth: float, device: str
+    definition: Definition, defines: Mapping[str, object], options: argparse.Namespace, bandwidth: float, device: str
 ) -> None:
     signature = definition.signature
     sample = sample_call(Variants(definition), defines)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from dslc.cache import write_whole
-from dslc.check import Definition, Module, read
+from dslc.check import Module, read
 from dslc.cli.terminal import complain, report
 from dslc.errors import CompileError, Error
-from dslc.runtime.values import unknown_name, value_names
 
 STANDARD_STREAM = "-"
 
@@ -75,16 +74,6 @@ def for_each_file(paths: Iterable[str], action: Callable[[str], int]) -> int:
             complain(f"{path}: {error.strerror}")
             status = 2
     return status
-
-
-def share_defines(definitions: Sequence[Definition], defines: Mapping[str, str]) -> list[dict[str, str]]:
-    """For each kernel, the defines that it has a name for. Each must suit at least one."""
-    names = [value_names(definition.signature) for definition in definitions]
-    known = list(dict.fromkeys(name for own in names for name in own))
-    for name in defines:
-        if name not in known:
-            raise UsageError(f"-D {name}: {unknown_name(name, known)}")
-    return [{name: value for name, value in defines.items() if name in own} for own in names]
 
 
 def check_output(path: str, sources: Iterable[str]) -> None:

@@ -11,12 +11,12 @@ from dslc.cli.common import (
     add_kernel_options,
     check_output,
     read_module,
-    share_defines,
     write_output,
 )
 from dslc.cli.terminal import show_code
 from dslc.plan.target import DEFAULT_ARCH, card_for
 from dslc.runtime.emit import emit, forms, module_source
+from dslc.runtime.values import share_defines
 from dslc.runtime.variants import Choice, Variants, pick_kernels
 
 _EXAMPLES = """examples:
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _compile(arguments: argparse.Namespace) -> str | bytes:
     definitions = pick_kernels(read_module(arguments.file), arguments.kernel, arguments.file)
-    defines = share_defines(definitions, arguments.defines)
+    defines = share_defines([definition.signature for definition in definitions], arguments.defines)
     kernels = [(Variants(d, fast_math=arguments.fast_math), own) for d, own in zip(definitions, defines, strict=True)]
     choice = Choice(arguments.backend)
     if arguments.emit == "source" and arguments.launch is None:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from dslc.cli.common import UsageError
 from dslc.cli.terminal import inform
 from dslc.dtypes import BOOL, F32, DType
-from dslc.runtime.arguments import torch_dtype
+from dslc.reference import torch_dtype
 
 # Plain raster formats only: for some others, Pillow starts a program.
 _FORMATS = {

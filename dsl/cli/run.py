@@ -13,8 +13,9 @@ from dslc.cli.common import UsageError, add_kernel_options, check_output, read_m
 from dslc.dtypes import DType
 from dslc.errors import Error
 from dslc.program.signature import Parameter, Signature
+from dslc.reference import torch_dtype
 from dslc.runtime import Kernel, synchronize
-from dslc.runtime.arguments import Convention, torch_dtype
+from dslc.runtime.arguments import Convention
 from dslc.runtime.binding import Binder
 from dslc.runtime.values import as_dtype, as_scalar, check_values, parse_value
 from dslc.runtime.variants import pick_kernel

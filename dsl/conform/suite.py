@@ -17,7 +17,7 @@ from dslc.conform.trial import REFERENCE, Subject, Verdict, describe, shrink, tr
 from dslc.conform.workers import Crash, run_tasks
 from dslc.errors import ArgumentError
 from dslc.runtime import Kernel
-from dslc.runtime.values import check_values, parse_value, unknown_name, value_names
+from dslc.runtime.values import check_values, share_defines
 from dslc.runtime.variants import backend_named
 
 # The most points that a case computes. The bounds are computed on the CPU in either case.
@@ -77,11 +77,11 @@ def survey(
     device = "cuda" if torch.cuda.is_available() else "cpu"
     names = tuple(backend_named(name).name for name in backends or BACKENDS if name != REFERENCE.backend)
     found = _kernels(paths, kernel)
-    pins = _pins([definition for _, definition in found], defines or {})
+    shares = share_defines([definition.signature for _, definition in found], defines or {})
     numbers = cases if isinstance(cases, Sequence) else range(len(RECIPES) if cases is None else cases)
     tasks = []
-    for (file, definition), pinned in zip(found, pins, strict=True):
-        task = _Task(file, definition, None, names, pinned, seed, device)
+    for (file, definition), own in zip(found, shares, strict=True):
+        task = _Task(file, definition, None, names, check_values(definition.signature, own), seed, device)
         tasks += [replace(task, number=number) for number in numbers]
         tasks += [task] * compile_for_sm_100
     results: dict[int, list[Outcome]] = {}
@@ -101,19 +101,6 @@ def _kernels(paths: Sequence[str | os.PathLike[str]], name: str | None) -> list[
     if not chosen:
         raise ArgumentError(f"found no kernel{f' called {name}' if name else ''} in {', '.join(map(str, paths))}")
     return chosen
-
-
-def _pins(definitions: Sequence[Definition], defines: Mapping[str, object]) -> list[Mapping[str, Any]]:
-    """Each kernel takes the defines that it has a name for."""
-    names = [value_names(definition.signature) for definition in definitions]
-    known = list(dict.fromkeys(name for own in names for name in own))
-    parsed = {name: parse_value(value) if isinstance(value, str) else value for name, value in defines.items()}
-    if unknown := [name for name in parsed if name not in known]:
-        raise ArgumentError(unknown_name(unknown[0], known))
-    return [
-        check_values(definition.signature, {name: value for name, value in parsed.items() if name in own})
-        for definition, own in zip(definitions, names, strict=True)
-    ]
 
 
 def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:

@@ -5,7 +5,7 @@ import torch
 from dslc.operations import OPERATIONS
 from dslc.program.expr import Index, Op, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Program, Statement
-from dslc.runtime.arguments import torch_dtype
+from dslc.reference import torch_dtype
 
 _ROUNDINGS = 1000  # of the type that is computed in
 _STRAY_SHARE = 0.01  # of elements, for results that jump when an inexact value crosses a threshold

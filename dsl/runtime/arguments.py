@@ -19,11 +19,6 @@ from dslc.runtime.values import unknown_name
 _ANNOTATIONS = {"bool": bool, "int": int, "float": float, "dtype": torch.dtype}
 
 
-def torch_dtype(dtype: DType) -> torch.dtype:
-    result: torch.dtype = getattr(torch, dtype.torch_name)
-    return result
-
-
 @dataclass(frozen=True)
 class Arguments:
     """One call's arguments, by the kernel's names."""

@@ -14,7 +14,8 @@ from dslc.plan.classes import ArgumentClass, classify
 from dslc.plan.target import Card
 from dslc.program.ir import Program
 from dslc.program.signature import Parameter, Signature
-from dslc.runtime.arguments import Arguments, torch_dtype
+from dslc.reference import torch_dtype
+from dslc.runtime.arguments import Arguments
 from dslc.runtime.binding import Binding, Shaped, bind, has_leading
 from dslc.runtime.samples import contiguous_strides
 from dslc.runtime.values import Value, as_dtype, check_values

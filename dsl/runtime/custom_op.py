@@ -16,7 +16,8 @@ from dslc.cache import cache_key
 from dslc.dtypes import BY_NAME, DType
 from dslc.errors import ArgumentError
 from dslc.program.signature import Parameter
-from dslc.runtime.arguments import Arguments, Convention, torch_dtype
+from dslc.reference import torch_dtype
+from dslc.runtime.arguments import Arguments, Convention
 from dslc.runtime.call import bind_tensors, common_device, refuse_gradients
 from dslc.runtime.values import check_values
 

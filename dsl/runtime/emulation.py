@@ -10,7 +10,7 @@ from dslc.lower.pipeline import FaultBase, FaultRecord, Pipeline, Source, Stride
 from dslc.plan.target import card_for
 from dslc.program.build import evaluate
 from dslc.program.expr import Tensor
-from dslc.runtime.arguments import torch_dtype
+from dslc.reference import torch_dtype
 from dslc.runtime.binaries import code_key
 from dslc.tile.ir import Kernel
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, overload
@@ -22,6 +21,7 @@ from dslc.runtime.call import check_call
 from dslc.runtime.custom_op import CustomOp, needs_dispatcher
 from dslc.runtime.emit import default_backend, emit
 from dslc.runtime.prepared import NUMBER_TYPES, Prepared
+from dslc.runtime.results import outputs_type
 from dslc.runtime.runner import Runner
 from dslc.runtime.variants import Choice, Variants
 
@@ -61,8 +61,7 @@ class Kernel:
         self._variants = Variants(definition, fast_math=fast_math, fuse=fuse)
         self._runner = Runner(self._variants, backend, tune, tuning)
         self._prepared: dict[object, Prepared] = {}
-        fields = python_names(output.name for output in signature.outputs).values()
-        self._result: Any = collections.namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
+        self._result = outputs_type(tuple(python_names(output.name for output in signature.outputs).values()))
         self._op = CustomOp(self, self._convention, repr((definition.source, backend, self._options)))
         self.__name__ = self.name
         self.__doc__ = signature.doc or signature.text

@@ -25,7 +25,7 @@ from dslc.program.build import evaluate, unnamed
 from dslc.program.expr import Expr, Op, Tensor
 from dslc.program.ir import Program
 from dslc.program.signature import Signature
-from dslc.runtime.arguments import torch_dtype
+from dslc.reference import torch_dtype
 from dslc.runtime.binaries import binaries_for
 from dslc.runtime.call import Call, Footprint, footprint, overlap_message
 from dslc.runtime.driver import geometry, launch_layout, scratch

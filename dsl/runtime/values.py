@@ -2,7 +2,7 @@
 
 import difflib
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dslc.dtypes import BOOL, BY_NAME, DTYPES, F32, I64, DType, Number
 from dslc.errors import ArgumentError
@@ -42,6 +42,16 @@ def check_values(signature: Signature, given: Mapping[str, object]) -> dict[str,
         else:
             raise ArgumentError(unknown_name(name, value_names(signature)))
     return checked
+
+
+def share_defines(signatures: Sequence[Signature], defines: Mapping[str, object]) -> list[dict[str, object]]:
+    """For each kernel, the defines that it has a name for. Each must suit at least one."""
+    names = [value_names(signature) for signature in signatures]
+    known = list(dict.fromkeys(name for own in names for name in own))
+    if unknown := [name for name in defines if name not in known]:
+        raise ArgumentError(unknown_name(unknown[0], known))
+    parsed = {name: parse_value(value) if isinstance(value, str) else value for name, value in defines.items()}
+    return [{name: value for name, value in parsed.items() if name in own} for own in names]
 
 
 def unknown_name(name: str, known: list[str]) -> str:

@@ -11,7 +11,7 @@ from dslc.backends import BACKENDS
 from dslc.backends.base import Backend
 from dslc.backends.standalone.dimensions import names_in
 from dslc.check import Definition, Module
-from dslc.errors import ArgumentError, CompileError, ToolchainError
+from dslc.errors import ArgumentError, CompileError, Diagnostic, Span, ToolchainError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
 from dslc.plan import plan
@@ -113,7 +113,8 @@ def untuned_backend(program: Program, names: Sequence[str]) -> str:
 def pick_kernels(module: Module, name: str | None, file: str) -> list[Definition]:
     """The kernel with this name, or without a name all of them."""
     if not module.kernels:
-        raise ArgumentError(f"{file} defines no kernel")
+        hint = "one starts as `kernel name(x: f32[N]) -> (y: f32[N]) {`"
+        raise CompileError([Diagnostic(Span(file, 1, 1, 1, ""), "this file defines no kernel", hint)])
     if name is not None and name not in module.kernels:
         raise ArgumentError(f"{file} has no kernel called {name}, only {', '.join(module.kernels)}")
     return list(module.kernels.values()) if name is None else [module.kernels[name]]

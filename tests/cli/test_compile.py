@@ -82,6 +82,13 @@ def test_a_wrong_command_line_exits_with_2(dslc_command, words, message):
     assert message in done.err
 
 
+def test_a_file_without_a_kernel_is_a_wrong_program(dslc_command, tmp_path):
+    (source := tmp_path / "helpers.k").write_text("fn twice(v) = 2 * v")
+    done = dslc_command(str(source))
+    assert (done.status, done.out) == (1, "")
+    assert "defines no kernel" in done.err
+
+
 def test_output_is_whole_or_untouched_and_never_the_source(dslc_command, tmp_path):
     source, target, link = Path(shutil.copy(ROPE, tmp_path)), tmp_path / "rope.py", tmp_path / "link"
     link.symlink_to(source)

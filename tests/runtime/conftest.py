@@ -16,8 +16,8 @@ from dslc.backends import BACKENDS
 from dslc.backends.base import Binary
 from dslc.backends.triton import TritonBackend
 from dslc.cache import cache_key
+from dslc.reference import torch_dtype
 from dslc.runtime import binaries, gpu
-from dslc.runtime.arguments import torch_dtype
 from dslc.runtime.driver import Context
 from dslc.tile.ir import Buffer
 

@@ -157,6 +157,13 @@ def test_pickling_and_copying_keep_the_options():
         assert torch.equal(twin(x), halves_product(x))
 
 
+def test_several_outputs_can_be_pickled():
+    ends = dslc.compile("kernel ends(x: f32[N]) -> (first: f32[], last: f32[]) { first = x[0]; last = x[N - 1] }")
+    result = ends(torch.arange(4.0))
+    restored = pickle.loads(pickle.dumps(result))
+    assert (type(restored), restored.first.item(), restored.last.item()) == (type(result), 0, 3)
+
+
 def test_a_kernel_describes_itself():
     gate = dslc.compile(GATE, fast_math=True)
     parameters = inspect.signature(gate).parameters
