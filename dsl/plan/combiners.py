@@ -122,7 +122,7 @@ def _reduction(node: Reduce, how: str, context: Context) -> Expr:
     match how:
         case "mean":
             total = _reduction(node, "sum", context)
-            return _mean(total, _count(node, context), filtered=node.filter != TRUE)
+            return op("div", total, cast(_count(node, context), total.dtype))
         case "logsumexp":
             pair = replace(node, how=exponential_sum(node.dtype), values=(value, const(1, node.dtype)))
             top, total = items(pair)
@@ -137,13 +137,6 @@ def _reduction(node: Reduce, how: str, context: Context) -> Expr:
     dtype = _sum_type(value, node.axes, context) if how == "sum" else _working_type(node.dtype)
     combiner = _of_type(simple(how, node.dtype if how in ("max", "min") else dtype), how, dtype)
     return cast(Reduce(dtype, combiner, node.axes, (cast(value, dtype),), node.filter), node.dtype)
-
-
-def _mean(total: Expr, count: Expr, *, filtered: bool) -> Expr:
-    """A filter may often leave nothing, and the hardware is slow to divide zero by zero."""
-    empty = op("eq", count, 0) if filtered else FALSE
-    ratio = op("div", op("where", empty, 1, total), cast(op("max", count, 1) if filtered else count, total.dtype))
-    return op("where", empty, math.nan, ratio)
 
 
 def _working_type(dtype: DType) -> DType:

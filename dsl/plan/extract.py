@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from dslc.plan.combiners import combiner_of, flipped, items
+from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Expr, Index, Named, Read, Reduce, Scan, Tensor, rewriter, walk
@@ -112,11 +112,15 @@ def scans_as_reductions(statement: Statement, context: Context) -> Statement:
     def convert(node: Expr) -> Expr:
         if not isinstance(node, Scan):
             return node
-        along, combiner = node.along, combiner_of(node)
-        start, stop = (along, along.stop) if node.reverse else (along.start, context.op("add", along, 1))
-        earlier = context.index(along.name, stop, start)
-        values = tuple(map(context.substitution({along: earlier}), node.values))
-        combiner = flipped(combiner) if node.reverse else combiner
-        return items(Reduce(node.dtype, replace(combiner, serial=True), (earlier,), values))[node.item]
+        along, last = node.along, context.op("sub", node.along.stop, 1)
+        first, passed = (
+            (last, context.op("sub", last, along))
+            if node.reverse
+            else (along.start, context.op("sub", along, along.start))
+        )
+        step = context.index(along.name, context.op("add", passed, 1))
+        move = context.substitution({along: context.op("sub" if node.reverse else "add", first, step)})
+        combiner = replace(combiner_of(node), commutative=False, serial=True)
+        return Reduce(node.dtype, combiner, (step,), tuple(map(move, node.values)), item=node.item)
 
     return statement.map(rewriter(convert))

@@ -1,6 +1,5 @@
 """What the planner knows of the card, of the backend, and of the user's wishes."""
 
-import re
 from dataclasses import dataclass, replace
 
 from dslc.errors import ArgumentError
@@ -15,17 +14,19 @@ class Card:
     access_bytes: int = 16  # the widest load or store
 
 
-_CARDS = (Card("sm_80", 108), Card("sm_90", 132), Card("sm_100", 148, access_bytes=32))
+_HOPPER, _BLACKWELL = Card("sm_90", 132), Card("sm_100", 148, access_bytes=32)
+# Other cards are planned for as their nearest relative. On a GPU, its own count of multiprocessors is used.
+_CARDS = {"sm_89": _HOPPER, "sm_90": _HOPPER} | dict.fromkeys(
+    ("sm_100", "sm_101", "sm_103", "sm_110", "sm_120", "sm_121"), _BLACKWELL
+)
 DEFAULT_ARCH = "sm_100"
 
 
 def card_for(arch: str) -> Card:
-    """The model of `arch`, or of the nearest older card."""
-    match = re.fullmatch(r"sm_([1-9][0-9]{1,2})a?", arch)
-    if match is None or int(match[1]) < 89:
-        raise ArgumentError(f"arch: expected sm_89 or later, such as sm_90 or sm_100, got {arch!r}")
-    nearest = [card for card in _CARDS if int(card.arch[3:]) <= int(match[1])][-1]
-    return replace(nearest, arch=f"sm_{match[1]}")
+    plain = arch.removesuffix("a")
+    if plain not in _CARDS:
+        raise ArgumentError(f"arch: expected one of {', '.join(_CARDS)}, got {arch!r}")
+    return replace(_CARDS[plain], arch=plain)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,15 @@ FINDS = {
             s[b, j in 0..3, c] = where(T + j < 3, s[b, T + j, c], x[b, T + j - 3, c])
         }""",
     ),
+    "ragged_scans_in_both_directions": (
+        1,
+        {"M": 3, "N": 9},
+        """(x: i32[M, N], ends: i32[M]) -> (y: i64[M, N]) {
+            forall i, k in 0..ends[i] {
+                y[i, k] = cumprod(x[i, k], along=k, reverse=true, exclusive=true) + cumsum(x[i, k], along=k)
+            }
+        }""",
+    ),
     "atomic_count_in_i64": (5, {"M": 1, "N": 1}, "(at: i32[N]) -> (y: i64[M]) { y[at[i]] += 1 }"),
 }
 
