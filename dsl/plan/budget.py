@@ -86,7 +86,10 @@ def _resident_rows(survey: Survey, inner: list[Index], vector: int, share: float
 def _long_rows(survey: Survey, index: Index, row: int, share: float) -> Budget:
     if survey.is_read_twice(index):
         # Few rows at a time, so that the cache still holds them for the second pass.
-        return Budget(512, 16 if row > 2 * MOST_RESIDENT else 8)
+        if row <= 2 * MOST_RESIDENT:
+            return Budget(512, 8)
+        # A backend's own layout takes a few more registers, which would leave room for one such block and not two.
+        return Budget(256 if survey.context.target.features.own_layout else 512, 16)
     return Budget(256 if share >= 4 else 512, 16)
 
 
