@@ -21,9 +21,9 @@ def check_not_recursive(temporary: tree.Name, value: tree.Expression) -> None:
 
 
 def warn_of_recurrence(storage: Storage, where: Sequence[Expr], value: Expr, context: Context) -> None:
-    """A plain shift, and a stencil that looks both ways, are what they seem."""
+    """A plain shift, a stencil that looks both ways, and a store to every other element are what they seem."""
     shifted = {read: step for read in storage.reads if (step := _step(read, where))}
-    if not shifted or _is_copy(value):
+    if not shifted or _is_copy(value) or _picks_one_residue(context.guard):
         return
     used = [node for node in walk(value) if isinstance(node, Read) and node in shifted]
     if len({shifted[read] for read in used}) == 1:
@@ -48,6 +48,12 @@ def _points_apart(read_at: Expr, written_at: Expr) -> int | None:
         if stride and gap % stride == 0 and (length is None or abs(gap // stride) < length):
             return gap // stride
     return None
+
+
+def _picks_one_residue(guard: Expr) -> bool:
+    """Whether there is a test such as `i % 2 == 0`, which neighbouring points do not both pass."""
+    tested = [unnamed(arg) for node in walk(guard) if isinstance(node, Op) and node.name == "eq" for arg in node.args]
+    return any(isinstance(value, Op) and value.name == "mod" and value.free for value in tested)
 
 
 def _is_copy(value: Expr) -> bool:

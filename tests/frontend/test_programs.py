@@ -202,6 +202,7 @@ def test_every_name_that_is_not_reserved_is_the_users():
         ("h[t] = h.clamp[t - 1]", False),
         ("h[t] = h.clamp[t - 1] + h.clamp[t + 1]", False),
         ("h[t] = h[t] + x[t]", False),
+        ("forall t in 1..N { if t % 2 == 1 { h[t] = max(h[t], h[t - 1]) } }", False),
         ("h[t in 0..4] = h[t + 4] * 2", False),
         ("forall t in 0..N // 2 { h[2 * t] = h[2 * t + 1] * 2 }", False),
     ],
