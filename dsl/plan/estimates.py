@@ -22,18 +22,25 @@ class Estimates:
         self._known: dict[Expr, int] = {}
         self._bags: dict[Tensor, int] = {}
         shapes = [size for tensor in (*program.interface, *program.temporaries) for size in tensor.shape]
-        self._counts = {*walk(*shapes, *(extent(axis) for store in program.statements for axis in store.axes))}
+        self._counts: set[Expr] = set()
+        for size in (*shapes, *(extent(axis) for store in program.statements for axis in store.axes)):
+            self._note_counts(size)
         accesses: list[Read | Statement] = [*reads_in(*program.statements), *program.statements]
         for access in accesses:
             for index, size in zip(access.subscripts, access.tensor.shape, strict=True):
                 if isinstance(index, Index):
                     self._note(index, size)
 
+    def _note_counts(self, length: Expr) -> None:
+        """Beside a size, as in `W // k` or `W - k + 1`, a scalar only adjusts it."""
+        variables = [node for node in walk(length) if isinstance(node, Var)]
+        if not any(variable.is_size for variable in variables):
+            self._counts.update(variables)
+
     def _note(self, index: Index, size: Expr) -> None:
         """An index that subscripts a dimension alone shares that dimension out among the points around it."""
-        nodes = list(walk(extent(index)))
-        self._counts.update(nodes)
-        for read in (node for node in nodes if isinstance(node, Read)):
+        self._note_counts(extent(index))
+        for read in (node for node in walk(extent(index)) if isinstance(node, Read)):
             around = math.prod(self(extent(outer)) for outer in read.free)
             ragged = any(isinstance(node, Read) for node in walk(index.start))
             self._bags.setdefault(read.tensor, max(self(size) // (around if ragged else 1), 1))

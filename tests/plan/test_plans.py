@@ -111,3 +111,9 @@ def test_a_short_range_gets_a_short_tile(value):
     source = f"kernel f(x: f32[M, N], ends: i32[Q + 1], k: i32) -> (y: f32[M, Q]) {{ y[m, q in 0..Q] = {value} }}"
     (stage,) = planned(source, {"M": 4096, "N": 8192, "Q": 512, "k": 16}).stages
     assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 32
+
+
+def test_a_scalar_that_divides_a_size_is_taken_to_be_small():
+    source = "kernel f(x: f32[M, N], k: i32) -> (y: f32[M, N // k]) { y[m, q] = max(x[m, k * q + j] for j in 0..k) }"
+    (stage,) = planned(source, {"M": 4096, "N": 8192, "k": 4}).stages
+    assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 8
