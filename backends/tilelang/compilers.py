@@ -1,6 +1,7 @@
 """Compiles CUDA C for a GPU: with NVRTC where it is installed, since that is quicker, and else with nvcc."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -15,9 +16,17 @@ from dslc.errors import ToolchainError
 
 Form = Literal["ptx", "cubin"]
 
+# Older versions of ptxas lose a pair of fp8 that is both packed into a word and used again.
+_NEEDS_CUDA_13 = """#if __CUDACC_VER_MAJOR__ < 13
+#error "fp8 on the TileLang backend needs CUDA 13, since older versions can miscompile it; or use the Triton backend"
+#endif
+"""
+
 
 def compile_for_gpu(code: str, arch: str, flags: Sequence[str], form: Form) -> bytes:
     text = packaged_text("gpu.h") + packaged_text("types.h") + code
+    if re.search(r"\bfp8_e[45]", code):
+        text = _NEEDS_CUDA_13 + text
     options = [f"--gpu-architecture={arch}", "-std=c++17", "-w", *flags]
     nvrtc = _nvrtc()
     if nvrtc is not None:

@@ -21,8 +21,6 @@ from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
-_FP8_FROM_F16 = re.compile(r"\.e[45]m[23]x2\.f16x2\b")
-
 
 def binary(kernel: Kernel, source: Source, arch: str) -> Binary:
     made = _compile(kernel, source, arch, "cubin")
@@ -59,12 +57,9 @@ def _compile(kernel: Kernel, source: Source, arch: str, last: str) -> dict[str, 
     target = GPUTarget("cuda", int(arch.removeprefix("sm_").removesuffix("a")), 32)
     options = launch_options(kernel) | {"sanitize_overflow": False}
     try:
-        made = _run_stages(ASTSource(function, signature, {}, promises), target, options, last)
+        return _run_stages(ASTSource(function, signature, {}, promises), target, options, last)
     except (triton.TritonError, RuntimeError, OSError) as error:
         raise ToolchainError(f"Triton could not compile {kernel.name} for {arch}: {error}") from error
-    if _FP8_FROM_F16.search(made.get("ptx", "")):
-        raise ToolchainError(f"this Triton rounds twice on the way to fp8 for {arch}; run: pip install 'triton>=3.9'")
-    return made
 
 
 def _run_stages(source: Any, target: Any, settings: dict[str, Any], last: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dslc.backends.wrapping import INDENT, wrap
 
 _LONGEST_RUN = 64
+TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
 
 
 def _function(head: str, *statements: str) -> tuple[str, str]:
@@ -24,6 +25,29 @@ def _extremes(name: str) -> list[tuple[str, str]]:
             "return result",
         ),
     ]
+
+
+def _to_fp8(name: str) -> tuple[str, str]:
+    """ptxas before 13.0 loses a pair of fp8 that is both packed into a word and used again, so it never sees one."""
+    convert = f"cvt.rn.satfinite.{name.removeprefix('_to_')}x2.f32"
+    return (
+        name,
+        f'''@triton.jit
+def {name}(x):
+    # As `x.to(...)`, which ptxas before 13.0 can miscompile when the result has two uses.
+    if x.numel >= 4 * tl.extra.cuda.num_threads():
+        four: tl.constexpr = """{{
+            .reg .b16 low, high; .reg .b32 upper;
+            {convert} low, $2, $1;
+            {convert} high, $4, $3;
+            cvt.u32.u16 $0, low; cvt.u32.u16 upper, high; mad.lo.u32 $0, upper, 65536, $0;
+        }}"""
+        bits = tl.inline_asm_elementwise(four, "=r,r,r,r,r", [x], tl.int8, True, 4)
+    else:
+        one: tl.constexpr = "{{ .reg .b16 pair; {convert} pair, $1, $1; cvt.u32.u16 $0, pair; }}"
+        bits = (tl.inline_asm_elementwise(one, "=r,r", [x], tl.int32, True, 1) >> 8).to(tl.int8)
+    return bits.to(tl.{TO_FP8[name]}, bitcast=True)''',
+    )
 
 
 def split_name(count: int) -> str:
@@ -51,6 +75,7 @@ HELPERS = dict(
     [
         *_extremes("max"),
         *_extremes("min"),
+        *map(_to_fp8, TO_FP8),
         _function("_isnan(a)", "return a != a"),
         _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
         _function(

@@ -12,6 +12,7 @@ from triton.language.semantic import TritonSemantic
 
 from dslc.backends.parsing import PARSING
 from dslc.backends.triton.arrays import Array, Handle, array_type
+from dslc.backends.triton.helpers import TO_FP8
 from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, listed, loop
 
 Scope = dict[str, Any]
@@ -176,6 +177,8 @@ class _Tracer:
         match call.func:
             case ast.Attribute(ast.Name("tl"), name) if name in self._stand_ins:
                 return self._stand_ins[name](*arguments, **keywords)
+            case ast.Name(name) if name in TO_FP8:  # inline PTX
+                return self._invoke(self._semantic.to_tensor(arguments[0]).to, getattr(tl, TO_FP8[name]))
         return self._invoke(self._evaluate(call.func, scope), *arguments, **keywords)
 
     def _invoke(self, function: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -6,7 +6,7 @@ Operands arrive in a working type: bool, i32, i64, f32 or f64. An i64 whose valu
 import math
 from collections.abc import Sequence
 
-from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, I8, I16, I32, I64, INTEGER_OF_SIZE, DType
+from dslc.dtypes import BF16, BOOL, F8E5M2, F32, I8, I32, I64, INTEGER_OF_SIZE, DType
 from dslc.program.build import const, op
 from dslc.program.expr import Const, Expr, Op
 from dslc.program.intervals import Interval, fits, whole
@@ -60,30 +60,27 @@ def cast(value: Expr, dtype: DType) -> Expr:
         value = _saturated(value, dtype)
     value = convert(value, dtype.widened)
     if dtype != F8E5M2:
-        return convert(value, dtype)
+        return convert(_rounded_first(value) if dtype == BF16 else value, dtype)
     # The hardware saturates, and infinity's bits come right after the largest value's.
     overflows = op("where", op("ge", op("abs", value), _E5M2_OVERFLOW), const(1, I32), const(0, I32))
-    return reinterpret(convert(op("add", _fp8_bits(convert(value, dtype)), overflows), I8), dtype)
+    bits = op("add", widen(reinterpret(convert(value, dtype), I8)), overflows)
+    return reinterpret(convert(bits, I8), dtype)
 
 
-def _fp8_bits(converted: Expr) -> Expr:
-    """The bits of a value that was just converted to fp8, in an i32, found by way of an f16 with the same fields.
-
-    ptxas 12.8 miscompiles integer arithmetic on the bytes of the conversion itself: it reads one before it is made.
-    """
-    if converted.dtype == F8E5M2:
-        return op("shr", widen(reinterpret(convert(widen(converted), F16), I16)), 8)
-    half = widen(reinterpret(convert(op("mul", widen(converted), 2.0**-8), F16), I16))
-    magnitude = op("where", op("isnan", widen(converted)), const(0x7F, I32), op("and", op("shr", half, 7), 0x7F))
-    return op("or", op("and", op("shr", half, 8), -0x80), magnitude)
+def _rounded_first(value: Expr) -> Expr:
+    """Triton would fold an integer's way through f32 to bf16 into one rounding. Adding 0 keeps the two apart."""
+    if not isinstance(value, Op) or value.dtype != F32:
+        return value
+    if value.name == "cast":
+        return op("add", value, 0) if value.args[0].dtype.kind == "int" else value
+    varying = {arg for arg in value.args if not isinstance(arg, Const)}  # the operation may fold away
+    return value.map(_rounded_first) if len(varying) == 1 else value
 
 
 def bitcast(value: Expr, dtype: DType) -> Expr:
     """The language's bitcast of a stored value. A bool's byte is 0 or 1, and any other byte is true."""
     if value.dtype == BOOL:
         value = cast(value, I8)
-    elif value.dtype == F8E4M3 and isinstance(value, Op) and value.name == "cast":
-        value = convert(_fp8_bits(value), I8)
     return op("ne", widen(reinterpret(value, I8)), 0) if dtype == BOOL else reinterpret(value, dtype)
 
 

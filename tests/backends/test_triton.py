@@ -14,7 +14,6 @@ from backends import tile_cases
 from backends.tile_cases import BLOCK, CASES, LANE, at, check, elementwise, function, gathered_rows, index, kernel
 from dslc.backends.triton import TritonBackend
 from dslc.dtypes import BF16, F8E4M3, F32, I32
-from dslc.errors import ToolchainError
 from dslc.program.build import const, op
 from dslc.tile import ir
 
@@ -106,12 +105,8 @@ def test_only_fast_math_contracts_and_approximates():
 @pytest.mark.parametrize("arch", ["sm_89", "sm_90", "sm_100"])
 @pytest.mark.parametrize("name", ["e4m3", "e5m2"])
 def test_fp8_is_rounded_once_from_f32(arch, name):
-    try:
-        ptx = TRITON.emit(CASES[f"narrow_floats-f8{name}"].kernel, arch, "ptx")
-    except ToolchainError as refusal:  # older versions of Triton go through f16 on this one card
-        assert arch == "sm_89" and "rounds twice" in str(refusal)
-    else:
-        assert f"cvt.rn.satfinite.{name}x2.f32" in ptx
+    ptx = TRITON.emit(CASES[f"narrow_floats-f8{name}"].kernel, arch, "ptx")
+    assert f"cvt.rn.satfinite.{name}x2.f32" in ptx and f"{name}x2.f16x2" not in ptx
 
 
 def test_a_sum_of_outer_products_does_not_become_a_dot_product():

@@ -76,3 +76,24 @@ def test_examples_move_wide_and_spill_nothing(path, name, backend, tmp_path):
         assert re.search(r"STACK:(\d+)", listing)[1] == "0", re.search(r"Function .*\n.*", listing)[0]
         bits |= set(map(int, re.findall(r"\b(?:LDG|STG)\.E\S*?\.(64|128|256)\b", listing)))
     assert max(bits) // 8 >= min(BACKENDS[backend].features.access_bytes, NARROWER.get(name, 32))
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+@pytest.mark.parametrize("size", [1, 2, 130, 1362, 2**20])
+def test_a_fresh_fp8_with_two_uses_is_not_lost(backend, arch, size, tmp_path):
+    """Where ptxas before 13.0 loses such a value, it reads the stack pointer, R1, in its place."""
+    kernel = dslc.compile(
+        """kernel f(x: f32[N]) -> (a: f8e4m3[N], b: f32[N], c: i8[N], d: f8e5m2[N], e: f8e4m3[N, 2]) {
+            a[i] = x[i]; b[i] = a[i]; c[i] = bitcast(a[i], i8) + 1; d[i] = x[i]; e[i, 0] = a[i]; e[i, 1] = 0
+        }""",
+        backend=backend,
+    )
+    listing = cuobjdump(kernel.emit("cubin", arch=arch, defines={"N": size}), tmp_path)
+    assert "F2FP" in listing and not re.search(r", R1\b", listing)
+
+
+def test_an_integer_reaches_bf16_through_f32(backend):
+    kernel = dslc.compile(
+        "kernel f(x: i32[N]) -> (y: bf16[N], z: bf16[N]) { y[i] = x[i]; z[i] = x[i] * 1.0 }", backend=backend
+    )
+    assert "bf16.s32" not in kernel.emit("ptx")
