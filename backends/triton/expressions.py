@@ -96,7 +96,7 @@ class Speller:
         first = op.args[0]
         match op.name:
             case "cast" if op.dtype.is_float and op.dtype.size == 1:
-                return self.call(f"_to_{op.dtype.name.removeprefix('f8')}", self.argument(first, frame))
+                return self.call(f"_to_{op.dtype.name.removeprefix('f8')}", self.typed(first, frame))
             case "cast" | "bitcast":
                 return converted(self.typed(first, frame), type_name(op.dtype), bitcast=op.name == "bitcast")
             case "neg" if op.dtype.is_float:  # Triton 3.6 computes -x as 0 - x, which is wrong for 0.0

@@ -178,7 +178,7 @@ class _Tracer:
             case ast.Attribute(ast.Name("tl"), name) if name in self._stand_ins:
                 return self._stand_ins[name](*arguments, **keywords)
             case ast.Name(name) if name in TO_FP8:  # inline PTX
-                return self._invoke(self._semantic.to_tensor(arguments[0]).to, getattr(tl, TO_FP8[name]))
+                return self._invoke(arguments[0].to, getattr(tl, TO_FP8[name]))
         return self._invoke(self._evaluate(call.func, scope), *arguments, **keywords)
 
     def _invoke(self, function: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -31,3 +31,5 @@ def test_a_generated_program_lowers(seed):
     target = Target(card_for(random.choice(["sm_90", "sm_100"])), backend.features, tuning=random.choice(TUNINGS))
     for launch in lower(plan(program, arguments, target)).launches:  # which verifies each kernel
         compile(str(backend.source(launch.kernel)), launch.kernel.name, "exec")
+        if seed % 4 == 0:  # emulation does not run a backend's own compiler
+            assert ".entry" in backend.emit(launch.kernel, target.card.arch, "ptx")
