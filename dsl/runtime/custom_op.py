@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from dslc.backends.standalone.names import fresh_name
 from dslc.cache import cache_key
 from dslc.dtypes import BY_NAME, DType
-from dslc.errors import ArgumentError
+from dslc.errors import ArgumentError, Error
 from dslc.program.signature import Parameter
 from dslc.reference import torch_dtype
 from dslc.runtime.arguments import Arguments, Convention
@@ -25,6 +25,7 @@ _NAMESPACE = "dslc"
 _SCHEMA_TYPES = {"dtype": "ScalarType", "bool": "bool", "int": "SymInt", "float": "float"}
 _SCHEMA_WORDS = ("self", "Ellipsis", "NoneType")  # reserved there, beside Python's keywords
 _TORCH_DTYPES = {name: torch_dtype(dtype) for name, dtype in BY_NAME.items()}
+_MOST_ARGUMENTS = 64
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # Operators are never taken back: a compiled graph may outlive the Kernel that it was traced from.
@@ -49,11 +50,22 @@ class CustomOp:
         self._names = [*(parameter.name for parameter in signature.parameters), *convention.keywords]
         self._names += ["device"] * convention.takes_device
         name = f"{_ascii(signature.name)}_{cache_key(signature.name, identity)[:10]}"
-        with _lock:
-            if name not in _registered:
-                self._register(name)
-                _registered.add(name)
-        self.overload: torch._ops.OpOverload = getattr(getattr(torch.ops, _NAMESPACE), name).default
+        self._overload: torch._ops.OpOverload | None = None
+        if len(self._names) <= _MOST_ARGUMENTS:
+            with _lock:
+                if name not in _registered:
+                    self._register(name)
+                    _registered.add(name)
+            self._overload = getattr(getattr(torch.ops, _NAMESPACE), name).default
+
+    @property
+    def overload(self) -> torch._ops.OpOverload:
+        if self._overload is None:
+            raise Error(
+                f"{self._signature.name} takes {len(self._names)} arguments, sizes counted, and a PyTorch operator at "
+                f"most {_MOST_ARGUMENTS}; call it outside torch.compile and torch.export"
+            )
+        return self._overload
 
     def call(self, arguments: Arguments) -> Sequence[torch.Tensor]:
         """Calls the operator, and gives its outputs. torch.compile traces this."""

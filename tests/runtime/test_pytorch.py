@@ -174,3 +174,12 @@ def test_a_kernel_describes_itself():
     assert "gate[Out = f32](x: f32[..., 2 * N]" in repr(gate)
     assert repr(gate).endswith("backend='auto', fast_math=True>")
     assert list(inspect.signature(dslc.compile(CLEAR)).parameters) == ["x", "lambda_", "on", "N"]
+
+
+def test_a_kernel_with_more_arguments_than_an_operator_takes_still_runs():
+    names = [f"x{number}" for number in range(70)]
+    parameters, total = ", ".join(f"{name}: f32[N]" for name in names), " + ".join(f"{name}[i]" for name in names)
+    kernel = dslc.compile(f"kernel many({parameters}) -> (y: f32[N]) {{ y[i] = {total} }}")
+    assert kernel(*[torch.ones(2)] * 70).tolist() == [70, 70]
+    with pytest.raises(dslc.Error, match="at most 64"):
+        _ = kernel.op
