@@ -201,6 +201,10 @@ template <class Number> Number __shfl_down_sync(unsigned, Number value, int dist
 
 template <class Number> Number min(Number a, Number b) { return a < b ? a : b; }
 template <class Number> Number max(Number a, Number b) { return a > b ? a : b; }
+// Unlike CUDA's, the C library's gives NaN for a signalling NaN here.
+inline double cuda_pow(double base, double power) { return power == 0 || base == 1 ? 1 : __builtin_pow(base, power); }
+#define pow(base, power) cuda_pow(base, power)
+#define powf(base, power) (float)cuda_pow(base, power)
 #define rsqrt(value) (1 / sqrt(value))
 #define rsqrtf(value) (float)(1 / sqrt(value))
 

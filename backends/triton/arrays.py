@@ -203,7 +203,8 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         if name == "fmod":  # PyTorch's gives NaN where the quotient overflows
             return self.binary_op(operands[0], operands[1], np.fmod)
         function = getattr(torch, _LIBDEVICE[name])
-        result = function(*[torch.from_numpy(operand.data.astype(np.float64)) for operand in operands])
+        # Multiplying quiets a NaN, which the C library would tell apart where CUDA's does not.
+        result = function(*[torch.from_numpy(operand.data.astype(np.float64)) * 1 for operand in operands])
         return self.cast_impl(Handle(result.numpy()), dtype)
 
     def create_histogram(self, bins: Handle, size: int, mask: Handle) -> Handle:

@@ -131,6 +131,7 @@ def _fma_exactly(a: float, b: float, c: float) -> float:
 
 _SPECIAL: dict[str, Callable[..., Tensor]] = {
     "where": select,
+    "pow": lambda a, b: torch.pow(a * 1, b * 1),  # quiets a NaN, so that NaN ** 0 is 1 whatever its payload
     "shl": _shift_left,
     "shr": _shift_right,
     "sqrt": lambda a: _ieee("sqrt", a),

@@ -208,3 +208,9 @@ def test_scalars_arrive_whole(build):
     ]
     p, q, r, s, t = (each.item() for each in kernel(1, 2**62, INF, 1e-320, False))
     assert (p, q, math.isnan(r), s, t) == (2, -(2**63), True, 1e-320 / 3, True)
+
+
+def test_a_signalling_nan_to_the_power_of_zero_is_one(expect):
+    nan = torch.tensor([0x7FF0000000000001]).view(torch.float64)
+    bases, powers = torch.cat([nan, torch.ones(1)]), torch.cat([torch.zeros(1), nan])
+    expect({"a ** b": torch.ones(2, dtype=torch.float64)}, bases, powers)
