@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
+from torch.autograd import forward_ad
 
-from dslc.backends.standalone.overlap import overlap, overlaps_itself
+from dslc.backends.standalone.overlap import extent, overlap, overlaps_itself
 from dslc.errors import ArgumentError, Error
 from dslc.plan.classes import ArgumentClass, classify
 from dslc.plan.target import Card
@@ -83,7 +84,7 @@ class Call:
         if tensor is None:
             shape = self.binding.shape(parameter)
             view = View(shape, contiguous_strides(shape), 0)
-        elif tensor.is_neg():
+        elif tensor.is_neg() or tensor._is_zerotensor():
             return None
         else:
             view = View(tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
@@ -95,10 +96,12 @@ def check_call(variants: Variants, arguments: Arguments) -> Call:
     device = common_device(arguments)
     binding = bind_tensors(signature, arguments.tensors, check_values(signature, arguments.values))
     refuse_gradients(signature.name, arguments.tensors)
+    refuse_tangents(signature.name, arguments.tensors)
     program = variants.program(binding)
     check_requirements(program, binding)
     call = Call(signature, arguments, binding, program, device)
     if device.type != "meta":
+        _check_storage(arguments.tensors)
         _check_overlap(call)
     return call
 
@@ -139,12 +142,30 @@ def refuse_gradients(kernel: str, tensors: Mapping[str, torch.Tensor]) -> None:
             )
 
 
+def refuse_tangents(kernel: str, tensors: Mapping[str, torch.Tensor]) -> None:
+    """Forward mode takes a missing tangent for a derivative of zero."""
+    for name, tensor in tensors.items():
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            raise Error(
+                f"{kernel}: {name} carries a forward-mode tangent, and kernels have no derivatives. "
+                f"Pass {name}.detach(), or give it a jvp in a torch.autograd.Function."
+            )
+
+
 def footprint(tensor: torch.Tensor) -> Footprint:
     return tensor.itemsize, tuple(tensor.shape), tuple(stride * tensor.itemsize for stride in tensor.stride())
 
 
 def overlap_message(written: str, other: str) -> str:
     return f"{written}: expected memory of its own, since it is written, got a tensor that overlaps {other}"
+
+
+def _check_storage(tensors: Mapping[str, torch.Tensor]) -> None:
+    """Sharded training frees the storage of parameters, which keep their shapes."""
+    for name, tensor in tensors.items():
+        needed = tensor.storage_offset() * tensor.itemsize + extent(*footprint(tensor))
+        if tensor.numel() and (held := tensor.untyped_storage().nbytes()) < needed:
+            raise ArgumentError(f"{name}: expected a storage of at least {needed} bytes, got one of {held}")
 
 
 def _check_overlap(call: Call) -> None:

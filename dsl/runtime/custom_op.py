@@ -18,7 +18,7 @@ from dslc.errors import ArgumentError, Error
 from dslc.program.signature import Parameter
 from dslc.reference import torch_dtype
 from dslc.runtime.arguments import Arguments, Convention
-from dslc.runtime.call import bind_tensors, common_device, refuse_gradients
+from dslc.runtime.call import bind_tensors, common_device, refuse_gradients, refuse_tangents
 from dslc.runtime.values import check_values
 
 _NAMESPACE = "dslc"
@@ -119,6 +119,7 @@ class CustomOp:
     def _autograd(self, keys: torch._C.DispatchKeySet, *args: Any) -> Any:
         tensors = {name: value for name, value in self._keywords(args).items() if isinstance(value, torch.Tensor)}
         refuse_gradients(self._signature.name, tensors)
+        refuse_tangents(self._signature.name, tensors)
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
 

@@ -8,7 +8,8 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import is_grad_enabled
-from torch._C import _len_torch_dispatch_stack
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from dslc.backends import BACKENDS
@@ -29,6 +30,7 @@ Defines = Mapping[str, object] | None
 
 _MOST_PREPARED = 2048  # a kernel; then it starts afresh
 _ALIGNMENT_BITS = 31  # of an address, as many as any plan relies on
+_MOST_OFFSET = 2**40  # bytes into a storage; real addresses are nearly always higher, which saves asking
 
 # The tensor types that hold their own data. Subclasses join as they are met.
 _plain_types: set[type] = {torch.Tensor, torch.nn.Parameter}
@@ -68,8 +70,10 @@ class Kernel:
         self.__signature__ = self._convention.python_signature()
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling() or _len_torch_dispatch_stack():
+        if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
             return self._dispatch(args, keywords)
+        if forward_ad._current_level >= 0:  # any tensor may carry a tangent, which only the full checks see
+            return self._first_call(args, keywords, None, [])
         # This is the fast path. It describes the arguments just enough to find the call that was prepared for them.
         given = spread(args, keywords) if keywords else args
         key: list[object] = [tuple(keywords)]
@@ -85,6 +89,7 @@ class Kernel:
                         value.dtype,
                         value.get_device(),
                         address & _ALIGNMENT_BITS,
+                        address < _MOST_OFFSET and address == value.storage_offset() * value.itemsize,  # no memory
                         value.is_neg(),
                         value.requires_grad and is_grad_enabled(),
                     )

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import dslc
 from dslc.runtime import kernel as kernel_module
@@ -39,6 +40,33 @@ def test_views_that_differ_only_in_strides_alignment_or_sign_are_told_apart(card
     views = [base[:64].view(8, 8), base[1:65].view(8, 8), base[:64].view(8, 8).t(), base[:128].view(8, 16)[:, :8]]
     for x in [*views, torch._neg_view(views[0]), torch.nn.Parameter(views[0], requires_grad=False), *views]:
         assert torch.equal(scale(x), x * 2)
+
+
+@pytest.mark.parametrize("first_row", [0, 1])
+def test_a_gradient_of_zeros_that_has_no_memory_is_read_as_zeros(card, first_row):
+    scale, x = dslc.compile(SCALE), torch.ones(3, 8, requires_grad=True)
+    (zeros,) = torch.autograd.grad(x.sgn(), x, torch.ones(3, 8))
+    assert zeros.data_ptr() == 0
+    scale(torch.ones(3, 8)[first_row:])
+    assert torch.equal(scale(zeros[first_row:]), torch.zeros(3 - first_row, 8))
+
+
+@pytest.mark.parametrize("first_row", [0, 1])
+def test_a_tensor_whose_storage_was_freed_is_refused(card, first_row):
+    scale, x = dslc.compile(SCALE), torch.ones(3, 8)[first_row:]
+    scale(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(dslc.ArgumentError, match="x: expected a storage of at least 96 bytes, got one of 0"):
+        scale(x)
+    assert len(card.launches) == 1
+
+
+def test_a_tangent_does_not_pass_for_a_prepared_call(card):
+    scale, x = dslc.compile(SCALE), torch.ones(3, 8)
+    with forward_ad.dual_level():
+        assert torch.equal(scale(x), x * 2)
+        with pytest.raises(dslc.Error, match="tangent"):
+            scale(forward_ad.make_dual(x, x))
 
 
 def test_small_batches_share_a_plan_and_its_code(card, monkeypatch):

@@ -8,6 +8,7 @@ import pickle
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -146,6 +147,50 @@ def test_a_gradient_is_refused_and_never_dropped(device):
             assert torch.equal(call(x), halves_product(x))
     with pytest.raises(Exception, match="requires a gradient"):
         torch.compile(lambda x: gate(x), backend="aot_eager", fullgraph=True)(x)
+
+
+def test_a_tangent_is_refused_and_never_taken_for_zero(device):
+    gate, x = dslc.compile(GATE), torch.rand(4, device=device)
+    gate(x)
+    for derivative in (
+        lambda: torch.func.jvp(gate, (x,), (x,)),
+        lambda: torch.func.jacfwd(gate)(x),
+        lambda: torch.func.jvp(torch.vmap(gate), (x[None],), (x[None],)),
+    ):
+        with pytest.raises(dslc.Error, match="x carries a forward-mode tangent"):
+            derivative()
+    with forward_ad.dual_level():
+        for call in (gate, gate.op):
+            assert torch.equal(call(x), halves_product(x))
+            with pytest.raises(dslc.Error, match="x carries a forward-mode tangent"):
+                call(forward_ad.make_dual(x, x))
+
+
+def test_a_function_may_bring_its_own_derivatives(device):
+    gate, x = dslc.compile(GATE), torch.rand(4, device=device)
+
+    class Gate(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_forward(x)
+            return gate(x)
+
+        @staticmethod
+        def jvp(ctx, tangent):
+            x = ctx.saved_tensors[0].detach()
+            return gate(torch.cat([x[:2], tangent[2:]])) + gate(torch.cat([tangent[:2], x[2:]]))
+
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.rand_like(x))
+        got, wanted = (forward_ad.unpack_dual(y).tangent for y in (Gate.apply(dual), halves_product(dual)))
+    torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_jit_trace_records_the_operator(device):
+    gate, x = dslc.compile(GATE), torch.rand(3, 4, device=device)
+    traced = torch.jit.trace(lambda x: gate(x) + 1, (x[:1],))
+    assert torch.equal(traced(x), halves_product(x) + 1)
 
 
 def test_pickling_and_copying_keep_the_options():
