@@ -19,9 +19,8 @@ def _needing_triton() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ToolchainError(
-            f"the triton backend cannot load ({error}); run: pip install 'triton>=3.6,<3.10' ml_dtypes"
-        ) from error
+        problem = "needs Triton" if error.name == "triton" else f"cannot load ({error})"
+        raise ToolchainError(f"the triton backend {problem}: pip install 'triton>=3.6,<3.10'") from error
 
 
 class TritonBackend(Backend):

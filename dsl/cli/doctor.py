@@ -52,7 +52,7 @@ def _version(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
-        return f"missing: pip install {package}"
+        return "missing"  # the rows below name the versions to install
 
 
 def _gpu() -> str:

@@ -102,7 +102,7 @@ def installed_backends() -> list[str]:
 def untuned_backend(program: Program, names: Sequence[str]) -> str:
     """What "auto" means until tuning has measured: the first backend, unless the program scatters sums."""
     if not names:
-        raise ToolchainError("no GPU backend is installed: pip install triton, or pip install tilelang")
+        raise ToolchainError("no GPU backend is installed: `dslc doctor` says what each needs")
     scatters = any(
         statement.accumulate and any(isinstance(node, Read) for node in walk(*statement.subscripts))
         for statement in program.statements

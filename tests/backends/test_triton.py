@@ -198,4 +198,4 @@ TritonBackend().compile(empty, "sm_100")
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "def empty(" in result.stdout
-    assert re.search(r"ToolchainError: .*pip install 'triton", result.stderr)
+    assert re.search(r"ToolchainError: the triton backend needs Triton: pip install 'triton", result.stderr)
