@@ -12,6 +12,7 @@ from dslc.program.expr import Const, Expr, Op, Var, walk
 _LEVELS = ("if", "or", "and", "not", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "atom")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 _MAY_OVERFLOW = ("add", "sub", "mul", "neg", "abs", "shl", "floordiv")
+_MAY_ROUND = ("add", "sub", "mul", "div", "sqrt")
 _SMALL = 2**31
 
 
@@ -49,7 +50,7 @@ class HostPrinter:
                 return self._cast(unnamed(value), node.dtype)
             case Op():
                 text, symbol = self._operation(node)
-                if node.dtype.is_float and node.dtype != F64 and node.name in ("add", "sub", "mul", "div"):
+                if node.dtype.is_float and node.dtype != F64 and node.name in _MAY_ROUND:
                     return f"_rounded({text}, {torch_name(node.dtype)})", "atom"
                 if node.dtype.kind == "int" and node.name in _MAY_OVERFLOW and not _counts_elements(node):
                     return f"_wrapped({text}, {torch_name(node.dtype)})", "atom"

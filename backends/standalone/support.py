@@ -89,6 +89,26 @@ def _host_div(a: float, b: float) -> float:
     return a / b if b else a * math.copysign(math.inf, b)
 
 
+def _host_sqrt(a: float) -> float:
+    return math.nan if a < 0 else math.sqrt(a)
+
+
+def _host_floor(a: float) -> float:
+    return math.copysign(math.floor(a), a) if math.isfinite(a) else a
+
+
+def _host_ceil(a: float) -> float:
+    return math.copysign(math.ceil(a), a) if math.isfinite(a) else a
+
+
+def _host_trunc(a: float) -> float:
+    return math.copysign(math.trunc(a), a) if math.isfinite(a) else a
+
+
+def _host_round(a: float) -> float:
+    return math.copysign(round(a), a) if math.isfinite(a) else a
+
+
 def _host_shl(a: int, b: int) -> int:
     return a << b if 0 <= b < 64 else 0
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dslc.check.constants import Kind, kinds_by_use
 from dslc.check.context import Binding, Context, State, located
 from dslc.check.expressions import evaluate
+from dslc.check.launch_time import refuse_device_operations
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_dtype
 from dslc.check.mistakes import Excess, Mistake
@@ -125,6 +126,7 @@ class _Header:
         with located(node.span):
             value = typed(self._context.scalar(node))
         if not build.on_host(value):
+            refuse_device_operations(value, what, node.span)
             raise Mistake(f"{what} must be plain arithmetic", "it is computed before launch", node.span)
         return rewriter(build.unnamed)(value)
 

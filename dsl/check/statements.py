@@ -6,6 +6,7 @@ from typing import assert_never
 
 from dslc.check.context import Binding, Context, Storage
 from dslc.check.inlining import name_values
+from dslc.check.launch_time import refuse_device_operations
 from dslc.check.mistakes import Mismatch, Mistake
 from dslc.check.names import free_names
 from dslc.check.operators import select
@@ -122,6 +123,7 @@ def _merged(name: str, condition: Expr, then: Binding, otherwise: Binding) -> Bi
 def _require(node: tree.Require, context: Context) -> None:
     condition = context.condition(node.condition)
     if not build.on_host(condition):
+        refuse_device_operations(condition, "`require`", node.condition.span)
         hint = "it is checked before launch, so it takes arithmetic and comparisons, but no index and no tensor"
         raise Mistake("`require` takes a condition on sizes and scalars", hint, node.condition.span)
     if not build.on_host(context.guard):

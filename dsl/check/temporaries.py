@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from dslc.check.context import Binding, Context, Storage, located
+from dslc.check.launch_time import refuse_device_operations
 from dslc.check.lookup import find_dtype
 from dslc.check.mistakes import Mismatch, Mistake, given_twice
 from dslc.check.values import Scalar, check_storable, convert, holds_exactly, typed
@@ -50,6 +51,7 @@ def define(node: tree.Assign, target: tree.Element, value: Scalar, context: Cont
         elif build.unnamed(index.start) != build.const(0):
             problem = "its indices must start at 0"
         elif not build.on_host(index.stop):
+            refuse_device_operations(index.stop, f"the shape of `{name.name}`", subscript.span)
             problem = "its ranges must be made of sizes"
         else:
             axes.append(index)
@@ -131,6 +133,7 @@ def _dimension(node: tree.Expression, name: tree.Name, context: Context) -> Expr
         return LEADING
     size = context.integer(node, "a dimension")
     if not build.on_host(size):
+        refuse_device_operations(size, "a dimension", node.span)
         raise Mistake("a dimension must be made of sizes and scalars", "it is needed before launch", node.span)
     if build.on_host(context.guard) and not Facts(context.state.assumed).at_most(0, size):
         needed = build.op("or", build.op("not", context.guard), build.op("ge", size, 0))

@@ -17,6 +17,10 @@ def _divide(a: float, b: float) -> float:
     return math.nan if a == 0 or a != a else math.copysign(math.inf, a) * math.copysign(1, b)
 
 
+def _rounding(to_integer: Callable[[float], int]) -> Callable[[float], float]:
+    return lambda a: math.copysign(to_integer(a), a) if math.isfinite(a) else a
+
+
 # Computing these on Python numbers and converting the result gives exactly the language's value.
 _FOLDS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
@@ -25,6 +29,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "or": operator.or_,
     "not": lambda a: not a if isinstance(a, bool) else ~a,
     "div": _divide,
+    "sqrt": lambda a: math.nan if a < 0 else math.sqrt(a),
+    **{function.__name__: _rounding(function) for function in (math.floor, math.ceil, math.trunc, round)},
     "min": lambda a, b: a if a != a or a < b else b,
     "max": lambda a, b: a if a != a or a > b else b,
     "where": lambda c, a, b: a if c else b,

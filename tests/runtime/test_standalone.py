@@ -174,6 +174,16 @@ def test_any_name_works_for_a_kernel_and_for_its_parts(standalone, name):
     assert function(torch.ones(2), min=2, device=torch.ones(3), out=4, class_=5).tolist() == [15, 15]
 
 
+def test_shapes_may_round_and_take_roots_in_a_kernel_called_round(standalone):
+    module = standalone("""kernel round(x: f32[N], s: f32 = 1) -> (y: i64[i64(round(sqrt(N) * s))]) {
+        require ceil(s) < 4
+        y[i] = i
+    }""")
+    assert [len(module.round(torch.ones(25), s)) for s in (0.5, 0.7, 1.5)] == [2, 4, 8]
+    with pytest.raises(module.ArgumentError, match="ceil"):
+        module.round(torch.ones(25), 3.5)
+
+
 def test_a_users_text_stays_text(backend):
     trap = '""" + marker() + """\\'
     source = f"""# {trap}
@@ -208,13 +218,15 @@ def host_expressions(draw, dtype, depth=3):
         return draw(st.sampled_from([Var(dtype, dtype.name, False), *(const(v, dtype) for v in (0, -3, 70))]))
     other = draw(st.sampled_from([BOOL, I32, I64, F32, F64]))
     names = {"bool": "and or xor not", "int": "add sub mul neg floordiv mod shl shr and or xor not min max abs"}
-    name = draw(st.sampled_from([*names.get(dtype.kind, "add sub mul div neg min max abs").split(), "cast", "where"]))
+    unary = ("sqrt", "floor", "ceil", "trunc", "round")
+    floats = " ".join(["add sub mul div neg min max abs", *unary])
+    name = draw(st.sampled_from([*names.get(dtype.kind, floats).split(), "cast", "where"]))
     left, right = (draw(host_expressions(dtype, depth - 1)) for _ in range(2))
     if name == "cast":
         return cast(cast(draw(host_expressions(other, depth - 1)), draw(st.sampled_from([other, I8, BF16]))), dtype)
     if name == "where":
         return op(name, op("lt", cast(left, F64), cast(draw(host_expressions(other, 1)), F64)), left, right)
-    return op(name, left) if name in ("neg", "not", "abs") else op(name, left, right)
+    return op(name, left) if name in ("neg", "not", "abs", *unary) else op(name, left, right)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
