@@ -17,7 +17,7 @@ class Card:
 _HOPPER, _BLACKWELL = Card("sm_90", 132), Card("sm_100", 148, access_bytes=32)
 # Other cards are planned for as their nearest relative. On a GPU, its own count of multiprocessors is used.
 _CARDS = {"sm_89": _HOPPER, "sm_90": _HOPPER} | dict.fromkeys(
-    ("sm_100", "sm_101", "sm_103", "sm_110", "sm_120", "sm_121"), _BLACKWELL
+    ("sm_100", "sm_103", "sm_110", "sm_120", "sm_121"), _BLACKWELL
 )
 DEFAULT_ARCH = "sm_100"
 
