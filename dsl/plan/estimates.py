@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dslc.dtypes import I64
 from dslc.program.build import const, folded, op
 from dslc.program.expr import Const, Expr, Index, Read, Tensor, Var, rewriter, walk
-from dslc.program.intervals import Intervals
+from dslc.program.intervals import Intervals, whole
 from dslc.program.ir import Program, Statement, reads_in
 from dslc.program.poly import extent
 
 _COUNT = 1 << 17  # of a scalar that counts a tensor's elements or a statement's points
+_MOST_COUNTED = 1 << 20  # of a product of such scalars, which are not all large at once
 _RADIUS = 8  # of any other, such as a window's
 _BAG = 64  # of a range from data of which nothing more is known
 
@@ -55,18 +56,28 @@ class Estimates:
         nodes = list(walk(value, stop=lambda node: isinstance(node, Index)))
         if reads := [node for node in nodes if isinstance(node, Read)]:
             return max(self._bags.get(read.tensor, _BAG) for read in reads)
-        if not any(isinstance(node, Index) or (isinstance(node, Var) and not node.is_size) for node in nodes):
+        if all(map(self._is_bounded_by_sizes, nodes)):
             return int(I64.largest)
-        ends = [self._sampled(value, last=last) for last in (False, True)]
+        large, small = (self._longest(value, count) for count in (_COUNT, _RADIUS))
+        return min(large, max(small, _MOST_COUNTED))
+
+    def _longest(self, value: Expr, count: int) -> int:
+        ends = [self._sampled(value, count, last=last) for last in (False, True)]
         return max(int(end.value) if isinstance(end, Const) else _BAG for end in ends)
 
-    def _sampled(self, value: Expr, *, last: bool) -> Expr:
+    def _is_bounded_by_sizes(self, node: Expr) -> bool:
+        """Otherwise its interval is no estimate: past a float, say, it spans the whole type."""
+        if isinstance(node, Index) or (isinstance(node, Var) and not node.is_size) or node.dtype.is_float:
+            return False
+        return node.dtype.kind == "bool" or self._hinted(node) != whole(node.dtype)
+
+    def _sampled(self, value: Expr, count: int, *, last: bool) -> Expr:
         """`value` for typical sizes and scalars, with each index at its first or its last point."""
 
         def sample(node: Expr) -> Expr:
             if isinstance(node, Var):
                 return const(
-                    self._hint(node) if node.is_size else _COUNT if node in self._counts else _RADIUS, node.dtype
+                    self._hint(node) if node.is_size else count if node in self._counts else _RADIUS, node.dtype
                 )
             if isinstance(node, Index):
                 return op("sub", node.stop, 1) if last else node.start

@@ -15,6 +15,7 @@ from dslc.program.simplify import Rewrite
 
 _BLOCKS_A_MULTIPROCESSOR = 16  # enough that the last wave of blocks matters little
 _LEAST_CHUNK = 4096  # points for a block
+_LONGEST_CHUNK = 1 << 22  # a block walks all of its chunk, even where the range is far shorter than was guessed
 _STRIP = 256  # columns
 _LEAST_GROUP = 5  # a shorter inner axis would cost the wide accesses
 
@@ -85,7 +86,7 @@ def _in_chunks(store: Statement, context: Context) -> list[Statement] | None:
     if chunks < 2 or not candidates:
         return None
     axis = max(candidates, key=lambda axis: min(context.length(axis), chunks))
-    length = power_below(context.length(axis) / chunks)
+    length = min(power_below(context.length(axis) / chunks), _LONGEST_CHUNK)
     parts = pieces(axis, length, context)
     if isinstance(node, Reduce):
         return _reduction_passes(store, node, axis, parts, context)

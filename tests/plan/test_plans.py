@@ -117,3 +117,17 @@ def test_a_scalar_that_divides_a_size_is_taken_to_be_small():
     source = "kernel f(x: f32[M, N], k: i32) -> (y: f32[M, N // k]) { y[m, q] = max(x[m, k * q + j] for j in 0..k) }"
     (stage,) = planned(source, {"M": 4096, "N": 8192, "k": 4}).stages
     assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 8
+
+
+@pytest.mark.parametrize("length", ["i64(N * 0.7)", "i32(N / 2)", "i64(sqrt(N))", "(N - 9) ^ 1"])
+def test_a_length_that_has_no_useful_bounds_is_estimated_from_the_sizes(length):
+    source = f"kernel f(x: f32[M, N]) -> (y: f32[M]) {{ y[m] = sum(x.wrap[m, j] for j in 0..{length}) }}"
+    (stage,) = planned(source, {"M": 32, "N": 64}).stages
+    assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 64
+
+
+@pytest.mark.parametrize(("length", "most"), [("k * k * k", 2**12), ("N * N * N // (N * N - 1)", 2**22)])
+def test_a_range_that_is_guessed_far_too_long_costs_a_bounded_loop(length, most):
+    source = f"kernel f(x: f32[N], k: i64) -> (y: f32[]) {{ y = sum(x.wrap[j] for j in 0..{length}) }}"
+    first = planned(source, {"N": 2**16, "k": 2}).stages[0]
+    assert max(index.stop.value for index in first.tiles if index.name == "j") <= most
