@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from dslc.dtypes import I64
 from dslc.program.build import const, folded, op
-from dslc.program.expr import Const, Expr, Index, Read, Tensor, Var, rewriter, walk
+from dslc.program.expr import Const, Expr, Index, Read, Reduce, Tensor, Var, rewriter, walk
 from dslc.program.intervals import Intervals, whole
 from dslc.program.ir import Program, Statement, reads_in
-from dslc.program.poly import extent
+from dslc.program.poly import extent, poly
 
 _COUNT = 1 << 17  # of a scalar that counts a tensor's elements or a statement's points
 _MOST_COUNTED = 1 << 20  # of a product of such scalars, which are not all large at once
@@ -31,6 +31,7 @@ class Estimates:
             for index, size in zip(access.subscripts, access.tensor.shape, strict=True):
                 if isinstance(index, Index):
                     self._note(index, size)
+        self._counts -= _radii(program)
 
     def _note_counts(self, length: Expr) -> None:
         """Beside a size, as in `W // k` or `W - k + 1`, a scalar only adjusts it."""
@@ -84,3 +85,15 @@ class Estimates:
             return folded(node)
 
         return rewriter(sample)(value)
+
+
+def _radii(program: Program) -> set[Expr]:
+    """What sets the reach of a sliding window. It is small even where it also sizes the window's weights."""
+    expressions = (expr for statement in program.statements for expr in statement.expressions)
+    reduced = {axis for node in walk(*expressions) if isinstance(node, Reduce) for axis in node.axes}
+    offsets: set[Index] = set()
+    for subscript in (subscript for read in reads_in(*program.statements) for subscript in read.subscripts):
+        added = {term[0] for term, _ in poly(subscript).terms if len(term) == 1 and isinstance(term[0], Index)}
+        if added - reduced:
+            offsets |= added & reduced
+    return {node for node in walk(*map(extent, offsets)) if isinstance(node, Var)}

@@ -131,3 +131,12 @@ def test_a_range_that_is_guessed_far_too_long_costs_a_bounded_loop(length, most)
     source = f"kernel f(x: f32[N], k: i64) -> (y: f32[]) {{ y = sum(x.wrap[j] for j in 0..{length}) }}"
     first = planned(source, {"N": 2**16, "k": 2}).stages[0]
     assert max(index.stop.value for index in first.tiles if index.name == "j") <= most
+
+
+def test_a_radius_stays_small_when_it_also_sizes_the_weights():
+    source = """kernel f(x: f32[M, N], r: i64) -> (y: f32[M, N]) {
+        w[d in 0..2 * r + 1] = exp(-abs(d - r))
+        y[m, n] = sum(w[d] * x.reflect[m, n + d - r] for d)
+    }"""
+    last = planned(source, {"M": 4096, "N": 4096, "r": 4}).stages[-1]
+    assert max(tile.size for index, tile in last.tiles.items() if index.name == "d") <= 32
