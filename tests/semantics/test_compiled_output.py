@@ -1,7 +1,9 @@
 """What the compiled code for sm_100 holds. No GPU is needed."""
 
+import os
 import re
 import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from dslc.check import read
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 KERNELS = [(path, name) for path in sorted(EXAMPLES.glob("*.k")) for name in read(path.read_text(), path.name).kernels]
+TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 ELF = b"\x7fELF"
 # The bytes that are expected of examples which cannot use the widest access.
 NARROWER = {
@@ -26,10 +29,12 @@ PACKED = {"f16": "f16x2", "bf16": "bf16x2", "f8e4m3": "e4m3x2", "f8e5m2": "e5m2x
 
 def cuobjdump(cubin, folder):
     """The instructions, and the resources that they use."""
-    program = Path(find_spec("triton").origin).parent / "backends/nvidia/bin/cuobjdump"
     (folder / "kernel.cubin").write_bytes(cubin)
     return subprocess.run(
-        [program, "-sass", "-res-usage", folder / "kernel.cubin"], capture_output=True, text=True, check=True
+        [TOOLS / "cuobjdump", "-sass", "-res-usage", folder / "kernel.cubin"],
+        capture_output=True,
+        text=True,
+        check=True,
     ).stdout
 
 
@@ -67,14 +72,25 @@ def test_only_fast_math_contracts(dtype, backend, tmp_path):
         assert bool(re.search(r"\b[FD]FMA", cuobjdump(cubin, tmp_path))) == fast_math
 
 
+def test_an_older_ptxas_does_not_contract_pairs(tmp_path):
+    """Triton ships a second, older ptxas, which fuses a packed multiply and add whatever their rounding."""
+    older = {"TRITON_PTXAS_BLACKWELL_PATH": str(TOOLS / "ptxas"), "DSLC_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "dslc", EXAMPLES / "causal_conv.k", "--emit", "cubin", "--launch", "1"]
+    cubin = subprocess.run(command, env=os.environ | older, capture_output=True, check=True).stdout
+    listing = cuobjdump(cubin, tmp_path)
+    assert "FADD2" in listing and "FFMA2" not in listing
+
+
 @pytest.mark.parametrize(("path", "name"), KERNELS, ids=[name for _, name in KERNELS])
 def test_examples_move_wide_and_spill_nothing(path, name, backend, tmp_path):
     kernel = dslc.load(path, name=name, backend=backend)
-    bits = {32}
+    bits, fused_pairs = {32}, 0
     for cubin in kernel.emit("cubin").split(ELF)[1:]:
         listing = cuobjdump(ELF + cubin, tmp_path)
         assert re.search(r"STACK:(\d+)", listing)[1] == "0", re.search(r"Function .*\n.*", listing)[0]
         bits |= set(map(int, re.findall(r"\b(?:LDG|STG)\.E\S*?\.(64|128|256)\b", listing)))
+        fused_pairs += listing.count("FFMA2")
+    assert fused_pairs == 0 or fused_pairs <= kernel.emit("ptx").count("fma.rn.f32x2")
     assert max(bits) // 8 >= min(BACKENDS[backend].features.access_bytes, NARROWER.get(name, 32))
 
 
