@@ -145,7 +145,7 @@ def refuse_gradients(kernel: str, tensors: Mapping[str, torch.Tensor]) -> None:
 def refuse_tangents(kernel: str, tensors: Mapping[str, torch.Tensor]) -> None:
     """Forward mode takes a missing tangent for a derivative of zero."""
     for name, tensor in tensors.items():
-        if forward_ad.unpack_dual(tensor).tangent is not None:
+        if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             raise Error(
                 f"{kernel}: {name} carries a forward-mode tangent, and kernels have no derivatives. "
                 f"Pass {name}.detach(), or give it a jvp in a torch.autograd.Function."
