@@ -179,6 +179,13 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def create_fabs(self, value: Handle) -> Handle:
         return self.unary_op(value, np.abs)
 
+    # These two drop a NaN, which Triton 3.6's interpreter keeps.
+    def create_maxnumf(self, a: Handle, b: Handle) -> Handle:
+        return self.binary_op(a, b, np.fmax)
+
+    def create_minnumf(self, a: Handle, b: Handle) -> Handle:
+        return self.binary_op(a, b, np.fmin)
+
     def create_ashr(self, a: Handle, b: Handle) -> Handle:
         return self.binary_op(a, b, np.right_shift)
 
