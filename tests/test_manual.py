@@ -1,6 +1,8 @@
 """The manual's kernels check, its Python runs, and its links lead somewhere."""
 
 import re
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -30,9 +32,9 @@ def test_python_runs(page, tmp_path, monkeypatch):
         if name := re.match(r"# (\w+\.k)\n", block):
             (tmp_path / name[1]).write_text(block)
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "manual"}
+    monkeypatch.setitem(sys.modules, "manual", module := types.ModuleType("manual"))  # torch.compile imports it
     for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), namespace)
+        exec(compile(block, page.name, "exec"), vars(module))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
