@@ -1,6 +1,7 @@
 """The disk cache. Entries appear whole or not at all; a damaged or unwritable cache only costs time."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import secrets
@@ -19,6 +20,12 @@ def cache_folder() -> Path:
 
 def cache_key(*parts: str) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.cache
+def files_key(beside: str, *names: str) -> str:
+    """For dslc's own files that take part in compiling, so that a mended one does not meet what it made before."""
+    return cache_key(*(Path(beside).with_name(name).read_text(encoding="utf-8") for name in names))
 
 
 def write_whole(path: Path, content: bytes) -> None:

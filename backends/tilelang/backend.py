@@ -8,8 +8,7 @@ from dslc.backends.tilelang.cuda import Cuda, tilelang_version, to_cuda
 from dslc.backends.tilelang.emulator import Emulation
 from dslc.backends.tilelang.names import RESERVED
 from dslc.backends.tilelang.printer import compile_flags, print_kernel
-from dslc.backends.tilelang.source import packaged_text
-from dslc.cache import cache_key
+from dslc.cache import files_key
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
@@ -26,8 +25,8 @@ class TileLangBackend(Backend):
         return f"_launch({', '.join([kernel.name, blocks, *arguments])})"
 
     def toolchain(self) -> str:
-        headers = cache_key(packaged_text("gpu.h"), packaged_text("types.h"))
-        return f"TileLang {tilelang_version()}, {compiler_version()}, headers {headers}"
+        own = files_key(__file__, "gpu.h", "types.h", "compilers.py", "cuda.py")
+        return f"TileLang {tilelang_version()}, {compiler_version()}, dslc {own}"
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         cuda = self._cuda(kernel, arch)

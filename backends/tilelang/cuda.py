@@ -15,7 +15,7 @@ from typing import Any
 
 from dslc.backends.base import Source
 from dslc.backends.parsing import PARSING
-from dslc.cache import cache_key, cached
+from dslc.cache import cache_key, cached, files_key
 from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
 
@@ -53,7 +53,8 @@ def to_cuda(source: Source, name: str, arch: str) -> Cuda:
         with _lock, deep_recursion(), _without_collections():
             return json.dumps(asdict(_lower(trace(source, name), arch))).encode()
 
-    return Cuda(**json.loads(cached("tilelang-cuda", cache_key(tilelang_version(), arch, name, str(source)), make)))
+    key = cache_key(tilelang_version(), files_key(__file__, "cuda.py"), arch, name, str(source))
+    return Cuda(**json.loads(cached("tilelang-cuda", key, make)))
 
 
 def trace(source: Source, name: str) -> Any:

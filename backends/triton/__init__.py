@@ -1,5 +1,6 @@
 """The Triton backend. Printing needs no Triton, which loads only to compile or to emulate."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
@@ -7,11 +8,22 @@ from importlib import metadata
 from dslc.backends.base import Backend, Binary, Emulator, Source
 from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_keywords
 from dslc.backends.triton.printer import print_kernel
+from dslc.cache import files_key
 from dslc.errors import ToolchainError
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
 __all__ = ["TritonBackend"]
+
+# The environment variables with which Triton compiles differently.
+_SETTINGS = (
+    "DISABLE_LLVM_OPT",
+    "DISABLE_PTXAS_OPT",
+    "PTXAS_OPTIONS",
+    "TRITON_LIBDEVICE_PATH",
+    "TRITON_PTXAS_BLACKWELL_PATH",
+    "TRITON_PTXAS_PATH",
+)
 
 
 @contextmanager
@@ -35,8 +47,10 @@ class TritonBackend(Backend):
         return f"{kernel.name}[({blocks},)]({', '.join([*arguments, launch_keywords(kernel)])})"
 
     def toolchain(self) -> str:
+        own = files_key(__file__, "compiler.py", "interface.py")
+        settings = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
         with _needing_triton():
-            return f"triton {metadata.version('triton')}"
+            return f"triton {metadata.version('triton')}, {settings}, dslc {own}"
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         with _needing_triton():

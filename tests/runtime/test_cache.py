@@ -1,12 +1,15 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import dslc
 from dslc import cache
+from dslc.backends import BACKENDS
 from dslc.runtime import binaries
 
 HALVE = "kernel halve(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] / 3 }"
@@ -25,6 +28,23 @@ def test_code_is_compiled_again_only_when_what_makes_it_changes(card, monkeypatc
     assert compiles_in_a_new_process(card, fast_math=True)
     monkeypatch.setattr(card.backends["first"], "toolchain", lambda: "a later release")
     assert compiles_in_a_new_process(card)
+
+
+def test_another_ptxas_is_another_toolchain(monkeypatch):
+    before = BACKENDS["triton"].toolchain()
+    monkeypatch.setenv("TRITON_PTXAS_BLACKWELL_PATH", "/another/ptxas")
+    assert BACKENDS["triton"].toolchain() != before
+
+
+@pytest.mark.parametrize(("name", "file"), [("triton", "compiler.py"), ("tilelang", "compilers.py")])
+def test_a_change_to_dslcs_own_compile_step_is_another_toolchain(name, file, tmp_path, monkeypatch):
+    backend = BACKENDS[name]
+    module, before = sys.modules[type(backend).__module__], backend.toolchain()
+    for copy, addition in [(tmp_path / "same", ""), (tmp_path / "mended", "mended = True\n")]:
+        shutil.copytree(Path(module.__file__).parent, copy)
+        (copy / file).write_text((copy / file).read_text() + addition)
+        monkeypatch.setattr(module, "__file__", str(copy / "backend.py"))
+        assert (backend.toolchain() == before) == (not addition)
 
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-1], lambda old: old[:-1] + b"?"])
