@@ -32,7 +32,7 @@ def _needing_triton() -> Iterator[None]:
         yield
     except ImportError as error:
         problem = "needs Triton" if error.name == "triton" else f"cannot load ({error})"
-        raise ToolchainError(f"the triton backend {problem}: pip install 'triton>=3.6,<3.10'") from error
+        raise ToolchainError(f"the triton backend {problem}: pip install 'triton>=3.6,<3.10' ml_dtypes") from error
 
 
 class TritonBackend(Backend):
