@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import secrets
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -30,7 +29,7 @@ def files_key(beside: str, *names: str) -> str:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Replaces `path` in one step, so that no reader and no crash ever leaves a part of it."""
-    partial = path.with_name(f".{path.name[:48]}.{secrets.token_hex(8)}")
+    partial = path.with_name(f".{path.name[:48]}.{os.urandom(8).hex()}")
     try:
         with partial.open("xb") as file:
             if path.exists():

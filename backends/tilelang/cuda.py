@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
-from importlib import metadata
 from typing import Any
 
 from dslc.backends.base import Source
@@ -40,6 +39,8 @@ class Cuda:
 
 @cache
 def tilelang_version() -> str:
+    from importlib import metadata  # slow to import, and printing does without
+
     try:
         return metadata.version("tilelang")
     except metadata.PackageNotFoundError:

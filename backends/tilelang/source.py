@@ -4,7 +4,7 @@ import ast
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from dslc.backends.base import Source
 from dslc.backends.parsing import PARSING
@@ -18,7 +18,7 @@ class _Definition:
 
 
 def packaged_text(name: str) -> str:
-    return (files("dslc.backends.tilelang") / name).read_text()
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 @cache

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import metadata
 
 from dslc.backends.base import Backend, Binary, Emulator, Source
 from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_keywords
@@ -47,6 +46,8 @@ class TritonBackend(Backend):
         return f"{kernel.name}[({blocks},)]({', '.join([*arguments, launch_keywords(kernel)])})"
 
     def toolchain(self) -> str:
+        from importlib import metadata  # slow to import, and printing does without
+
         own = files_key(__file__, "compiler.py", "interface.py")
         settings = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
         with _needing_triton():

@@ -8,8 +8,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from dslc.cli.common import UsageError
 from dslc.cli.images import encode_image, image_format, read_image
+from dslc.cli.terminal import UsageError
 from dslc.dtypes import DType
 
 _FORMATS = "a .npy, .safetensors or image file"

@@ -10,14 +10,10 @@ from typing import Any
 
 from dslc.cache import write_whole
 from dslc.check import Module, read
-from dslc.cli.terminal import complain, report
-from dslc.errors import CompileError, Error
+from dslc.cli.terminal import UsageError, complain, report
+from dslc.errors import CompileError
 
 STANDARD_STREAM = "-"
-
-
-class UsageError(Error):
-    """A wrong command line."""
 
 
 class _Define(argparse.Action):

@@ -7,13 +7,12 @@ from pathlib import Path
 from dslc.backends import BACKENDS
 from dslc.cli.common import (
     STANDARD_STREAM,
-    UsageError,
     add_kernel_options,
     check_output,
     read_module,
     write_output,
 )
-from dslc.cli.terminal import show_code
+from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.target import DEFAULT_ARCH, card_for
 from dslc.runtime.emit import emit, forms, module_source
 from dslc.runtime.values import share_defines

@@ -1,6 +1,7 @@
 """Finds the subcommand, and turns errors into messages and exit statuses."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import io
@@ -9,8 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from dslc import __version__
-from dslc.cli.common import UsageError
-from dslc.cli.terminal import complain, report
+from dslc.cli.terminal import UsageError, complain, report
 from dslc.errors import ArgumentError, CompileError, Error
 
 # Only the chosen one is imported, since some need torch. Without any, the command is `compile`.
@@ -31,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Python and .k files are UTF-8 anywhere
     gc.set_threshold(100_000)  # a compile makes many small objects and little garbage
+    atexit.register(gc.freeze)  # which spares the exit a last search for it
     try:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from dslc.cli.common import UsageError
-from dslc.cli.terminal import inform
+from dslc.cli.terminal import UsageError, inform
 from dslc.dtypes import BOOL, F32, DType
 from dslc.reference import torch_dtype
 

@@ -9,7 +9,8 @@ import torch
 
 from dslc.backends import BACKENDS
 from dslc.cli.arrays import check_format, encode, read_safetensors, read_tensor
-from dslc.cli.common import UsageError, add_kernel_options, check_output, read_module, write_output
+from dslc.cli.common import add_kernel_options, check_output, read_module, write_output
+from dslc.cli.terminal import UsageError
 from dslc.dtypes import DType
 from dslc.errors import Error
 from dslc.program.signature import Parameter, Signature

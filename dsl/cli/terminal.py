@@ -6,11 +6,15 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from dslc.errors import Diagnostic
+from dslc.errors import Diagnostic, Error
 
 _COLOURS = {"error": "1;31", "warning": "1;35", "note": "1;36", "hint": "1;32"}
 _LABEL = re.compile(rf"\b({'|'.join(_COLOURS)})(?=: )")
 _QUOTE = "    "
+
+
+class UsageError(Error):
+    """A wrong command line."""
 
 
 def wants_colour(stream: TextIO) -> bool:
