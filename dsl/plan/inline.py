@@ -26,12 +26,16 @@ def inline_temporaries(statements: list[Statement], context: Context) -> list[St
         for read in reads:
             places[read.tensor, read.version][read] = None
 
+    last = {store.tensor: store.version for store in statements if store.tensor.role == "temporary"}
+    kept = []
     for store in reversed(statements):
         reads = list(places[store.tensor, store.version])
-        if not reads or not _should_inline(store, reads, context):
+        inlined = bool(reads) and _should_inline(store, reads, context)
+        # An inlined temporary is dead, unless a later store builds on it.
+        if not inlined or last.get(store.tensor) != store.version:
+            kept.append(store)
             note(reads_in(store))
-            continue
-        for read in reads:
+        for read in reads if inlined else ():
             point = dict(zip(store.subscripts, read.subscripts, strict=True))
             values[read] = forwarded(store, read, {axis: point[axis] for axis in store.axes}, context)
             note([node for node in walk(values[read]) if isinstance(node, Read)])
@@ -42,10 +46,7 @@ def inline_temporaries(statements: list[Statement], context: Context) -> list[St
             done[node] = expand(values[node]) if node in values else normal(node.map(expand), context.facts)
         return done[node]
 
-    # An inlined temporary that no later store builds on is dead, and expanding it would only take time.
-    last = {store.tensor: store.version for store in statements if store.tensor.role == "temporary"}
-    dead = {(read.tensor, read.version) for read in values if isinstance(read, Read)} & set(last.items())
-    return [store.map(expand) for store in statements if (store.tensor, store.version) not in dead]
+    return [store.map(expand) for store in reversed(kept)]
 
 
 def forwarded(store: Statement, read: Read, point: Mapping[Index, Expr], context: Context) -> Expr:

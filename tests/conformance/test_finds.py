@@ -53,6 +53,18 @@ FINDS = {
             }
         }""",
     ),
+    "inlined_temporary_that_a_later_store_builds_on": (
+        1,
+        {"N": 37},
+        """(x: f32[N]) -> (y: f32[N]) {
+            a[i] = x[i] + 1
+            b[i] = a[i] * 2
+            forall i {
+                if x[i] > 0.5 { b[i] = b.fill(2)[i - 1] }
+            }
+            y[i] = b[i]
+        }""",
+    ),
     "atomic_count_in_i64": (5, {"M": 1, "N": 1}, "(at: i32[N]) -> (y: i64[M]) { y[at[i]] += 1 }"),
 }
 
