@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -12,12 +13,10 @@ from dataclasses import asdict, dataclass
 
 import torch
 
-from dslc import __version__
 from dslc.backends.standalone.overlap import extent
 from dslc.cache import cache_key, keep, recall
 from dslc.errors import Error
 from dslc.plan.target import TUNINGS, Tuning
-from dslc.program.text import show_program
 from dslc.runtime import timing
 from dslc.runtime.agreement import agree
 from dslc.runtime.binaries import binary_for, code_key
@@ -119,11 +118,17 @@ class Tuner:
         return all(agree(program, tensor, written[tensor.name], expected[tensor.name], fast_math) for tensor in tensors)
 
     def _key(self, backend: str) -> str:
-        options = (self._arguments, self._variants.fast_math, self._variants.fuse)
-        toolchain = backend_named(backend).toolchain()
-        return cache_key(
-            __version__, show_program(self._call.program), repr(options), self._gpu.context.name, toolchain
-        )
+        """Part of the stored form. It names no version, since a winner is still a right plan after an upgrade."""
+        program, variants = self._call.program, self._variants
+        kernel = [program.name, re.sub(r"#.*|\s", "", variants.definition.source)]
+        constants = [(name, str(value)) for name, value in program.constants]
+        tensors = [
+            (tensor.name, tensor.dtype.name, layout.dense, layout.unit, layout.alignment, layout.wide)
+            for tensor, layout in zip(program.interface, self._arguments.layouts, strict=True)
+        ]
+        sizes = [(size.hint, size.multiple) for size in self._arguments.sizes]
+        setting = [variants.fast_math, variants.fuse, self._gpu.context.name, backend]
+        return cache_key(json.dumps([kernel, constants, tensors, sizes, setting]))
 
     def _stored(self, backend: str) -> _Result | None:
         try:

@@ -78,6 +78,17 @@ def test_out_of_time_the_default_plan_runs(card, timed, monkeypatch):
     assert timed == []
 
 
+def test_a_winner_in_the_first_stored_form_is_still_found(card):
+    record = b'{"version": 1, "tuning": {"threads": 1, "work": 0, "vector": 0, "swap_loads_ahead": false}, '
+    cache.keep(
+        "tuning", "108c8d4c0143a10ebf8e8a06626adf5774b133b4a8cb40eae015372813df85f7", record + b'"microseconds": 2.0}'
+    )
+    cache.keep(
+        "tuning", "03e8ae4297b936d8f48a3058d23205db21bed59085d7f7b707c763026771f39c", record + b'"microseconds": 1.0}'
+    )
+    assert backend_used(card) == "second"
+
+
 def test_a_winner_in_another_version_is_ignored(card, timed, empty_cache):
     backend_used(card, tune=True)
     for entry in list((empty_cache / "tuning").iterdir()):
