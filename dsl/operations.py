@@ -25,12 +25,18 @@ class Operation:
     symbol: str = ""  # the operator that spells it; without one it is called by name
     torch: str = ""  # the torch function with the same meaning, if there is one
     libdevice: str = ""  # the function of CUDA's math library with the same meaning, by its f64 name
+    ptx: str = ""  # for an estimate that only the compiler itself uses: the instruction, in f32
     exact: bool = True  # gives the same bits on every backend
     cost: int = 1  # roughly, instructions in f32
 
 
 def _library(name: str, cost: int, *, arity: int = 1, exact: bool = False, libdevice: str = "") -> Operation:
     return Operation(name, arity, Typing.FLOAT, torch=name, libdevice=libdevice or name, exact=exact, cost=cost)
+
+
+def _estimate(name: str, torch: str, instruction: str) -> Operation:
+    """Good to about one unit in the last place. A subnormal operand or result counts as 0."""
+    return Operation(f"rough_{name}", 1, Typing.FLOAT, torch=torch, ptx=f"{instruction}.approx.ftz.f32", exact=False)
 
 
 OPERATIONS = {
@@ -84,8 +90,13 @@ OPERATIONS = {
         _library("atan2", 40, arity=2),
         _library("tanh", 20),
         _library("erf", 25),
+        _estimate("inverse", "reciprocal", "rcp"),
+        _estimate("rsqrt", "rsqrt", "rsqrt"),
+        _estimate("exp2", "exp2", "ex2"),
     )
 }
+ESTIMATES = {name: row for name, row in OPERATIONS.items() if row.ptx}
+IN_LANGUAGE = {name: row for name, row in OPERATIONS.items() if not row.ptx}
 
 # A float sum, product or mean of at most this many compile-time points runs in source order.
 ORDERED_POINTS = 25

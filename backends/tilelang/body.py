@@ -8,9 +8,10 @@ from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, nest_over
 from dslc.backends.wrapping import INDENT, wrap
-from dslc.dtypes import I32
+from dslc.dtypes import BOOL, I32
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile.ir import Axis, Kernel, Position, Value
+from dslc.tile.runs import LONGEST_RUN, Runs
 
 _DEEPEST = 24  # Python and TileLang both recurse on expressions
 
@@ -31,6 +32,7 @@ class Body:
         self.tiles: dict[Expr, Tile] = {}
         self.positioned: set[Axis] = set()  # the axes whose Position is read
         self._depth = depth
+        self._runs = Runs(kernel)
         self._hoisted: dict[Expr, Value] = {}
         self._open: tuple[Nest, int] | None = None  # loops that end the text and may take more, and their first line
 
@@ -147,6 +149,14 @@ class Body:
         return self.tiles[leaf]
 
     def _element(self, leaf: Expr, nest: Nest | None) -> str:
-        element = (nest or Nest()).element(self._tile(leaf))
+        tile = self._tile(leaf)
+        element = (nest or Nest()).element(tile, self._uniform_run(leaf, tile))
         is_widened = isinstance(leaf, Position) and leaf.dtype != I32
         return f"_integer({element}, {type_name(leaf.dtype)})" if is_widened else element
+
+    def _uniform_run(self, leaf: Expr, tile: Tile) -> int:
+        """How many neighbours in a mask are known to be equal. If one stands for them all, CUDA drops the others."""
+        width = min(tile.axes[-1].vector, LONGEST_RUN) if leaf.dtype == BOOL and tile.axes else 1
+        while width > 1 and not self._runs.is_uniform(leaf, tile.axes[-1], width):
+            width //= 2
+        return width

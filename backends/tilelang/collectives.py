@@ -1,6 +1,7 @@
 """Prints reductions and scans as calls of the library's macros, and plans the shared memory that those need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import type_name
@@ -46,7 +47,8 @@ class Collectives:
         pairs = zip(reduce.values, reduce.results, strict=True)
         values = [body.array_of(value, axes, f"{result.name}_terms") for value, result in pairs]
         results = [body.declare(result, array=True) for result in reduce.results]
-        group = self._group(reduce.axis, reduce.function, count(lines))
+        axis = replace(reduce.axis, threads=1, stride=1) if reduce.each_thread else reduce.axis
+        group = self._group(axis, reduce.function, count(lines))
         symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""
         body.line(
             f"_reduce({self._combiner(reduce.function)}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})"

@@ -1,13 +1,11 @@
 """Compiles CUDA C for a GPU: with NVRTC where it is installed, since that is quicker, and else with nvcc."""
 
 import os
-import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,17 +14,9 @@ from dslc.errors import ToolchainError
 
 Form = Literal["ptx", "cubin"]
 
-# Older versions of ptxas lose a pair of fp8 that is both packed into a word and used again.
-_NEEDS_CUDA_13 = """#if __CUDACC_VER_MAJOR__ < 13
-#error "fp8 on the TileLang backend needs CUDA 13, since older versions can miscompile it; or use the Triton backend"
-#endif
-"""
-
 
 def compile_for_gpu(code: str, arch: str, flags: Sequence[str], form: Form) -> bytes:
     text = packaged_text("gpu.h") + packaged_text("types.h") + code
-    if re.search(r"\bfp8_e[45]", code):
-        text = _NEEDS_CUDA_13 + text
     options = [f"--gpu-architecture={arch}", "-std=c++17", "-w", *flags]
     nvrtc = _nvrtc()
     if nvrtc is not None:
@@ -97,6 +87,8 @@ def _nvcc() -> str:
 
 
 def _packaged_nvcc() -> list[str]:
+    from importlib import metadata  # slow to import, and printing does without
+
     try:
         files = metadata.files("nvidia-cuda-nvcc") or []
     except metadata.PackageNotFoundError:

@@ -207,6 +207,9 @@ inline double cuda_pow(double base, double power) { return power == 0 || base ==
 #define powf(base, power) (float)cuda_pow(base, power)
 #define rsqrt(value) (1 / sqrt(value))
 #define rsqrtf(value) (float)(1 / sqrt(value))
+#define rough_rsqrt rsqrtf
+#define rough_exp2 exp2f
+#define rough_inverse(value) (1 / (value))
 
 template <class Number> void AtomicAdd(Number *address, decltype(+*address) value) { *address += value; }
 template <class Number> void AtomicMax(Number *address, decltype(+*address) value, int) { *address = max(*address, value); }

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from dslc.backends.code import UNARY, Code, call, infix, prefix
 from dslc.dtypes import BOOL, F32, I32, DType
-from dslc.operations import OPERATIONS, Typing
+from dslc.operations import ESTIMATES, OPERATIONS, Typing
 from dslc.program.expr import Const, Expr, Op
 
 _LEAST_NORMAL_F32 = 2.0**-126
@@ -125,6 +125,8 @@ def _on_floats(expr: Op, args: list[Code]) -> Code:
         return call("_math", f'"{MATH_FUNCTIONS[expr.name]}"', *args)
     if expr.name in _FLOAT_CALLS:
         return call(_FLOAT_CALLS[expr.name], *args)
+    if expr.name in ESTIMATES:
+        return call("_rough", f'"{expr.name.removeprefix("rough_")}"', *args)
     if expr.name == "isnan":
         return call("_ieee", _infix(call("_opaque", args[0]), "!=", args[0]))
     operation = OPERATIONS[expr.name]

@@ -33,6 +33,21 @@ __device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;
 #endif
 """
 
+_ESTIMATES = """
+#ifdef __CUDACC__
+__device__ inline float rough_inverse(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+__device__ inline float rough_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+__device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+#endif
+"""
+
+# An older ptxas can lose a pair of fp8 that is both packed into a word and used again.
+_NEEDS_CUDA_13 = """
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
+#error "this use of fp8 needs CUDA 13 on the TileLang backend, since older versions can miscompile it; or use Triton"
+#endif
+"""
+
 
 @functools.cache
 def _compiled(kernel, device):
@@ -117,6 +132,11 @@ def _min(a, b):
 
 def _max(a, b):
     return T.call_extern(a.dtype, "max_nan", a, b)
+
+
+def _rough(name, value):
+    """The hardware's estimate of a function."""
+    return T.call_extern(T.float32, f"rough_{name}", value)
 
 
 @T.macro

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
+from dslc.operations import ESTIMATES
 from dslc.tile import ir
 
 # What the library imports, and the built-ins that it calls.
@@ -24,7 +25,8 @@ _SHORT_MACROS = """
     I L_ctermid L_cuserid L_tmpnam P_tmpdir errno linux math_errhandling sched_priority stderr stdin stdout uchar uint
     unix ushort
 """
-_CALLED = ["choose", "max_nan", "min_nan", *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
+_INTRINSICS = ["choose", "max_nan", "min_nan", *ESTIMATES]
+_CALLED = [*_INTRINSICS, *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
 _TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])
 
 # Headers define thousands of macros, but none that looks like this, apart from those above.

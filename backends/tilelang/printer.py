@@ -10,10 +10,15 @@ from dslc.backends.tilelang.source import private_names, with_library
 from dslc.backends.tilelang.tiles import Tile, held, layout, weighted_sum
 from dslc.backends.wrapping import LINE_LENGTH, wrap
 from dslc.dtypes import I32
-from dslc.program.expr import Const, walk
+from dslc.program.depth import deep_recursion
+from dslc.program.expr import Const, Op, walk
 from dslc.tile import ir
 
+# The C code that the library's functions need.
+_PRELUDES = {"_INTRINSICS": {"_where", "_min", "_max"}, "_ESTIMATES": {"_rough"}}
 
+
+@deep_recursion()
 def print_kernel(kernel: ir.Kernel) -> Source:
     """The function's first parameter is the number of blocks; the kernel's own follow."""
     return with_library(_Printer(kernel).definition())
@@ -39,11 +44,13 @@ class _Printer:
     def definition(self) -> str:
         self.instructions(self.kernel.body)
         macros = self.collectives.macros()
-        has_intrinsics = bool({"_where", "_min", "_max"} & private_names("\n".join([*macros, *self.body.lines])))
+        called = private_names("\n".join([*macros, *self.body.lines]))
+        preludes = [name for name, users in _PRELUDES.items() if users & called]
+        preludes += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(self.kernel)
         lines = [
             "@T.prim_func",
             *self.signature(),
-            *(f"    {line}" for line in self.entry(has_intrinsics)),
+            *(f"    {line}" for line in self.entry(preludes)),
             *(f"        {line}" for line in self.prologue()),
             *self.body.lines,
         ]
@@ -61,13 +68,13 @@ class _Printer:
             return [line]
         return [f"def {self.kernel.name}(", *(f"    {parameter}," for parameter in parameters), "):"]
 
-    def entry(self, has_intrinsics: bool) -> list[str]:
+    def entry(self, preludes: list[str]) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
         lines = ["T.annotate_pass_configs(_PASSES)", f"T.annotate_compile_flags([{flags}])"]
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
             lines.append(f"{name} = _memory({name}, {_element_type(buffer)})")
-        launch = f"{self.blocks}, threads={self.kernel.threads}" + ", prelude=_INTRINSICS" * has_intrinsics
+        launch = f"{self.blocks}, threads={self.kernel.threads}" + f", prelude={' + '.join(preludes)}" * bool(preludes)
         return [*lines, f"with T.Kernel({launch}) as {self.names.of(self.kernel.block.name)}:"]
 
     def prologue(self) -> list[str]:
@@ -182,6 +189,16 @@ class _Printer:
         for value, update in updates.items():
             if update != value:
                 self.body.assign(self.body.tiles[value], update)
+
+
+def _reuses_fresh_fp8(kernel: ir.Kernel) -> bool:
+    """Whether a cast to fp8 goes anywhere but straight to memory, once."""
+    used = []
+    for step in ir.instructions(kernel.body):
+        once = isinstance(step, ir.Store) and ir.axes_in(step.access.offset) <= ir.axes_in(step.value)
+        used += [part for operand in ir.operands(step) for part in (operand.children if once else [operand])]
+    casts = (node for node in walk(*used) if isinstance(node, Op) and node.name == "cast")
+    return any(node.dtype.is_float and node.dtype.size == 1 for node in casts)
 
 
 def _element_type(buffer: ir.Buffer) -> str:

@@ -67,8 +67,12 @@ class Nest:
                 terms.append((count(inner) * counter.step, counter.name))
         return weighted_sum(terms)
 
-    def element(self, tile: Tile) -> str:
-        return f"{tile.name}[{self.index(tile)}]" if tile.is_array else tile.name
+    def element(self, tile: Tile, run: int = 1) -> str:
+        """The tile's element, or the first of the aligned `run` of elements that it is in."""
+        index = self.index(tile)
+        if run > 1 and index != "0":
+            index = f"{f'({index})' if '+' in index else index} // {run} * {run}"
+        return f"{tile.name}[{index}]" if tile.is_array else tile.name
 
 
 def nest_over(axes: tuple[Axis, ...], tiles: Iterable[Tile], width: int, name: Callable[[int], str]) -> Nest:

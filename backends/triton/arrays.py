@@ -112,6 +112,14 @@ def _fma_f32(a: Array, b: Array, c: Array) -> Array:
     return np.where(move, np.nextafter(total, error * np.inf), total).astype(np.float32)
 
 
+def rounded_once(function: str, *operands: Array) -> Array:
+    """A function of torch's, computed in f64."""
+    # Multiplying quiets a NaN, which the C library would tell apart where CUDA's does not.
+    wide = [torch.from_numpy(operand.astype(np.float64)) * 1 for operand in operands]
+    result: Array = getattr(torch, function)(*wide).numpy().astype(operands[0].dtype)
+    return result
+
+
 class Builder(InterpreterBuilder):  # type: ignore[misc]
     """Triton's semantic layer calls this with operands that it has already promoted and broadcast."""
 
@@ -205,14 +213,13 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, operands: list[Handle], dtype: Any, is_pure: bool
     ) -> Handle:
+        if symbol == "__nv_fmul_rn":
+            return self.binary_op(operands[0], operands[1], np.multiply)
         name = symbol.removeprefix("__nv_")
         name = name[:-1] if dtype.scalar.is_fp32() else name
         if name == "fmod":  # PyTorch's gives NaN where the quotient overflows
             return self.binary_op(operands[0], operands[1], np.fmod)
-        function = getattr(torch, _LIBDEVICE[name])
-        # Multiplying quiets a NaN, which the C library would tell apart where CUDA's does not.
-        result = function(*[torch.from_numpy(operand.data.astype(np.float64)) * 1 for operand in operands])
-        return self.cast_impl(Handle(result.numpy()), dtype)
+        return Handle(rounded_once(_LIBDEVICE[name], *[operand.data for operand in operands]))
 
     def create_histogram(self, bins: Handle, size: int, mask: Handle) -> Handle:
         return Handle(np.bincount(bins.data[mask.data], minlength=size).astype(np.int32))

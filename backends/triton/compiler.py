@@ -21,12 +21,6 @@ from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
-_PACKED_MULTIPLY = re.compile(r"\bmul\.rn\.f32x2\s+([^,]+), ([^,]+), ([^;]+);")
-_TWO_MULTIPLIES = (
-    r"{ .reg .f32 a0, a1, b0, b1; mov.b64 {a0, a1}, \2; mov.b64 {b0, b1}, \3; "
-    r"mul.rn.f32 a0, a0, b0; mul.rn.f32 a1, a1, b1; mov.b64 \1, {a0, a1}; }"
-)
-
 
 def binary(kernel: Kernel, source: Source, arch: str) -> Binary:
     made = _compile(kernel, source, arch, "cubin")
@@ -83,9 +77,6 @@ def _run_stages(source: Any, target: Any, settings: dict[str, Any], last: str) -
     made = {"target": target, **vars(options)}
     for name, stage in stages.items():
         code = stage(code, made)
-        if name == "ptx" and not options.enable_fp_fusion:
-            # For sm_100, ptxas 12.9 and 13.0 contract a packed multiply and add despite their `.rn`.
-            code = _PACKED_MULTIPLY.sub(_TWO_MULTIPLIES, code)
         if name in ("ptx", last):
             made[name] = code if isinstance(code, bytes) else str(code)
         if name == last:

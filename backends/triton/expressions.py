@@ -5,7 +5,7 @@ import math
 from dslc.backends.code import ATOM, UNARY, Code, call, infix, prefix
 from dslc.backends.triton.interface import type_name
 from dslc.dtypes import F32, F64, I32, I64, DType
-from dslc.operations import OPERATIONS
+from dslc.operations import ESTIMATES, OPERATIONS
 from dslc.program.expr import Const, Expr, Op
 from dslc.tile.ir import Axis, Position, Value, axes_in
 
@@ -17,10 +17,10 @@ _UNSIGNED_SYMBOLS = {"udiv": "//", "umod": "%"}
 
 _FUNCTIONS = {name: f"libdevice.{row.libdevice}" for name, row in OPERATIONS.items() if row.libdevice}
 _FUNCTIONS |= {"abs": "tl.abs", "fma": "tl.fma", "sqrt": "tl.sqrt", "where": "tl.where", "fmod": "libdevice.fmod"}
-_FUNCTIONS |= {"min": "tl.minimum", "max": "tl.maximum", "isnan": "_isnan"}
+_FUNCTIONS |= {"min": "tl.minimum", "max": "tl.maximum", "isnan": "_isnan"} | {name: f"_{name}" for name in ESTIMATES}
 _FLOAT_FUNCTIONS = {"min": "_min", "max": "_max"}
-# In f32 alone, Triton's `/`, `tl.sqrt` and `tl.exp` are approximate.
-_EXACT_F32_FUNCTIONS = {"div": "tl.div_rn", "sqrt": "tl.sqrt_rn"}
+# In f32 alone, Triton's `/`, `tl.sqrt` and `tl.exp` are approximate, and its `*` may be contracted.
+_EXACT_F32_FUNCTIONS = {"mul": "_mul", "div": "tl.div_rn", "sqrt": "tl.sqrt_rn"}
 _FAST_F32_FUNCTIONS = {"exp": "tl.exp", "exp2": "tl.exp2"}
 
 _LEAST_NORMAL_F32 = 2.0**-126

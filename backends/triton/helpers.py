@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from dslc.backends.wrapping import INDENT, wrap
+from dslc.operations import ESTIMATES, Operation
 
 _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
@@ -50,6 +51,11 @@ def {name}(x):
     )
 
 
+def _estimate(row: Operation) -> tuple[str, str]:
+    assembly = f'"{row.ptx} $0, $1;", "=r,r"'
+    return _function(f"_{row.name}(x)", f"return tl.inline_asm_elementwise({assembly}, [x], tl.float32, True, 1)")
+
+
 def split_name(count: int) -> str:
     """What parts a tile, whose last dimensions are each 2, into `count` tiles without them."""
     return "tl.split" if count == 2 else f"_split{count}"
@@ -76,6 +82,12 @@ HELPERS = dict(
         *_extremes("max"),
         *_extremes("min"),
         *map(_to_fp8, TO_FP8),
+        _function(
+            "_mul(a, b)",
+            "# For sm_100, ptxas 12.9 and 13.0 contract a plain `a * b + c` even when told not to.",
+            "return libdevice.mul_rn(a, b)",
+        ),
+        *map(_estimate, ESTIMATES.values()),
         _function("_isnan(a)", "return a != a"),
         _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
         _function(

@@ -45,7 +45,7 @@ class _Printer:
             self._preamble()
         called = self._spell.called
         imports = ["import triton", "import triton.language as tl"]
-        if any(function.startswith("libdevice.") for function in called):
+        if any("libdevice." in HELPERS.get(function, function) for function in called):
             imports.append("from triton.language.extra import libdevice")
         helpers = definitions(called) + list(self._combiners.values())
         gap = [""] if body[0].lstrip().startswith("#") else []

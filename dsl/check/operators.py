@@ -7,12 +7,12 @@ from dslc.check.literals import fold_literals
 from dslc.check.mistakes import Mismatch
 from dslc.check.values import Literal, Scalar, common_type, constant, convert, float_type, truth
 from dslc.dtypes import BOOL, DType
-from dslc.operations import OPERATIONS, Operation, Typing
+from dslc.operations import IN_LANGUAGE, OPERATIONS, Operation, Typing
 from dslc.program import build
 from dslc.program.expr import Expr
 
 BY_SYMBOL = {(row.symbol, row.arity): row for row in OPERATIONS.values() if row.symbol}
-BY_FUNCTION = {row.name: row for row in OPERATIONS.values() if not row.symbol and row.typing is not Typing.CONVERSION}
+BY_FUNCTION = {row.name: row for row in IN_LANGUAGE.values() if not row.symbol and row.typing is not Typing.CONVERSION}
 
 _MEANT = {"^": "a power is `**`; ", "&": "conditions join with `and`; ", "|": "conditions join with `or`; "}
 _EXPONENT_BITS = 6  # a higher power is no size

@@ -57,7 +57,14 @@ def lower_reduce(lowering: Lowering, node: Reduce, scope: Scope, name: str) -> I
 
 
 def reduce_tile(
-    lowering: Lowering, combiner: Combiner, values: Items, axes: Sequence[Axis], scope: Scope, name: str
+    lowering: Lowering,
+    combiner: Combiner,
+    values: Items,
+    axes: Sequence[Axis],
+    scope: Scope,
+    name: str,
+    *,
+    each_thread: bool = False,
 ) -> Items:
     """The axes within a thread come first, so that little has to cross threads."""
     left = sorted(axes, key=lambda axis: (-axis.registers * axis.vector, axis.stride))
@@ -65,7 +72,7 @@ def reduce_tile(
         axis = left.pop(0)
         kept = {*axes_in(*values), *left} - {axis}
         results = tuple(lowering.builder.value(name, value.dtype, kept) for value in values)
-        scope.body.append(TileReduce(results, values, axis, function_of(lowering, combiner)))
+        scope.body.append(TileReduce(results, values, axis, function_of(lowering, combiner), each_thread))
         values = results
     return values
 

@@ -1,24 +1,28 @@
 """Exact f32 division by a divisor that many elements share, in three instructions each instead of ten.
 
 With r the correctly rounded 1 / d, and q = a * r, the value q - (q * d - a) * r in two fused steps is the correctly
-rounded a / d (Markstein; Brisebarre, Muller and Raina), as long as no step overflows or underflows. A block checks that
-its operands are far from both, and otherwise divides as usual.
+rounded a / d (Markstein; Brisebarre, Muller and Raina), as long as no step overflows or underflows. Each form here
+rules that out in its own way. The last checks that its operands are far from both, and otherwise divides as usual.
 """
 
 from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from dslc.dtypes import BOOL, F32, I32
+from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, U8
 from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinterpret
+from dslc.lower.builder import Builder
 from dslc.lower.combining import reduce_tile
 from dslc.lower.scope import Scope
 from dslc.plan.combiners import product_of, simple
 from dslc.program.build import all_of, const, op
-from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import If, Let, Merged, axes_in
+from dslc.program.expr import Const, Expr, Named, Op
+from dslc.program.ir import Statement, nodes_in
+from dslc.tile.ir import Axis, If, Let, Merged, axes_in
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -26,19 +30,54 @@ if TYPE_CHECKING:
 _DIVIDENDS = (2.0**-96, 2.0**64)  # and 0
 _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
+_MANTISSA_BITS = 23
+_COARSE_TYPES = (F16, F8E4M3, F8E5M2, I8, U8, I16, I32)
 _LEAST_SHARING = 8  # elements of a thread with one divisor
 _LEAST_ELEMENTS = 16  # of a thread, to pay for the check
 
 
 def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     target = lowering.context.target
-    if dividend.dtype == F32 and target.fuse and not target.fast_math:
-        if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
-            return _by_odd_count(dividend, divisor)
-        # Where threads have not met in a reduction already, making them meet for the check costs what it saves.
-        if node.free and lowering.functions and _shares_divisor(dividend, divisor):
+    if dividend.dtype != F32 or not target.fuse or target.fast_math:
+        return float_operation("div", [dividend, divisor])
+    if _has_no_mantissa(divisor):
+        return op("mul", dividend, lowering.builder.hinted("inverse", op("div", 1, divisor)))
+    if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
+        return _by_odd_count(dividend, divisor)
+    if _sharing(dividend, divisor) >= _LEAST_SHARING:
+        if node in lowering.coarse:
+            return _by_scaled(lowering.builder, dividend, divisor)
+        # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
+        if (lowering.functions or not target.features.own_layout) and _held(axes_in(dividend)) >= _LEAST_ELEMENTS:
             return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
+
+
+def coarsely_used(statements: Sequence[Statement]) -> set[Expr]:
+    """The values of which only sizes from 2^-30 to 2^40 matter, since they all end in f16, fp8 or at most an i32."""
+    fine = {expr for statement in statements for expr in statement.expressions}
+    nodes = nodes_in(*statements)
+    for node in reversed(nodes):
+        match node:
+            case Op(name="cast") if node.dtype in _COARSE_TYPES:
+                pass
+            case Named() | Op(name="round" | "trunc") if node not in fine:
+                pass
+            case Op(name="min" | "max", args=(_, Const())) if node not in fine:
+                pass
+            case _:
+                fine.update(node.children)
+    return set(nodes) - fine
+
+
+def _has_no_mantissa(value: Expr) -> bool:
+    """Whether a float is made from bits so that it is a power of two, 0 or infinite. Then its inverse is exact."""
+    match value:
+        case Op(name="bitcast", args=(Op(name="and", args=operands),)):
+            return any(isinstance(mask, Const) and int(mask.value) % 2**_MANTISSA_BITS == 0 for mask in operands)
+        case Op(name="bitcast", args=(Op(name="shl", args=(_, Const(value=count))),)):
+            return count >= _MANTISSA_BITS
+    return False
 
 
 def _corrected(guess: Expr, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
@@ -50,15 +89,32 @@ def _by_odd_count(dividend: Expr, divisor: Const) -> Expr:
     """Needs no check: the remainder by an integer never underflows, and a quotient by an odd one is never a tie."""
     inverse = op("div", 1, divisor)
     guess = op("mul", dividend, inverse)
-    return op("where", op("eq", op("abs", dividend), math.inf), guess, _corrected(guess, dividend, divisor, inverse))
+    return op("where", float_operation("isinf", [dividend]), guess, _corrected(guess, dividend, divisor, inverse))
 
 
-def _shares_divisor(dividend: Expr, divisor: Expr) -> bool:
+def _by_scaled(builder: Builder, dividend: Expr, divisor: Expr) -> Expr:
+    """Exact for a quotient from 2^-30 to 2^40. Outside that it has the right sign, and is as tiny or as huge."""
+    size = op("abs", divisor)
+    extreme = op("where", op("lt", size, 2.0**-40), const(2.0**90, F32), const(2.0**-90, F32))
+    scale = op("where", op("and", op("ge", size, 2.0**-40), op("le", size, 2.0**40)), 1, extreme)
+    signed = op("where", op("lt", reinterpret(divisor, I32), 0), op("neg", scale), scale)
+    scaled = builder.hinted("divisor", op("mul", size, builder.hinted("scale", scale)))
+    inverse = builder.labelled("inverse", op("div", 1, scaled))
+    dividend = builder.hinted("dividend", op("mul", dividend, builder.labelled("signed_scale", signed)))
+    guess = builder.hinted("guess", op("mul", dividend, inverse))
+    corrected = _corrected(guess, dividend, op("min", scaled, F32.largest), inverse)
+    return op("where", float_operation("isinf", [guess]), guess, corrected)
+
+
+def _sharing(dividend: Expr, divisor: Expr) -> int:
+    """How many of a thread's elements have one divisor that is worth inverting."""
     if isinstance(divisor, Const) and (has_exact_reciprocal(divisor.value) or not divisor.value > 0):
-        return False
-    held = {axis: axis.registers * axis.vector for axis in axes_in(dividend)}
-    sharing = math.prod(count for axis, count in held.items() if axis not in axes_in(divisor))
-    return sharing >= _LEAST_SHARING and math.prod(held.values()) >= _LEAST_ELEMENTS
+        return 1
+    return _held(axes_in(dividend) - axes_in(divisor))
+
+
+def _held(axes: set[Axis]) -> int:
+    return math.prod(axis.registers * axis.vector for axis in axes)
 
 
 def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
@@ -81,14 +137,15 @@ def _size_key(bits: Expr) -> Expr:
 
 
 def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
-    """A scalar: whether all operands of the block are within the safe ranges."""
+    """A scalar: whether all operands are within the safe ranges. Where a thread can branch alone, its own operands."""
     axes = lowering.builder.axes
+    reduce = partial(reduce_tile, lowering, scope=scope, each_thread=not lowering.context.target.features.own_layout)
     shared = [axis for axis in axes if axis in axes_in(dividend) - axes_in(divisor)]
     sizes = (_size_key(reinterpret(dividend, I32)), op("abs", dividend))
     extremes = product_of([simple("min", I32), simple("max", F32)])
-    least, most = reduce_tile(lowering, extremes, sizes, shared, scope, "size")
+    least, most = reduce(extremes, sizes, shared, name="size")
     (floor,) = struct.unpack("i", struct.pack("f", _DIVIDENDS[0]))
     tests = [op("ge", least, _size_key(const(floor, I32))), op("le", most, _DIVIDENDS[1])]
     tests += [op("ge", divisor, _DIVISORS[0]), op("le", divisor, _DIVISORS[1])]
     rest = [axis for axis in axes if axis in axes_in(divisor)]
-    return reduce_tile(lowering, simple("all", BOOL), (all_of(tests),), rest, scope, "ordinary")[0]
+    return reduce(simple("all", BOOL), (all_of(tests),), rest, name="ordinary")[0]

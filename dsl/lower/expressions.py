@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dslc.dtypes import BOOL, I32, I64
-from dslc.lower import arithmetic
+from dslc.dtypes import BOOL, F32, I32, I64
+from dslc.lower import arithmetic, newton
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import lower_reduce, lower_scan
-from dslc.lower.division import divide
+from dslc.lower.division import coarsely_used, divide
 from dslc.lower.lanes import read_runs
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
@@ -20,6 +20,8 @@ from dslc.program.floats import finite_range
 from dslc.program.intervals import fits
 from dslc.program.ir import nodes_in
 from dslc.tile.ir import Function
+
+_BY_NEWTON = {"sigmoid": newton.sigmoid, "sqrt": newton.square_root}
 
 
 class Lowering:
@@ -37,7 +39,13 @@ class Lowering:
         raw = {unnamed(node.args[0]) for node in nodes if isinstance(node, Op) and node.name == "bitcast"}
         reads = [node for node in nodes if isinstance(node, Read) and node not in raw]
         self.runs = read_runs(reads, self.context) if self.context.target.fuse else {}
+        self.coarse = coarsely_used(self.stage.group.statements)
+        self._most_points = max(map(self.context.points, {node.free for node in nodes}))
         self._sources = sources
+
+    def is_hot(self, node: Expr) -> bool:
+        """Whether a value is computed for most points, rather than once a row, say."""
+        return bool(node.free) and self.context.points(node.free) * 4 >= self._most_points
 
     def wide(self, expr: Expr, scope: Scope) -> Expr:
         """The value in its working type: narrow types widened, and an i64 as an i32 if it fits."""
@@ -118,6 +126,9 @@ class Lowering:
             return op("where", args[0], *common(*args[1:]))
         if node.name == "div":
             return divide(self, node, args[0], args[1], scope)
+        target = self.context.target
+        if node.name in _BY_NEWTON and node.dtype == F32 and target.fuse and not target.fast_math and self.is_hot(node):
+            return _BY_NEWTON[node.name](args[0], self.builder)
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))

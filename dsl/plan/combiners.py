@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from dslc.dtypes import BOOL, I32, I64, DType, Number
+from dslc.dtypes import BOOL, F32, I32, I64, DType, Number
 from dslc.operations import ORDERED_POINTS
 from dslc.plan.context import Context
 from dslc.program.build import cast, const, folded, op, product
@@ -94,7 +94,7 @@ def exponential_sum(dtype: DType) -> Combiner:
     def results(a: Items, b: Items) -> Items:
         gap = op("where", op("eq", a[0], b[0]), const(0, dtype), op("abs", op("sub", a[0], b[0])))
         # The product's rounding grows with the gap, just as the difference's does, and a term shrinks far faster.
-        scale = op("exp2", op("mul", gap, -math.log2(math.e)))
+        scale = op("rough_exp2" if dtype == F32 else "exp2", op("mul", gap, -math.log2(math.e)))
         total = op("where", op("gt", a[0], b[0]), op("fma", b[1], scale, a[1]), op("fma", a[1], scale, b[1]))
         return op("max", a[0], b[0]), total
 

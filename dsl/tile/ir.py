@@ -1,7 +1,8 @@
 """One launch, as backends print it.
 
 A block computes on tiles. An expression is a tree of `Const`, `Op`, `Value` and `Position`; its tile has the axes of
-its leaves, and operands broadcast by axis. Control flow is the same for all threads of a block. The grid is 1-D.
+its leaves, and operands broadcast by axis. Control flow is the same for all threads of a block, except as
+`TileReduce` says. The grid is 1-D.
 
 Lowering has already expanded whatever the backends would otherwise both have to get right, so an `Op` here is less
 than the Program's:
@@ -13,6 +14,7 @@ than the Program's:
   `udiv` and `umod` take both operands' bits as unsigned, with a divisor that is not 0. `fmod` is C's, on floats.
 - `shl` and `shr` (arithmetic) have operands of one type, and a count from 0 to below the width.
 - `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
+- The `ESTIMATES` are in f32. Each is its PTX instruction, or in emulation the correctly rounded value.
 - `cast` is between two wide types, between f32 and a narrow float, or between i32 and bool, i8, u8 or i16 (never to
   bool). To a float it rounds to nearest even, and to either fp8 type it saturates, infinities too, and keeps NaN. From
   fp8 it is exact, for infinities and NaN too. Float to integer truncates a value that fits. Narrowing an integer wraps.
@@ -157,12 +159,16 @@ class TileReduce:
     """Combines along `axis` in a fixed order, with a commutative function. All copies of a result get the same bits.
 
     The values are broadcast to the results' axes and `axis`. Padding already holds the identity.
+
+    With `each_thread`, a thread combines only the positions that it holds, and so has results of its own. Those may
+    only choose between arms of an If that compute alike. This is not for a backend with `Features.own_layout`.
     """
 
     results: tuple[Value, ...]
     values: tuple[Expr, ...]
     axis: Axis
     function: Function
+    each_thread: bool = False
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,10 @@ def _instruction(step: ir.Instruction) -> list[str]:
         case ir.Atomic():
             return [f"atomic {step.how} {_show(step.value)} to {_access(step.access)}"]
         case ir.TileReduce() | ir.TileScan():
-            verb = "reduce" if isinstance(step, ir.TileReduce) else "scan in reverse" if step.reverse else "scan"
+            if isinstance(step, ir.TileReduce):
+                verb = "reduce in each thread" if step.each_thread else "reduce"
+            else:
+                verb = "scan in reverse" if step.reverse else "scan"
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
         case ir.Histogram():
             return [f"{defined} = histogram of {_show(step.bins)} if {_show(step.mask)}"]

@@ -12,7 +12,7 @@ from dslc.conform.arithmetic import operate
 from dslc.conform.bounds import Bounds, hull
 from dslc.conform.oracle import Undecidable, expect
 from dslc.dtypes import BOOL, DTYPES, F32, F64, I32, I64
-from dslc.operations import OPERATIONS, Typing
+from dslc.operations import IN_LANGUAGE, Typing
 from dslc.reference.elementwise import apply, cast, torch_dtype
 
 NAN, INF = math.nan, math.inf
@@ -49,9 +49,9 @@ def assert_holds(name, dtype, types):
     )
 
 
-@pytest.mark.parametrize("name", [name for name, row in OPERATIONS.items() if row.typing in OPERAND_TYPES])
+@pytest.mark.parametrize("name", [name for name, row in IN_LANGUAGE.items() if row.typing in OPERAND_TYPES])
 def test_an_operation_stays_within_its_bounds(name):
-    row = OPERATIONS[name]
+    row = IN_LANGUAGE[name]
     for dtype in OPERAND_TYPES[row.typing]:
         assert_holds(name, BOOL if row.typing in (Typing.COMPARISON, Typing.PREDICATE) else dtype, [dtype] * row.arity)
 

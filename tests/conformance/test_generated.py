@@ -5,7 +5,7 @@ from conformance import fuzz
 from conformance.programs import programs, write_program
 from hypothesis import HealthCheck, given, settings, strategies
 
-from dslc.operations import OPERATIONS
+from dslc.operations import IN_LANGUAGE
 from dslc.program.expr import Op, Read, Reduce, Scan, walk
 
 SEEDS = strategies.integers(0, 1000)
@@ -46,7 +46,7 @@ def test_the_generator_reaches_the_whole_language():
             seen.add(node.name if isinstance(node, Op) else node.boundary if isinstance(node, Read) else None)
     reductions = ["sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all", "logsumexp", "user"]
     scans = ["sum", "prod", "max", "min", "linrec", "user"]
-    wanted = {*OPERATIONS, "clamp", "reflect", "wrap", *((Reduce, r) for r in reductions), *((Scan, s) for s in scans)}
+    wanted = {*IN_LANGUAGE, "clamp", "reflect", "wrap", *((Reduce, r) for r in reductions), *((Scan, s) for s in scans)}
     assert wanted - seen == set()
 
 

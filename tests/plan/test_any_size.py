@@ -7,6 +7,7 @@ import pytest
 from conformance.programs import write_program
 from plan.planning import class_of
 
+import dslc
 from dslc.backends import BACKENDS
 from dslc.check import read
 from dslc.conform.cases import choose_case
@@ -33,3 +34,9 @@ def test_a_generated_program_lowers(seed):
         compile(str(backend.source(launch.kernel)), launch.kernel.name, "exec")
         if seed % 4 == 0:  # emulation does not run a backend's own compiler
             assert ".entry" in backend.emit(launch.kernel, target.card.arch, "ptx")
+
+
+def test_the_source_grows_with_masks_that_build_on_each_other(backend):
+    masks = "".join(f"c{k + 1} = c{k} & (c{k} & (n < N - {16 * k}))\n" for k in range(300))
+    text = f"kernel f(x: i32[M, N]) -> (y: bool[M, N]) {{ forall m, n {{ c0 = n < N\n{masks}y[m, n] = c300 }} }}"
+    assert len(dslc.compile(text, backend=backend).emit()) < 20 * len(text)

@@ -1,16 +1,16 @@
 """What the compiled code for sm_100 holds. No GPU is needed."""
 
-import os
 import re
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import triton
 
 import dslc
 from dslc.backends import BACKENDS
+from dslc.backends.triton import expressions
 from dslc.check import read
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -72,13 +72,20 @@ def test_only_fast_math_contracts(dtype, backend, tmp_path):
         assert bool(re.search(r"\b[FD]FMA", cuobjdump(cubin, tmp_path))) == fast_math
 
 
-def test_an_older_ptxas_does_not_contract_pairs(tmp_path):
-    """Triton ships a second, older ptxas, which fuses a packed multiply and add whatever their rounding."""
-    older = {"TRITON_PTXAS_BLACKWELL_PATH": str(TOOLS / "ptxas"), "DSLC_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "dslc", EXAMPLES / "causal_conv.k", "--emit", "cubin", "--launch", "1"]
-    cubin = subprocess.run(command, env=os.environ | older, capture_output=True, check=True).stdout
-    listing = cuobjdump(cubin, tmp_path)
-    assert "FADD2" in listing and "FFMA2" not in listing
+def test_an_older_ptxas_does_not_contract_pairs(tmp_path, monkeypatch):
+    """Triton ships a second, older ptxas, which fuses a packed multiply and add whatever their rounding.
+
+    The source alone must prevent that, since a standalone module is compiled by Triton's own launcher.
+    """
+    if triton.__version__ != "3.6.0":  # there, it is the one for Blackwell that does
+        monkeypatch.setenv("TRITON_PTXAS_BLACKWELL_PATH", str(TOOLS / "ptxas"))
+
+    def listing():
+        return cuobjdump(dslc.load(EXAMPLES / "causal_conv.k", backend="triton").emit("cubin", launch=1), tmp_path)
+
+    assert "FFMA" not in listing()
+    monkeypatch.delitem(expressions._EXACT_F32_FUNCTIONS, "mul")
+    assert "FFMA2" in listing()
 
 
 @pytest.mark.parametrize(("path", "name"), KERNELS, ids=[name for _, name in KERNELS])
@@ -90,7 +97,10 @@ def test_examples_move_wide_and_spill_nothing(path, name, backend, tmp_path):
         assert re.search(r"STACK:(\d+)", listing)[1] == "0", re.search(r"Function .*\n.*", listing)[0]
         bits |= set(map(int, re.findall(r"\b(?:LDG|STG)\.E\S*?\.(64|128|256)\b", listing)))
         fused_pairs += listing.count("FFMA2")
-    assert fused_pairs == 0 or fused_pairs <= kernel.emit("ptx").count("fma.rn.f32x2")
+    if fused_pairs:
+        # The library's exp ends in a product by a power of two, which loses nothing by being fused.
+        ptx = kernel.emit("ptx")
+        assert fused_pairs <= ptx.count("fma.rn.f32x2") + min(ptx.count("mul.rn.f32x2"), ptx.count("ex2.approx") // 2)
     assert max(bits) // 8 >= min(BACKENDS[backend].features.access_bytes, NARROWER.get(name, 32))
 
 
@@ -106,6 +116,12 @@ def test_a_fresh_fp8_with_two_uses_is_not_lost(backend, arch, size, tmp_path):
     )
     listing = cuobjdump(kernel.emit("cubin", arch=arch, defines={"N": size}), tmp_path)
     assert "F2FP" in listing and not re.search(r", R1\b", listing)
+
+
+@pytest.mark.parametrize(("use", "guarded"), [("x[i]", False), ("a[i]", True)])
+def test_tilelangs_source_asks_for_cuda_13_where_a_fresh_fp8_has_two_uses(use, guarded):
+    text = f"kernel f(x: f32[N]) -> (a: f8e4m3[N], b: f32[N]) {{ a[i] = x[i]; b[i] = {use} }}"
+    assert ("__CUDACC_VER_MAJOR__ < 13" in dslc.compile(text, backend="tilelang").emit("cuda")) == guarded
 
 
 def test_an_integer_reaches_bf16_through_f32(backend):

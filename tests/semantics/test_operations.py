@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from dslc.operations import OPERATIONS
+from dslc.operations import IN_LANGUAGE
 from semantics.common import INF, NAN, float_edges, integer_edges, pairs
 
 FLOATS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -95,7 +95,7 @@ def test_library_functions_are_within_a_few_ulp(dtype, evaluate):
     edges, sweep = pairs(float_edges(dtype)), torch.linspace(-20, 20, 401, dtype=dtype)
     a, b = torch.cat([edges[0], sweep]), torch.cat([edges[1], sweep.roll(77) / 4])
     expected = {"a ** b": numpy(np.power, a.double(), b.double()), "a ** -3": numpy(lambda x: x**-3.0, a.double())}
-    for row in OPERATIONS.values():
+    for row in IN_LANGUAGE.values():
         if not row.exact and not row.symbol:
             text = f"{row.name}({', '.join('ab'[: row.arity])})"
             expected[text] = getattr(torch, row.torch)(*(a.double(), b.double())[: row.arity])

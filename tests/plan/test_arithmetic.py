@@ -1,0 +1,113 @@
+"""Each cheaper form of a division or a root is reached, and gives the bits that PyTorch gives."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from plan.planning import described, run
+
+EDGES = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, -1e-45, 1e-38, 3.4028234e38, -3.4028234e38])
+
+
+def floats(shape, low, high):
+    """From 2^low to 2^high, with random bits."""
+    generator = torch.Generator().manual_seed(sum(shape) + high)
+    fractions = torch.randint(2**23, shape, generator=generator, dtype=torch.int32)
+    exponents = torch.randint(low + 127, high + 127, shape, generator=generator, dtype=torch.int32)
+    return (exponents << 23 | fractions).view(torch.float32)
+
+
+def assert_same_bits(result, expected):
+    result, expected = result.cpu().double(), expected.double()
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(result.signbit() & ~result.isnan(), expected.signbit() & ~expected.isnan())
+
+
+def test_a_shared_divisor_still_divides_exactly(backend, device):
+    source = """kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) {
+        y[m, n] = x[m, n] / (d[m] * any(x[m, k] != 7 for k))
+    }"""
+    assert "inverse" in described(source, {"M": 48, "N": 8000}, backend)
+    x, d = floats((48, 8000), -96, 64), floats((48,), -50, 28)
+    x[:, ::3] *= -1
+    x[:, :2] = torch.tensor([0.0, -0.0])
+    d[:4] = torch.tensor([2 - 2.0**-23, 1 + 2.0**-23, 2.0**-50, 2.0**28])
+    d[36:44] = torch.tensor([0.0, -3.0, 1e-40, 3e38, math.inf, math.nan, 2.0**-51, 2.0**29])
+    x[44], x[45, 9], x[46, 9], x[47] = floats((8000,), -127, -90), math.inf, math.nan, floats((8000,), 60, 128)
+    assert_same_bits(run(source, backend, x.to(device), d.to(device)), x / d[:, None])
+
+
+def test_division_by_an_odd_constant_is_exact_in_every_range(backend, device):
+    source = "kernel f(x: f32[N]) -> (y: f32[3, N]) { y[0, i] = x[i] / 3; y[1, i] = x[i] / 25; y[2, i] = x[i] / 65535 }"
+    assert " / " not in described(source, {"N": 4096}, backend).split("kernel f_kernel")[1].replace("x[i] / ", "")
+    bits = torch.randint(-(2**31), 2**31, (60_000,), generator=torch.Generator().manual_seed(0), dtype=torch.int32)
+    edges = torch.tensor([0.0, -0.0, math.inf, -math.inf, 3.4028234e38]).view(torch.int32)
+    x = torch.cat([bits, bits >> 7 & 0x1FFFFFF, torch.arange(8000, dtype=torch.int32), edges]).view(torch.float32)
+    x = x[~x.isnan()]
+    expected = x / torch.tensor([[3.0], [25.0], [65535.0]])
+    assert torch.equal(run(source, backend, x.to(device)).cpu().view(torch.int32), expected.view(torch.int32))
+
+
+@pytest.mark.parametrize("power", ["bitcast(d[m], i32) & -0x800000", "bitcast(d[m], i32) >> 23 << 23"])
+def test_a_power_of_two_made_from_bits_is_inverted(backend, device, power):
+    source = f"kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) {{ y[m, n] = x[m, n] / bitcast({power}, f32) }}"
+    assert described(source, {"M": 512, "N": 200}, backend).count("1.0 / ") == 1
+    d = (torch.arange(-256, 256, dtype=torch.int32) << 23).view(torch.float32)
+    x = floats((512, 200), -127, 128)
+    x[:, : len(EDGES)] = EDGES
+    assert_same_bits(run(source, backend, x.to(device), d.to(device)), x / d[:, None])
+
+
+COARSE = {
+    "f16": ("v", lambda v: v.half()),
+    "f8e5m2": ("v", lambda v: v.to(torch.float8_e5m2)),
+    "f8e4m3": ("clamp(v, -448, 448)", lambda v: v.clamp(-448, 448).to(torch.float8_e4m3fn)),
+    "i32": ("i32(round(v))", lambda v: v.round().double().nan_to_num(0).clamp(-(2**31), 2**31 - 1).int()),
+}
+
+
+@pytest.mark.parametrize("dtype", COARSE)
+def test_a_quotient_that_ends_in_a_short_range_needs_no_check(backend, device, dtype):
+    text, convert = COARSE[dtype]
+    source = f"""kernel f(x: f32[M, N], d: f32[M]) -> (y: {dtype}[M, N]) {{
+        forall m, n {{ v = x[m, n] / d[m]; y[m, n] = {text} }}
+    }}"""
+    assert "signed_scale" in described(source, {"M": 160, "N": 4096}, backend)
+    d = torch.cat([EDGES, floats((70,), -127, 128), -floats((80,), -45, 45)])
+    # Quotients near the ties of the narrow types and of integers, where the last bit of an f32 decides.
+    ties = floats((160, 3072), -26, 33).view(torch.int32) & -(1 << 12)
+    near = (ties.view(torch.float32) * d[:, None]).view(torch.int32) + torch.arange(3072, dtype=torch.int32) % 3 - 1
+    x = torch.cat([near.view(torch.float32), floats((160, 1014), -127, 128), EDGES.expand(160, -1)], 1)
+    x[:, ::2] *= -1
+    assert_same_bits(run(source, backend, x.to(device), d.to(device)), convert(x / d[:, None]))
+
+
+@pytest.mark.parametrize(
+    "other", ["z[m, n] = v", "z[m, n] = bf16(v)", "z[m, n] = i32(floor(v))", "z[m, n] = f16(v * 2)"]
+)
+def test_a_quotient_with_any_finer_use_is_exact_throughout(backend, other):
+    source = f"""kernel f(x: f32[M, N], d: f32[M]) -> (y: f16[M, N], z: f32[M, N]) {{
+        forall m, n {{ v = x[m, n] / d[m]; y[m, n] = v; {other} }}
+    }}"""
+    assert "signed_scale" not in described(source, {"M": 4096, "N": 4096}, backend)
+
+
+def test_a_root_without_branches_is_correctly_rounded(backend, device):
+    """On a GPU this tries every mantissa, since the result rests on the card's own estimate."""
+    source = "kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = sqrt(x[i]) }"
+    assert "rough_rsqrt" in described(source, {"N": 4096}, backend)
+    ones = torch.arange(127 << 23, 129 << 23, 1 if device == "cuda" else 127, dtype=torch.int32).view(torch.float32)
+    x = torch.cat([ones, floats((50_000,), -127, 128), -floats((100,), -127, 128), EDGES])
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(run(source, backend, x.to(device)), torch.from_numpy(np.sqrt(x.numpy())))
+
+
+def test_a_sigmoid_without_branches_keeps_its_tails(backend, device):
+    source = "kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = sigmoid(x[i]) }"
+    assert "rough_inverse" in described(source, {"N": 4096}, backend)
+    x = torch.cat([torch.linspace(-88.5, 20, 20_001), EDGES])
+    expected = x.double().sigmoid().float()
+    torch.testing.assert_close(
+        run(source, backend, x.to(device)).cpu(), expected, rtol=4e-7, atol=3e-45, equal_nan=True
+    )
