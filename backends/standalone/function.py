@@ -210,6 +210,7 @@ class Body:
         for size, promised in zip(self._program.sizes, self._case.arguments.sizes, strict=True):
             name = self._names[size.name]
             conditions += [f"{name} % {promised.multiple} == 0"] * (promised.multiple > 1)
+            conditions += [f"{name} >= {promised.least}"] * (promised.least > 0)
             conditions += [f"{name} <= 2**{NARROW_SIZE.bit_length() - 1}"] * (not promised.wide)
         return conditions + assumed
 

@@ -1,5 +1,6 @@
 """What the parts of lowering share while they build one kernel: names, axes, parameters and faults."""
 
+import math
 from collections.abc import Iterable
 
 from dslc.dtypes import I32, I64, DType
@@ -10,11 +11,11 @@ from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
 from dslc.plan.alignment import stride_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
-from dslc.program.build import cast, const
+from dslc.program.build import cast, const, op
 from dslc.program.expr import Expr, Index, Tensor, Var
 from dslc.program.intervals import fits
 from dslc.program.text import fault_message
-from dslc.tile.ir import Access, Axis, Buffer, Scalar, Store, Value
+from dslc.tile.ir import Access, Axis, Buffer, Position, Scalar, Store, Value
 
 
 class Builder:
@@ -28,14 +29,30 @@ class Builder:
         self.hints: dict[Expr, str] = {}  # names for values that turn out to need one
         self.comments: dict[Expr, str] = {}
         self.axes: list[Axis] = []
-        self.axis_of: dict[Index, Axis] = {
-            index: self.axis(f"{index.name}_axis", tile.registers, tile.threads, tile.vector, tile.stride)
-            for index, tile in stage.tiles.items()
-            if tile.size > 1
-        }
+        self.axis_of = self._tile_axes()
         self._faults = faults
         self._lanes: dict[int, Axis] = {}
         self._written = {context.storage(store.tensor) for store in stage.group.statements}
+
+    def _tile_axes(self) -> dict[Index, Axis]:
+        tiles = {index: tile for index, tile in self.stage.tiles.items() if tile.size > 1}
+        if self.stage.flat:
+            size, threads = math.prod(t.size for t in tiles.values()), math.prod(t.threads for t in tiles.values())
+            return dict.fromkeys(tiles, self.axis("point_axis", size // threads, threads))
+        return {
+            index: self.axis(f"{index.name}_axis", tile.registers, tile.threads, tile.vector, tile.stride)
+            for index, tile in tiles.items()
+        }
+
+    def position(self, index: Index) -> Expr:
+        """0, 1, 2, ... along an index's tile."""
+        position: Expr = Position(self.axis_of[index])
+        if not self.stage.flat:
+            return position
+        sizes = [self.stage.tiles[each].size for each in self.axis_of]
+        at = list(self.axis_of).index(index)
+        position = op("floordiv", position, math.prod(sizes[at + 1 :]))
+        return op("mod", position, sizes[at]) if at else position
 
     def axis(self, name: str, registers: int = 1, threads: int = 1, vector: int = 1, stride: int = 1) -> Axis:
         self.axes.append(Axis(self.names.new(name), registers, threads, vector, stride))

@@ -13,7 +13,7 @@ from dslc.program.build import ceil_div, const, op
 from dslc.program.expr import TRUE, Expr, Index, Scan, walk
 from dslc.program.intervals import fits
 from dslc.program.poly import extent
-from dslc.tile.ir import Loop, Position
+from dslc.tile.ir import Loop
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -39,7 +39,7 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     builder, tile = lowering.builder, lowering.stage.tiles[index]
     value = convert(first, _type_of(lowering, index))
     if index in builder.axis_of:
-        value = index_op("add", value, Position(builder.axis_of[index]))
+        value = index_op("add", value, builder.position(index))
     name = index.name if index.name.strip(".") else "row"
     valid = TRUE if tile.full else op("lt", *common(value, lowering.wide(index.stop, scope.parent or scope)))
     scope.coordinates[index] = Coordinate(builder.labelled(name, value), builder.hinted(f"{name}_ok", valid))

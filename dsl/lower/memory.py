@@ -168,4 +168,4 @@ def store(lowering: Lowering, statement: Statement, scope: Scope) -> Instruction
     unused = {lowering.builder.axis_of[axis] for axis in axes if axis in lowering.builder.axis_of}
     unused -= axes_in(target.offset, target.mask)
     everywhere = (Op(BOOL, "ge", (Position(axis), const(0, I32))) for axis in lowering.builder.axes if axis in unused)
-    return Atomic(Access(target.buffer, target.offset, all_of([target.mask, *everywhere])), value, statement.accumulate)
+    return Atomic(replace(target, mask=all_of([target.mask, *everywhere])), value, statement.accumulate)

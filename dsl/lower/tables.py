@@ -34,7 +34,7 @@ class Table:
             root.body += [Store(Access(self._shared, self._bins), const(0, dtype)), Barrier()]
 
     def add(self, atomic: Atomic, scope: Scope) -> None:
-        place = replace(atomic.access, offset=convert(atomic.access.offset, I32))
+        place = Access(atomic.access.buffer, convert(atomic.access.offset, I32), atomic.access.mask)
         if self._shared:
             value = atomic.value if self._step is None else const(1, I32)
             scope.body.append(Atomic(replace(place, buffer=self._shared), value, "add"))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from dslc.plan.cost import MOST_RESIDENT, arithmetic, power_above, power_below
+from dslc.plan.cost import MOST_RESIDENT, arithmetic, bytes_a_point, power_above, power_below
 from dslc.plan.survey import Survey
 from dslc.program.expr import Index
 
@@ -12,6 +12,8 @@ MOST_THREADS = 1024
 _MOST_INSTRUCTIONS = 1024  # of a thread in one tile, which bounds compile time
 _CACHE_LINE = 128  # bytes
 _BYTES_IN_FLIGHT = 64  # that a thread of a pointwise launch reads and writes
+_LEAST_BLOCK_BYTES = 4096  # with fewer, blocks cannot be started as fast as they finish
+_REGISTERS_BESIDE = 32
 _CHEAP_POINT = 16  # instructions
 _ANY = 1 << 16
 
@@ -54,10 +56,20 @@ def budget_for(survey: Survey, main: list[Index], taken: int) -> Budget:
     return replace(budget, threads=min(max(int(budget.threads * 2.0**tuning.threads), WARP), MOST_THREADS), work=work)
 
 
+def work_beside(survey: Survey, indices: list[Index], work: int) -> int:
+    """The points a thread of a smaller nest: as many as in the largest, unless each has many loads of its own."""
+    if not indices or survey.vector(indices[0], _ANY) > 1:
+        return work
+    return min(work, power_below(_REGISTERS_BESIDE / survey.registers_a_point(set(indices))))
+
+
 # Below, `share` is the grid's points for each multiprocessor, and `moved` the bytes of one point.
 
 
-def _pointwise(_: Survey, main: list[Index], vector: int, moved: int, share: float) -> Budget:
+def _pointwise(survey: Survey, main: list[Index], vector: int, moved: int, share: float) -> Budget:
+    if vector == 1:
+        # Gathers and windows read most elements several times, and then from the cache.
+        moved = min(moved, round(2 * bytes_a_point(survey.statements, survey.grid, survey.context)) or 1)
     # What a thread works out once, such as a gathered row or the numbers of its tile, wants more points to serve.
     in_flight = _BYTES_IN_FLIGHT * (2 if len(main) > 2 or vector == 1 else 1)
     return Budget(128, max(min(power_below(in_flight / moved), power_below(share / 256)), vector))
@@ -80,7 +92,9 @@ def _resident_rows(survey: Survey, inner: list[Index], vector: int, share: float
     if not survey.context.target.features.own_layout and math.prod(lengths) * 4 < row * 3 and row // work > 128:
         work *= 2  # the registers that would only hold padding are dropped later
     work = max(min(work, fitting), vector)
-    return Budget(max(row // work, 128 if row > 256 else 64), work)
+    moved = max(sum(survey.weights.values()) / survey.context.points(survey.nests[0]), 1)
+    busy = min(power_below(_LEAST_BLOCK_BYTES / moved / work), 256)
+    return Budget(max(row // work, 128 if row > 256 else 64, busy), work)
 
 
 def _long_rows(survey: Survey, index: Index, row: int, share: float) -> Budget:

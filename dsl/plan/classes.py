@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dslc.program.build import evaluate
-from dslc.program.expr import Tensor, Var, walk
-from dslc.program.ir import Program
+from dslc.program.expr import Expr, Tensor, Var, walk
+from dslc.program.ir import Program, reads_in
 
 NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
 NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 offsets
-_SMALL_BATCH = 16
+SMALL_BATCH = 16
+_USUAL_REACH = 64  # of a window; a higher promise would narrow the fast path of a standalone module
 _FINE_ROWS = 2048  # longer rows have four classes for each doubling, since padding them is costly
 
 
@@ -30,11 +32,12 @@ class Layout:
 
 @dataclass(frozen=True)
 class SizeClass:
-    """`multiple` and `wide` are promises. A plan that relies on `hint` as a bound says so in its assumptions."""
+    """All but `hint` are promises. A plan that relies on `hint` as a bound says so in its assumptions."""
 
     hint: int
     multiple: int = 1
     wide: bool = False  # may exceed NARROW_SIZE
+    least: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,17 +73,18 @@ def classify(
         for size in set(_sizes_in(tensor, layout.unit)) - (outer if len(tensor.shape) == 1 else set()):
             longest_vector[size] = max(longest_vector.get(size, 1), access_bytes // tensor.dtype.size)
 
+    useful_least = _useful_least(program)
+
     def size_class(size: Var) -> SizeClass:
         value = values[size.name]
-        if size in batches and value <= _SMALL_BATCH:
-            return SizeClass(_SMALL_BATCH)
+        if size in batches and value <= SMALL_BATCH:
+            return SizeClass(SMALL_BATCH)
         hint = 1 << max(value - 1, 0).bit_length()
         if size in rows and hint > _FINE_ROWS:
             hint = -(-value // (hint // 8)) * (hint // 8)
         exact = exact_rows and size in rows and value == hint
-        return SizeClass(
-            hint, hint if exact else math.gcd(value, hint, longest_vector.get(size, 1)), value > NARROW_SIZE
-        )
+        multiple = hint if exact else math.gcd(value, hint, longest_vector.get(size, 1))
+        return SizeClass(hint, multiple, value > NARROW_SIZE, min(hint // 2, useful_least.get(size, 0)))
 
     return ArgumentClass(layouts, tuple(map(size_class, program.sizes)))
 
@@ -89,6 +93,15 @@ def any_arguments(program: Program, like: ArgumentClass) -> ArgumentClass:
     """The class that holds every call, planned for sizes like those of `like`."""
     layouts = tuple(Layout(0, None, tensor.dtype.size, wide=True) for tensor in program.interface)
     return ArgumentClass(layouts, tuple(SizeClass(size.hint, wide=True) for size in like.sizes), bounded=False)
+
+
+@lru_cache(maxsize=256)
+def _useful_least(program: Program) -> dict[Expr, int]:
+    """The lower bounds that spare reads with a boundary mode their masks, and those that wrap or reflect a division."""
+    reads = sorted(
+        (read for read in reads_in(*program.statements) if read.boundary), key=lambda r: r.boundary != "clamp"
+    )
+    return {size: 1 if r.boundary == "clamp" else _USUAL_REACH for r in reads for size in walk(*r.tensor.shape)}
 
 
 def _sizes_in(tensor: Tensor, dim: int | None) -> list[Var]:

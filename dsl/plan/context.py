@@ -37,7 +37,8 @@ class Context:
         self._hinted = Intervals(lambda size: self._sizes[size.name].hint)
         self.intervals = Intervals(lambda size: LARGEST_SIZE if self._sizes[size.name].wide else NARROW_SIZE)
         multiples = [op("eq", op("mod", size, self._sizes[size.name].multiple), 0) for size in program.sizes]
-        self.facts = Facts([*(requirement.condition for requirement in program.requirements), *multiples])
+        floors = [op("ge", size, least) for size in program.sizes if (least := self._sizes[size.name].least)]
+        self.facts = Facts([*(requirement.condition for requirement in program.requirements), *multiples, *floors])
 
     def length(self, index: Index) -> int:
         """About how many values an index takes, erring high."""

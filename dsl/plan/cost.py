@@ -74,6 +74,12 @@ def contiguity(statements: Iterable[Statement], context: Context) -> Counter[Ind
     return weights
 
 
+def bytes_a_point(statements: Iterable[Statement], grid: Iterable[Index], context: Context) -> float:
+    """What the grid's points move if each tensor is moved whole, and once."""
+    tensors = {tensor for tensor, _ in accesses(statements)}
+    return sum(context.elements(tensor) * tensor.dtype.size for tensor in tensors) / context.points(grid)
+
+
 def most_blocks(statement: Statement, grid: Collection[Index], context: Context, width: int = SEGMENT) -> int:
     """How many blocks can share the points of `grid` if each takes `width` neighbouring elements."""
     blocks = context.points(grid)

@@ -70,6 +70,7 @@ class Stage:
     threads: int
     private: tuple[Tensor, ...] = ()  # accumulated in a table for each block, which then takes many tiles
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
+    flat: bool = False  # its tiles have one axis, which runs through the points of all indices
     notes: tuple[str, ...] = ()  # on strategies, for `explain`
 
 

@@ -19,7 +19,7 @@ from dslc.plan.share import join_siblings, share_indices
 from dslc.plan.split import split_groups, split_long_axes
 from dslc.plan.survey import Survey
 from dslc.plan.target import Target
-from dslc.plan.tiles import choose_tiles, waits_on_loads
+from dslc.plan.tiles import choose_tiles, needs_flat_tiles, waits_on_loads
 from dslc.plan.unroll import unroll_neighbours
 from dslc.plan.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
@@ -75,4 +75,4 @@ def _stage(group: Group, context: Context) -> Stage:
     tiles, threads = choose_tiles(survey)
     group = join_siblings(group, {index for index, tile in tiles.items() if not tile.resident})
     loads_ahead = waits_on_loads(survey, tiles, threads) != context.target.tuning.swap_loads_ahead
-    return Stage(group, tiles, threads, private, loads_ahead, tuple(notes))
+    return Stage(group, tiles, threads, private, loads_ahead, needs_flat_tiles(survey, tiles), tuple(notes))

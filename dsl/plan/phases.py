@@ -21,12 +21,10 @@ _MOST_CARRIED = 64  # points of a reduction over which scans carry their state
 def forward(statement: Statement, stores: Stores, grid: Collection[Index], context: Context) -> Statement:
     """Replaces reads of what the launch has just computed by the values themselves."""
     done: dict[Expr, Expr] = {}
-    shifted = Counter(
-        (read.tensor, read.version)
-        for read in reads_in(statement)
-        if not all(isinstance(at, Const | Index) for at in read.subscripts)
-    )
-    costly = {key for key, count in shifted.items() if key in stores and not is_cheap(stores[key], count - 1)}
+    reads = reads_in(statement)
+    counts = Counter((read.tensor, read.version) for read in reads)
+    shifted = {(r.tensor, r.version) for r in reads if not all(isinstance(at, Const | Index) for at in r.subscripts)}
+    costly = {key for key in shifted & stores.keys() if not is_cheap(stores[key], counts[key] - 1)}
     stores = {key: store for key, store in stores.items() if key not in costly}
 
     def rewrite(node: Expr) -> Expr:

@@ -15,6 +15,7 @@ _MOST_COLUMNS = 8  # that a thread scans down, each with its own state and steps
 _LEAST_PEELED = 1 << 18  # points, below which a launch takes longer to start than to run
 _VECTOR_BYTES = 16  # what the narrowest type should move at once
 _MOST_VECTOR_BYTES = 64  # of the widest type; beyond it, a warp's accesses stride through the cache
+_SHORT_WINDOW = 4  # points, with which wide stores still pay for scattered loads
 _GATHER_REGISTERS = 6  # an address, a mask and a value
 
 
@@ -76,12 +77,12 @@ class Survey:
     def vector(self, index: Index, most: int) -> int:
         """How many neighbouring values of an index a thread should take, up to `most`."""
         context, target = self.context, self.context.target
-        runs = {
-            access: self._run(*access, index) for access in self.accesses if fastest_index(*access, context) == index
-        }
+        runs = self._runs(index)
         stores = [s for s in self.statements if (s.tensor, s.subscripts) in runs and not s.accumulate]
         if not runs or any(self._run(s.tensor, s.subscripts, index, s.guard) == 1 for s in stores):
             return 1
+        if self.slides_in_a_loop(index):
+            return 1  # single elements load faster when neighbouring threads take neighbouring ones
         sizes = [tensor.dtype.size for (tensor, _), run in runs.items() if run > 1] or [1]
         limits = [max(_VECTOR_BYTES // min(sizes), target.access_bytes // max(sizes)), _MOST_VECTOR_BYTES // max(sizes)]
         if not target.features.own_layout:
@@ -91,6 +92,17 @@ class Survey:
         if self.scanned - {index}:
             limits.append(_MOST_COLUMNS)
         return min(power_below(min(limits) * 2.0**target.tuning.vector), max(runs.values()), most)
+
+    def slides_in_a_loop(self, index: Index) -> bool:
+        """Whether most loads along an index are a window's, which a loop shifts out of line with any vector."""
+        grid = set(self.grid)
+        singles = [subscripts for (_, subscripts), run in self._runs(index).items() if run == 1]
+        loads = sum(self.context.points(free_in(at)) for at in singles if not at[-1].free <= grid)
+        return index in grid and loads > _SHORT_WINDOW * self.context.points(grid)
+
+    def _runs(self, index: Index) -> dict[tuple[Tensor, tuple[Expr, ...]], int]:
+        along = [access for access in self.accesses if fastest_index(*access, self.context) == index]
+        return {access: self._run(*access, index) for access in along}
 
     def _run(self, tensor: Tensor, subscripts: tuple[Expr, ...], index: Index, guard: Expr = TRUE) -> int:
         return run_length(tensor, subscripts, index, self.context, guard, whole_tiles=index == self.peelable)

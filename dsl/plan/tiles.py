@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from dslc.plan.budget import WARP, Budget, budget_for
+from dslc.plan.budget import WARP, Budget, budget_for, work_beside
 from dslc.plan.combiners import combiner_of
 from dslc.plan.cost import fastest_index, power_above, power_below
 from dslc.plan.ir import Tile
@@ -15,6 +15,7 @@ from dslc.program.poly import extent
 
 _STEPS = 4  # of a scan that a thread steps through alone, whose loads are in flight together
 _RAGGED_STEPS = 8  # the same, of a range that data decide
+_WINDOW_POINTS = 4  # of a thread, whose first loads wait on memory together while the later ones hit the cache
 _SHORT_ROW_THREADS = 8  # enough for a cache line
 
 
@@ -30,7 +31,8 @@ def choose_tiles(survey: Survey) -> tuple[dict[Index, Tile], int]:
     if len(survey.nests) > 1 and not survey.grid:
         threads = max(threads, min(budget.threads, 4 * WARP))
     for nest in survey.nests[1:]:
-        layout.lay(layout.by_priority(nest), Budget(threads, budget.work))
+        indices = layout.by_priority(nest)
+        layout.lay(indices, Budget(threads, work_beside(survey, indices, budget.work)))
     order = sorted(survey.indices, key=survey.speed)
     return {index: _settled(survey, index, layout.tiles[index]) for index in order}, threads
 
@@ -42,6 +44,16 @@ def waits_on_loads(survey: Survey, tiles: dict[Index, Tile], threads: int) -> bo
     long = any(context.length(index) > 4 * tile.size for index, tile in tiles.items() if index not in survey.grid)
     twice = any(survey.is_read_twice(index) for index, tile in tiles.items() if not tile.resident)
     return long and (twice or blocks * threads <= context.target.card.multiprocessors * 512)
+
+
+def needs_flat_tiles(survey: Survey, tiles: dict[Index, Tile]) -> bool:
+    """Whether a backend that lays tiles out itself has no vector to tell it which of several axes is the fastest."""
+    tiled = [index for index, tile in tiles.items() if tile.size > 1]
+    if not survey.context.target.features.own_layout or len(tiled) < 2 or set(survey.indices) != set(survey.grid):
+        return False
+    plain = not any(statement.accumulate for statement in survey.statements)
+    main = _Layout(survey).by_priority(tiled)
+    return plain and all(tile.vector == 1 for tile in tiles.values()) and not _transposes(survey, main)
 
 
 def _transposes(survey: Survey, main: list[Index]) -> bool:
@@ -103,11 +115,13 @@ class _Layout:
         survey, both = self.survey, {first, second}
         vectors = {index: min(survey.vector(index, 8), 16 // max(survey.streams(index, both))) for index in both}
         threads, across = budget.threads, 8
+        stored = {fastest_index(store.tensor, store.subscripts, self.context) for store in survey.statements}
         if min(vectors.values()) == 1:
             # Without vectors, the cache can make up for scattered loads but not for scattered stores.
             threads, across = 2 * threads, 16
-            stored = {fastest_index(store.tensor, store.subscripts, self.context) for store in survey.statements}
             first, second = (second, first) if second in stored else (first, second)
+        elif second not in stored and vectors[first] == vectors[second]:
+            first, second = second, first  # with them, loads gain more from whole cache lines
         repeats = power_below(4 / vectors[first] * 2.0**self.context.target.tuning.work)
         self.tiles[first] = Tile(repeats, across, vectors[first], 1)
         self.tiles[second] = Tile(power_below(4 / vectors[second]), max(threads // across, 2), vectors[second], across)
@@ -128,7 +142,8 @@ class _Layout:
         if index in survey.grid and not leads:
             size = min(size, self._spare())
         elif index in survey.grid and any(later not in survey.grid for later in indices):
-            size = min(size, threads * survey.vector(index, work))  # the registers go to the inner loop
+            held_here = _WINDOW_POINTS if survey.slides_in_a_loop(index) else survey.vector(index, work)
+            size = min(size, threads * held_here)  # the other registers go to the inner loop
         elif not is_rectangular(index) and not leads:
             threads = min(threads, max(WARP // stride, 1))  # only those that would otherwise stand idle
             size = min(size, threads * min(work, _RAGGED_STEPS))

@@ -56,7 +56,7 @@ def resolve_bounds(program: Program, facts: Facts) -> list[Statement]:
         if node.boundary is None:
             return node
         pairs = zip(node.subscripts, node.tensor.shape, strict=True)
-        return replace(node, subscripts=tuple(_mapped(node.boundary, *pair) for pair in pairs), boundary=None)
+        return replace(node, subscripts=tuple(_mapped(node.boundary, *pair, facts) for pair in pairs), boundary=None)
 
     rewrite = rewriter(settle)
     return [
@@ -201,12 +201,19 @@ def _out_of_range(span: Span, ends: tuple[Expr, Expr], where: str, *, negative: 
     return Diagnostic(span, f"this subscript reaches {show(ends[0 if negative else 1])}, outside {where}", hint)
 
 
-def _mapped(boundary: str, at: Expr, size: Expr) -> Expr:
+def _mapped(boundary: str, at: Expr, size: Expr, facts: Facts) -> Expr:
+    """Needs no division where a subscript reaches less than a whole size beyond either end."""
     last = op("sub", size, 1)
-    if boundary != "clamp":
+    if boundary != "clamp" and not facts.within(at, size):
+        before, after = op("lt", at, 0), op("gt", at, last)
         period = size if boundary == "wrap" else op("max", op("mul", last, 2), 1)
-        outside = op("mod", at, period)
-        if boundary == "reflect":
-            outside = op("min", outside, op("sub", period, outside))
-        at = op("where", all_of([op("ge", at, 0), op("lt", at, size)]), at, outside)
+        if not (facts.at_most(op("neg", last), at) and facts.at_most(at, op("mul", last, 2))):
+            outside = op("mod", at, period)
+            if boundary == "reflect":
+                outside = op("min", outside, op("sub", period, outside))
+            at = op("where", op("or", before, after), outside, at)
+        elif boundary == "wrap":
+            at = op("where", before, op("add", at, size), op("where", after, op("sub", at, size), at))
+        else:
+            at = op("min", op("max", at, op("neg", at)), op("sub", op("mul", last, 2), at))
     return op("min", op("max", at, 0), last)

@@ -1,5 +1,6 @@
 """Rewrites that keep an expression's bits wherever its indices are within their ranges."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from dslc.dtypes import BOOL, I64
@@ -26,6 +27,10 @@ def normal(node: Expr, facts: Facts) -> Expr:
             quotient, rest = poly(value).split_multiples(divisor)
             if facts.within(rest.expr(), const(divisor)) and facts.is_exact(value):
                 return (quotient if node.name == "floordiv" else rest).expr()
+            # Neighbours share a quotient: (8 * p + 3) // 128 is p // 16.
+            step = math.gcd(divisor, *(coefficient for monomial, coefficient in poly(value).terms if monomial))
+            if node.name == "floordiv" and step > 1 and value.free and facts.is_exact(value):
+                return op("floordiv", poly(value).split_multiples(step)[0].expr(), divisor // step)
     return node
 
 

@@ -252,9 +252,9 @@ class Expressions:
         if "N // G" in extents and self.chance(0.8):
             return [self.whole("G")]
         if scope.indices and self.chance(0.25):
-            spans = ["-1..=1", "-1..=1", "0..2", "-3..=0", "-2..=2", "-4..=4", "0..30"]
+            spans = ["-1..=1", "-1..=1", "0..2", "-3..=0", "-2..=2", "-4..=4", "0..30", "-20..50"]
             count = 2 if several and len(scope.indices) > 1 and self.chance(0.6) else 1
-            return [Index(self.name("d"), self.pick(spans[: 7 if count == 1 else 6])) for _ in range(count)]
+            return [Index(self.name("d"), self.pick(spans[: None if count == 1 else 6])) for _ in range(count)]
         if self.chance(0.15):
             return [self.ragged(scope)]
         unused = [size for size in self.sizes if size not in extents] or self.sizes

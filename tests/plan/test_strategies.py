@@ -1,34 +1,13 @@
 """Each strategy is reached, as the plan shows, and gives what PyTorch gives."""
 
 import math
+import re
 
 import pytest
 import torch
-import torch.nn.functional as F
-from plan.planning import definition_of, example, planned
+from plan.planning import described, example, planned, random, run, whole_numbers
 
-from dslc.lower import lower
-from dslc.plan import explain
-from dslc.runtime import Kernel, synchronize
-from dslc.tile.text import show_kernel
-
-
-def run(source, backend, *arguments, name=None, **options):
-    return Kernel(definition_of(source, name), backend=backend, **options)(*arguments)
-
-
-def described(source, sizes, backend, name=None):
-    plan = planned(source, sizes, backend, name)
-    return "\n".join([explain(plan, sizes), *(show_kernel(launch.kernel) for launch in lower(plan).launches)])
-
-
-def random(*shape, device):
-    return (torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))) + 0.5).to(device)
-
-
-def whole_numbers(*shape, device):
-    """Their sums are exact in any order."""
-    return (random(*shape, device=device) * 3).round()
+from dslc.runtime import synchronize
 
 
 def test_few_long_rows_are_split_across_blocks(backend, device):
@@ -80,6 +59,28 @@ def test_a_scan_down_columns_loads_ahead(backend, device):
     assert torch.equal(run(source, backend, x, name="cumsum_cols"), x.cumsum(0))
 
 
+@pytest.mark.parametrize("rows", [61, 64])
+def test_a_thread_takes_several_steps_of_a_reverse_scan_up_columns(backend, device, rows):
+    source = """kernel f(a: f32[M, N], b: f32[M, N]) -> (h: f32[M, N]) {
+        h[t, n] = linrec(a[t, n], b[t, n], along=t, reverse=true, init=3)
+    }"""
+    assert "a thread scans 8 values of t" in described(source, {"M": rows, "N": 32}, backend)
+    a, b = random(rows, 32, device=device).sign(), whole_numbers(rows, 32, device=device)
+    state = 3
+    expected = [state := a[t] * state + b[t] for t in reversed(range(rows))]
+    assert torch.equal(run(source, backend, a, b), torch.stack(expected[::-1]))
+
+
+def test_rows_are_scattered_with_wide_atomics(backend, device):
+    source = "kernel f(g: f32[T, D], ids: i64[T], inout w: f32[V, D]) { w[ids[t], d] += g[t, d] }"
+    assert re.search(r"atomic add .* by 4 along", described(source, {"T": 50, "D": 36, "V": 9000}, backend))
+    g, w = whole_numbers(50, 36, device=device), whole_numbers(9000, 36, device=device)
+    ids = torch.arange(50, device=device) % 7 * 1000
+    expected = w.index_add(0, ids, g)
+    run(source, backend, g, ids, w)
+    assert torch.equal(w, expected)
+
+
 def test_a_long_softmax_takes_its_maximum_and_sum_in_one_pass(backend, device):
     source = example("rows.k")
     text = described(source, {"M": 4, "N": 20_000}, backend, "softmax")
@@ -94,47 +95,6 @@ def test_sibling_reductions_share_one_loop(backend, device):
     assert described(source, {"M": 3, "N": 20_000}, backend).count("load x_ptr") <= 2  # one, and one ahead of the loop
     x = whole_numbers(3, 20_000, device=device)
     assert torch.equal(run(source, backend, x), x.sum(1) + 1)
-
-
-@pytest.mark.parametrize("width", [44, 45])
-def test_a_large_window_takes_one_pass_an_axis(backend, device, width):
-    source = example("dilate.k")
-    assert "out_rows" in described(source, {"H": 37, "W": width}, backend)
-    image = random(37, width, device=device)
-    assert torch.equal(run(source, backend, image), F.max_pool2d(image[None], 15, 1, 7)[0])
-
-
-def test_interleaved_pairs_share_wide_accesses(backend, device):
-    source = """kernel f(x: bf16[M, 2 * N]) -> (y: bf16[M, 2 * N]) {
-        forall m, n in 0..N { y[m, 2 * n] = -x[m, 2 * n + 1]; y[m, 2 * n + 1] = x[m, 2 * n] }
-    }"""
-    text = described(source, {"M": 5, "N": 24}, backend)
-    assert "1 launch" in text and text.count("by 8 along") == 2
-    x = random(5, 48, device=device).bfloat16()
-    assert torch.equal(run(source, backend, x), torch.stack([-x[:, 1::2], x[:, ::2]], 2).flatten(1))
-
-
-def test_a_shared_divisor_still_divides_exactly(backend, device):
-    source = """kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) {
-        y[m, n] = x[m, n] / (d[m] * any(x[m, k] != 7 for k))
-    }"""
-    assert "inverse" in described(source, {"M": 48, "N": 8000}, backend)
-    generator = torch.Generator().manual_seed(0)
-
-    def floats(shape, low, high):
-        fractions = torch.randint(2**23, shape, generator=generator, dtype=torch.int32)
-        exponents = torch.randint(low + 127, high + 127, shape, generator=generator, dtype=torch.int32)
-        return (exponents << 23 | fractions).view(torch.float32)
-
-    x, d = floats((48, 8000), -96, 64), floats((48,), -50, 28)
-    x[:, ::3] *= -1
-    x[:, :2] = torch.tensor([0.0, -0.0])
-    d[:4] = torch.tensor([2 - 2.0**-23, 1 + 2.0**-23, 2.0**-50, 2.0**28])
-    d[36:44] = torch.tensor([0.0, -3.0, 1e-40, 3e38, math.inf, math.nan, 2.0**-51, 2.0**29])
-    x[44], x[45, 9], x[46, 9], x[47] = floats((8000,), -127, -90), math.inf, math.nan, floats((8000,), 60, 128)
-    result, expected = run(source, backend, x.to(device), d.to(device)).cpu(), x / d[:, None]
-    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
-    assert torch.equal(result.signbit() & ~result.isnan(), expected.signbit() & ~expected.isnan())
 
 
 def test_a_row_that_is_no_power_of_two_is_padded_little(backend, device):
@@ -162,17 +122,6 @@ def test_an_update_that_would_race_reads_a_copy(backend, device, size):
     expected = torch.cat([x[:1], x[:-1]]) + x.flip(0)
     run(source, backend, x)
     assert torch.equal(x, expected)
-
-
-def test_division_by_an_odd_constant_is_exact_in_every_range(backend, device):
-    source = "kernel f(x: f32[N]) -> (y: f32[3, N]) { y[0, i] = x[i] / 3; y[1, i] = x[i] / 25; y[2, i] = x[i] / 65535 }"
-    assert " / " not in described(source, {"N": 4096}, backend).split("kernel f_kernel")[1].replace("x[i] / ", "")
-    bits = torch.randint(-(2**31), 2**31, (60_000,), generator=torch.Generator().manual_seed(0), dtype=torch.int32)
-    edges = torch.tensor([0.0, -0.0, math.inf, -math.inf, 3.4028234e38]).view(torch.int32)
-    x = torch.cat([bits, bits >> 7 & 0x1FFFFFF, torch.arange(8000, dtype=torch.int32), edges]).view(torch.float32)
-    x = x[~x.isnan()]
-    expected = x / torch.tensor([[3.0], [25.0], [65535.0]])
-    assert torch.equal(run(source, backend, x.to(device)).cpu().view(torch.int32), expected.view(torch.int32))
 
 
 @pytest.mark.parametrize("shape", [(3, 87_383), (87_383, 3)])

@@ -1,0 +1,99 @@
+"""Finds the parts of a sliding window that its neighbours have too, so that an earlier pass can reduce them once."""
+
+from dataclasses import dataclass, replace
+
+from dslc.plan.combiners import combiner_of, fixed_points, items, masked
+from dslc.plan.context import Context
+from dslc.program.bounds import is_rectangular
+from dslc.program.build import const
+from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Reduce, Scan, free_in, walk
+from dslc.program.poly import poly
+
+_LONG_WINDOW = 64  # points, from which a second pass costs less than the loads that it saves
+_MOST_BLOCKS = 16
+_BLOCK_UNIT = 8  # points, so that blocks start as aligned as the window does
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A window at `position` combines `inner`, with `row` at `start`, over `offset`; and then the `rest`."""
+
+    inner: Reduce
+    row: Index
+    position: Index
+    offset: Index
+    start: Expr
+    rest: Reduce | None = None
+
+
+def slides_with(offset: Index, nodes: list[Expr]) -> list[Index]:
+    """The indices that `offset` is added to, as `dx` is to `x`."""
+    sums = [dict(poly(node).terms) for node in nodes if node.dtype == offset.dtype and offset in node.free]
+    partners = (
+        monomial[0]
+        for terms in sums
+        if (offset,) in terms
+        for monomial, step in terms.items()
+        if len(monomial) == 1 and monomial[0] != offset and abs(step) < (fixed_points([offset]) or 2)
+    )
+    return [partner for partner in dict.fromkeys(partners) if isinstance(partner, Index)]
+
+
+def sliding_rows(node: Reduce, context: Context) -> Parts | None:
+    """The rows of a window with several axes, if it sees its first offset and a position only through their sum."""
+    offset, *others = node.axes
+    for position in _positions(node) if others else ():
+        start = context.op("add", position.start, offset.start)
+        stop = context.op("add", position.stop, context.op("sub", offset.stop, 1))
+        row = Index(position.name, position.serial, start, stop)
+        inner = replace(items(node)[0], axes=tuple(others))
+        moved = context.substitution({position: context.op("sub", row, offset)})(inner)
+        if isinstance(moved, Reduce) and offset not in moved.free and row not in node.free:
+            return Parts(moved, row, position, offset, context.op("add", position, offset))
+    return None
+
+
+def sliding_blocks(node: Reduce, context: Context) -> Parts | None:
+    """Equal blocks of a long window on one axis, if it sees its offset and a position only by sum or difference."""
+    offset, length = node.axes[0], fixed_points(node.axes) or 0
+    if len(node.axes) > 1 or length < _LONG_WINDOW or not combiner_of(node).commutative:
+        return None
+    for position in _positions(node):
+        for sign, lead in ((1, poly(offset.start)), (-1, poly(const(1)) - poly(offset.stop))):
+            ends = poly(position.start) + lead, poly(position.stop) + lead + (length - 1)
+            point = Index(position.name, position.serial, ends[0].expr(), ends[1].expr())
+            move = context.substitution({position: (poly(point) - poly(offset) * sign).expr()})
+            values = tuple(map(move, masked(node.filter, node.values, combiner_of(node))))
+            if offset not in free_in(values) and context.length(position) >= length:
+                whole = replace(items(node)[0], values=values, filter=TRUE)
+                return _in_blocks(whole, point, position, (poly(position) + lead).expr(), length, context)
+    return None
+
+
+def _in_blocks(node: Reduce, point: Index, position: Index, first: Expr, length: int, context: Context) -> Parts:
+    """`node` has its values by `point`, of which the window takes `length` from `first` on."""
+    size = -(-length // (_MOST_BLOCKS * _BLOCK_UNIT)) * _BLOCK_UNIT
+    count, rest = divmod(length, size)
+
+    def steps(number: int) -> Index:
+        return replace(node.axes[0], start=const(0), stop=const(number))
+
+    def stretch(start: Expr, points: int) -> Reduce:
+        move = context.substitution({point: context.op("add", start, steps(points))})
+        return replace(node, axes=(steps(points),), values=tuple(map(move, node.values)))
+
+    row = replace(point, stop=context.op("sub", point.stop, size + rest - 1))
+    start = (poly(first) + poly(steps(count)) * size).expr()
+    tail = stretch(context.op("add", first, count * size), rest) if rest else None
+    return Parts(stretch(row, size), row, position, steps(count), start, tail)
+
+
+def _positions(node: Reduce) -> list[Index]:
+    """What a window's first offset slides with, if the window's points can be computed in another pass."""
+    parts = list(walk(*node.children))
+    faults = any(isinstance(part, Read) and part.guard != FALSE for part in parts)
+    if faults or combiner_of(node).serial or any(isinstance(part, Scan) for part in parts):
+        return []
+    if not all(map(is_rectangular, (*node.free, node.axes[0]))):
+        return []
+    return [position for position in slides_with(node.axes[0], parts) if position in node.free]
