@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-call"
 """The checks and the fault record of a standalone module. dslc only reads this file, to copy what a module needs."""
 
 import contextlib
@@ -28,6 +29,11 @@ def _check_tensor(name: str, tensor: Any, dtype: torch.dtype, rank: int, or_more
         raise ArgumentError(f"{name}: expected rank {rank}{' or more' * or_more}, got shape {tuple(tensor.shape)}")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise RuntimeError(f"{name} requires a gradient, and kernels have no derivatives: use torch.no_grad()")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise RuntimeError(f"{name} carries a forward-mode tangent, and kernels have no derivatives: detach it")
+    needed = tensor.storage_offset() * tensor.itemsize + extent(*_footprint(tensor))
+    if tensor.numel() and (tensor._is_zerotensor() or tensor.untyped_storage().nbytes() < needed):
+        raise ArgumentError(f"{name}: expected a tensor with memory behind all of its elements")
 
 
 def _check_shape(name: str, tensor: torch.Tensor, *shape: int) -> None:

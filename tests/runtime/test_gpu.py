@@ -117,6 +117,11 @@ WITHOUT_DSLC = """if True:
         assert torch.equal(kernels.rope(x, pos, cache), expected)
     for image, expected in saved["binarize"]:
         assert torch.equal(kernels.binarize(image), expected)
+    g, ids, expected = saved["scatter"]
+    kernels.scatter(g, ids, total := torch.zeros_like(expected))
+    torch.testing.assert_close(total, expected)
+    for rows, expected in saved["quantize"]:
+        assert all(torch.equal(a.float(), b.float()) for a, b in zip(kernels.quantize(rows), expected))
     kernels.rope(x, pos + 1000, cache)
     try:
         kernels.synchronize()
@@ -128,19 +133,35 @@ WITHOUT_DSLC = """if True:
     kernels.synchronize()
     assert torch.equal(y, saved["rope"][-1][1])
 """
+OTHERS = """
+kernel scatter(g: f32[T, D], ids: i64[T], inout total: f32[V, D]) {
+    total[ids[t], d] += sigmoid(g[t, d])
+}
+
+kernel quantize(x: f32[M, N]) -> (q: f8e4m3[M, N], unit: f32[M, N]) {
+    top[m] = max(abs(x[m, n]) for n)
+    q[m, n] = x[m, n] / (top[m] / 448)
+    unit[m, n] = sqrt(abs(x[m, n])) / top[m]
+}
+"""
 
 
 def test_a_standalone_module_runs_without_dslc(backend, tmp_path):
     source = tmp_path / "kernels.k"
-    source.write_text(Path("examples/rope.k").read_text() + Path("examples/binarize.k").read_text())
+    source.write_text(Path("examples/rope.k").read_text() + Path("examples/binarize.k").read_text() + OTHERS)
     assert main([str(source), "--backend", backend, "--arch", "sm_90", "-o", str(tmp_path / "kernels.py")]) == 0
-    rope, binarize = (dslc.load(source, name=name, backend="reference") for name in ("rope", "binarize"))
+    rope, binarize, quantize = (
+        dslc.load(source, name=name, backend="reference") for name in ("rope", "binarize", "quantize")
+    )
+    g, ids = torch.randn(33, 4096, device="cuda"), torch.randint(5, [33], device="cuda")
     qkv, cache = (torch.randn(33, width, device="cuda").bfloat16() for width in (1024, 128))
     pos, image = torch.randperm(33, device="cuda"), torch.rand(96, 128, device="cuda")
     planned_and_general = [qkv[:, start : start + 384].unflatten(1, (3, 128)) for start in (128, 1)]
     saved = {
         "pos": pos,
         "cache": cache,
+        "scatter": (g, ids, torch.zeros_like(g).index_add(0, ids, g.sigmoid())),
+        "quantize": [(rows, [result.cuda() for result in quantize(rows.cpu())]) for rows in (g, g[:, 1:])],
         "rope": [(x, rope(x, pos, cache)) for x in planned_and_general],
         "binarize": [(view, binarize(view.cpu()).cuda()) for view in (image, image.t()[1:])],
     }

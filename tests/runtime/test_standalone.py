@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 import dslc
 from dslc.backends import BACKENDS
@@ -161,6 +162,25 @@ def test_wrong_arguments_are_named(standalone):
     assert module.launched == []
     with pytest.raises(ValueError, match="x: expected a tensor on a CUDA device"):
         support._device_of(x=x)
+
+
+def test_tangents_and_tensors_without_memory_are_refused(standalone):
+    module, x = standalone(MIXED, K=1), torch.rand(2, 5)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="x carries a forward-mode tangent"):
+        module.mixed(forward_ad.make_dual(x, x.clone()))
+    x.untyped_storage().resize_(8)
+    for hollow in (x, torch._efficientzerotensor((2, 5))):
+        with pytest.raises(module.ArgumentError, match="x: expected a tensor with memory"):
+            module.mixed(hollow)
+    assert module.launched == []
+
+
+@pytest.mark.parametrize(("length", "general"), [(200, False), (64, False), (4, True)])
+def test_a_row_shorter_than_a_window_was_promised_takes_the_general_variant(standalone, length, general):
+    module = standalone("kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = x.wrap[i + 9] }", N=256)
+    x = torch.rand(length)
+    assert torch.equal(module.f(x), x.roll(-9))
+    assert ("general" in module.launched[-1]) == general
 
 
 @pytest.mark.parametrize("name", ["sum", "range", "overlap", "lambda", "synchronize", "größe", "torch_", "_fits_"])
