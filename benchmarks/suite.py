@@ -104,6 +104,8 @@ GROUPS = {
         Row("causal_conv", windows.CAUSAL_CONV, {"B": 8, "T": 4096, "C": 2048}),
         Row("integral_image", scans.INTEGRAL_IMAGE, {"H": 4096, "W": 4096}),
         Row("compact", scans.COMPACT, {"N": 2**25}),
+        Row("dequantize_int4", pointwise.DEQUANTIZE_INT4, {"M": 16384, "N": 1024}),
+        Row("moving_mean", windows.MOVING_MEAN, _IMAGE),
         Row("resize", windows.RESIZE, {"C": 8, "H": 1080, "W": 1920, "height": 2160, "width": 3840}),
     ),
     "A tenth and ten times the size": (

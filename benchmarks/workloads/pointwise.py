@@ -88,6 +88,15 @@ def _transpose(x: Tensor, Out: torch.dtype = float16) -> Tensor:
     return x.new_empty(x.T.shape, dtype=Out).copy_(x.T)
 
 
+def _int4_arguments(data: Data, M: int, N: int) -> Arguments:
+    return data.integers(2**32, M, N).to(torch.int32), data.normal(M, N // 16, dtype=torch.float16)
+
+
+def _dequantize_int4(q: Tensor, scale: Tensor) -> Tensor:
+    nibbles = q[..., None] >> torch.arange(0, 32, 4, dtype=torch.int32, device=q.device) & 15
+    return ((nibbles - 8).view(*scale.shape, 128) * scale[..., None].float()).flatten(1).to(scale.dtype)
+
+
 ROPE = Workload("examples/rope.k", "rope", _rope_arguments, _rope, tolerance=0)
 ROPE_INPLACE = Workload(
     "examples/rope_inplace.k", "rope_inplace", _rope_arguments, _rope_inplace, written=(0,), tolerance=0
@@ -107,6 +116,9 @@ KV_WRITE = Workload(
 # PyTorch's shares carry the rounding of an lse as large as 25.
 MERGE_ATTENTION = Workload("examples/merge_attention.k", "merge_attention", _merge_arguments, _merge, tolerance=5e-5)
 CAST = Workload("examples/cast.k", "cast", _vector, lambda x, Out: x.to(Out), tolerance=0)
+DEQUANTIZE_INT4 = Workload(
+    "examples/dequantize_int4.k", "dequantize_int4", _int4_arguments, _dequantize_int4, tolerance=0
+)
 TRANSPOSE = Workload("examples/transpose.k", "transpose", matrix, _transpose, tolerance=0)
 TRANSPOSE_SCALED = Workload(
     "benchmarks/variations.k",

@@ -74,6 +74,12 @@ BOX_MEAN = Workload(
     lambda img: F.avg_pool2d(F.pad(img[None], [2] * 4, "reflect"), 5, 1)[0],
     lambda img: _total(_shifts(img, 2, "reflect")) / 25,
 )
+MOVING_MEAN = Workload(
+    "examples/moving_mean.k",
+    "moving_mean",
+    _image,
+    lambda x: F.avg_pool1d(F.pad(x[None], [99, 0], "replicate"), 100, 1)[0],
+)
 CAUSAL_CONV = Workload(
     "examples/causal_conv.k", "causal_conv", _conv_arguments, _causal_conv, written=(2,), tolerance=0
 )
