@@ -149,6 +149,8 @@ class Expressions:
             subscripts[dim] += f" + {shift}"
         fill = self.pick(LITERALS[tensor.kind][:3])
         mode = self.pick([".clamp", ".clamp", ".reflect", ".wrap", f".fill({fill})", f".fill({fill})", ""])
+        if any("along=" in at for at in subscripts):
+            mode = mode or ".clamp"  # a scan may not stand under the tests
         read = f"{tensor.name}{mode}[{', '.join(subscripts)}]"
         tests = [f"0 <= {at} < {size}" for at, size in zip(subscripts, tensor.shape, strict=True)]
         return read if mode else f"where({' and '.join(tests)}, {read}, {fill})"

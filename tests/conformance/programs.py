@@ -71,6 +71,7 @@ class Writer(Expressions):
         """A tensor to store to. With `filled`, one that `max=` may go into."""
         known = [t for t in self.targets if t.shape == tuple(shape) and t.kind in kinds]
         known = [t for t in known if not (final and t.name[0] == "t") and not (filled and t.name[0] == "y")]
+        known = [t for t in known if not (filled and t.declaration in self.lines)]  # declared without a fill
         if known and self.chance(0.6):
             return self.pick(known)
         tensor = self.tensor(self.pick(["y", "y", "z"] + ["t"] * (not final)), self.pick(kinds), shape)
