@@ -8,11 +8,18 @@ from benchmarks.workloads.base import Arguments, Data, Workload
 from benchmarks.workloads.pointwise import matrix
 
 STATES = 16
+_LONGEST_CUMSUM = 2**30
 
 
 def _sixteenths(data: Data, N: int) -> Arguments:
     """Their sums are exact in any order. Other data would drift too far over a billion additions to be checked."""
     return (data.normal(N).mul_(16).round_().div_(16),)
+
+
+def _cumsum(x: Tensor) -> Tensor:
+    """Given more than 2^30 elements at once, torch 2.11 reads one past their end, which can crash."""
+    head = x[:_LONGEST_CUMSUM].cumsum(0)
+    return torch.cat([head, _cumsum(x[_LONGEST_CUMSUM:]) + head[-1]]) if len(x) > _LONGEST_CUMSUM else head
 
 
 def _linrec(a: Tensor, b: Tensor) -> Tensor:
@@ -44,7 +51,7 @@ def _compact(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
     return torch.empty_like(x).scatter_(0, place, torch.where(keep, x, 0)), count
 
 
-CUMSUM_1D = Workload("examples/scans.k", "cumsum_1d", _sixteenths, lambda x: x.cumsum(0), tolerance=0)
+CUMSUM_1D = Workload("examples/scans.k", "cumsum_1d", _sixteenths, _cumsum, tolerance=0)
 CUMSUM_ROWS = Workload("examples/scans.k", "cumsum_rows", matrix, lambda x: x.cumsum(1))
 CUMSUM_COLS = Workload("examples/scans.k", "cumsum_cols", matrix, lambda x: x.cumsum(0), tolerance=1e-4)
 RUNNING_MEAN = Workload(
