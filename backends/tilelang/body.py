@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from dslc.backends.tilelang import expressions
 from dslc.backends.tilelang.expressions import type_name
@@ -32,7 +33,6 @@ class Body:
         self.tiles: dict[Expr, Tile] = {}
         self.positioned: set[Axis] = set()  # the axes whose Position is read
         self._depth = depth
-        self._runs = Runs(kernel)
         self._hoisted: dict[Expr, Value] = {}
         self._open: tuple[Nest, int] | None = None  # loops that end the text and may take more, and their first line
 
@@ -153,6 +153,11 @@ class Body:
         element = (nest or Nest()).element(tile, self._uniform_run(leaf, tile))
         is_widened = isinstance(leaf, Position) and leaf.dtype != I32
         return f"_integer({element}, {type_name(leaf.dtype)})" if is_widened else element
+
+    @cached_property
+    def _runs(self) -> Runs:
+        """A combiner's body has no masks, and so never asks."""
+        return Runs(self.kernel)
 
     def _uniform_run(self, leaf: Expr, tile: Tile) -> int:
         """How many neighbours in a mask are known to be equal. If one stands for them all, CUDA drops the others."""

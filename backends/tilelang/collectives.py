@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import type_name
-from dslc.backends.tilelang.tiles import Tile, count, held, layout
+from dslc.backends.tilelang.tiles import Tile, count, layout
 from dslc.dtypes import F64, DType
 from dslc.program.expr import Expr, Op
 from dslc.tile.ir import Axis, Function, TileReduce, TileScan
@@ -60,9 +60,9 @@ class Collectives:
         pairs = zip(scan.results, scan.values, strict=True)
         results = [body.define(result, value, axes, array=True) for result, value in pairs]
         totals = [body.declare(total, array=True) for total in scan.totals]
-        length = axis.vector if axis.threads > 1 else held(axis)
+        length = axis.vector if axis.threads > 1 else axis.held
         group = self._group(axis, scan.function, count(axes) // length, scan.reverse)
-        shape = f"runs={held(axis) // length}, length={length}, group={group}"
+        shape = f"runs={axis.held // length}, length={length}, group={group}"
         body.line(f"_scan({self._combiner(scan.function)}, {_tiles(results)}, {_tiles(totals)}, {shape})")
 
     def allocations(self) -> list[str]:

@@ -7,7 +7,7 @@ from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.memory import print_load, print_write, stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names, with_library
-from dslc.backends.tilelang.tiles import Tile, held, layout, weighted_sum
+from dslc.backends.tilelang.tiles import Tile, layout, weighted_sum
 from dslc.backends.wrapping import LINE_LENGTH, wrap
 from dslc.dtypes import I32
 from dslc.program.depth import deep_recursion
@@ -102,10 +102,10 @@ class _Printer:
             (axis.vector, 1, f"{i} % {axis.vector}" if is_split else i),
         ]
         position = weighted_sum((weight, text) for extent, weight, text in terms if extent > 1)
-        if held(axis) == 1:
+        if axis.held == 1:
             return [f"{name} = T.alloc_var(T.int32, {position})"]
-        allocation = f"{name} = T.alloc_local(({held(axis)},), T.int32)"
-        return [allocation, f"for {i} in T.unroll({held(axis)}):", f"    {name}[{i}] = {position}"]
+        allocation = f"{name} = T.alloc_local(({axis.held},), T.int32)"
+        return [allocation, f"for {i} in T.unroll({axis.held}):", f"    {name}[{i}] = {position}"]
 
     def instructions(self, instructions: tuple[ir.Instruction, ...]) -> None:
         for instruction in instructions:

@@ -8,18 +8,13 @@ from itertools import pairwise
 from dslc.tile.ir import Axis
 
 
-def held(axis: Axis) -> int:
-    """How many positions of the axis one thread holds."""
-    return axis.registers * axis.vector
-
-
 def layout(axes: Iterable[Axis], last: Axis | None = None) -> tuple[Axis, ...]:
     """The axes along which a thread holds several positions, with `last` varying fastest."""
-    return tuple(sorted((axis for axis in axes if held(axis) > 1), key=lambda axis: axis == last))
+    return tuple(sorted((axis for axis in axes if axis.held > 1), key=lambda axis: axis == last))
 
 
 def count(axes: Iterable[Axis]) -> int:
-    return math.prod(map(held, axes))
+    return math.prod(axis.held for axis in axes)
 
 
 def thread_bits(axes: Iterable[Axis]) -> int:

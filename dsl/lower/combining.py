@@ -67,7 +67,7 @@ def reduce_tile(
     each_thread: bool = False,
 ) -> Items:
     """The axes within a thread come first, so that little has to cross threads."""
-    left = sorted(axes, key=lambda axis: (-axis.registers * axis.vector, axis.stride))
+    left = sorted(axes, key=lambda axis: (-axis.held, axis.stride))
     while left:
         axis = left.pop(0)
         kept = {*axes_in(*values), *left} - {axis}

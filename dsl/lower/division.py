@@ -114,7 +114,7 @@ def _sharing(dividend: Expr, divisor: Expr) -> int:
 
 
 def _held(axes: set[Axis]) -> int:
-    return math.prod(axis.registers * axis.vector for axis in axes)
+    return math.prod(axis.held for axis in axes)
 
 
 def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:

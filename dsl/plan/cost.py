@@ -74,6 +74,11 @@ def contiguity(statements: Iterable[Statement], context: Context) -> Counter[Ind
     return weights
 
 
+def fastest_overall(statements: Iterable[Statement], context: Context) -> Index | None:
+    """The index along which the most bytes lie next to each other."""
+    return next((index for index, _ in contiguity(statements, context).most_common(1)), None)
+
+
 def bytes_a_point(statements: Iterable[Statement], grid: Iterable[Index], context: Context) -> float:
     """What the grid's points move if each tensor is moved whole, and once."""
     tensors = {tensor for tensor, _ in accesses(statements)}
@@ -83,9 +88,8 @@ def bytes_a_point(statements: Iterable[Statement], grid: Iterable[Index], contex
 def most_blocks(statement: Statement, grid: Collection[Index], context: Context, width: int = SEGMENT) -> int:
     """How many blocks can share the points of `grid` if each takes `width` neighbouring elements."""
     blocks = context.points(grid)
-    for fastest, _ in contiguity([statement], context).most_common(1):
-        if fastest in grid:
-            blocks //= min(context.length(fastest), width)
+    if (fastest := fastest_overall([statement], context)) and fastest in grid:
+        blocks //= min(context.length(fastest), width)
     return blocks
 
 

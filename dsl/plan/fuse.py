@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dslc.plan.context import Context
-from dslc.plan.cost import accesses, contiguity, has_parallelism, is_light, most_points
+from dslc.plan.cost import accesses, fastest_overall, has_parallelism, is_light, most_points
 from dslc.plan.extract import save_reads, scans_as_reductions
 from dslc.plan.footprint import determined, disjoint
 from dslc.plan.ir import Group, Phase
@@ -185,7 +185,7 @@ def _aligned(statement: Statement, draft: _Draft, context: Context) -> Statement
                         if step == other_step and len(monomial) == len(other_monomial) == 1:
                             pair(monomial[0], other_monomial[0])
     if len(pairs) < len(statement.axes):
-        fastest = [next(iter(dict(contiguity(s, context).most_common(1))), None) for s in ([statement], draft.members)]
+        fastest = [fastest_overall(s, context) for s in ([statement], draft.members)]
         for mine in statement.axes:
             for other in theirs:
                 if (mine == fastest[0]) == (other == fastest[1]):

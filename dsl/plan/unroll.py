@@ -13,7 +13,7 @@ from dslc.plan.alignment import widest
 from dslc.plan.amortize import amortizing_copies
 from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items, masked
 from dslc.plan.context import Context
-from dslc.plan.cost import accesses, contiguity, power_below
+from dslc.plan.cost import accesses, fastest_overall, power_below
 from dslc.plan.ir import Group, Phase
 from dslc.plan.split import moved, pieces
 from dslc.plan.survey import MANY_SCANS
@@ -47,16 +47,12 @@ def unroll_neighbours(group: Group, context: Context) -> tuple[Group, list[str]]
     return _unrolled_points(group, context)
 
 
-def _fastest(statements: Sequence[Statement], context: Context) -> Index | None:
-    return next((index for index, _ in contiguity(statements, context).most_common(1)), None)
-
-
 def _scan_steps(group: Group, scans: Sequence[Scan], context: Context) -> int:
     """Only for scans down columns. Many of them take their steps as a tile, unless the backend would spread that."""
     nodes, along, many = nodes_in(*group.statements), scans[0].along, len(scans) >= MANY_SCANS
     steps = int((_STEPS_OF_MANY_SCANS if many else _SCAN_STEPS) * 2.0**context.target.tuning.work)
     alike = len({(scan.along, scan.reverse) for scan in scans}) == 1
-    outer = any(along in store.axes for store in group.statements) and along != _fastest(group.statements, context)
+    outer = any(along in s.axes for s in group.statements) and along != fastest_overall(group.statements, context)
     small = steps * len(nodes) <= _MOST_NODES and not any(isinstance(node, Reduce) for node in nodes)
     suits = alike and outer and small and (context.target.features.own_layout or not many)
     return steps if suits and context.length(along) >= 4 * steps else 1
@@ -65,10 +61,13 @@ def _scan_steps(group: Group, scans: Sequence[Scan], context: Context) -> int:
 def _unrolled_points(group: Group, context: Context) -> tuple[Group, list[str]]:
     statements, notes = group.statements, []
     axes = list(dict.fromkeys(axis for statement in statements for axis in statement.axes))
-    rows = {_fastest(statements, context), *(_fastest(p.statements, context) for p in group.phases if p.inner)}
-    rooms = {
-        store: _MOST_NODES // len(nodes_in(*phase.statements)) for phase in group.phases for store in phase.statements
+    rows = {
+        fastest_overall(statements, context),
+        *(fastest_overall(p.statements, context) for p in group.phases if p.inner),
     }
+    rooms: dict[Statement, int] = {}
+    for phase in group.phases:
+        rooms |= dict.fromkeys(phase.statements, _MOST_NODES // len(nodes_in(*phase.statements)))
     spare = context.points(axes) // (context.target.card.multiprocessors * _LEAST_THREADS)
     for axis in sorted(axes, key=lambda axis: axis not in rows):
         room = min(room for store, room in rooms.items() if axis in store.axes)
@@ -88,7 +87,7 @@ def _unrolled_points(group: Group, context: Context) -> tuple[Group, list[str]]:
 
 def _amortizing(group: Group, most: int, context: Context) -> tuple[Index, int] | None:
     indices = {node for node in nodes_in(*group.statements) if isinstance(node, Index)}
-    fastest = _fastest(group.statements, context)
+    fastest = fastest_overall(group.statements, context)
     if fastest is None or not indices <= set(group.grid) or any(store.accumulate for store in group.statements):
         return None
     return amortizing_copies(group, fastest, most, context)

@@ -51,6 +51,11 @@ class Axis:
     def size(self) -> int:
         return self.registers * self.threads * self.vector
 
+    @property
+    def held(self) -> int:
+        """How many positions one thread holds."""
+        return self.registers * self.vector
+
 
 @dataclass(frozen=True, eq=False)
 class Value(Expr):
