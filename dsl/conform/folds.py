@@ -169,14 +169,17 @@ def _product(dtype: DType) -> Monoid:
 
     def lift(factor: Bounds) -> State:
         size, counts = factor.magnitude, (factor.lo != 1) | (factor.hi != 1)
-        return _middle(factor), size, size.clamp(min=1), counts.long(), factor.nan, factor.only_nan
+        kinds = factor.nan, factor.only_nan, size == 0, factor.nan | size.isinf()
+        return _middle(factor), size, size.clamp(min=1), counts.long(), *kinds
 
-    def finish(middle: Tensor, size: Tensor, peak: Tensor, terms: Tensor, nan: Tensor, only_nan: Tensor) -> Bounds:
+    def finish(*state: Tensor) -> Bounds:
+        middle, size, peak, terms, nan, only_nan, has_zero, not_finite = state
+        middle, size, peak = (torch.where(has_zero & ~not_finite, 0, item) for item in (middle, size, peak))
         underflow = terms.double() * least_normal(dtype) * epsilon(dtype) * peak
         error = size - middle.abs() + size * _growth(terms, dtype) + underflow
         return _within(dtype, middle - error, middle + error, nan, ~(peak < dtype.largest / 2), only_nan)
 
-    combine = _itemwise(*[torch.mul] * 3, torch.add, torch.logical_or, torch.logical_or)
+    combine = _itemwise(*[torch.mul] * 3, torch.add, *[torch.logical_or] * 4)
     return Monoid(lift(Bounds.of(1, dtype)), combine, lift, finish)
 
 
@@ -197,27 +200,32 @@ def _logsumexp(dtype: DType) -> Monoid:
 def _linrec(dtype: DType) -> Monoid:
     """Three recurrences: on the values, on their magnitudes, and on magnitudes grown by each step's roundings.
 
-    The last two differ by the error. `initial` is 0 except where a scan starts.
+    The last two differ by the error. `initial` is 0 except where a scan starts. `gain` bounds the products of factors,
+    and `live_gain` those from the first term on that may not be 0, which are all that can overflow to any effect.
     """
-    rest = _itemwise(torch.mul, torch.add, torch.logical_or, torch.logical_or)
+    rest = _itemwise(torch.mul, torch.add, torch.logical_or, torch.logical_or, torch.logical_and, torch.logical_or)
 
     def lift(factor: Bounds, addend: Bounds, initial: Bounds) -> State:
         a, b, first = _middle(factor), _middle(addend), _middle(initial)
         grown_a = factor.magnitude * (1 + 6 * epsilon(dtype))
         grown_b = (grown_a * initial.magnitude + addend.magnitude) * (1 + 32 * epsilon(dtype))
+        gain, live = grown_a.clamp(min=1), grown_b != 0
         return (
             *(a, a * first + b, a.abs(), (a * first).abs() + b.abs(), grown_a, grown_b),
-            *(grown_a.clamp(min=1), grown_b + 1),
+            *(gain, grown_b + 1),
             factor.nan | addend.nan | initial.nan,
             factor.only_nan | addend.only_nan | initial.only_nan,
+            *(grown_a.isfinite(), live, torch.where(live, gain, 1)),
         )
 
     def combine(a: State, b: State) -> State:
-        return [*(item for at in (0, 2, 4) for item in compose_affine(a[at:], b[at:])), *rest(a[6:], b[6:])]
+        (*_, a_live, a_live_gain), (gain, *_, finite, _, live_gain) = a, b[6:]
+        recurrences = (item for at in (0, 2, 4) for item in compose_affine(a[at:], b[at:], finite))
+        return [*recurrences, *rest(a[6:-1], b[6:-1]), torch.where(a_live, a_live_gain * gain, live_gain)]
 
     def finish(*state: Tensor) -> Bounds:
-        _, middle, _, size, _, grown, gain, total, nan, only_nan = state
-        peak = gain * total
+        _, middle, _, size, _, grown, _, total, nan, only_nan, _, _, live_gain = state
+        peak = live_gain * total
         error = grown - size + peak * (4 * least_normal(dtype) * epsilon(dtype))
         return _within(dtype, middle - error, middle + error, nan, ~(peak < dtype.largest / 2), only_nan)
 

@@ -35,7 +35,7 @@ class Undecidable(Exception):
 class Expectation:
     tensors: Mapping[str, Bounds]  # for each output and inout
     faults: frozenset[str]  # the messages of the IndexErrors that a kernel may raise
-    must_fault: bool  # a store to one of `tensors`, or a read that it needs, is certainly out of range
+    must_fault: bool  # a store, or a read that one of `tensors` needs, is certainly out of range
 
 
 def expect(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> Expectation:
@@ -121,7 +121,7 @@ class _Oracle(Evaluator):
         wanted, surely = scope.live & (guard.hi != 0), (guard.lo != 0) & ~spread
         if statement.checked:
             self.check(wanted & ~(lo.inside & hi.inside), statement.tensor, statement.span)
-            self.must_fault |= statement.tensor.role != "temporary" and bool((wanted & surely & ~lo.inside).any())
+            self.must_fault |= bool((wanted & surely & ~lo.inside).any())
         stored = (wanted & (lo.inside | spread)).expand(scope.shape)
         if not stored.any() or not contents.lo.numel():
             return

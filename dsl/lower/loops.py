@@ -12,7 +12,7 @@ from dslc.lower.scope import Coordinate, Scope
 from dslc.program.build import ceil_div, const, op
 from dslc.program.expr import TRUE, Expr, Index, Scan, walk
 from dslc.program.intervals import fits
-from dslc.program.poly import extent
+from dslc.program.poly import count_of, may_wrap
 from dslc.tile.ir import Loop
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _OVERHANG = 1 << 20  # more than a tile can reach past its range
 
 def tile_count(lowering: Lowering, index: Index) -> Expr:
     """How many tiles cover an index's range, as an expression of the Program."""
-    facts, size, length = lowering.context.facts, lowering.stage.tiles[index].size, extent(index)
+    facts, size, length = lowering.context.facts, lowering.stage.tiles[index].size, count_of(index)
     count = op("floordiv", length, size) if facts.multiple(length) % size == 0 else ceil_div(length, size)
     count = lowering.context.substitution({})(count)
     return count if facts.at_most(0, count) else op("max", count, 0)
@@ -36,13 +36,19 @@ def _type_of(lowering: Lowering, index: Index) -> DType:
 
 def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     """Gives `index`, in `scope`, the values of the tile that starts at `first`."""
-    builder, tile = lowering.builder, lowering.stage.tiles[index]
+    builder, tile, outer = lowering.builder, lowering.stage.tiles[index], scope.parent or scope
     value = convert(first, _type_of(lowering, index))
-    if index in builder.axis_of:
-        value = index_op("add", value, builder.position(index))
+    position = builder.position(index) if index in builder.axis_of else const(0, I32)
+    if tile.full:
+        valid = TRUE
+    elif may_wrap(index):
+        left = op("sub", *common(lowering.wide(index.stop, outer), value))
+        valid = op("and", op("lt", *common(value, lowering.wide(index.stop, outer))), op("lt", *common(position, left)))
+    else:
+        valid = op("lt", *common(index_op("add", value, position), lowering.wide(index.stop, outer)))
     name = index.name if index.name.strip(".") else "row"
-    valid = TRUE if tile.full else op("lt", *common(value, lowering.wide(index.stop, scope.parent or scope)))
-    scope.coordinates[index] = Coordinate(builder.labelled(name, value), builder.hinted(f"{name}_ok", valid))
+    value = builder.labelled(name, index_op("add", value, position))
+    scope.coordinates[index] = Coordinate(value, builder.hinted(f"{name}_ok", valid))
 
 
 def bind_tile(lowering: Lowering, scope: Scope, index: Index, number: Expr) -> None:
@@ -66,12 +72,12 @@ def loop_over(
     backward = directions.pop() if directions else any_order and index in lowering.looped
     lowering.looped.add(index)
     size = lowering.stage.tiles[index].size
-    if backward:
+    if backward or (size > 1 and may_wrap(index)):
         counter = builder.value(f"{index.name}_step", dtype)
         start: Expr = const(0, dtype)
         step = const(1, dtype)
         stop = convert(lowering.wide(tile_count(lowering, index), outer), dtype)
-        bind_tile(lowering, scope, index, index_op("sub", index_op("sub", stop, 1), counter))
+        bind_tile(lowering, scope, index, index_op("sub", index_op("sub", stop, 1), counter) if backward else counter)
     else:
         counter = builder.value(f"{index.name}_first" if size > 1 else index.name, dtype)
         start, stop = (convert(lowering.wide(bound, outer), dtype) for bound in (index.start, index.stop))

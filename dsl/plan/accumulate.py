@@ -1,12 +1,14 @@
 """Leaves only those `+=`, `max=` and `min=` that need atomics, and only in types that every backend has them for."""
 
+import math
 from dataclasses import replace
 
 from dslc.dtypes import INTEGER_OF_SIZE
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.footprint import determined
+from dslc.plan.owners import Slots, slots_for
 from dslc.program.bounds import is_rectangular
-from dslc.program.build import bitcast, cast, const, op
+from dslc.program.build import all_of, bitcast, cast, const, op
 from dslc.program.expr import TRUE, Expr, Reduce, Scan, free_in, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
@@ -51,30 +53,61 @@ def _as_reduction(store: Statement, context: Context) -> Statement | None:
 
 def _with_atomics(store: Statement, context: Context) -> list[Statement]:
     """Narrow types accumulate in a wide copy, so as to round once. Float extremes do as integers, so that NaN wins."""
-    tensor, wide = store.tensor, store.value.dtype
-    as_integers = wide.is_float and store.accumulate != "add"
-    if wide == tensor.dtype and not as_integers:
+    if store.value.dtype == store.tensor.dtype and not _as_integers(store):
         return [store]
+    slots = slots_for(store, context)
+    if slots and context.estimate(slots.count) <= math.prod(map(context.estimate, slots.shape)):
+        return _in_copy_of_hits(store, slots, context)
+    return _in_whole_copy(store, context)
 
-    def encoded(value: Expr) -> Expr:
-        if not as_integers:
-            return value
-        key = _ordered(bitcast(value, INTEGER_OF_SIZE[wide.size]))
-        winner = key.dtype.largest if store.accumulate == "max" else key.dtype.smallest
-        return op("where", op("isnan", value), const(winner, key.dtype), key)
 
-    axes = context.axes_for(tensor)
-    old = encoded(cast(plain_read(tensor, store.version - 1, axes), wide))
+def _in_whole_copy(store: Statement, context: Context) -> list[Statement]:
+    tensor, axes = store.tensor, context.axes_for(store.tensor)
+    old = _encoded(plain_read(tensor, store.version - 1, axes), store)
     copy = replace(context.temporary(f"{tensor.name}_wide", old.dtype, tensor.shape), shape=tensor.shape)
-    new: Expr = plain_read(copy, 2, axes)
-    bits = INTEGER_OF_SIZE[wide.size]
+    new, bits = plain_read(copy, 2, axes), INTEGER_OF_SIZE[old.dtype.size]
     changed = op("ne", bitcast(new, bits), bitcast(old, bits)) if tensor.role == "inout" else TRUE
-    result = cast(bitcast(_ordered(new), wide) if as_integers else new, tensor.dtype)
+    result = plain_store(tensor, store.version, axes, axes, _decoded(new, store), store.span, store.text)
     return [
         plain_store(copy, 1, axes, axes, old, store.span, store.text),
-        replace(store, tensor=copy, version=2, value=encoded(store.value), reported=tensor),
-        replace(plain_store(tensor, store.version, axes, axes, result, store.span, store.text), guard=changed),
+        replace(store, tensor=copy, version=2, value=_encoded(store.value, store), reported=tensor),
+        replace(result, guard=changed),
     ]
+
+
+def _in_copy_of_hits(store: Statement, slots: Slots, context: Context) -> list[Statement]:
+    """Copies only the rows that are hit, each to the slot of the one point that owns it."""
+    tensor, old = store.tensor, _encoded(plain_read(store.tensor, store.version - 1, store.subscripts), store)
+    election, owner = slots.elect(store, context)
+    copy = context.scratch(f"{tensor.name}_wide", old.dtype, [slots.count, *map(extent, slots.row)])
+    own, shared = ((slot, *slots.row) for slot in (slots.number, owner))
+    axes = tuple(axis for axis in store.axes if axis in (*election.axes, *slots.row))
+    owns = replace(election, axes=axes, guard=all_of([election.guard, op("eq", owner, slots.number)]))
+    result = _decoded(plain_read(copy, 2, own), store)
+    return [
+        election,
+        replace(owns, tensor=copy, subscripts=own, value=old),
+        replace(store, tensor=copy, version=2, subscripts=shared, value=_encoded(store.value, store), reported=tensor),
+        replace(owns, tensor=tensor, version=store.version, subscripts=store.subscripts, value=result),
+    ]
+
+
+def _as_integers(store: Statement) -> bool:
+    return store.value.dtype.is_float and store.accumulate != "add"
+
+
+def _encoded(value: Expr, store: Statement) -> Expr:
+    """A value as the wide copy holds it."""
+    value = cast(value, store.value.dtype)
+    if not _as_integers(store):
+        return value
+    key = _ordered(bitcast(value, INTEGER_OF_SIZE[value.dtype.size]))
+    winner = key.dtype.largest if store.accumulate == "max" else key.dtype.smallest
+    return op("where", op("isnan", value), const(winner, key.dtype), key)
+
+
+def _decoded(held: Expr, store: Statement) -> Expr:
+    return cast(bitcast(_ordered(held), store.value.dtype) if _as_integers(store) else held, store.tensor.dtype)
 
 
 def _ordered(bits: Expr) -> Expr:

@@ -12,7 +12,7 @@ from dslc.program.build import cast, const, folded, op, product
 from dslc.program.expr import FALSE, TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, rewriter
 from dslc.program.intervals import fits
 from dslc.program.ir import Statement
-from dslc.program.poly import extent, poly
+from dslc.program.poly import count_of, extent, poly
 
 Items = Sequence[Expr]
 Combining = TypeVar("Combining", Reduce, Scan)
@@ -134,9 +134,30 @@ def _reduction(node: Reduce, how: str, context: Context) -> Expr:
             start = const(-0.0 if how == "sum" else 1, node.dtype)  # adding to -0.0 changes no bit
             ordered = replace(combiner, identity=(start,), commutative=False, serial=True)
             return Reduce(node.dtype, ordered, node.axes, masked(node.filter, [value], combiner))
+        case "prod" if node.dtype.is_float:
+            return _float_product(node)
     dtype = _sum_type(value, node.axes, context) if how == "sum" else _working_type(node.dtype)
     combiner = _of_type(simple(how, node.dtype if how in ("max", "min") else dtype), how, dtype)
     return cast(Reduce(dtype, combiner, node.axes, (cast(value, dtype),), node.filter), node.dtype)
+
+
+def _float_product(node: Combining) -> Expr:
+    """A zero times factors that overflow together is 0. A second item notes the zeros, and the factors not finite."""
+    (factor,), zero, not_finite = node.values, const(1, I32), const(2, I32)
+    kind = op("where", op("eq", factor, 0), zero, op("where", _is_finite(factor), const(0, I32), not_finite))
+    combiner = _combiner(
+        "prod",
+        [(1, node.dtype), (0, I32)],
+        lambda a, b: [op("mul", a[0], b[0]), op("or", a[1], b[1])],
+        commutative=True,
+    )
+    parts = items(replace(node, how=combiner, values=(factor, kind)))
+    total, kinds = (_plain_scan(part) if isinstance(part, Scan) else part for part in parts)
+    return op("where", op("and", op("eq", kinds, zero), op("isnan", total)), 0, total)
+
+
+def _is_finite(value: Expr) -> Expr:
+    return op("lt", op("abs", value), math.inf)
 
 
 def _working_type(dtype: DType) -> DType:
@@ -158,7 +179,7 @@ def _sum_type(value: Expr, axes: Sequence[Index], context: Context) -> DType:
 
 def _count(node: Reduce, context: Context) -> Expr:
     if node.filter == TRUE and not any(axis.free & set(node.axes) - {axis} for axis in node.axes):
-        lengths = [extent(axis) for axis in node.axes]
+        lengths = [count_of(axis) for axis in node.axes]
         return product(length if context.facts.at_most(0, length) else op("max", length, 0) for length in lengths)
     return _reduction(Reduce(I64, "sum", node.axes, (cast(node.filter, I64),)), "sum", context)
 
@@ -196,30 +217,43 @@ def _arg_extreme(node: Reduce, how: str, context: Context) -> Expr:
 
 
 def _scan(node: Scan, context: Context) -> Expr:
-    values, item, reset = node.values, node.item, node.reset
     if isinstance(node.how, Combiner):
-        combiner = node.how
-    elif node.how == "linrec":
-        combiner, values, item = _linear(node.dtype), _linear_values(node, context), 1
-    else:
-        dtype = _sum_type(values[0], [node.along], context) if node.how == "sum" else _working_type(node.dtype)
-        combiner = _of_type(simple(node.how, node.dtype if node.how in ("max", "min") else dtype), node.how, dtype)
-        values = (cast(values[0], dtype),)
-    subtracts = node.exclusive and node.how == "sum" and not node.dtype.is_float
-    own = values[item]
-    if node.exclusive and not subtracts:
-        combiner, values = exclusive(combiner), (*combiner.identity, *values)
-    if reset != FALSE:
-        combiner, values = _segmented(combiner), (*values, reset)
-    result: Expr = Scan(own.dtype, combiner, node.along, values, node.reverse, item=item)
+        return _plain_scan(node)
+    if node.how == "linrec":
+        return _plain_scan(replace(node, how=_linear(node.dtype), values=_linear_values(node, context), item=1))
+    if node.how == "prod" and node.dtype.is_float:
+        return _float_product(node)
+    dtype = _sum_type(node.values[0], [node.along], context) if node.how == "sum" else _working_type(node.dtype)
+    combiner = _of_type(simple(node.how, node.dtype if node.how in ("max", "min") else dtype), node.how, dtype)
+    own = cast(node.values[0], dtype)
+    subtracts = node.exclusive and node.how == "sum" and not dtype.is_float
+    result = _plain_scan(replace(node, dtype=dtype, how=combiner, values=(own,), exclusive=node.exclusive != subtracts))
     return cast(op("sub", result, own) if subtracts else result, node.dtype)
 
 
-def _linear(dtype: DType) -> Combiner:
-    def results(a: Items, b: Items) -> Items:
-        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1])
+def _plain_scan(node: Scan) -> Scan:
+    """The same scan, with its options but `reverse` taken into the combiner."""
+    combiner, values = combiner_of(node), node.values
+    if node.exclusive:
+        combiner, values = exclusive(combiner), (*combiner.identity, *values)
+    if node.reset != FALSE:
+        combiner, values = _segmented(combiner), (*values, node.reset)
+    return Scan(node.dtype, combiner, node.along, values, node.reverse, item=node.item)
 
-    return _combiner("linrec", [(1, dtype), (0, dtype)], results)
+
+def _linear(dtype: DType) -> Combiner:
+    """A product of finite factors, as the last item says, leaves a zero alone even if it has overflowed."""
+
+    def step(a: Items, b: Items) -> Items:
+        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1]), op("and", a[2], b[2])
+
+    def results(a: Items, b: Items) -> Items:
+        factor, state, finite = step(a, b)
+        stays = [op("and", op("eq", earlier, 0), b[2]) for earlier in a[:2]]
+        return op("where", stays[0], 0, factor), op("where", stays[1], b[1], state), finite
+
+    combiner = _combiner("linrec", [(1, dtype), (0, dtype), (True, BOOL)], results)
+    return replace(combiner, step=tuple(step(*_arguments([dtype, dtype, BOOL]))))
 
 
 def _linear_values(node: Scan, context: Context) -> tuple[Expr, ...]:
@@ -230,6 +264,7 @@ def _linear_values(node: Scan, context: Context) -> tuple[Expr, ...]:
     return (
         op("where", starts, const(0, node.dtype), factor),
         op("where", starts, op("add", op("mul", factor, initial), term), term),
+        _is_finite(factor),
     )
 
 

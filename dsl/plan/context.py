@@ -27,6 +27,7 @@ class Context:
         self.program = program
         self.target = target
         self.assumptions: dict[Expr, None] = {}
+        self.unfilled: set[Tensor] = set()
         self._bounded = arguments.bounded
         self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))
@@ -118,6 +119,11 @@ class Context:
         self._names.add(name)
         shape = [size if self.facts.at_most(0, size) else op("max", size, 0) for size in shape]
         return Tensor(name, dtype, tuple(shape), "temporary")
+
+    def scratch(self, name: str, dtype: DType, shape: Sequence[Expr]) -> Tensor:
+        """A temporary that needs no zeros, since no element matters before it is written."""
+        self.unfilled.add(tensor := self.temporary(name, dtype, shape))
+        return tensor
 
     def stored(self, name: str, value: Expr, axes: Sequence[Index], origin: Statement) -> tuple[Statement, Read]:
         """A statement that keeps `value` in a new temporary over `axes`, and the read that gives it back."""

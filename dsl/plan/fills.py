@@ -91,7 +91,11 @@ def add_fills(statements: list[Statement], context: Context) -> list[Statement]:
     fills = []
     for tensor, all_stores in stores.items():
         unseen = [store for store in all_stores if store.version <= first_seen.get(tensor, store.version)]
-        if tensor.role in ("output", "temporary") and not covers(unseen, context.facts):
+        if (
+            tensor.role in ("output", "temporary")
+            and tensor not in context.unfilled
+            and not covers(unseen, context.facts)
+        ):
             axes, span = context.axes_for(tensor), (all_stores or statements or context.program.statements)[0].span
             fills.append(plain_store(tensor, 0, axes, axes, const(0, tensor.dtype), span, f"{tensor.name} starts as 0"))
     return fills + statements
@@ -103,13 +107,13 @@ def _is_simple(read: Read) -> bool:
 
 
 def drop_dead_stores(statements: list[Statement], context: Context) -> list[Statement]:
-    """Drops stores that nothing reads before they are overwritten, or before the kernel ends."""
+    """Drops stores that nothing reads before they are overwritten, or before the kernel ends, unless they may fault."""
     seen: set[tuple[Tensor, int]] = set()
     visited: set[Expr] = set()
     needed = set(context.program.interface)  # tensors whose state after the current statement matters
     live = []
     for store in reversed(statements):
-        if store.tensor not in needed and (store.tensor, store.version) not in seen:
+        if store.tensor not in needed and (store.tensor, store.version) not in seen and not store.checked:
             continue
         needed.add(store.tensor)
         if store.guard == FALSE:

@@ -209,7 +209,7 @@ def _without_unread(groups: list[Group]) -> list[Group]:
     for group in reversed(groups):
         phases = []
         for phase in reversed(group.phases):
-            kept = tuple(s for s in phase.statements if s.tensor.role != "temporary" or s.tensor in read)
+            kept = tuple(s for s in phase.statements if s.tensor.role != "temporary" or s.tensor in read or s.checked)
             read.update(node.tensor for node in reads_in(*kept))
             if kept:
                 phases.append(Phase(phase.inner if any(set(s.axes) - set(group.grid) for s in kept) else (), kept))

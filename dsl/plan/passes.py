@@ -25,6 +25,7 @@ from dslc.plan.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
 from dslc.program.depth import deep_recursion
 from dslc.program.ir import Program, Statement
+from dslc.program.runaway import without_runaways
 
 Pass = Callable[[list[Statement], Context], list[Statement]]
 
@@ -54,6 +55,7 @@ FUSED: tuple[Pass, ...] = (
 
 @deep_recursion()
 def plan(program: Program, arguments: ArgumentClass, target: Target) -> Plan:
+    program = without_runaways(program)
     context = Context(program, arguments, target)
     normalize = context.substitution({})
     statements = [statement.map(normalize) for statement in resolve_bounds(program, context.facts)]

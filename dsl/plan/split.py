@@ -10,7 +10,7 @@ from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, ceil_div, const, op
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement
-from dslc.program.poly import extent, poly
+from dslc.program.poly import count_of, may_wrap, poly
 from dslc.program.simplify import Rewrite
 
 _BLOCKS_A_MULTIPROCESSOR = 16  # enough that the last wave of blocks matters little
@@ -22,12 +22,14 @@ _LEAST_GROUP = 5  # a shorter inner axis would cost the wide accesses
 
 def pieces(axis: Index, length: int, context: Context) -> tuple[Index, Index, Expr, Expr]:
     """An index over pieces of an axis, one within a piece, the old index by these two, and where that is in range."""
-    whole = extent(axis)
+    whole = count_of(axis)
     exact = context.facts.multiple(whole) % length == 0
     count = context.op("floordiv", whole, length) if exact else context.substitution({})(ceil_div(whole, length))
     outer, inner = context.index(f"{axis.name}_piece", count), context.index(axis.name, length)
-    old = (poly(axis.start) + poly(outer) * length + poly(inner)).expr()
-    return outer, inner, old, TRUE if exact else op("lt", old, axis.stop)
+    passed = poly(outer) * length + poly(inner)
+    old = (poly(axis.start) + passed).expr()
+    real = op("lt", passed.expr(), whole) if may_wrap(axis) else op("lt", old, axis.stop)
+    return outer, inner, old, TRUE if exact else real
 
 
 def moved(statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrite, real: Expr) -> Statement:
@@ -124,7 +126,10 @@ def _scan_passes(store: Statement, node: Scan, parts: _Pieces, context: Context)
     total = Reduce(node.dtype, flipped(combiner) if node.reverse else combiner, (within,), values, real)
     total_stores, totals = zip(*_kept("part", total, axes, store, context), strict=True)
     carry_stores, carries = zip(
-        *_kept("carry", replace(node, along=chunk, values=totals), axes, store, context), strict=True
+        *_kept(
+            "carry", replace(node, how=replace(combiner, step=()), along=chunk, values=totals), axes, store, context
+        ),
+        strict=True,
     )
     previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
     before = [previous(replace(carry, fill=start)) for carry, start in zip(carries, combiner.identity, strict=True)]

@@ -163,11 +163,12 @@ def _unrolled_scans(group: Group, axis: Index, copies: int, context: Context) ->
                 for move, real in moves()
             ]
             order = slice(None, None, -1 if scan.reverse else 1)
-            total = reduce(partial(combine, combiner.results), values[order])
+            step = partial(combine, combiner.step or combiner.results)
+            total = reduce(step, values[order])
             pieces_before = Scan(scan.dtype, exclusive(combiner), outer, (*combiner.identity, *total), scan.reverse)
             state: Items = items(pieces_before)[: len(total)]
             for own, value in zip(known[order], values[order], strict=True):
-                state = combine(combiner.results, state, value)
+                state = step(state, value)
                 own[scan] = state[scan.item]
     return _repeated(group, axis, outer, moves())
 

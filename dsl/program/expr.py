@@ -205,7 +205,7 @@ class Combiner:
     identity: tuple[Const, ...]
     commutative: bool = False
     serial: bool = False  # the points must be combined one by one, in order
-    step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that comes from later points alone
+    step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that is a single, later point
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from dslc.dtypes import I64
 from dslc.program.build import const, op, product, unnamed
 from dslc.program.expr import Const, Expr, Index, Named, Op, Var
+from dslc.program.intervals import Intervals
 
 Monomial = tuple[Expr, ...]
 RING_OPERATIONS = ("add", "sub", "mul", "neg")
@@ -120,3 +121,16 @@ def _is_arithmetic(expr: Expr) -> bool:
 def extent(index: Index) -> Expr:
     """The number of values of an index, or less than 0 for some empty ranges."""
     return (poly(index.stop) - poly(index.start)).expr()
+
+
+@lru_cache(maxsize=1 << 12)
+def may_wrap(index: Index) -> bool:
+    """Whether an index's range may lie so near an end of i64 that `extent`, or a step past its end, wraps."""
+    intervals = Intervals()
+    ends = (*intervals(index.start), *intervals(index.stop))
+    return index.start != const(0) and max(map(abs, ends)) >= 2**62
+
+
+def count_of(index: Index) -> Expr:
+    """As `extent`, and right wherever the range lies."""
+    return op("where", op("lt", index.start, index.stop), extent(index), 0) if may_wrap(index) else extent(index)

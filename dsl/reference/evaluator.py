@@ -13,6 +13,7 @@ from dslc.program import expr
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
 from dslc.program.ir import Program, Statement
+from dslc.program.runaway import without_runaways
 from dslc.program.text import fault_message
 from dslc.reference.elementwise import apply, bits, cast, constant, torch_dtype
 from dslc.reference.monoids import Monoid, State, choose, fold, in_source_order, monoid_for, prefixes, to_front
@@ -39,7 +40,7 @@ class Evaluator:
     """Values are tensors. A subclass may compute with others by replacing the public methods."""
 
     def __init__(self, program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> None:
-        self.program = program
+        self.program = without_runaways(program)
         self.values = values
         self.device = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
         self.faults: list[str] = []
@@ -123,7 +124,8 @@ class Evaluator:
             self.faults.append(fault_message(tensor, span))
 
     def monoid(self, node: Reduce | Scan) -> Monoid:
-        return monoid_for(node.how, node.values[0].dtype, node.item, self.device)
+        ordered = isinstance(node, Reduce) and in_source_order(node)
+        return monoid_for(node.how, node.values[0].dtype, node.item, self.device, ordered=ordered)
 
     def _fold(self, scope: Scope, node: Reduce, monoid: Monoid, depth: int, state: State | None) -> State | None:
         """`state`, combined with the points of the axes from `depth` on."""
@@ -167,7 +169,7 @@ class Evaluator:
         if node.how != "linrec":
             return monoid.lift(*[scope[value] for value in node.values])
         factor, addend, initial = (scope[value] for value in node.values)
-        return factor, torch.where(starts, factor * initial + addend, addend)
+        return monoid.lift(factor, torch.where(starts, factor * initial + addend, addend))
 
     def store(self, scope: Scope, statement: Statement, contents: Any) -> None:
         place = locate([scope[subscript] for subscript in statement.subscripts], contents.shape, None, self.device)

@@ -52,7 +52,7 @@ def identity_of(operation: str, dtype: DType) -> Number:
     return operation in ("mul", "and")
 
 
-def monoid_for(how: str | Combiner, dtype: DType, item: int, device: torch.device) -> Monoid:
+def monoid_for(how: str | Combiner, dtype: DType, item: int, device: torch.device, *, ordered: bool) -> Monoid:
     """`dtype` is the first operand's. The argmax and argmin take the index as a second one."""
 
     def scalar(value: Number, of: DType = dtype) -> Tensor:
@@ -87,7 +87,19 @@ def monoid_for(how: str | Combiner, dtype: DType, item: int, device: torch.devic
                 lambda total: apply("cast", dtype, total),
             )
         case "linrec":
-            return Monoid((scalar(1), scalar(0)), compose_affine, finish=lambda factor, value: value)
+            return Monoid(
+                (scalar(1), scalar(0), scalar(True, BOOL)),
+                lambda a, b: (*compose_affine(a, b, b[2]), a[2] & b[2]),
+                lambda factor, value: (factor, value, factor.isfinite()),
+                lambda factor, value, finite: value,
+            )
+        case "prod" if dtype.is_float and not ordered:
+            return Monoid(
+                (scalar(1), scalar(False, BOOL), scalar(True, BOOL)),
+                lambda a, b: (a[0] * b[0], a[1] | b[1], a[2] & b[2]),
+                lambda factor: (factor, factor == 0, factor.isfinite()),
+                lambda total, has_zero, finite: total.masked_fill(has_zero & finite & total.isnan(), 0),
+            )
     operation = OPERATION_OF[how]
     return Monoid((scalar(identity_of(operation, dtype)),), lambda a, b: (apply(operation, dtype, a[0], b[0]),))
 
@@ -109,8 +121,12 @@ def combine_with(
     return [values[result] for result in combiner.results]
 
 
-def compose_affine(earlier: State, later: State) -> State:
-    return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+def compose_affine(earlier: State, later: State, finite: Tensor) -> State:
+    """Where the later factors are all `finite`, a zero stays one, even if their product has overflowed."""
+    factor, carried = (
+        torch.where((item == 0) & finite & ~later[0].isfinite(), 0, item * later[0]) for item in earlier[:2]
+    )
+    return factor, carried + later[1]
 
 
 def _first_best(earlier: State, later: State, beats: Callable[[Tensor, Tensor], Tensor]) -> State:
