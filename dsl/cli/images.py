@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
+from dslc.cli.grey import WHITE_8, WHITE_16, read_grey
 from dslc.cli.terminal import UsageError, inform
 from dslc.dtypes import BOOL, F32, DType
 from dslc.reference import torch_dtype
@@ -24,7 +25,7 @@ _FORMATS = {
     ".pgm": "PPM",
     ".ppm": "PPM",
 }
-_WHITE_8, _WHITE_16 = 2**8 - 1, 2**16 - 1
+_LONGEST_SIDE = {"GIF": 65535, "JPEG": 65500, "WEBP": 16383}
 
 
 def image_format(path: Path) -> str | None:
@@ -38,30 +39,19 @@ def read_image(name: str, path: Path, dtype: DType | None) -> torch.Tensor:
     try:
         with Image.open(path, formats=sorted(set(_FORMATS.values()))) as image:
             mode = image.mode
-            levels, white = _grey(ImageOps.exif_transpose(image))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            levels, white = read_grey(image)
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError) as error:
         raise UsageError(f"{name}: cannot read {path} as an image: {error}") from error
     if dtype.is_float:
         levels, meaning = levels / white, "with white as 1"
     elif dtype == BOOL:
         meaning = "true where it is not black"
-    elif mode == "F" or white > dtype.largest:
+    elif mode == "F" or max(white, levels.max()) > dtype.largest or levels.min() < dtype.smallest:
         raise UsageError(f"{name}: expected dtype {dtype}, which cannot hold the levels of {path} (mode {mode})")
     else:
-        meaning = f"with white as {white}"
+        levels, meaning = levels.round(), f"with white as {white}"
     inform(f"{name}: read {path} (mode {mode}) as grey {dtype}, {meaning}")
-    return levels.to(torch_dtype(dtype))
-
-
-def _grey(image: Image.Image) -> tuple[torch.Tensor, int]:
-    """The levels, and the level of white. What is transparent shows white paper."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        white = 1 if image.mode == "F" else _WHITE_16
-    else:
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image, white = image.convert("L"), _WHITE_8
-    return torch.from_numpy(np.asarray(image).astype(np.float64)), white
+    return torch.from_numpy(levels).to(torch_dtype(dtype))
 
 
 def encode_image(name: str, path: Path, tensor: torch.Tensor) -> bytes:
@@ -71,15 +61,22 @@ def encode_image(name: str, path: Path, tensor: torch.Tensor) -> bytes:
     if tensor.is_floating_point() or tensor.dtype == torch.bool:
         if outside := int((~((levels >= 0) & (levels <= 1))).sum()):
             inform(f"{name}: {outside} values outside 0..1 are clipped in {path}")
-        levels = (levels.nan_to_num(0).clamp(0, 1) * _WHITE_8).round()
-    elif levels.min() < 0 or levels.max() > _WHITE_16:
-        raise UsageError(f"{name}: an image holds levels from 0 to {_WHITE_16}; write a .npy file")
-    deep = bool(levels.max() > _WHITE_8)
-    if deep and image_format(path) not in ("PNG", "TIFF", "PPM"):
-        raise UsageError(f"{name}: {path} cannot hold levels above {_WHITE_8}; write a .png file")
+        levels = (levels.nan_to_num(0).clamp(0, 1) * WHITE_8).round()
+    elif levels.min() < 0 or levels.max() > WHITE_16:
+        raise UsageError(f"{name}: an image holds levels from 0 to {WHITE_16}; write a .npy file")
+    kind, deep = image_format(path), bool(levels.max() > WHITE_8)
+    if deep and kind not in ("PNG", "TIFF", "PPM"):
+        raise UsageError(f"{name}: {path} cannot hold levels above {WHITE_8}; write a .png file")
+    if kind in _LONGEST_SIDE and max(tensor.shape) > _LONGEST_SIDE[kind]:
+        raise UsageError(
+            f"{name}: {path} cannot hold a side of more than {_LONGEST_SIDE[kind]} pixels, got shape "
+            f"{tuple(tensor.shape)}; write a .png file"
+        )
     try:
         image = Image.fromarray(levels.numpy().astype(np.uint16 if deep else np.uint8))
-        image.save(buffer := io.BytesIO(), image_format(path))
+        image.save(buffer := io.BytesIO(), kind, **{"lossless": True} if kind == "WEBP" else {})
     except (OSError, ValueError) as error:
         raise UsageError(f"{name}: cannot write {path}: {error}") from error
+    if kind == "JPEG":
+        inform(f"{name}: JPEG is lossy, so the levels in {path} are approximate; a .png file keeps them")
     return buffer.getvalue()
