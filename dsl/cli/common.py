@@ -12,6 +12,7 @@ from dslc.cache import write_whole
 from dslc.check import Module, read
 from dslc.cli.terminal import UsageError, complain, report
 from dslc.errors import CompileError
+from dslc.syntax.source import read_file, read_stream
 
 STANDARD_STREAM = "-"
 
@@ -47,7 +48,7 @@ def add_kernel_options(parser: argparse.ArgumentParser) -> None:
 
 def read_source(path: str) -> tuple[bytes, str]:
     """A file's bytes, and its name for messages."""
-    return (sys.stdin.buffer.read(), "<stdin>") if path == STANDARD_STREAM else (Path(path).read_bytes(), path)
+    return (read_stream(sys.stdin.buffer), "<stdin>") if path == STANDARD_STREAM else (read_file(path), path)
 
 
 def read_module(path: str) -> Module:

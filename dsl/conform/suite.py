@@ -19,6 +19,7 @@ from dslc.errors import ArgumentError
 from dslc.runtime import Kernel
 from dslc.runtime.values import check_values, share_defines
 from dslc.runtime.variants import backend_named
+from dslc.syntax.source import read_file
 
 # The most points that a case computes. The bounds are computed on the CPU in either case.
 BUDGETS = {"cpu": 1 << 16, "cuda": 1 << 19}
@@ -95,7 +96,7 @@ def survey(
 
 def _kernels(paths: Sequence[str | os.PathLike[str]], name: str | None) -> list[tuple[str, Definition]]:
     files = [file for path in map(Path, paths) for file in (sorted(path.rglob("*.k")) if path.is_dir() else [path])]
-    modules = {str(file): read(file.read_bytes(), str(file)) for file in files}
+    modules = {str(file): read(read_file(file), str(file)) for file in files}
     found = [(file, definition) for file, module in modules.items() for definition in module.kernels.values()]
     chosen = [(file, definition) for file, definition in found if name in (None, definition.signature.name)]
     if not chosen:

@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from pathlib import Path
 
 from dslc.check import read
 from dslc.runtime.kernel import Kernel
 from dslc.runtime.variants import pick_kernel
+from dslc.syntax.source import read_file
 
 
 def load(
@@ -22,7 +22,7 @@ def load(
     `backend` is "auto", "triton", "tilelang" or "reference". `fast_math` allows contraction and approximate functions.
     With `tune`, the first GPU call with each class of arguments times several plans, and the winner is kept on disk.
     """
-    return _kernel(Path(path).read_bytes(), os.fspath(path), name, backend, fast_math, tune)
+    return _kernel(read_file(path), os.fspath(path), name, backend, fast_math, tune)
 
 
 def compile(

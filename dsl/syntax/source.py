@@ -3,7 +3,9 @@
 import bisect
 import codecs
 import itertools
+import os
 import re
+from typing import BinaryIO
 
 from dslc.errors import CompileError, Diagnostic, Span
 from dslc.syntax import limits
@@ -52,6 +54,16 @@ class Source:
         above = (self._lines[row].strip() for row in reversed(range(self.span(start, start).line - 1)))
         comments = list(itertools.takewhile(lambda line: line.startswith("#"), above))
         return "\n".join(line.lstrip("#").removeprefix(" ") for line in reversed(comments))
+
+
+def read_stream(stream: BinaryIO) -> bytes:
+    """Stops one byte past the limit, which is enough for `Source` to refuse the file."""
+    return stream.read(limits.FILE_BYTES + 1)
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    with open(path, "rb") as file:
+        return read_stream(file)
 
 
 def printable(line: str) -> str:

@@ -6,6 +6,7 @@ import pty
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from importlib import metadata
 from pathlib import Path
 
@@ -164,3 +165,19 @@ def test_a_terminal_gets_colour_unless_it_is_turned_off(command, source, no_colo
             shown += chunk
     assert b"z" in shown
     assert (b"\x1b[" in shown) == (not no_colour)
+
+
+@pytest.mark.parametrize("command", [[], ["check"], ["fmt"], ["run"], ["conform"]])
+def test_a_huge_file_is_refused_without_being_read_whole(dslc_command, tmp_path, command):
+    with (path := tmp_path / "huge.k").open("wb") as file:
+        file.truncate(2**28)
+    tracemalloc.start()
+    try:
+        done = dslc_command(*command, path)
+        with pytest.raises(dslc.CompileError, match="larger than the limit"):
+            dslc.load(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (done.status, "larger than the limit" in done.err) == (1, True)
+    assert peak < 2**27
