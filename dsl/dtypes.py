@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
+
+from dslc.threads import cached_property
 
 Number = bool | int | float
 

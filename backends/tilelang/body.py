@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 from dslc.backends.tilelang import expressions
 from dslc.backends.tilelang.expressions import type_name
@@ -11,6 +10,7 @@ from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, nest_over
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import BOOL, I32
 from dslc.program.expr import Expr, Op, rewriter, walk
+from dslc.threads import cached_property
 from dslc.tile.ir import Axis, Kernel, Position, Value
 from dslc.tile.runs import LONGEST_RUN, Runs
 

@@ -6,7 +6,6 @@ import json
 import linecache
 import logging
 import sys
-import threading
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -17,9 +16,10 @@ from dslc.backends.parsing import PARSING
 from dslc.cache import cache_key, cached, files_key
 from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
+from dslc.threads import fork_waiting_lock
 
 _MISSING = "the tilelang backend needs TileLang: pip install tilelang==0.1.16"
-_lock = threading.Lock()  # TileLang's tracer and passes keep global state
+_lock = fork_waiting_lock()  # TileLang's tracer and passes keep global state
 _helpers: dict[str, Any] = {"__name__": "dslc_kernel"}  # each is defined once, since a macro takes a while
 
 

@@ -8,7 +8,6 @@ import re
 import shutil
 import struct
 import tempfile
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ from dslc.cache import cache_key, cached
 from dslc.dtypes import F32, F64, I32, I64
 from dslc.errors import Error, ToolchainError
 from dslc.operations import OPERATIONS
+from dslc.threads import new_lock
 from dslc.tile.ir import Buffer, Kernel, Scalar
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Emulation:
 
     def __init__(self, kernel: Kernel, cuda: Cuda) -> None:
         self._kernel, self._cuda = kernel, cuda
-        self._lock = threading.Lock()  # the library holds the state of one launch
+        self._lock = new_lock()  # the library holds the state of one launch
         with tempfile.NamedTemporaryFile(prefix="dslc-", suffix=".so") as file:
             file.write(_build(cuda))
             file.flush()

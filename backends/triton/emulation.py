@@ -6,7 +6,6 @@ the trace for each block.
 """
 
 import ctypes
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from dslc.backends.triton.interface import TYPE_NAMES, parameter_name, promised_
 from dslc.backends.triton.tape import play
 from dslc.backends.triton.tracing import trace
 from dslc.program.depth import deep_recursion
+from dslc.threads import new_lock
 from dslc.tile.ir import Buffer, Kernel, Scalar
 
 
@@ -27,7 +27,7 @@ def emulator(kernel: Kernel, source: Source) -> Emulator:
     block, values = Handle.empty(), [_placeholder(parameter) for parameter in kernel.parameters]
     with deep_recursion(), np.errstate(all="ignore"):
         tape = trace(str(source), kernel.name, block, values)
-    lock = threading.Lock()  # the tape holds one block's values
+    lock = new_lock()  # the tape holds one block's values
 
     def launch(blocks: int, arguments: Sequence[torch.Tensor | int | float]) -> None:
         with lock, np.errstate(all="ignore"):

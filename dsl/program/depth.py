@@ -1,12 +1,13 @@
 """Room for passes that recurse over deep expressions."""
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dslc.threads import new_lock
+
 _FRAMES = 50_000
-_lock = threading.Lock()
+_lock = new_lock()
 _earlier_limits: list[int] = []
 
 

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeVar
 
 from dslc.dtypes import BOOL, I64, DType, Number
 from dslc.errors import Span
+from dslc.threads import cached_property, new_lock
 
 _Node = TypeVar("_Node")
+_Summary = TypeVar("_Summary")
 
 
 class _Interned(type):
     _nodes: ClassVar[weakref.WeakValueDictionary[tuple[object, ...], Any]] = weakref.WeakValueDictionary()
-    _lock = threading.RLock()
+    _lock = new_lock()
 
     def __call__(cls: type[_Node], *args: Any, **kwargs: Any) -> _Node:
         node = type.__call__(cls, *args, **kwargs)
@@ -265,6 +265,20 @@ def walk(*roots: Expr, stop: Callable[[Expr], bool] | None = None) -> Iterator[E
             else:
                 stack.append((node,))
                 stack += node.children[::-1]
+
+
+def summarizer(rule: Callable[[Expr, list[_Summary]], _Summary]) -> Callable[[Expr], _Summary]:
+    """A function that applies `rule` to a node and its children's results, once in the life of each node."""
+    done: weakref.WeakKeyDictionary[Expr, _Summary] = weakref.WeakKeyDictionary()
+
+    def summarize(root: Expr) -> _Summary:
+        if root not in done:
+            for node in walk(root, stop=done.__contains__):
+                if node not in done:
+                    done[node] = rule(node, [done[child] for child in node.children])
+        return done[root]
+
+    return summarize
 
 
 def rewriter(rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = None) -> Callable[[Expr], Expr]:

@@ -2,19 +2,19 @@
 
 import json
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from dslc.backends.base import Backend, Binary
 from dslc.cache import cache_key, cached
+from dslc.threads import Lock, new_lock
 from dslc.tile.ir import Kernel
 
 _FORMAT = "1"
 _binaries: dict[str, Binary] = {}
-_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-_locks_lock = threading.Lock()
+_locks: defaultdict[str, Lock] = defaultdict(new_lock)
+_locks_lock = new_lock()
 
 
 def code_key(backend: Backend, kernel: Kernel, arch: str) -> str:

@@ -12,6 +12,7 @@ from dslc.program.build import evaluate
 from dslc.program.expr import Tensor
 from dslc.reference import torch_dtype
 from dslc.runtime.binaries import code_key
+from dslc.threads import fork_waiting_lock
 from dslc.tile.ir import Kernel
 
 EMULATED_CARD = card_for("sm_90")
@@ -59,10 +60,12 @@ class Emulation:
 
 
 _emulators: dict[str, Emulator] = {}
+_building = fork_waiting_lock()  # a child could never finish importing a toolchain that another thread began to import
 
 
 def _emulator(backend: Backend, kernel: Kernel) -> Emulator:
     key = code_key(backend, kernel, EMULATED_CARD.arch)
-    if key not in _emulators:
-        _emulators[key] = backend.emulator(kernel, EMULATED_CARD.arch)
+    with _building:
+        if key not in _emulators:
+            _emulators[key] = backend.emulator(kernel, EMULATED_CARD.arch)
     return _emulators[key]

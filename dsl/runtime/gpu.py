@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from ctypes import c_void_p
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ import torch
 from dslc.backends.base import Binary
 from dslc.plan.target import card_for
 from dslc.runtime.driver import Context, open_library
+from dslc.threads import cached_property, new_lock
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Gpu:
         self.hooks = hooks
         self.card = replace(card_for(context.arch), multiprocessors=context.multiprocessors)
         self.fault, self.fault_address = context.pinned_word()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._functions: dict[Binary, c_void_p] = {}
         self._messages = [""]  # by fault code; 0 is no fault
         self._bases: dict[tuple[str, ...], int] = {}
@@ -91,7 +90,7 @@ class Gpu:
 
 
 _gpus: dict[int, Gpu] = {}
-_gpus_lock = threading.Lock()
+_gpus_lock = new_lock()
 
 
 def gpu_for(device: torch.device) -> Gpu | None:

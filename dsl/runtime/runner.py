@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-
 import torch
 
 from dslc import reference
@@ -15,6 +13,7 @@ from dslc.runtime.gpu import Gpu
 from dslc.runtime.prepared import Loaded, Prepared, load, slots_of
 from dslc.runtime.tuning import Tuner
 from dslc.runtime.variants import Choice, Variants, backend_named, installed_backends, untuned_backend
+from dslc.threads import new_lock
 
 
 class Runner:
@@ -23,7 +22,7 @@ class Runner:
         self._backend = backend
         self._tune = tune
         self._tuning = tuning
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._loaded: dict[object, Loaded] = {}
         self._emulations: dict[object, Emulation] = {}
 
