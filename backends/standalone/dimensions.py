@@ -1,11 +1,18 @@
 """What a dimension's expression tells about the names in it."""
 
+from itertools import chain
+
 from dslc.program.build import unnamed
-from dslc.program.expr import Expr, Op, Var, walk
+from dslc.program.expr import Expr, Named, Op, Var, summarizer, walk
 
 
 def names_in(*exprs: Expr) -> list[str]:
-    return list(dict.fromkeys(node.name for node in walk(*exprs) if isinstance(node, Var)))
+    return list(dict.fromkeys(name for expr in exprs for name in _names(expr)))
+
+
+@summarizer
+def _names(node: Expr, below: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return (node.name,) if isinstance(node, Var) else tuple(dict.fromkeys(chain.from_iterable(below)))
 
 
 def name_alone(dim: Expr) -> str | None:
@@ -20,16 +27,21 @@ def name_alone(dim: Expr) -> str | None:
 
 def is_linear(dim: Expr, name: str) -> bool:
     """Whether a dimension is `a * name + b`, for an `a` and a `b` without that name."""
-    match unnamed(dim):
-        case Var():
-            return True
-        case Op(name="add" | "sub" | "neg", args=args):
-            return all(is_linear(arg, name) for arg in args)
-        case Op(name="mul", args=args) if any(name not in names_in(arg) for arg in args):
-            return all(is_linear(arg, name) for arg in args)
-        case Op(name="cast", args=(value,)) if _widens(dim, value):
-            return is_linear(value, name)
-    return name not in names_in(dim)
+    degrees: dict[Expr, int] = {}  # in that name; 2 stands for all that is not linear
+    for node in walk(dim):
+        below = [degrees[child] for child in node.children]
+        match node:
+            case Var():
+                degrees[node] = int(node.name == name)
+            case Named() | Op(name="add" | "sub" | "neg"):
+                degrees[node] = max(below)
+            case Op(name="mul"):
+                degrees[node] = min(sum(below), 2)
+            case Op(name="cast", args=(value,)) if _widens(node, value):
+                degrees[node] = degrees[value]
+            case _:
+                degrees[node] = 2 * any(below)
+    return degrees[dim] < 2
 
 
 def _widens(cast: Expr, value: Expr) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol
@@ -76,17 +77,18 @@ class Body:
                 self._names[entry.name] = self._local("rows" if entry == LEADING else entry.name)
         self._device, self._record, self._leading = map(self._local, ("device", "record", "leading"))
         self._flat = {t.name: self._local(f"{t.name}_rows") for t in case.program.interface if _has_leading(t)}
-        self._text = HostPrinter(self._names)
+        self._parts = itertools.count(1)
+        self._text = HostPrinter(self._names, self._new_part)
         self._inputs = [parameter for parameter in case.program.parameters if isinstance(parameter, Tensor)]
 
     def lines(self) -> list[str]:
-        launches = self._launches()
+        checks, launches = [*self._check_sizes(), *self._outputs()], self._launches()
         uses_record = any(FaultRecord() in step.arguments for p in self._pipelines() for step in p.launches)
         return [
             *self._check_tensors(),
             *self._bind(),
-            *self._check_sizes(),
-            *self._outputs(),
+            *self._text.definitions,
+            *checks,
             "",
             f"with _launching({self._device}){f' as {self._record}' if uses_record else ''}:",
             *indented(launches),
@@ -99,6 +101,9 @@ class Body:
     def _local(self, wish: str) -> str:
         self._taken.add(name := fresh_name(wish, self._taken))
         return name
+
+    def _new_part(self) -> str:
+        return self._local(f"part{next(self._parts)}")
 
     def _pipelines(self) -> list[Pipeline]:
         return [self._case.planned, self._case.general]
@@ -140,15 +145,17 @@ class Body:
         for name in sizes.keywords:
             yield f"{self._names[name]} = _checked_size({string(name)}, {self._names[name]})"
         for name, (tensor, dim) in sizes.solved.items():
-            yield f"{self._names[name]} = _checked_size({string(name)}, {self._solution(name, tensor, dim)})"
+            yield from self._solve(name, tensor, dim)
 
-    def _solution(self, name: str, tensor: Tensor, dim: int) -> str:
+    def _solve(self, name: str, tensor: Tensor, dim: int) -> list[str]:
         """If the division leaves a rest, the check of the shape says so."""
         unknown = next(node for node in walk(tensor.shape[dim]) if isinstance(node, Var) and node.name == name)
         offset, at_one = (rewriter(folded, {unknown: const(value)})(tensor.shape[dim]) for value in (0, 1))
         size = Var(unknown.dtype, "")
         solution = op("floordiv", op("sub", size, offset), op("sub", at_one, offset))
-        return HostPrinter(self._names | {"": self._size_at(tensor, dim)})(solution)
+        printer = HostPrinter(self._names | {"": self._size_at(tensor, dim)}, self._new_part)
+        line = f"{self._names[name]} = _checked_size({string(name)}, {printer(solution)})"
+        return [*printer.definitions, line]
 
     def _check_sizes(self) -> Iterator[str]:
         read = find_sizes(self._program, self._export.sizes.keys()).read

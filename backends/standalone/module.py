@@ -13,8 +13,10 @@ from dslc.backends.standalone.exports import Case, Export
 from dslc.backends.standalone.expressions import literal
 from dslc.backends.standalone.function import Body, find_sizes
 from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.nesting import check_nesting
 from dslc.backends.standalone.text import call_lines, docstring, indented, string
 from dslc.lower.pipeline import Pipeline
+from dslc.program.ir import Program
 from dslc.tile.ir import Kernel
 
 
@@ -36,7 +38,7 @@ class _Module:
         for export in exports:
             for case in export.cases:
                 for launch in case.planned.launches + case.general.launches:
-                    self._add_kernel(launch.kernel)
+                    self._add_kernel(launch.kernel, case.program)
 
     def launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
         return self._backend.launch_source(self._kernels[kernel], blocks, arguments)
@@ -68,11 +70,12 @@ class _Module:
         parts = ["\n\n".join(head), *device_code, *functions, *_aliases(public), faults, *copied]
         return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
 
-    def _add_kernel(self, kernel: Kernel) -> None:
+    def _add_kernel(self, kernel: Kernel, program: Program) -> None:
         if kernel not in self._kernels:
             wish = f"{kernel.name}_kernel" if kernel.name in self._taken else kernel.name
             renamed = self._kernels[kernel] = replace(kernel, name=self._fresh(wish))
             self._sources.append(self._backend.source(renamed))
+            check_nesting(self._sources[-1], program)
             self._globals |= names_used(self._backend.launch_source(renamed, "1", ["x"] * len(kernel.parameters))) - {
                 "x"
             }

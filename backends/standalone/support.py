@@ -34,6 +34,8 @@ def _check_tensor(name: str, tensor: Any, dtype: torch.dtype, rank: int, or_more
     needed = tensor.storage_offset() * tensor.itemsize + extent(*_footprint(tensor))
     if tensor.numel() and (tensor._is_zerotensor() or tensor.untyped_storage().nbytes() < needed):
         raise ArgumentError(f"{name}: expected a tensor with memory behind all of its elements")
+    if tensor.numel() and tensor.data_ptr() % tensor.itemsize:
+        raise ArgumentError(f"{name}: expected an address that is a multiple of {tensor.itemsize}")
 
 
 def _check_shape(name: str, tensor: torch.Tensor, *shape: int) -> None:

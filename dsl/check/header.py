@@ -86,16 +86,16 @@ class _Header:
             self._bind(node.name, I64 if dtype.kind == "int" else dtype)
 
     def _constant(self, node: tree.Constant, kind_by_use: Kind) -> Constant:
-        name = node.name.name
+        name, span = node.name.name, node.name.span
         match node.default:
             case None:
-                result = Constant(name, kind_by_use)
+                result = Constant(name, kind_by_use, span)
             case tree.Name(other) if other in self._dtypes:
-                result = Constant(name, "dtype", other)
+                result = Constant(name, "dtype", span, other)
             case tree.Name(other) if other not in self._context.scope and other not in NAMED_LITERALS:
-                result = Constant(name, "dtype", self._dtype(node.default))
+                result = Constant(name, "dtype", span, self._dtype(node.default))
             case default:
-                result = self._number_constant(name, default)
+                result = self._number_constant(node.name, default)
         if result.kind == "dtype":
             self._dtypes[name] = F32
             self._context.scope[name] = Binding(F32, node.name.span)
@@ -103,15 +103,16 @@ class _Header:
             self._context.state.unknowns.add(self._bind(node.name, BOOL if result.kind == "bool" else I64))
         return result
 
-    def _number_constant(self, name: str, default: tree.Expression) -> Constant:
+    def _number_constant(self, node: tree.Name, default: tree.Expression) -> Constant:
+        name, span = node.name, node.span
         value = self._known_before_launch(default, "a default")
         if value.dtype.is_float:
             hint = f"a float is a run-time scalar: `{name}: f32 = ...` among the parameters"
             raise Mistake("a compile-time parameter is a dtype, an integer or a bool", hint, default.span)
         kind: Kind = "bool" if value.dtype == BOOL else "int"
         if isinstance(value, Const) and isinstance(value.value, int):
-            return Constant(name, kind, value.value)
-        return Constant(name, kind, value if kind == "bool" else build.cast(value, I64))
+            return Constant(name, kind, span, value.value)
+        return Constant(name, kind, span, value if kind == "bool" else build.cast(value, I64))
 
     def _known_before_launch(self, node: tree.Expression, what: str) -> Expr:
         for name in free_names(node):

@@ -2,13 +2,13 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
 from dslc.dtypes import BOOL, I64, DType, Number
 from dslc.operations import OPERATIONS, Typing
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Named, Op, Var, walk
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Named, Op, Var, summarizer, walk
 
 
 def _divide(a: float, b: float) -> float:
@@ -52,20 +52,22 @@ def fold(name: str, dtype: DType) -> Callable[..., Any] | None:
     return (_FOLDS if dtype.is_float else _INTEGER_FOLDS).get(name)
 
 
-def on_host(expr: Expr) -> bool:
-    """Whether `evaluate` can compute this."""
-    return all(
-        isinstance(node, Const | Var | Named) or (isinstance(node, Op) and fold(node.name, node.dtype) is not None)
-        for node in walk(expr)
-    )
+@summarizer
+def on_host(node: Expr, below: list[bool]) -> bool:
+    """Whether `evaluate` can compute an expression."""
+    folds = isinstance(node, Op) and fold(node.name, node.dtype) is not None
+    return (folds or isinstance(node, Const | Var | Named)) and all(below)
 
 
 def evaluate(expr: Expr, values: Mapping[str, Number]) -> Any:
     """The value of an expression that is `on_host`, given each Var's by name."""
-    if isinstance(expr, Var):
-        return values[expr.name]
+    return values[expr.name] if isinstance(expr, Var) else evaluate_all([expr], values)[0]
+
+
+def evaluate_all(exprs: Sequence[Expr], values: Mapping[str, Number]) -> list[Any]:
+    """What the expressions share is computed once."""
     results: dict[Expr, Number] = {}
-    for node in walk(expr):
+    for node in walk(*exprs):
         match node:
             case Const():
                 results[node] = node.value
@@ -77,7 +79,7 @@ def evaluate(expr: Expr, values: Mapping[str, Number]) -> Any:
                 results[node] = node.dtype.convert(function(*[results[arg] for arg in node.args]))
             case _:
                 raise TypeError(f"the host cannot compute a {type(node).__name__}")
-    return results[expr]
+    return [results[expr] for expr in exprs]
 
 
 def const(value: Number, dtype: DType = I64) -> Const:

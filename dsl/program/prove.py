@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from dslc.dtypes import BOOL, I64
 from dslc.program.build import cast, conjuncts, const, op, unnamed
@@ -18,22 +20,58 @@ _ORDERINGS = {"lt": (1, 1), "le": (1, 0), "gt": (-1, 1), "ge": (-1, 0)}  # sign 
 _Bound = tuple[int, list[Poly]]
 
 
+class _Relations:
+    """Polynomials that are 0 or more, found by the atoms that they bound, so that no step of a proof looks at all."""
+
+    def __init__(self, facts: Iterable[Poly], earlier: _Relations | None = None) -> None:
+        self._earlier = earlier
+        self._facts = dict.fromkeys(fact for fact in facts if earlier is None or fact not in earlier)
+        self._bounds: dict[tuple[Expr, int], list[tuple[Poly, int, Poly]]] = {}
+        for fact in self._facts:
+            for atom in fact.atoms:
+                slope, remainder = fact.linear_in(atom) or (Poly(), fact)
+                if scale := slope.constant:
+                    sign = 1 if scale > 0 else -1
+                    self._bounds.setdefault((atom, sign), []).append((fact, abs(scale), remainder * -sign))
+
+    def __contains__(self, fact: Poly) -> bool:
+        return fact in self._facts or (self._earlier is not None and fact in self._earlier)
+
+    def bounds(self, atom: Expr, sign: int) -> Iterator[tuple[Poly, int, Poly]]:
+        """Each fact with its scale and its bound: a lower one for `sign` 1, and an upper one for -1."""
+        if self._earlier is not None:
+            yield from self._earlier.bounds(atom, sign)
+        yield from self._bounds.get((atom, sign), ())
+
+
+@dataclass
+class _Proof:
+    """The state of one search."""
+
+    relations: _Relations
+    steps: int = _STEPS  # that are left
+    used: set[Poly] = field(default_factory=set)  # the facts on the way to the present goal
+    goals: set[Poly] = field(default_factory=set)  # likewise
+
+
 class Facts:
     """What follows from some true conditions, and from each index that a question uses being within its range."""
 
-    def __init__(self, conditions: Iterable[Expr] = ()) -> None:
-        self.conditions = tuple(term for condition in conditions for term in conjuncts(unnamed(condition)))
-        self._intervals = Intervals()
-        self._usual = Intervals(lambda _: 2**31)
-        self._nonnegative: list[Poly] = []
-        self._multiples: dict[Poly, int] = {}
+    def __init__(self, conditions: Iterable[Expr] = (), earlier: Facts | None = None) -> None:
+        """What `earlier` has learnt is shared, and not learnt again."""
+        own = [term for condition in conditions for term in conjuncts(unnamed(condition))]
+        self._intervals: Intervals = earlier._intervals if earlier else Intervals()
+        self._usual: Intervals = earlier._usual if earlier else Intervals(lambda _: 2**31)
+        self._widen: Callable[[Expr], Expr] = earlier._widen if earlier else rewriter(_widened)
+        self._multiples: ChainMap[Poly, int] = earlier._multiples.new_child() if earlier else ChainMap()
+        self._true: tuple[frozenset[Expr], ...] = (*(earlier._true if earlier else ()), frozenset(own))
         self._answers: dict[Expr, bool] = {}
-        self._widen = rewriter(_widened)
-        for condition in self.conditions:
-            self._learn(unnamed(condition))
+        self._known_multiples: dict[Expr, int] = {}
+        facts = [fact for condition in own for fact in self._learn(unnamed(condition))]
+        self._relations: _Relations = _Relations(facts, earlier._relations if earlier else None)
 
     def given(self, *conditions: Expr) -> Facts:
-        return self if set(conditions) <= {TRUE} else Facts((*self.conditions, *conditions))
+        return self if set(conditions) <= {TRUE} else Facts(conditions, self)
 
     def equal(self, a: Expr, b: Expr) -> bool:
         return poly(a) == poly(b) or self.holds(op("eq", a, b))
@@ -48,7 +86,8 @@ class Facts:
 
     def holds(self, condition: Expr) -> bool:
         if condition not in self._answers:
-            self._answers[condition] = condition in self.conditions or self._decide(unnamed(condition))
+            stated = any(condition in conditions for conditions in self._true)
+            self._answers[condition] = stated or self._decide(unnamed(condition))
         return self._answers[condition]
 
     def is_exact(self, value: Expr) -> bool:
@@ -58,9 +97,11 @@ class Facts:
 
     def multiple(self, value: Expr) -> int:
         """A number that divides `value`, or 0 if that is 0."""
-        whole_value = poly(value)
-        by_terms = math.gcd(*(c * math.prod(map(self._atom_multiple, m)) for m, c in whole_value.terms))
-        return math.lcm(by_terms, self._multiples.get(whole_value, 1))
+        if value not in self._known_multiples:
+            whole_value = poly(value)
+            by_terms = math.gcd(*(c * math.prod(map(self._atom_multiple, m)) for m, c in whole_value.terms))
+            self._known_multiples[value] = math.lcm(by_terms, self._multiples.get(whole_value, 1))
+        return self._known_multiples[value]
 
     def _atom_multiple(self, atom: Expr) -> int:
         known = self._multiples.get(poly(atom), 1)
@@ -70,12 +111,13 @@ class Facts:
                 return math.lcm(known, whole_multiple // divisor) if whole_multiple % divisor == 0 else known
         return known
 
-    def _learn(self, condition: Expr) -> None:
-        self._nonnegative += self._as_polynomials(condition) or []
+    def _learn(self, condition: Expr) -> list[Poly]:
+        """Notes a multiple, and gives the polynomials that the condition makes 0 or more."""
         match condition:
             case Op(name="eq", args=(Op(name="mod", args=(value, Const(value=int(divisor)))), Const(value=0))):
                 if divisor > 0 and value.dtype == I64:
                     self._multiples[poly(value)] = math.lcm(divisor, self._multiples.get(poly(value), 1))
+        return self._as_polynomials(condition) or []
 
     def _as_polynomials(self, condition: Expr) -> list[Poly] | None:
         """Polynomials that are all 0 or more exactly when an integer comparison holds."""
@@ -106,8 +148,8 @@ class Facts:
         if goals is None:
             return False
         indices = sorted(free_in([condition]), key=lambda index: index.order)
-        facts = tuple(dict.fromkeys([*self._nonnegative, *(fact for i in indices for fact in self._not_empty(i))]))
-        return all(self._prove(goal, facts, iter(range(_STEPS))) for goal in goals)
+        relations = _Relations((fact for index in indices for fact in self._not_empty(index)), self._relations)
+        return all(self._prove(goal, _Proof(relations)) for goal in goals)
 
     def _not_empty(self, index: Index) -> Iterator[Poly]:
         start = self._exact(index.start)
@@ -116,35 +158,43 @@ class Facts:
             case Op(name="floordiv", args=(value, Const(value=int(divisor)))) if divisor > 0:
                 yield self._exact(value) - (start + 1) * divisor
 
-    def _prove(self, goal: Poly, facts: tuple[Poly, ...], steps: Iterator[int]) -> bool:
+    def _prove(self, goal: Poly, proof: _Proof) -> bool:
         """Whether `goal` is 0 or more."""
         if goal.constant is not None:
             return goal.constant >= 0
-        if next(steps, None) is None:
+        if not proof.steps or goal in proof.goals:  # an equality leads back the way it came
             return False
-        atom = max(goal.atoms, key=lambda atom: atom.order)
+        proof.steps -= 1
+        proof.goals.add(goal)
+        proved = self._eliminate(max(goal.atoms, key=lambda atom: atom.order), goal, proof)
+        proof.goals.remove(goal)
+        return proved
+
+    def _eliminate(self, atom: Expr, goal: Poly, proof: _Proof) -> bool:
         parts = goal.linear_in(atom)
         if parts is None:
             return all(c > 0 and all(self._intervals(a)[0] >= 0 for a in m) for m, c in goal.terms)
         factor, rest = parts
-        sign = next((sign for sign in (1, -1) if self._prove(factor * sign, facts, steps)), 0)
+        sign = next((sign for sign in (1, -1) if self._prove(factor * sign, proof)), 0)
         if not sign:
             return False
 
-        def follows(scale: int, bounds: list[Poly], remaining: tuple[Poly, ...]) -> bool:
+        def follows(scale: int, bounds: list[Poly]) -> bool:
             # An integer is 0 or more once its multiple is above -scale.
-            return all(self._prove(factor * bound + rest * scale + (scale - 1), remaining, steps) for bound in bounds)
+            return all(self._prove(factor * bound + rest * scale + (scale - 1), proof) for bound in bounds)
 
-        if any(follows(scale, bounds, facts) for scale, bounds in self._bounds(atom, sign, facts, steps)):
+        if any(follows(scale, bounds) for scale, bounds in self._bounds(atom, sign, proof)):
             return True
-        for fact in facts:
-            slope, remainder = fact.linear_in(atom) or (Poly(), fact)
-            scale = (slope.constant or 0) * sign
-            if scale > 0 and follows(scale, [remainder * -sign], tuple(f for f in facts if f != fact)):
-                return True
+        for fact, scale, bound in proof.relations.bounds(atom, sign):
+            if fact not in proof.used:
+                proof.used.add(fact)
+                proved = follows(scale, [bound])
+                proof.used.remove(fact)
+                if proved:
+                    return True
         return False
 
-    def _bounds(self, atom: Expr, sign: int, facts: tuple[Poly, ...], steps: Iterator[int]) -> Iterator[_Bound]:
+    def _bounds(self, atom: Expr, sign: int, proof: _Proof) -> Iterator[_Bound]:
         """Lower bounds of an atom for `sign` 1, and upper ones for -1."""
         lower = sign > 0
         match atom:
@@ -162,9 +212,9 @@ class Facts:
                 slack = divisor - math.gcd(divisor, self.multiple(value))
                 yield divisor, [self._exact(value) - (slack if lower else 0)]
             case Op(name="floordiv", args=(value, divisor)):
-                if all(self._prove(self._exact(arg), facts, steps) for arg in (value, divisor)):
+                if all(self._prove(self._exact(arg), proof) for arg in (value, divisor)):
                     yield 1, [Poly() if lower else self._exact(value)]
-            case Op(name="mod", args=(_, divisor)) if self._prove(self._exact(divisor) - 1, facts, steps):
+            case Op(name="mod", args=(_, divisor)) if self._prove(self._exact(divisor) - 1, proof):
                 yield 1, [Poly() if lower else self._exact(divisor) - 1]
         if lower or not isinstance(atom, Var):
             yield 1, [Poly() + self._intervals(atom)[0 if lower else 1]]

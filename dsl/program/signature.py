@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dslc.dtypes import I64, DType, Number
+from dslc.errors import Span
 from dslc.program.expr import Expr, Var
 
 # The product of the dimensions that `...` stands for. They are the same in every tensor that has them.
@@ -16,6 +17,7 @@ class Constant:
 
     name: str
     kind: Literal["dtype", "int", "bool"]
+    span: Span
     default: DType | str | int | bool | Expr | None = None
 
 

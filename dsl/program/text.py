@@ -27,6 +27,7 @@ from dslc.program.ir import Program, Statement, nodes_in
 
 _LEVELS = ("or", "and", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "**", "atom")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
+_LONG = 120  # characters
 
 Labels = Callable[[Expr], str | None]
 
@@ -37,12 +38,24 @@ def fault_message(tensor: Tensor, span: Span) -> str:
 
 @deep_recursion()
 def show(expr: Expr, label: Labels = lambda _: None) -> str:
-    """`expr` as a `.k` file spells it. `label` gives the names that stand for some of its nodes."""
+    """`expr` as a `.k` file spells it. `label` gives the names that stand for some of its nodes.
+
+    A long part that occurs again is spelled once, as `($1 := ...)`, or the text could double with each step.
+    """
+
+    def is_name(node: Expr) -> bool:
+        return isinstance(node, Named) or bool(label(node))
+
+    uses = Counter(child for node in walk(expr, stop=is_name) if not is_name(node) for child in node.children)
+    repeated: dict[Expr, str] = {}
 
     def operand(node: Expr, above: int = -1) -> str:
-        if name := label(node):
+        if name := label(node) or repeated.get(node):
             return name
         text, symbol = _spell(node, operand)
+        if uses[node] > 1 and len(text) > _LONG:
+            repeated[node] = f"${len(repeated) + 1}"
+            return f"({repeated[node]} := {text})"
         return f"({text})" if _PRECEDENCE[symbol] <= above else text
 
     return operand(expr)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dslc.dtypes import F8E4M3, F32, F64, INTEGER_OF_SIZE, DType, Number
 from dslc.operations import OPERATIONS
+from dslc.reference.shapes import broadcast_shapes
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -112,7 +113,7 @@ def _fma32(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
 
 
 def _fma64(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    shape = np.broadcast_shapes(a.shape, b.shape, c.shape)
+    shape = broadcast_shapes(a.shape, b.shape, c.shape)
     results = list(map(_fma_exactly, *[arg.expand(shape).flatten().tolist() for arg in (a, b, c)]))
     return torch.tensor(results, dtype=a.dtype, device=a.device).view(shape)
 

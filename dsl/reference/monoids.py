@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from dslc.operations import ORDERED_POINTS
 from dslc.program.build import unnamed
 from dslc.program.expr import Argument, Combiner, Const, Expr, Named, Op, Reduce, walk
 from dslc.reference.elementwise import apply, constant
+from dslc.reference.shapes import broadcast_shapes
 
 State = Sequence[Tensor]
 Combine = Callable[[State, State], State]
@@ -140,7 +140,7 @@ def choose(condition: Tensor, chosen: State, other: State) -> State:
 
 def to_front(state: State, dim: int, length: int) -> State:
     """The items in one shape, with the (negative) dimension `dim`, of this length, moved to the front."""
-    shape = np.broadcast_shapes((length, *[1] * (-dim - 1)), *[item.shape for item in state])
+    shape = broadcast_shapes((length, *[1] * (-dim - 1)), *[item.shape for item in state])
     return [item.expand(shape).movedim(dim, 0) for item in state]
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dslc.program.expr import Expr, Index
+from dslc.reference.shapes import broadcast_shapes
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,6 @@ class Scope:
             offsets = torch.arange(first, min(first + step, longest), device=length.device)
             offsets = offsets.view(-1, *[1] * (-dim - 1))
             in_range = offsets < length if length.dim() else length > 0
-            shape = np.broadcast_shapes(self.shape, offsets.shape)
+            shape = broadcast_shapes(self.shape, offsets.shape)
             bindings = {**self.bindings, index: Binding(start + offsets, in_range, dim)}
             yield replace(self, live=self.live & in_range, shape=shape, bindings=bindings, index=index, outside=outside)

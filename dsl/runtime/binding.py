@@ -12,12 +12,17 @@ from typing import Any
 
 from dslc.backends.standalone.dimensions import is_linear, name_alone, names_in
 from dslc.dtypes import F32, I64, DType
-from dslc.errors import ArgumentError
+from dslc.errors import ArgumentError, CompileError, Diagnostic
 from dslc.program.build import fold
-from dslc.program.expr import Const, Expr, Named, Op, Var
-from dslc.program.signature import LEADING, Parameter, Signature
+from dslc.program.expr import Const, Expr, Named, Op, Var, walk
+from dslc.program.signature import LEADING, Constant, Parameter, Signature
 from dslc.program.text import show
 from dslc.runtime.values import Value, as_scalar
+from dslc.syntax.limits import LITERAL_BITS
+
+
+class UnsuitedCall(CompileError, ArgumentError):
+    """A kernel that passed the check fails it with one call's compile-time values, so either may be at fault."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +60,27 @@ def show_type(parameter: Parameter) -> str:
 
 def compute(expr: Expr, values: Mapping[str, Any]) -> Any:
     """As `evaluate`, for a dimension: i64 arithmetic does not wrap, and so leaves symbolic sizes symbolic."""
-    match expr:
-        case Var():
-            return values[expr.name]
-        case Const():
-            return expr.value
-        case Named():
-            return compute(expr.value, values)
-        case Op() if function := fold(expr.name, expr.dtype):
-            result = function(*[compute(arg, values) for arg in expr.args])
-            exact = expr.dtype == I64 and expr.args[-1].dtype.kind == "int"
-            return result if exact else expr.dtype.convert(result)
-    raise TypeError(f"the host cannot compute {show(expr)}")
+    if isinstance(expr, Var):
+        return values[expr.name]
+    results: dict[Expr, Any] = {}
+    for node in walk(expr):
+        match node:
+            case Var():
+                result = values[node.name]
+            case Const():
+                result = node.value
+            case Named():
+                result = results[node.value]
+            case Op() if function := fold(node.name, node.dtype):
+                result = function(*[results[arg] for arg in node.args])
+                if node.dtype != I64 or node.args[-1].dtype.kind != "int":
+                    result = node.dtype.convert(result)
+                elif type(result) is int and result.bit_length() > LITERAL_BITS:  # squaring would run away
+                    raise ArgumentError(f"{show(expr)} computes an integer past the limit of {LITERAL_BITS:,} bits")
+            case _:
+                raise TypeError(f"the host cannot compute {show(expr)}")
+        results[node] = result
+    return results[expr]
 
 
 def bind(
@@ -107,7 +121,7 @@ class Binder:
 
     def settle(self) -> None:
         """Applies defaults and solves dimensions. A default may wait for a name that solving gives."""
-        while self._apply_default() or self._solve_dimension():
+        while self._apply_defaults() or self._solve_dimension():
             pass
 
     def finish(self, absent: frozenset[str]) -> Binding:
@@ -168,19 +182,25 @@ class Binder:
             for dim, size in zip(dims, tensor.shape[len(tensor.shape) - len(dims) :], strict=True):
                 yield parameter, tensor, dim, size
 
-    def _apply_default(self) -> bool:
-        defaults = [(constant.name, constant.default) for constant in self._signature.constants]
-        for name, default in defaults + [(p.name, p.default) for p in self._signature.parameters]:
-            if name in self.values or default is None:
-                continue
-            if isinstance(default, str):
-                default = self.values.get(default)
-            elif isinstance(default, Expr):
-                default = None if self._unknown(default) else compute(default, self.values)
-            if default is not None:
-                self._set(name, default, "by default")
-                return True
-        return False
+    def _apply_defaults(self) -> bool:
+        known = len(self.values)
+        defaulted: tuple[Constant | Parameter, ...] = (*self._signature.constants, *self._signature.parameters)
+        for entry in defaulted:
+            if entry.name not in self.values and (default := self._default(entry)) is not None:
+                self._set(entry.name, default, "by default")
+        return len(self.values) > known
+
+    def _default(self, entry: Constant | Parameter) -> object:
+        """None if it has none, or one that waits for another name."""
+        if isinstance(entry.default, str):
+            return self.values.get(entry.default)
+        if not (isinstance(entry, Constant) and isinstance(entry.default, Expr)):
+            return entry.default
+        value = None if self._unknown(entry.default) else compute(entry.default, self.values)
+        if type(value) is int and I64.convert(value) != value:
+            message = f"the default of `{entry.name}` does not fit in i64{self._explain(entry.default)}"
+            raise UnsuitedCall([Diagnostic(entry.span, message)])
+        return value
 
     def _unknown(self, expr: Expr) -> list[str]:
         return [name for name in names_in(expr) if name not in self.values]
@@ -232,6 +252,8 @@ class Binder:
                     raise ArgumentError(
                         f"{output.name}: a size cannot be negative, but {show(dim)} is {size}{self._explain(dim)}"
                     )
+                if type(size) is int and size > I64.largest:
+                    raise ArgumentError(f"{output.name}: the size {show(dim)} does not fit in i64{self._explain(dim)}")
 
     def _explain(self, dim: Expr) -> str:
         known = [f"{name} = {self.values[name]} {self._origins[name]}" for name in names_in(dim) if name in self.values]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch.autograd import forward_ad
@@ -21,6 +20,7 @@ from dslc.runtime.binding import Binding, Shaped, bind, has_leading
 from dslc.runtime.samples import contiguous_strides
 from dslc.runtime.values import Value, as_dtype, check_values
 from dslc.runtime.variants import Variants, check_requirements
+from dslc.threads import cached_property
 
 Footprint = tuple[int, tuple[int, ...], tuple[int, ...]]  # as `overlap` takes a view
 
@@ -56,7 +56,7 @@ class Call:
         return {parameter.name: view for parameter in present if (view := self._view(parameter))}
 
     def needing_copies(self) -> list[str]:
-        """The tensors that no address and strides describe."""
+        """The tensors that no aligned address and strides describe."""
         return [name for name in self.arguments.tensors if name not in self.views]
 
     def with_tensors(self, tensors: Mapping[str, torch.Tensor]) -> Call:
@@ -84,7 +84,7 @@ class Call:
         if tensor is None:
             shape = self.binding.shape(parameter)
             view = View(shape, contiguous_strides(shape), 0)
-        elif tensor.is_neg() or tensor._is_zerotensor():
+        elif tensor.is_neg() or tensor._is_zerotensor() or tensor.data_ptr() % tensor.itemsize:
             return None
         else:
             view = View(tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
@@ -166,6 +166,10 @@ def _check_storage(tensors: Mapping[str, torch.Tensor]) -> None:
         needed = tensor.storage_offset() * tensor.itemsize + extent(*footprint(tensor))
         if tensor.numel() and (held := tensor.untyped_storage().nbytes()) < needed:
             raise ArgumentError(f"{name}: expected a storage of at least {needed} bytes, got one of {held}")
+        if tensor.is_cuda and tensor.numel() and tensor.data_ptr() % tensor.itemsize:  # even a copy could fault
+            raise ArgumentError(
+                f"{name}: expected an address that is a multiple of {tensor.itemsize}, got {tensor.data_ptr():#x}"
+            )
 
 
 def _check_overlap(call: Call) -> None:

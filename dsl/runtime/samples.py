@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dslc.backends.standalone.dimensions import names_in
+from dslc.backends.standalone.dimensions import name_alone, names_in
+from dslc.dtypes import I64, Number
 from dslc.errors import ArgumentError
 from dslc.plan.classes import ArgumentClass, classify
-from dslc.program.build import conjuncts, evaluate
-from dslc.program.expr import Const, Expr, walk
+from dslc.program.build import conjuncts, evaluate, evaluate_all
+from dslc.program.expr import Const, Expr, Var, walk
 from dslc.program.ir import Program, Requirement
 from dslc.program.signature import Signature
 from dslc.runtime.binding import Binder, Binding, bind, compute
@@ -23,7 +25,9 @@ _INNERMOST = 4096
 _MIDDLE = 64
 _LEAST = 32
 _SCALAR = 16
-_MOST_CHANGES = 12
+_SPARE_CHANGES = 12  # beyond one for each condition
+_EVALUATIONS = 1000  # of conditions, for each change that may be made
+_RULES_AT_ONCE = 4  # the unmet conditions that suggest the next change
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,7 @@ def sample_call(variants: Variants, defines: Mapping[str, object], absent: froze
     parsed = {name: parse_value(value) if isinstance(value, str) else value for name, value in defines.items()}
     given = check_values(signature, parsed)
     guesses = _first_guesses(signature, given)
-    search = _Search(variants, given, absent)
-    sample = search.sample(search.improve(guesses))
+    sample = _Search(variants, given, absent, guesses).run()
     for requirement in _failures(sample):
         if not guesses.keys() & names_in(requirement.condition):
             raise ArgumentError(describe_failure(requirement, sample.binding))
@@ -97,65 +100,143 @@ def _first_guesses(signature: Signature, given: Mapping[str, Value]) -> dict[str
     return {name: value for name, value in others.items() if name not in known} | guesses
 
 
+def _rules(program: Program) -> list[Requirement]:
+    """The requires, with each side of an `and` as one of its own."""
+    return [replace(rule, condition=part) for rule in program.requirements for part in conjuncts(rule.condition)]
+
+
 def _failures(sample: Sample) -> list[Requirement]:
-    """The unmet requires, with each side of an `and` as one of its own."""
-    rules = [
-        replace(rule, condition=part) for rule in sample.program.requirements for part in conjuncts(rule.condition)
-    ]
-    return [rule for rule in rules if not evaluate(rule.condition, sample.binding.values)]
+    rules = _rules(sample.program)
+    verdicts = _verdicts([rule.condition for rule in rules], sample.binding.values)
+    return [rule for rule in rules if not verdicts[rule.condition]]
+
+
+def _verdicts(conditions: Sequence[Expr], values: Mapping[str, Number]) -> dict[Expr, bool]:
+    return dict(zip(conditions, map(bool, evaluate_all(conditions, values)), strict=True))
+
+
+class _Standing:
+    """Which conditions a sample breaks. Changing one value looks only at the conditions that use it."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.values = dict(sample.binding.values)
+        self.types = {scalar.name: scalar.dtype for scalar in sample.program.parameters if isinstance(scalar, Var)}
+        conditions = _verdicts([rule.condition for rule in _rules(sample.program)], self.values)
+        self.unmet = {condition: None for condition, holds in conditions.items() if not holds}
+        self.size = len(conditions)
+        self.users: defaultdict[str, list[Expr]] = defaultdict(list)
+        for condition in conditions:
+            for name in names_in(condition):
+                self.users[name].append(condition)
+
+    def effect(self, name: str, value: int) -> tuple[list[Expr], list[Expr]]:
+        """The conditions that this change would mend, and those that it would break."""
+        values = ChainMap({name: self.types.get(name, I64).convert(value)}, self.values)
+        flipped = [rule for rule, holds in _verdicts(self.users[name], values).items() if holds == (rule in self.unmet)]
+        return [rule for rule in flipped if rule in self.unmet], [rule for rule in flipped if rule not in self.unmet]
+
+    def change(self, name: str, value: int) -> None:
+        mended, broken = self.effect(name, value)
+        self.values[name] = self.types.get(name, I64).convert(value)
+        for condition in mended:
+            del self.unmet[condition]
+        self.unmet |= dict.fromkeys(broken)
 
 
 class _Search:
-    """Changes one guess at a time, each time to meet one more require, and by as little as will do."""
+    """Changes one guess at a time, each time to meet one more require, and by as little as will do.
 
-    def __init__(self, variants: Variants, given: Mapping[str, Value], absent: frozenset[str]) -> None:
+    It evaluates a number of conditions that is at most proportional to the number of requires.
+    """
+
+    def __init__(
+        self, variants: Variants, given: Mapping[str, Value], absent: frozenset[str], guesses: dict[str, int]
+    ) -> None:
         self._variants = variants
         self._given = given
         self._absent = absent
+        self._first = guesses
+        self._guesses = dict(guesses)
+        self._tried = set(guesses.items())
+        self._evaluations = 0
+        signature = variants.definition.signature
+        # A change to one of these may give another Program, or sizes that do not bind.
+        self._shaping = {
+            *names_in(*(constant.default for constant in signature.constants if isinstance(constant.default, Expr))),
+            *names_in(*(dim for output in signature.outputs for dim in output.shape or () if not name_alone(dim))),
+        }
 
-    def sample(self, guesses: Mapping[str, int]) -> Sample:
+    def run(self) -> Sample:
+        """A sample that meets every require, or failing that the one of the first guesses."""
+        return self._sample(self._guesses if self._improve() else self._first)
+
+    def _sample(self, guesses: Mapping[str, int]) -> Sample:
         binding = bind(self._variants.definition.signature, {}, {**self._given, **guesses}, self._absent)
         return Sample(binding, self._variants.program(binding))
 
-    def improve(self, guesses: dict[str, int]) -> dict[str, int]:
-        """Guesses that meet every require, or failing that the first ones."""
-        path = [guesses]
-        while (unmet := self._unmet(path[-1])) != set():
-            options = [(other, self._unmet(other)) for other in self._neighbours(path[-1]) if other not in path]
-            useful = [(other, left) for other, left in options if left is not None and (unmet is None or unmet - left)]
-            if not useful or len(path) > _MOST_CHANGES:
-                return guesses
-            path.append(min(useful, key=lambda option: len(option[1]))[0])
-        return path[-1]
-
-    def _unmet(self, guesses: Mapping[str, int]) -> set[Expr] | None:
+    def _standing(self, changes: Mapping[str, int]) -> _Standing | None:
         """None if the sizes do not even bind."""
         try:
-            return {requirement.condition for requirement in _failures(self.sample(guesses))}
+            return _Standing(self._sample({**self._guesses, **changes}))
         except ArgumentError:
             return None
 
-    def _neighbours(self, guesses: dict[str, int]) -> Iterator[dict[str, int]]:
-        try:
-            sample = self.sample(guesses)
-        except ArgumentError:
-            yield from (guesses | {name: value} for value in (_LEAST, 1, _INNERMOST) for name in guesses)
-            return
-        changes = [
+    def _start(self) -> _Standing | None:
+        if standing := self._standing({}):
+            return standing
+        names = [name for name in self._guesses if name in self._shaping]
+        changes = [{name: value} for value in (_LEAST, 1, _INNERMOST) for name in names]
+        options = [(change, standing) for change in changes if (standing := self._standing(change))]
+        change, standing = min(options, key=lambda option: len(option[1].unmet), default=({}, None))
+        self._guesses |= change
+        return standing
+
+    def _improve(self) -> bool:
+        standing = self._start()
+        changes_left = _SPARE_CHANGES + (standing.size if standing else 0)
+        budget = _EVALUATIONS * changes_left
+        while standing and standing.unmet and changes_left and self._evaluations < budget:
+            left = {change: self._left(standing, *change) for change in self._changes(standing)}
+            useful = {change: count for change, count in left.items() if count is not None}
+            if not useful:
+                return False
+            name, value = min(useful, key=useful.__getitem__)
+            self._guesses[name] = value
+            self._tried.add((name, value))
+            changes_left -= 1
+            if name in self._shaping:
+                standing = self._standing({})
+            else:
+                standing.change(name, value)
+        return standing is not None and not standing.unmet
+
+    def _changes(self, standing: _Standing) -> list[tuple[str, int]]:
+        """The smallest first."""
+        changes = dict.fromkeys(
             (name, value)
-            for requirement in _failures(sample)
-            for name in names_in(requirement.condition)
-            if name in guesses
-            for value in _candidates(guesses[name], requirement.condition, sample.binding)
-        ]
-        changes.sort(key=lambda change: abs(math.log(change[1] / guesses[change[0]])))
-        yield from (guesses | {name: value} for name, value in changes)
+            for condition in itertools.islice(standing.unmet, _RULES_AT_ONCE)
+            for name in names_in(condition)
+            if name in self._guesses
+            for value in _candidates(self._guesses[name], condition, standing.values)
+            if (name, value) not in self._tried and value <= standing.types.get(name, I64).largest
+        )
+        return sorted(changes, key=lambda change: abs(math.log(change[1] / self._guesses[change[0]])))
+
+    def _left(self, standing: _Standing, name: str, value: int) -> int | None:
+        """How many conditions are unmet after this change, or None if it mends none."""
+        if name in self._shaping:
+            self._evaluations += standing.size
+            after = self._standing({name: value})
+            return len(after.unmet) if after and standing.unmet.keys() - after.unmet.keys() else None
+        self._evaluations += len(standing.users[name])
+        mended, broken = standing.effect(name, value)
+        return len(standing.unmet) - len(mended) + len(broken) if mended else None
 
 
-def _candidates(current: int, condition: Expr, binding: Binding) -> list[int]:
+def _candidates(current: int, condition: Expr, values: Mapping[str, Number]) -> list[int]:
     """Values suggested by the numbers that a condition computes with."""
     parts = [node for node in walk(condition) if node.dtype.kind == "int" or isinstance(node, Const)]
-    numbers = {1, 2} | {evaluate(node, binding.values) for node in parts}
+    numbers = {1, 2} | set(evaluate_all(parts, values))
     numbers = set(sorted(int(abs(number)) for number in numbers if 0 < abs(number) < 2**40)[:16])
     found = set(numbers)
     for a, b in itertools.product(numbers, numbers):

@@ -17,14 +17,10 @@ from dslc.lower.pipeline import Pipeline
 from dslc.plan import plan
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.target import TUNINGS, Card, Target, Tuning
-from dslc.program.build import evaluate
+from dslc.program.build import evaluate_all
 from dslc.program.expr import Read, walk
 from dslc.program.ir import Program, Requirement
-from dslc.runtime.binding import Binding
-
-
-class UnsuitedCall(CompileError, ArgumentError):
-    """A kernel that passed the check fails it with one call's compile-time values, so either may be at fault."""
+from dslc.runtime.binding import Binding, UnsuitedCall
 
 
 @dataclass(frozen=True)
@@ -70,8 +66,9 @@ class Variants:
 
 
 def check_requirements(program: Program, binding: Binding) -> None:
-    for requirement in program.requirements:
-        if not evaluate(requirement.condition, binding.values):
+    verdicts = evaluate_all([requirement.condition for requirement in program.requirements], binding.values)
+    for requirement, holds in zip(program.requirements, verdicts, strict=True):
+        if not holds:
             raise ArgumentError(describe_failure(requirement, binding))
 
 

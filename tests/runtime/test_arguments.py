@@ -177,3 +177,34 @@ def test_emulation_raises_a_fault_at_once(backend):
     with pytest.raises(IndexError, match="`x`"):
         take(W, torch.tensor([0, -1]))
     assert take(W, torch.tensor([0, 2])).tolist() == [1, 1]
+
+
+def test_tensors_at_odd_addresses_are_copied_on_the_cpu(backend):
+    x, out = (torch.frombuffer(bytearray(25), dtype=torch.float32, offset=1).view(2, 3) for _ in range(2))
+    dslc.compile(ADD, backend=backend)(x.copy_(X), W, out=out)
+    assert torch.equal(out, X * 2 + 1)
+
+
+def test_defaults_that_square_each_other_stop_at_the_first_that_does_not_fit():
+    defaults = ", ".join(f"A{n + 1} = A{n} * A{n}" for n in range(40))
+    kernel = dslc.compile(f"kernel f[A0 = 2, {defaults}](x: f32[N]) -> (y: i64[N]) {{ y[i] = A40 }}")
+    assert kernel(W, A0=-1).tolist() == [1] * 3
+    with pytest.raises(dslc.CompileError, match="the default of `A6` does not fit in i64"):
+        kernel(W)
+
+
+def test_an_output_size_past_i64_is_refused():
+    with pytest.raises(dslc.ArgumentError, match="does not fit in i64"):
+        dslc.compile("kernel f(k: i64) -> (y: f32[k * k]) { y[i] = 0 }")(2**32)
+
+
+@pytest.mark.parametrize("rank", [33, 64, 65])
+def test_the_reference_takes_64_dimensions_and_names_that_limit(rank):
+    dims, indices = (", ".join(f"{letter}{n}" for n in range(100, 100 + rank)) for letter in "Di")
+    kernel = dslc.compile(f"kernel f(x: f32[{dims}]) -> (y: f32[{dims}]) {{ y[{indices}] = x[{indices}] + 1 }}")
+    x = torch.arange(2.0).view(2, *[1] * (rank - 1))
+    if rank > 64:
+        with pytest.raises(dslc.Error, match="limit of 64 dimensions"):
+            kernel(x)
+    else:
+        assert kernel(x).flatten().tolist() == [1, 2]

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import math
 import re
 import sys
@@ -204,6 +205,53 @@ def test_shapes_may_round_and_take_roots_in_a_kernel_called_round(standalone):
         module.round(torch.ones(25), 3.5)
 
 
+@pytest.mark.parametrize(
+    ("count", "step"), [(250, "max(a{0} - 1, {0} % 2)"), (30, "a{0} // 2 + a{0} % 3")], ids=["deep", "shared"]
+)
+def test_host_code_grows_with_the_named_values_and_no_faster(standalone, tmp_path, count, step):
+    steps = "\n".join(f"a{n + 1} = {step.format(n)}" for n in range(count))
+    module = standalone(f"""kernel f(x: f32[N], least: i64) -> (y: f32[N]) {{
+        a0 = N * 1000000007
+        {steps}
+        require a{count} >= least
+        y[i] = x[i]
+    }}""")
+    exec(steps, expected := {"a0": 5 * 1000000007})
+    assert module.f(torch.ones(5), expected[f"a{count}"]).tolist() == [1] * 5
+    with pytest.raises(module.ArgumentError, match="must hold"):
+        module.f(torch.ones(5), expected[f"a{count}"] + 1)
+    assert (tmp_path / "standalone.py").stat().st_size < 50_000
+
+
+def test_a_shape_may_be_a_long_chain_of_shared_values(standalone):
+    steps = "\n".join(f"a{n + 1} = a{n} ^ (a{n} >> 1)" for n in range(30))
+    source = f"""kernel f(x: f32[N]) -> (y: f32[N]) {{
+        a0 = N
+        {steps}
+        t: f32[a30 + 1] = 1
+        y[i] = x[i] + sum(t[j] for j)
+    }}"""
+    exec(steps, expected := {"a0": 5})
+    assert standalone(source).f(torch.zeros(5)).tolist() == [expected["a30"] + 1] * 5
+    assert all(len(dslc.compile(source).emit(form)) < 200_000 for form in ("ir", "plan", "source"))
+
+
+def test_loops_that_python_cannot_nest_are_refused_with_their_place(backend):
+    def module(count):
+        ranges = ", ".join(f"d{n} in 0..r" for n in range(count))
+        source = f"kernel f(x: f32[N], r: i64) -> (y: f32[N]) {{\ny[i] = sum(x[i] for {ranges}) }}"
+        return dslc.compile(source, backend=backend).emit("source")
+
+    compile(module(12), "module", "exec")
+    with pytest.raises(dslc.CompileError, match=r":2:1: .* past a limit of Python"):
+        module(25)
+
+
+def test_a_tensor_at_an_odd_address_is_refused(standalone):
+    with pytest.raises(ValueError, match="x: expected an address that is a multiple of 4"):
+        standalone(MIXED, K=1).mixed(torch.frombuffer(bytearray(41), dtype=torch.float32, offset=1).view(2, 5))
+
+
 def test_a_users_text_stays_text(backend):
     trap = '""" + marker() + """\\'
     source = f"""# {trap}
@@ -257,6 +305,9 @@ def host_expressions(draw, dtype, depth=3):
 )
 def test_printed_host_code_means_what_the_language_does(expr, whole, real):
     values = {"bool": whole > 0, "i32": whole, "i64": whole * 2**31, "f32": real, "f64": real / 3}
-    printed = eval(HostPrinter({name: name for name in values})(expr), vars(support) | values)
+    printer = HostPrinter({name: name for name in values}, (f"part{n}" for n in itertools.count()).__next__)
+    text, scope = printer(expr), vars(support) | values
+    exec("\n".join(printer.definitions), scope)
+    printed = eval(text, scope)
     expected = evaluate(expr, values)
     assert printed == expected or (math.isnan(printed) and math.isnan(expected))
