@@ -1,5 +1,6 @@
 """A kernel among PyTorch's own machinery."""
 
+import contextlib
 import copy
 import inspect
 import io
@@ -7,7 +8,9 @@ import pickle
 
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._mode_utils import no_dispatch
@@ -74,6 +77,87 @@ def test_compiled_calls_write_to_out_and_to_views(device):
     step(x, out)
     assert torch.equal(out, expected)
     assert x.eq(7).sum(1).tolist() == [4, 0]
+
+
+def compiled_afresh(function, backend="aot_eager", **options):
+    torch._dynamo.reset()
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def count_compiles(function):
+    """The function compiled, and a list that grows with each graph that is finished."""
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    return compiled_afresh(function, aot_autograd(fw_compiler=keep)), graphs
+
+
+@pytest.mark.parametrize("shape", ["S", "2 * S + 1"])
+def test_sizes_that_only_out_gives_bind_when_compiled(shape, device):
+    count = dslc.compile(f"kernel count(p: i64[N]) -> (h: i64[{shape}]) {{ h[p[i]] += 1 }}")
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = compiled_afresh(lambda p, out: count(p, out=out), counter, dynamic=True)
+    p = torch.tensor([0, 2, 2, 4], device=device)
+    for size in (7, 9):
+        out = torch.full((size,), -1, device=device)
+        compiled(p, out)
+        assert torch.equal(out, torch.bincount(p, minlength=size))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize(
+    ("pick", "message"),
+    [
+        (lambda t: (t[:4], t[4:8], t[4:8]), "a: .* overlaps b"),
+        (lambda t: (t[:4], t[4:8], t[7:11]), "a: .* overlaps b"),
+        (lambda t: (t[:4], t[4:8], t[:4]), "b: .* overlaps x"),
+        (lambda t: (t[:4], t[4:5].expand(4), t[8:]), "a: .* overlaps itself"),
+        (lambda t: (t[:4], t[4:8], t[8:]), None),
+    ],
+)
+def test_written_tensors_must_not_overlap_when_traced(pick, message, device):
+    fill = dslc.compile("kernel fill(inout x: f32[N]) -> (a: f32[N], b: f32[N]) { x[i] = 1; a[i] = 2; b[i] = 3 }")
+
+    def step(memory):
+        x, *outs = pick(memory)
+        fill(x, out=outs)
+
+    for run in (compiled_afresh(step), make_fx(step)):
+        memory = torch.zeros(12, device=device)
+        with pytest.raises(Exception, match=message) if message else contextlib.nullcontext():
+            run(memory)
+        assert memory.tolist() == ([0] * 12 if message else [1] * 4 + [2] * 4 + [3] * 4)
+
+
+@pytest.mark.parametrize("dtype", ["f64", "E"])
+def test_a_float_that_changes_stops_recompiling(dtype, device):
+    scale = dslc.compile(f"""kernel scale[E = f64](x: E[N], gain: {dtype}, bias: f64 = 0, idle: f32 = 1) -> (y: E[S]) {{
+        y[i in 0..S] = x[0] * gain + bias
+    }}""")
+    compiled, graphs = count_compiles(lambda x, gain, out: scale(x, gain, bias=2, out=out))
+    x, out = torch.ones(1, dtype=torch.float64, device=device), torch.empty(3, dtype=torch.float64, device=device)
+    for gain in (0.1, 0.2, 0.3, -1e300, 0.7):
+        assert compiled(x, gain, out).tolist() == [gain + 2] * 3
+    assert len(graphs) == 2  # as for PyTorch's own operators: one for the first value, and one for any
+
+
+def test_a_float_that_gives_a_size_is_fixed_in_each_graph(device):
+    spread = dslc.compile("kernel spread(x: f32[N], s: f32) -> (y: f32[i64(s * 4)]) { y[i] = x[0] }")
+    compiled = compiled_afresh(lambda x, s: spread(x, s))
+    assert [len(compiled(torch.ones(2, device=device), s)) for s in (0.5, 1.0, 1.5)] == [2, 4, 6]
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_never_keeps_an_old_float(mode):
+    gate, x = dslc.compile(GATE), torch.rand(3, 8, device="cuda")
+    compiled = compiled_afresh(lambda x, gain: gate(x + 1, gain=gain) + 1, "inductor", mode=mode)
+    for gain in range(1, 13):
+        torch.testing.assert_close(compiled(x, gain / 4), halves_product(x + 1) * (gain / 4) + 1)
 
 
 class Gated(torch.nn.Module):
@@ -186,11 +270,13 @@ def test_a_function_may_bring_its_own_derivatives(device):
     torch.testing.assert_close(got, wanted)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_jit_trace_records_the_operator(device):
     gate, x = dslc.compile(GATE), torch.rand(3, 4, device=device)
     traced = torch.jit.trace(lambda x: gate(x) + 1, (x[:1],))
     assert torch.equal(traced(x), halves_product(x) + 1)
+    traced = torch.jit.trace(lambda x, out: gate(x, out=out), (x + 1, torch.empty(3, 2, device=device)))
+    assert torch.equal(traced(x, torch.empty(3, 2, device=device)), halves_product(x))
 
 
 def test_pickling_and_copying_keep_the_options():
