@@ -15,7 +15,8 @@ from pathlib import Path
 import torch
 
 from benchmarks import costs, measure, report, workers
-from benchmarks.suite import ROWS, Row
+from benchmarks.row import Row
+from benchmarks.suite import ROWS, SETS, rows_of
 from benchmarks.workloads.base import ROOT
 from dslc.backends import BACKENDS
 from dslc.cache import write_whole
@@ -28,8 +29,11 @@ _COSTS = "costs"
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="?", default="", help=f"a regular expression; picks rows, and '{_COSTS}'")
+    parser.add_argument("--set", choices=list(SETS), action="append", help="only this set of rows; may be repeated")
     parser.add_argument("--list", action="store_true", help="only name the rows")
-    parser.add_argument("--backend", choices=list(BACKENDS), help="leave the other backends out")
+    parser.add_argument(
+        "--backend", choices=[*BACKENDS, "auto"], action="append", help="only this backend; may be repeated"
+    )
     parser.add_argument("--no-peers", action="store_true", help="time dslc alone")
     parser.add_argument("--tunings", action="store_true", help="time every plan that tuning would try")
     parser.add_argument("--tiny", action="store_true", help="small sizes in emulation, to try the benchmark itself")
@@ -97,7 +101,8 @@ def main() -> int:
     if options.report:
         report.write_page(json.loads((options.json or _RESULTS).read_text()), options.page)
         return 0
-    names = [name for name in (*ROWS, _COSTS) if re.search(options.rows, name)]
+    offered = [row.name for each in options.set for row in rows_of(each)] if options.set else [*ROWS, _COSTS]
+    names = [name for name in dict.fromkeys(offered) if re.search(options.rows, name)]
     if not names:
         parser.error(f"no row matches {options.rows!r}; --list names them")
     if options.list:
@@ -105,9 +110,9 @@ def main() -> int:
         return 0
     if not options.tiny and not torch.cuda.is_available():
         parser.error("there is no CUDA device; --tiny and --report work without one")
-    backends = (options.backend,) if options.backend else tuple(BACKENDS)
+    backends = tuple(dict.fromkeys(options.backend or BACKENDS))
     settings = measure.Settings(backends, not options.no_peers, options.tunings, options.tiny)
-    whole = not (options.rows or options.backend or options.no_peers or options.tunings or options.tiny)
+    whole = not any((options.rows, options.set, options.backend, options.no_peers, options.tunings, options.tiny))
     results = _run(names, settings, options.jobs, options.json or (_RESULTS if whole else None))
     print(report.tunings(results) if options.tunings else report.markdown(results))
     if whole:

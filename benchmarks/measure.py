@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from benchmarks import liger
-from benchmarks.suite import ROWS, Row
-from benchmarks.workloads.base import Arguments, compare
+from benchmarks.row import Row
+from benchmarks.suite import ROWS
+from benchmarks.workloads.base import Arguments, compare, compare_norms
 from dslc.plan.target import TUNINGS
 from dslc.runtime import synchronize
 from dslc.runtime.timing import copy_bandwidth, time_call
@@ -104,11 +105,13 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
 
 
 def _check(row: Row, label: str, results: list[Tensor], expected: list[Tensor]) -> None:
-    if label in PEERS:
+    if label not in PEERS:
+        synchronize()
+        row.workload.check(results, expected)
+    elif row.workload.norm_error is None:
         compare(results, expected, _PEER_TOLERANCE, _PEER_MISMATCHES)
     else:
-        synchronize()
-        compare(results, expected, row.workload.tolerance, row.workload.mismatches)
+        compare_norms(results, expected, _PEER_TOLERANCE)
 
 
 def _with_peak_memory(run: Callable[[], Any], tiny: bool) -> tuple[Any, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import PEERS, tuned_name
-from benchmarks.suite import GROUPS, ROWS
+from benchmarks.suite import GROUPS, ROWS, SETS, rows_of
 from dslc.cache import write_whole
 from dslc.plan.target import TUNINGS
 
@@ -14,7 +14,7 @@ Results = dict[str, Any]
 
 START, END = "<!-- benchmark:start -->", "<!-- benchmark:end -->"
 PEER_MARGIN = 1.05  # each backend may take this many times the faster of eager and torch.compile
-_TITLES = {"triton": "dslc Triton", "tilelang": "dslc TileLang", "eager": "Eager"}
+_TITLES = {"triton": "dslc Triton", "tilelang": "dslc TileLang", "auto": "dslc auto", "eager": "Eager"}
 _CHARTED = ("Core workloads", "Kernels of a model")
 
 
@@ -44,11 +44,12 @@ def _table(header: Sequence[str], lines: Iterable[Sequence[str]], texts: int) ->
 def _goal(results: Results, name: str) -> str:
     row, record = ROWS[name], results["rows"][name]
     best = _fastest(record, results["backends"])
-    base = _floor(results, record) if row.goal_of == "floor" else record["times"].get(row.goal_of)
+    peers = PEERS[:2] if row.goal_of == "PyTorch" else [row.goal_of]
+    base = _floor(results, record) if row.goal_of == "floor" else _fastest(record, peers)
     if row.goal is None or best is None or base is None:
         return ""
-    goal = f"{row.goal:g}" if row.goal_of == "floor" else f"{row.goal:g} of {row.goal_of}"
-    return goal if round(best / base, 2) <= row.goal else f"{goal}, missed"
+    goal = f"{row.goal:g}" if row.goal_of == "floor" else f"{row.goal:.2g} of {row.goal_of}"
+    return goal if round(best / base, 2) <= round(row.goal, 2) else f"{goal}, missed"
 
 
 def _measured(results: Results, names: Iterable[str]) -> list[str]:
@@ -77,6 +78,19 @@ def progress(results: Results, name: str) -> str:
     )
 
 
+def _set_means(results: Results, set_name: str, backend: str) -> list[str]:
+    """A sentence on a whole set, if any of it was timed."""
+    records = [results["rows"][name] for name in _measured(results, (row.name for row in rows_of(set_name)))]
+    timed = [(record, record["times"][backend]) for record in records if backend in record["times"]]
+    if not timed:
+        return []
+    over_floor = statistics.geometric_mean(time / _floor(results, record) for record, time in timed)
+    sentence = f"On {len(timed)} {set_name} programs {_TITLES[backend]} takes {over_floor:.2f} times the floor"
+    if gains := [peer / time for record, time in timed if (peer := _fastest(record, PEERS[:2]))]:
+        sentence += f" and is {statistics.geometric_mean(gains):.2f} times as fast as PyTorch"
+    return [f"{sentence}, in the geometric mean."]
+
+
 def _summary(results: Results) -> str:
     records = {name: results["rows"][name] for name in _measured(results, ROWS)}
     versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
@@ -91,6 +105,8 @@ def _summary(results: Results) -> str:
             f"On {len(gains)} core workloads the faster backend is {statistics.geometric_mean(gains):.2f} times as "
             "fast as torch.compile, in the geometric mean."
         )
+    for set_name in [name for name in SETS if name != "examples"]:
+        sentences += [line for backend in results["backends"] for line in _set_means(results, set_name, backend)]
     for backend in results["backends"]:
         rivals = {name: _fastest(record, PEERS[:2]) for name, record in records.items()}
         behind = [n for n, time in rivals.items() if time and records[n]["times"].get(backend, 0) > PEER_MARGIN * time]

@@ -1,35 +1,10 @@
 """The rows of the benchmark: sizes and goals."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
-
 from torch import bfloat16, float8_e4m3fn, float16, float32
 
+from benchmarks import field
+from benchmarks.row import Row
 from benchmarks.workloads import pointwise, reductions, routing, scans, windows
-from benchmarks.workloads.base import Arguments, Data, Workload
-
-_TINY = 128
-
-
-@dataclass(frozen=True)
-class Row:
-    """The goal is for the faster backend, as a multiple of the time of `goal_of`."""
-
-    name: str
-    workload: Workload
-    sizes: dict[str, Any]
-    goal: float | None = None
-    keywords: dict[str, Any] = field(default_factory=dict)
-    goal_of: str = "floor"
-    fast_math: bool = False
-    peers: bool = True
-
-    def arguments(self, device: str) -> Arguments:
-        return self.workload.arguments(Data(device), **self.sizes)
-
-    def tiny(self) -> "Row":
-        return replace(self, sizes={k: min(v, _TINY) if type(v) is int else v for k, v in self.sizes.items()})
-
 
 _SQUARE = {"M": 8192, "N": 8192}
 _IMAGE = {"H": 8192, "W": 8192}
@@ -38,7 +13,7 @@ _ROWS = {"M": 16384, "N": 8192}
 _TOKENS = {"T": 16384}
 _GROUPS = {"M": 8192, "N": 14336}
 
-GROUPS = {
+_EXAMPLES = {
     "Core workloads": (
         Row("rope", pointwise.ROPE, _TOKENS, 1.08),
         Row("rope in place", pointwise.ROPE_INPLACE, _TOKENS, 1.08),
@@ -117,4 +92,10 @@ GROUPS = {
         Row("cumsum_1d x 10", scans.CUMSUM_1D, {"N": 2**27 * 10}, peers=False),
     ),
 }
+SETS = {"examples": _EXAMPLES, "field": field.GROUPS}
+GROUPS = {title: rows for groups in SETS.values() for title, rows in groups.items()}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
+
+
+def rows_of(set_name: str) -> list[Row]:
+    return [row for rows in SETS[set_name].values() for row in rows]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from benchmarks import measure
+from benchmarks.workloads.base import ROOT
 
 _Result = TypeVar("_Result")
 
@@ -63,5 +64,7 @@ def warm_up(workers: Sequence[Worker], names: Sequence[str], settings: measure.S
         idle.put(worker)
         return worker
 
+    # Long programs compile slowly, and one that started last would keep everything waiting.
+    order = sorted(names, key=lambda name: -(ROOT / settings.row(name).workload.file).stat().st_size)
     with ThreadPoolExecutor(len(workers)) as threads:
-        return dict(zip(names, threads.map(compile_row, names), strict=True))
+        return dict(zip(order, threads.map(compile_row, order), strict=True))

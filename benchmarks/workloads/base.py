@@ -1,5 +1,6 @@
 """What a workload is, and when two results agree."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ class Data:
     """Random tensors: the same ones for the same requests."""
 
     def __init__(self, device: str) -> None:
+        self._device = device
         self._options: dict[str, Any] = {"device": device, "generator": torch.Generator(device).manual_seed(0)}
 
     def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -36,6 +38,21 @@ class Data:
 
     def permutation(self, count: int) -> Tensor:
         return torch.randperm(count, **self._options)
+
+    def full(self, value: float, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.full(shape, value, dtype=dtype, device=self._device)
+
+    def arange(self, count: int) -> Tensor:
+        return torch.arange(count, device=self._device)
+
+
+def ragged_offsets(data: Data, count: int, total: int) -> Tensor:
+    """The `count + 1` edges of uneven parts of `total`. The longest is about 13 times the shortest."""
+    weights = 1 + data.arange(count) * 7 % 13
+    lengths = total * weights // weights.sum()
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    offsets[-1] = total
+    return offsets.int()
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,7 @@ class Workload:
     tolerance: float = 1e-5  # of a value plus the results' root mean square; 0 asks for equal values
     mismatches: float = 0  # the share of elements that may differ, where a discrete result follows an inexact one
     traffic: Callable[..., int] | None = None  # from the arguments, unless all tensors are moved whole, once
+    norm_error: float | None = None  # if given, replaces `tolerance` and `mismatches`: see compare_norms
 
     def kernel(self, backend: str, **options: Any) -> Kernel:
         path = ROOT / self.file
@@ -60,17 +78,36 @@ class Workload:
         outputs = [] if returned is None else [returned] if isinstance(returned, Tensor) else list(returned)
         return outputs + [arguments[position] for position in self.written]
 
+    def check(self, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+        if self.norm_error is None:
+            compare(actual, expected, self.tolerance, self.mismatches)
+        else:
+            compare_norms(actual, expected, self.norm_error)
+
     def least_bytes(self, arguments: Arguments, results: Sequence[Tensor]) -> int:
         if self.traffic:
             return self.traffic(*arguments)
         return sum(each.nbytes for each in (*arguments, *results) if isinstance(each, Tensor))
 
 
+def user_program(
+    folder: str,
+    stem: str,
+    kernel: str,
+    arguments: Callable[..., Arguments],
+    eager: Callable[..., Any],
+    norm_error: float,
+    **options: Any,
+) -> Workload:
+    """A workload of benchmarks/programs/. These are judged by norm, as many round in other places than PyTorch."""
+    file = f"benchmarks/programs/{folder}/{stem}.k"
+    return Workload(file, kernel, arguments, eager, norm_error=norm_error, **options)
+
+
 def compare(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float, mismatches: float = 0) -> None:
     """Raises AssertionError unless the results agree. See Workload for the limits."""
     for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
-            raise AssertionError(f"result {number} is {got.dtype}{[*got.shape]}, not {wanted.dtype}{[*wanted.shape]}")
+        _check_type(number, got, wanted)
         wrong, examples = 0, []
         for a, b in zip(got.flatten().split(_CHUNK), wanted.flatten().split(_CHUNK), strict=True):
             places = _differ(a, b, tolerance).nonzero().flatten()
@@ -78,6 +115,33 @@ def compare(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: flo
             examples += [f"{a[place].item()} for {b[place].item()}" for place in places[:1].tolist()]
         if wrong > mismatches * wanted.numel():
             raise AssertionError(f"result {number}: {wrong} of {wanted.numel()} differ, such as {examples[0]}")
+
+
+def compare_norms(actual: Sequence[Tensor], expected: Sequence[Tensor], limit: float) -> None:
+    """Limits the norm of each result's error over the norm of the result. For integers, the share that differ."""
+    for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        _check_type(number, got, wanted)
+        if not wanted.is_floating_point():
+            error = int((got != wanted).count_nonzero()) / max(wanted.numel(), 1)
+        else:
+            error = _relative_error(got, wanted)
+        if not error <= limit:
+            raise AssertionError(f"result {number} differs by {error:.2e}, and {limit:g} is allowed")
+
+
+def _relative_error(got: Tensor, wanted: Tensor) -> float:
+    wrong = size = 0.0
+    for part, wanted_part in zip(got.flatten().split(_CHUNK), wanted.flatten().split(_CHUNK), strict=True):
+        a, b = part.double(), wanted_part.double()
+        same = (a == b) | (a.isnan() & b.isnan())
+        wrong += float(torch.where(same, 0, a - b).square().sum())
+        size += float(b.nan_to_num(0, 0, 0).square().sum())
+    return math.sqrt(wrong / max(size, 1e-300))
+
+
+def _check_type(number: int, got: Tensor, wanted: Tensor) -> None:
+    if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+        raise AssertionError(f"result {number} is {got.dtype}{[*got.shape]}, not {wanted.dtype}{[*wanted.shape]}")
 
 
 def _differ(got: Tensor, wanted: Tensor, tolerance: float) -> Tensor:
