@@ -143,16 +143,17 @@ def check(
     span: Span,
     scope: Scope,
     indices: frozenset[Index],
+    reported: Tensor | None = None,
 ) -> None:
     """Records a fault for the valid points where `guard` holds and a subscript is out of range."""
     facts = lowering.context.facts
     running = facts.given(*(op("lt", index.start, index.stop) for index in (*indices, *lowering.counted)))
     tests = [op("not", inside(subscripts, tensor.shape, facts)), *(t for t in conjuncts(guard) if not running.holds(t))]
     mask = all_of([scope.valid(indices), *(lowering.wide(test, scope) for test in tests)])
-    key = tensor, span.line, mask
+    key = reported or tensor, span.line, mask
     if mask != FALSE and key not in scope.known:
         scope.known[key] = ()
-        scope.body.append(lowering.builder.fault(tensor, span, mask))
+        scope.body.append(lowering.builder.fault(reported or tensor, span, mask))
 
 
 def store(lowering: Lowering, statement: Statement, scope: Scope) -> Instruction:
@@ -161,7 +162,7 @@ def store(lowering: Lowering, statement: Statement, scope: Scope) -> Instruction
     target = access(lowering, tensor, subscripts, scope, axes, statement.guard)
     value = lowering.stored(statement.value, scope)
     if statement.checked:
-        check(lowering, statement.reported or tensor, subscripts, statement.guard, statement.span, scope, axes)
+        check(lowering, tensor, subscripts, statement.guard, statement.span, scope, axes, statement.reported)
     if statement.accumulate is None:
         return Store(target, value)
     # Every point counts, also along an axis on which nothing else depends.

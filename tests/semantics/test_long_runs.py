@@ -123,3 +123,13 @@ def test_a_narrow_scatter_rounds_once(backend, device, source):
     with pytest.raises(IndexError, match="`g`"):
         kernel(g, ids, dy, *ends)
         dslc.synchronize()
+
+
+def test_a_narrow_scatter_may_have_more_points_than_its_table_has_rows(backend, device):
+    source = "kernel f(ids: i64[T], V: i64) -> (count: bf16[V]) { count[ids[t]] += 1 }"
+    kernel, ids = dslc.compile(source, backend=backend), torch.arange(40, device=device) % 3
+    assert torch.equal(kernel(ids, 3), ids.bincount().bfloat16())
+    dslc.synchronize()
+    with pytest.raises(IndexError, match="`count`"):
+        kernel(ids, 2)
+        dslc.synchronize()
