@@ -15,7 +15,7 @@ def _halves(data: Data, count: int, *shape: int) -> Arguments:
     return tuple(data.normal(*shape, dtype=bfloat16) for _ in range(count))
 
 
-def _doubling_scan(a: Tensor, b: Tensor) -> Tensor:
+def doubling_scan(a: Tensor, b: Tensor) -> Tensor:
     """h[t] = a[t] * h[t - 1] + b[t] along dimension 1, in log T steps."""
     step = 1
     while step < a.shape[1]:
@@ -31,7 +31,7 @@ def _earlier(x: Tensor) -> Tensor:
 
 def _adjoint_scan(a: Tensor, b: Tensor) -> Tensor:
     """g[t] = a[t + 1] * g[t + 1] + b[t]."""
-    return _doubling_scan(_earlier(a.flip(1)), b.flip(1)).flip(1)
+    return doubling_scan(_earlier(a.flip(1)), b.flip(1)).flip(1)
 
 
 def _rmsnorm_arguments(data: Data, M: int, N: int) -> Arguments:
@@ -87,7 +87,7 @@ def _mamba_backward(
 ) -> tuple[Tensor, ...]:
     dy, x, dt, write, read = dy.float(), x.float(), step.float(), write.float()[:, :, None], read.float()[:, :, None]
     a = (dt[..., None] * rate).exp()
-    h = _doubling_scan(a, (dt * x)[..., None] * write)
+    h = doubling_scan(a, (dt * x)[..., None] * write)
     g = _adjoint_scan(a, dy[..., None] * read)
     da, du = g * _earlier(h) * a, (g * write).sum(-1)
     return (

@@ -1,0 +1,37 @@
+"""The rows of the set "fresh". Each size is given in full, and then small for the tests. They have no goals."""
+
+from benchmarks.row import sized
+from benchmarks.workloads.fresh import neighbours, norms, sequences
+
+GROUPS = {
+    "Fresh norms": (
+        sized("fr_softcap_logprobs", norms.SOFTCAP_LOGPROBS, B=(512, 3), V=(256000, 1003)),
+        sized("fr_channel_softmax", norms.CHANNEL_SOFTMAX, B=(16, 2), C=(150, 19), H=(128, 5), W=(128, 7)),
+        sized("fr_layernorm2d", norms.LAYERNORM2D, B=(128, 3), C=(192, 13), H=(56, 5), W=(56, 7)),
+        sized("fr_groupnorm_silu", norms.GROUPNORM_SILU, B=(16, 2), C=(320, 96), H=(128, 5), W=(128, 7)),
+        sized("fr_reverse_kl", norms.REVERSE_KL, T=(2048, 5), V=(50257, 331)),
+        sized("fr_layernorm_int8", norms.LAYERNORM_INT8, T=(16384, 7), N=(5120, 331)),
+        sized("fr_adaln_bwd", norms.ADALN_BWD, B=(16, 3), T=(1024, 19), N=(3072, 67)),
+        sized("fr_batchnorm_bwd", norms.BATCHNORM_BWD, B=(64, 3), C=(256, 5), H=(56, 7), W=(56, 11)),
+        sized("fr_bias_gelu_bwd", norms.BIAS_GELU_BWD, T=(8192, 37), N=(12288, 67)),
+        sized("fr_head_norm_bwd", norms.HEAD_NORM_BWD, T=(16384, 19), H=(32, 3), D=(128, 24)),
+    ),
+    "Fresh scatters, ragged ranges and scans": (
+        sized("fr_scatter_mean", sequences.SCATTER_MEAN, E=(1166243, 67), V=(169343, 29), D=(128, 11)),
+        sized("fr_moe_combine_bwd", sequences.MOE_COMBINE_BWD, T=(4096, 7), K=(8, 3), D=(4096, 67)),
+        sized("fr_penalties", sequences.PENALTIES, B=(256, 3), V=(128256, 331), L=(2048, 37)),
+        sized("fr_mean_pool", sequences.MEAN_POOL, B=(256, 5), T=(131072, 157), D=(1024, 35)),
+        sized("fr_edge_softmax", sequences.EDGE_SOFTMAX, V=(131072, 29), E=(4194304, 157), H=(8, 3)),
+        sized("fr_gae", sequences.GAE, B=(4096, 3), T=(4096, 331)),
+        sized("fr_top_p_sorted", sequences.TOP_P_SORTED, B=(256, 3), V=(128256, 1003)),
+        sized("fr_chunk_decay", sequences.CHUNK_DECAY, B=(8, 2), T=(4096, 192), C=(2048, 11)),
+    ),
+    "Fresh windows, exchanges and packed formats": (
+        sized("fr_relu_maxpool2d", neighbours.RELU_MAXPOOL2D, B=(128, 2), C=(64, 3), H=(112, 14), W=(112, 19)),
+        sized("fr_depthwise_nhwc", neighbours.DEPTHWISE_NHWC, B=(128, 2), H=(56, 7), W=(56, 9), C=(144, 11)),
+        sized("fr_prune_2_of_4", neighbours.PRUNE_2_OF_4, M=(14336, 7), N=(4096, 332)),
+        sized("fr_norm_rope_pairs", neighbours.NORM_ROPE_PAIRS, B=(4, 2), T=(4608, 7), H=(24, 3)),
+        sized("fr_awq_dequant", neighbours.AWQ_DEQUANT, K=(4096, 256), N=(28672, 24)),
+        sized("fr_kv_int4", neighbours.KV_INT4, T=(131072, 19), H=(8, 3), D=(128, 128)),
+    ),
+}
