@@ -12,11 +12,13 @@ class Card:
     registers: int = 65536  # a multiprocessor
     shared_bytes: int = 48 * 1024  # that a block may use without asking
     access_bytes: int = 16  # the widest load or store
+    converts_fp8: bool = True
 
 
+_AMPERE = Card("sm_80", 108, converts_fp8=False)
 _HOPPER, _BLACKWELL = Card("sm_90", 132), Card("sm_100", 148, access_bytes=32)
 # Other cards are planned for as their nearest relative. On a GPU, its own count of multiprocessors is used.
-_CARDS = {"sm_89": _HOPPER, "sm_90": _HOPPER} | dict.fromkeys(
+_CARDS = {"sm_80": _AMPERE, "sm_86": _AMPERE, "sm_89": _HOPPER, "sm_90": _HOPPER} | dict.fromkeys(
     ("sm_100", "sm_103", "sm_110", "sm_120", "sm_121"), _BLACKWELL
 )
 DEFAULT_ARCH = "sm_100"
