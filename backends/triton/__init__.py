@@ -1,6 +1,7 @@
 """The Triton backend. Printing needs no Triton, which loads only to compile or to emulate."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,15 +15,8 @@ from dslc.tile.ir import Kernel
 
 __all__ = ["TritonBackend"]
 
-# The environment variables with which Triton compiles differently.
-_SETTINGS = (
-    "DISABLE_LLVM_OPT",
-    "DISABLE_PTXAS_OPT",
-    "PTXAS_OPTIONS",
-    "TRITON_LIBDEVICE_PATH",
-    "TRITON_PTXAS_BLACKWELL_PATH",
-    "TRITON_PTXAS_PATH",
-)
+# The environment variables with which Triton may compile differently. Each version adds some, so this names families.
+_SETTING = re.compile(r"(?!TRITON_(CACHE_|HOME$|INTERPRET$))(TRITON_|LLVM_|PTXAS_|DISABLE_(LLVM|PTXAS)_|USE_IR_LOC$)")
 
 
 @contextmanager
@@ -31,7 +25,7 @@ def _needing_triton() -> Iterator[None]:
         yield
     except ImportError as error:
         problem = "needs Triton" if error.name == "triton" else f"cannot load ({error})"
-        raise ToolchainError(f"the triton backend {problem}: pip install 'triton>=3.6,<3.10' ml_dtypes") from error
+        raise ToolchainError(f"the triton backend {problem}: pip install 'triton>=3.6' ml_dtypes") from error
 
 
 class TritonBackend(Backend):
@@ -49,7 +43,7 @@ class TritonBackend(Backend):
         from importlib import metadata  # slow to import, and printing does without
 
         own = files_key(__file__, "compiler.py", "interface.py")
-        settings = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+        settings = {name: os.environ[name] for name in sorted(os.environ) if _SETTING.match(name)}
         with _needing_triton():
             return f"triton {metadata.version('triton')}, {settings}, dslc {own}"
 

@@ -5,12 +5,21 @@ folder and takes a third of a second to hash the compiler.
 """
 
 import linecache
+import os
+import pickle
 import re
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import triton
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
@@ -45,25 +54,71 @@ def jit_function(source: Source, name: str) -> Any:
     return module[name]
 
 
-@deep_recursion()
+@dataclass(frozen=True)
+class _Job:
+    source: Source
+    name: str
+    aligned: list[int]  # the parameters that are multiples of KNOWN_MULTIPLE
+    options: dict[str, int | bool]
+    arch: str
+    last: str  # stage
+
+
 def _compile(kernel: Kernel, source: Source, arch: str, last: str) -> dict[str, Any]:
-    function = jit_function(source, kernel.name)
-    signature = {parameter.name: parameter.annotation for parameter in function.params}
-    promises = {
-        (position,): [["tt.divisibility", KNOWN_MULTIPLE]]
-        for position, parameter in enumerate(kernel.parameters)
-        if promised_multiple(parameter) >= KNOWN_MULTIPLE
-    }
-    target = GPUTarget("cuda", int(arch.removeprefix("sm_").removesuffix("a")), 32)
-    options = launch_options(kernel) | {"sanitize_overflow": False}
+    aligned = [at for at, parameter in enumerate(kernel.parameters) if promised_multiple(parameter) >= KNOWN_MULTIPLE]
+    job = _Job(source, kernel.name, aligned, launch_options(kernel) | {"sanitize_overflow": False}, arch, last)
+    is_interpreting = triton.knobs.runtime.interpret or not isinstance(triton.language.sum, triton.JITFunction)
+    return _run_elsewhere(job) if is_interpreting else _run(job)
+
+
+def _run_elsewhere(job: _Job) -> dict[str, Any]:
+    """With TRITON_INTERPRET, even Triton's own functions are interpreted, so only another process can compile."""
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    with tempfile.NamedTemporaryFile(prefix="dslc-") as file:
+        path = Path(file.name)
+        path.write_bytes(pickle.dumps(job))
+        command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()", file.name]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise ToolchainError(done.stderr.strip())
+        made: dict[str, Any] = pickle.loads(path.read_bytes())
+        return made
+
+
+def _serve() -> None:
+    """Replaces the job in the file that the command line names with its result."""
+    path = Path(sys.argv[1])
     try:
-        return _run_stages(ASTSource(function, signature, {}, promises), target, options, last)
+        path.write_bytes(pickle.dumps(_run(pickle.loads(path.read_bytes()))))
+    except ToolchainError as error:
+        sys.exit(str(error))
+
+
+@deep_recursion()
+def _run(job: _Job) -> dict[str, Any]:
+    function = jit_function(job.source, job.name)
+    signature = {parameter.name: parameter.annotation for parameter in function.params}
+    promises = {(position,): [["tt.divisibility", KNOWN_MULTIPLE]] for position in job.aligned}
+    capability = int(job.arch.removeprefix("sm_").removesuffix("a"))
+    try:
+        if job.last == "cubin":
+            _check_assembler(get_ptxas(capability).path, job.arch)
+        source = ASTSource(function, signature, {}, promises)
+        return _run_stages(source, GPUTarget("cuda", capability, 32), job.options, job.last)
     except (triton.TritonError, RuntimeError, OSError) as error:
-        raise ToolchainError(f"Triton could not compile {kernel.name} for {arch}: {error}") from error
+        raise ToolchainError(f"Triton could not compile {job.name} for {job.arch}: {error}") from error
+
+
+@cache
+def _check_assembler(ptxas: str, arch: str) -> None:
+    """Left to find this out, Triton would print the whole PTX."""
+    if subprocess.run([ptxas, f"--gpu-name={arch}", "--version"], capture_output=True, check=False).returncode != 0:
+        advice = "use a newer Triton, or the tilelang backend"
+        raise ToolchainError(f"{arch} is unknown to the assembler of Triton {triton.__version__}, {ptxas}: {advice}")
 
 
 def _run_stages(source: Any, target: Any, settings: dict[str, Any], last: str) -> dict[str, Any]:
-    """Triton's metadata, with the PTX and the product of the `last` stage under their stages' names."""
+    """The entry's name, its shared bytes, the PTX and the product of the `last` stage, as far as that gives them."""
     backend = make_backend(target)
     options = backend.parse_options(settings)
     context = ir.context()
@@ -81,4 +136,4 @@ def _run_stages(source: Any, target: Any, settings: dict[str, Any], last: str) -
             made[name] = code if isinstance(code, bytes) else str(code)
         if name == last:
             break
-    return made
+    return {key: made[key] for key in ("name", "shared", "ptx", last) if key in made}

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # Python and .k files are UTF-8 anywhere
     gc.set_threshold(100_000)  # a compile makes many small objects and little garbage
-    atexit.register(gc.freeze)  # which spares the exit a last search for it
+    atexit.register(_spare_the_last_collection)
     try:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -53,6 +53,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _WRONG_USE
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+def _spare_the_last_collection() -> None:
+    """Triton's bindings would report as leaks all that was left uncollected."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _run(words: list[str]) -> int:
