@@ -64,9 +64,17 @@ class Backend(ABC):
     def toolchain(self) -> str:
         """The versions and settings of what compiles the source, found without importing it."""
 
+    def is_tried(self) -> bool:
+        """Whether `auto` may count on the installed toolchain, given that `toolchain` succeeds."""
+        return True
+
     @abstractmethod
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         """Needs no GPU. Safe to call from several threads."""
+
+    def compile_standalone(self, kernel: Kernel, arch: str) -> None:
+        """Compiles with the tools that a standalone module uses, to see that they work. Needs no GPU."""
+        self.compile(kernel, arch)
 
     @abstractmethod
     def emit(self, kernel: Kernel, arch: str, form: str) -> str:

@@ -86,7 +86,7 @@ class Body:
             self.assign(self.declare(value, order, array=True), expr)
         else:
             self.tiles[value] = Tile(self.names.of(value.name))
-            self.line(f"{self.tiles[value].name} = T.alloc_var({type_name(value.dtype)}, {self.untyped(expr)})")
+            self.line(f"{self.tiles[value].name} = _variable({type_name(value.dtype)}, {self.untyped(expr)})")
         return self.tiles[value]
 
     def temporary(self, wish: str, expr: Expr, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Value:

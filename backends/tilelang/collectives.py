@@ -70,7 +70,7 @@ class Collectives:
         if not self._scratch:
             return []
         shared = [
-            f"{name} = T.alloc_shared((2, {self._scratch_sizes[name]}), {type_name(dtype)})"
+            f"{name} = _shared((2, {self._scratch_sizes[name]}), {type_name(dtype)})"
             for (_, dtype), name in self._scratch.items()
         ]
         return [*shared, f"{self._turn} = T.alloc_local((1,), T.int32)", f"{self._turn}[0] = 0"]

@@ -1,11 +1,14 @@
-"""Compiles CUDA C for a GPU: with NVRTC where it is installed, since that is quicker, and else with nvcc."""
+"""Compiles CUDA C for a GPU, with the newer of NVRTC and nvcc. Of equals it takes NVRTC, which is quicker."""
 
+import ctypes
 import os
+import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,23 +17,28 @@ from dslc.errors import ToolchainError
 
 Form = Literal["ptx", "cubin"]
 
+# Through the toolkit's own package, the compiler matches the CUDA headers that torch has installed.
+INSTALL_NVCC = "pip install 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]'"
+
+
+@dataclass(frozen=True)
+class _Compiler:
+    name: str
+    version: tuple[int, int]
+    archs: frozenset[str]
+    run: Callable[[str, Sequence[str], Form], bytes]
+
 
 def compile_for_gpu(code: str, arch: str, flags: Sequence[str], form: Form) -> bytes:
     text = packaged_text("gpu.h") + packaged_text("types.h") + code
-    options = [f"--gpu-architecture={arch}", "-std=c++17", "-w", *flags]
-    nvrtc = _nvrtc()
-    if nvrtc is not None:
-        return _run_nvrtc(nvrtc, text, options, form)
-    return run_compiler([_nvcc(), f"--{form}", *options], text, ".cu")
+    compiler = next((compiler for compiler in _compilers() if arch in compiler.archs), None)
+    if compiler is None:
+        raise ToolchainError(f"{arch} is unknown to {compiler_versions()}: put a newer CUDA's nvcc on the PATH")
+    return compiler.run(text, [f"--gpu-architecture={arch}", "-std=c++17", "-w", *flags], form)
 
 
-@cache
-def compiler_version() -> str:
-    nvrtc = _nvrtc()
-    if nvrtc is not None:
-        return "NVRTC {1}.{2}".format(*nvrtc.nvrtcVersion())
-    program = Path(_nvcc()).resolve()
-    return f"{program} of {program.stat().st_mtime_ns}"
+def compiler_versions() -> str:
+    return " and ".join(compiler.name for compiler in _compilers())
 
 
 def run_compiler(command: Sequence[str], text: str, suffix: str) -> bytes:
@@ -44,15 +52,35 @@ def run_compiler(command: Sequence[str], text: str, suffix: str) -> bytes:
         return output.read_bytes()
 
 
+def _compilers() -> list[_Compiler]:
+    """The best first. One whose code the driver cannot load comes last."""
+    found = [compiler for compiler in (_nvrtc(), _nvcc()) if compiler is not None]
+    if not found:
+        raise ToolchainError(f"compiling TileLang's CUDA needs NVRTC, or nvcc and g++: {INSTALL_NVCC}")
+    driver = _driver_major()
+    return sorted(found, key=lambda each: (driver is None or each.version[0] <= driver, each.version), reverse=True)
+
+
 @cache
-def _nvrtc() -> Any:
+def _driver_major() -> int | None:
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return version.value // 1000
+
+
+@cache
+def _nvrtc() -> _Compiler | None:
     try:
         from cuda.bindings import nvrtc
 
-        nvrtc.nvrtcVersion()  # loads the library
+        _, major, minor = nvrtc.nvrtcVersion()  # loads the library
     except (ImportError, RuntimeError, OSError):
         return None
-    return nvrtc
+    archs = frozenset(f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1])
+    return _Compiler(f"NVRTC {major}.{minor}", (major, minor), archs, partial(_run_nvrtc, nvrtc))
 
 
 def _run_nvrtc(nvrtc: Any, text: str, options: Sequence[str], form: Form) -> bytes:
@@ -72,7 +100,7 @@ def _run_nvrtc(nvrtc: Any, text: str, options: Sequence[str], form: Form) -> byt
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _nvcc() -> str:
+def _nvcc() -> _Compiler | None:
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     folders = [
         *(f"{home}/bin" for home in homes if home),
@@ -81,11 +109,26 @@ def _nvcc() -> str:
         "/usr/local/cuda/bin",
     ]
     program = shutil.which("nvcc", path=os.pathsep.join(folders))
-    if program is None:
-        raise ToolchainError("compiling TileLang's CUDA needs nvcc or NVRTC: pip install 'tilelang[nvcc]'")
-    return program
+    has_host_compiler = shutil.which(os.environ.get("NVCC_CCBIN", "g++"))
+    return _nvcc_at(program) if program and has_host_compiler else None
 
 
+@cache
+def _nvcc_at(program: str) -> _Compiler | None:
+    def ask(question: str) -> str:
+        return subprocess.run([program, question], capture_output=True, text=True, check=False).stdout
+
+    def run(text: str, options: Sequence[str], form: Form) -> bytes:
+        return run_compiler([program, f"--{form}", *options], text, ".cu")
+
+    release = re.search(r"\bV((\d+)\.(\d+)\.\d+)", ask("--version"))
+    if release is None:
+        return None
+    archs = frozenset(ask("--list-gpu-code").split())
+    return _Compiler(f"nvcc {release[1]}", (int(release[2]), int(release[3])), archs, run)
+
+
+@cache
 def _packaged_nvcc() -> list[str]:
     from importlib import metadata  # slow to import, and printing does without
 

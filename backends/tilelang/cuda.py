@@ -5,6 +5,7 @@ import gc
 import json
 import linecache
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -13,12 +14,14 @@ from typing import Any
 
 from dslc.backends.base import Source
 from dslc.backends.parsing import PARSING
+from dslc.backends.tilelang.compilers import INSTALL_NVCC
+from dslc.backends.tilelang.versions import MISSING, WORKING, tilelang_version
 from dslc.cache import cache_key, cached, files_key
 from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
 from dslc.threads import fork_waiting_lock
 
-_MISSING = "the tilelang backend needs TileLang: pip install tilelang==0.1.16"
+_INCLUDE = re.compile(r"^#include <(tl_templates/cuda/.*|cuda\.h|math_constants\.h)>\n", re.MULTILINE)
 _lock = fork_waiting_lock()  # TileLang's tracer and passes keep global state
 _helpers: dict[str, Any] = {"__name__": "dslc_kernel"}  # each is defined once, since a macro takes a while
 
@@ -32,30 +35,45 @@ class Cuda:
 
     @property
     def without_includes(self) -> str:
-        """The text after TileLang's headers. They take seconds to compile, and ours have the little that is used."""
-        _, _, rest = self.text.partition("cuda_bf16_fallbacks.cuh>\n#endif\n")
+        """The text without TileLang's headers. They take seconds to compile, and ours have the little that is used."""
+        rest = _INCLUDE.sub("", self.text)
+        if stray := re.search(r"^\s*#\s*include.*", rest, re.MULTILINE):
+            raise _unfamiliar(f"it has `{stray[0].strip()}`")
+        if not re.search(rf"__global__ .*\b{self.entry}\(.*{{$", rest, re.MULTILINE):
+            raise _unfamiliar(f"it does not define {self.entry}")
         return rest
 
 
-@cache
-def tilelang_version() -> str:
-    from importlib import metadata  # slow to import, and printing does without
-
-    try:
-        return metadata.version("tilelang")
-    except metadata.PackageNotFoundError:
-        raise ToolchainError(_MISSING) from None
+def _unfamiliar(problem: str) -> ToolchainError:
+    return ToolchainError(f"dslc cannot use the CUDA that TileLang {tilelang_version()} gave: {problem}. {WORKING}")
 
 
 def to_cuda(source: Source, name: str, arch: str) -> Cuda:
     """The CUDA C of the function `name` in `source`."""
 
     def make() -> bytes:
-        with _lock, deep_recursion(), _without_collections():
+        with _lock, deep_recursion(), _without_collections(), _blaming_the_version(name):
             return json.dumps(asdict(_lower(trace(source, name), arch))).encode()
 
     key = cache_key(tilelang_version(), files_key(__file__, "cuda.py"), arch, name, str(source))
     return Cuda(**json.loads(cached("tilelang-cuda", key, make)))
+
+
+def build_with_jit(source: Source, name: str, arch: str) -> None:
+    """Compiles as a standalone module does: with TileLang's own headers, its own choice of nvcc, and host code."""
+    tilelang = _tilelang()
+    with _lock, _blaming_the_version(name):
+        function = trace(source, name)
+    with _lock, _quietly_and_afresh(tilelang):
+        try:
+            tilelang.compile(function, target=_target(arch), execution_backend="tvm_ffi")
+        except (RuntimeError, OSError) as error:
+            lines = str(error).strip().splitlines()  # with all of the CUDA
+            cause = next((line for line in lines if re.search(r"\b(error|fatal) *: ", line)), lines[-1])
+            raise ToolchainError(
+                f"TileLang's JIT needs g++ and an nvcc that knows {arch}, and failed with the CUDA in "
+                f"{tilelang.env.CUDA_HOME or 'no folder'} ({cause.strip()}): set CUDA_HOME, or {INSTALL_NVCC}"
+            ) from error
 
 
 def trace(source: Source, name: str) -> Any:
@@ -70,19 +88,45 @@ def trace(source: Source, name: str) -> Any:
 
 @cache
 def _tilelang() -> Any:
+    tilelang_version()
     try:
         with contextlib.redirect_stdout(sys.stderr):
             import tilelang
-    except ImportError as error:
-        raise ToolchainError(f"{_MISSING} ({error})") from error
+    except (ImportError, OSError) as error:
+        raise ToolchainError(f"{MISSING} ({error})") from error
     logging.getLogger("tilelang").handlers = [logging.StreamHandler()]  # its own writes to standard output
     return tilelang
 
 
 @contextlib.contextmanager
+def _blaming_the_version(name: str) -> Iterator[None]:
+    """TileLang changes its interface from one version to the next, and raises errors of any class."""
+    try:
+        yield
+    except ToolchainError:
+        raise
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise ToolchainError(f"TileLang {tilelang_version()} failed on {name} ({problem}). {WORKING}") from error
+
+
+@contextlib.contextmanager
+def _quietly_and_afresh(tilelang: Any) -> Iterator[None]:
+    logger = logging.getLogger("tilelang")
+    with contextlib.ExitStack() as undo:
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        if tilelang.is_cache_enabled():
+            undo.callback(tilelang.enable_cache)
+            tilelang.disable_cache()
+        yield
+
+
+@contextlib.contextmanager
 def _without_spans(tilelang: Any) -> Iterator[None]:
     """Marking each statement with its Python line takes much of the time of tracing."""
-    before, tilelang.env.TILELANG_ENABLE_IR_SPAN = tilelang.env.TILELANG_ENABLE_IR_SPAN, "0"
+    before = getattr(tilelang.env, "TILELANG_ENABLE_IR_SPAN", "0")  # older versions mark nothing
+    tilelang.env.TILELANG_ENABLE_IR_SPAN = "0"
     try:
         yield
     finally:
@@ -131,9 +175,12 @@ class _Shortcut:
         return runs
 
 
+def _target(arch: str) -> Any:
+    return _tilelang().tvm.target.Target({"kind": "cuda", "arch": arch})
+
+
 def _lower(function: Any, arch: str) -> Cuda:
-    tilelang = _tilelang()
-    target = tilelang.tvm.target.Target({"kind": "cuda", "arch": arch})
+    tilelang, target = _tilelang(), _target(arch)
     config = function.attrs["tilelang_pass_configs"]
     shortcut = tilelang.tvm.instrument.pass_instrument(_Shortcut)()
     with tilelang.tvm.transform.PassContext(opt_level=3, config=config, instruments=[shortcut]), target:

@@ -41,6 +41,16 @@ __device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" :
 #endif
 """
 
+# An older TileLang moves 256 bits only on sm_100 and later. On earlier cards, these overloads win over its own.
+_WIDE_ACCESSES = """
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 1000
+namespace tl {
+template <class V> __device__ V load_global_256(V *address) { return *address; }
+template <class V, class W> __device__ void store_global_256(V *address, const W &value) { *address = value; }
+}
+#endif
+"""
+
 # An older ptxas can lose a pair of fp8 that is both packed into a word and used again.
 _NEEDS_CUDA_13 = """
 #if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
@@ -62,9 +72,29 @@ def _launch(kernel, *arguments):
         _compiled(kernel, torch.cuda.current_device())(*raw)
 
 
+@functools.cache
+def _known_passes():
+    """An older TileLang lacks some of the settings, and would refuse them."""
+    known = tilelang.tvm.transform.PassContext.list_configs()
+    return {name: value for name, value in _PASSES.items() if name in known}
+
+
 def _memory(address, dtype):
     """Flat memory. Its extent is never used."""
     return T.Tensor((1,), dtype, data=address)
+
+
+def _shared(shape, dtype):
+    """Memory of its own. TileLang 0.1.9 cannot be kept from overlapping dynamic buffers, so there it is static."""
+    stays_apart = "tl.disable_shared_memory_reuse" in _known_passes()
+    return T.alloc_shared(shape, dtype, "shared.dyn" if stays_apart else "shared")
+
+
+def _variable(dtype, value):
+    """TileLang 0.1.9 would set a constant only once, even where the variable is made inside a loop."""
+    variable = T.alloc_var(dtype)
+    T.buffer_store(variable, value if isinstance(value, T.PrimExpr) else dtype(value), 0)
+    return variable
 
 
 def _spare_registers():
@@ -77,10 +107,17 @@ def _may_alias(*buffers):
     T.annotate_restrict_buffers(*buffers)
 
 
+@T.macro
+def _named(value):
+    """A macro's assignment binds the value to a variable."""
+    base = value
+    return base
+
+
 def _at(offset, count=1):
     """`count` elements from `offset` on, as one access. Unsigned, or TileLang would wrap negative offsets."""
     first = T.call_extern("uint64", "uint64_t", offset)
-    return first if count == 1 else T.Ramp(T.bind(first), T.uint64(1), count)
+    return first if count == 1 else T.Ramp(_named(first), T.uint64(1), count)
 
 
 def _opaque(value):
@@ -157,8 +194,15 @@ def _put(arrays, values, *index):
         T.buffer_store(array, value, index)
 
 
+@T.macro
+def _array(size, dtype):
+    """The assignment gives it a name, which TileLang 0.1.9 needs."""
+    items = T.alloc_local((size,), dtype)
+    return items
+
+
 def _arrays_like(arrays, size):
-    return [T.alloc_local((size,), array.dtype) for array in arrays]
+    return [_array(size, array.dtype) for array in arrays]
 
 
 class _Group:
@@ -172,7 +216,7 @@ class _Group:
         self.size, self.stride, self.scratch, self.turn, self.reverse = size, stride, scratch, turn, reverse
         self.lanes = max(min(32 // stride, size), 1)
         self.warps = size // self.lanes
-        self.slots = T.get_thread_extent() // self.lanes
+        self.slots = T.KernelLaunchFrame.Current().get_thread_extent(0) // self.lanes
         thread = T.get_thread_binding()
         self.rank = self.ordered(thread // stride % size, size)
         self.lane, self.warp = self.rank % self.lanes, self.rank // self.lanes

@@ -46,6 +46,7 @@ class _Printer:
         macros = self.collectives.macros()
         called = private_names("\n".join([*macros, *self.body.lines]))
         preludes = [name for name, users in _PRELUDES.items() if users & called]
+        preludes += ["_WIDE_ACCESSES"] * any(buffer.alignment >= 32 for buffer in self.buffers)
         preludes += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(self.kernel)
         lines = [
             "@T.prim_func",
@@ -70,7 +71,7 @@ class _Printer:
 
     def entry(self, preludes: list[str]) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
-        lines = ["T.annotate_pass_configs(_PASSES)", f"T.annotate_compile_flags([{flags}])"]
+        lines = ["T.annotate_pass_configs(_known_passes())", f"T.annotate_compile_flags([{flags}])"]
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
             lines.append(f"{name} = _memory({name}, {_element_type(buffer)})")
@@ -83,7 +84,7 @@ class _Printer:
             lines += wrap(f"_may_alias({', '.join(written)})", "")
         lines.append(f"{self.thread.name} = T.get_thread_binding()")
         for buffer in self.kernel.shared:
-            lines.append(f"{self.names.of(buffer.name)} = T.alloc_shared(({buffer.size},), {_element_type(buffer)})")
+            lines.append(f"{self.names.of(buffer.name)} = _shared(({buffer.size},), {_element_type(buffer)})")
         lines += self.collectives.allocations()
         for axis in self.kernel.axes:
             if axis in self.body.positioned:
@@ -103,7 +104,7 @@ class _Printer:
         ]
         position = weighted_sum((weight, text) for extent, weight, text in terms if extent > 1)
         if axis.held == 1:
-            return [f"{name} = T.alloc_var(T.int32, {position})"]
+            return [f"{name} = _variable(T.int32, {position})"]
         allocation = f"{name} = T.alloc_local(({axis.held},), T.int32)"
         return [allocation, f"for {i} in T.unroll({axis.held}):", f"    {name}[{i}] = {position}"]
 

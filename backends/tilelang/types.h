@@ -37,6 +37,7 @@ enum { __NV_E4M3, __NV_E5M2, __NV_SATFINITE };
 DEVICE half2 __float22half2_rn(float2 pair) { return packed::to_f16(pair); }
 DEVICE float2 __half22float2(half2 pair) { return packed::from_f16(pair); }
 DEVICE __nv_bfloat162 __float22bfloat162_rn(float2 pair) { return packed::to_bf16(pair); }
+DEVICE float2 __bfloat1622float2(__nv_bfloat162 pair) { return packed::from_bf16(pair); }
 DEVICE ushort __nv_cvt_float2_to_fp8x2(float2 pair, int, int format) {
   return format == __NV_E4M3 ? packed::to_e4m3(pair) : packed::to_e5m2(pair);
 }

@@ -87,12 +87,13 @@ def backend_named(name: str) -> Backend:
 
 
 def installed_backends() -> list[str]:
-    """The backends whose toolchain is there."""
+    """The backends whose toolchain is there, in a version that is known to work."""
     names = []
     for name, backend in BACKENDS.items():
         with contextlib.suppress(ToolchainError):
             backend.toolchain()
-            names.append(name)
+            if backend.is_tried():
+                names.append(name)
     return names
 
 

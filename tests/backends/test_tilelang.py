@@ -284,7 +284,8 @@ def test_tilelangs_own_jit_builds_what_we_print(monkeypatch):
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     for built in [case.kernel for case in (*parts, tile_cases.gathered_rows(F8E4M3, 32, 32))]:
         function = trace(BACKEND.source(built), built.name)
-        compiled = tilelang.compile(function, target={"kind": "cuda", "arch": "sm_100a"}, execution_backend="tvm_ffi")
+        target = tilelang.tvm.target.Target({"kind": "cuda", "arch": "sm_100a"})
+        compiled = tilelang.compile(function, target=target, execution_backend="tvm_ffi")
         assert compiled.get_kernel_source() == BACKEND.emit(built, "sm_100", "cuda")
 
 
@@ -299,7 +300,7 @@ def test_missing_compilers_are_named(monkeypatch, cold_cache):
     BACKEND.emit(built, "sm_100", "cuda")
     monkeypatch.setattr(compilers, "_nvrtc", lambda: None)
     monkeypatch.setattr("shutil.which", lambda *args, **kwargs: None)
-    with pytest.raises(ToolchainError, match=r"tilelang\[nvcc\]"):
+    with pytest.raises(ToolchainError, match=r"pip install 'cuda-toolkit\[.*nvcc"):
         BACKEND.compile(built, "sm_100")
     with pytest.raises(ToolchainError, match=r"install it.*g\+\+"):
         BACKEND.emulator(built, "sm_100")
