@@ -17,6 +17,7 @@ from dslc.program.expr import Const, Expr, Op
 _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
 _INTEGER_CALLS = {"min": "T.min", "max": "T.max", "floordiv": "_div", "udiv": "_div", "mod": "_mod", "umod": "_mod"}
+_UNARY_INTEGER_CALLS = {"abs": "_abs", "seal": "_sealed"}
 _FLOAT_CALLS = {"min": "_min", "max": "_max"}
 MATH_FUNCTIONS = {"abs": "fabs", "fma": "fma", "fmod": "fmod", "sqrt": "sqrt"}
 MATH_FUNCTIONS |= {name: operation.libdevice for name, operation in OPERATIONS.items() if operation.libdevice}
@@ -105,6 +106,8 @@ def _on_integers(name: str, args: list[Code]) -> Code:
     unsigned = [call("_unsigned", arg) for arg in args]
     if name in _INDEX_SYMBOLS:
         return _infix(args[0], _INDEX_SYMBOLS[name], args[1])
+    if name in _UNARY_INTEGER_CALLS:
+        return call(_UNARY_INTEGER_CALLS[name], args[0])
     if name in _INTEGER_CALLS:
         return call(_INTEGER_CALLS[name], args[0], _untyped(args[1]))
     symbol = OPERATIONS[name].symbol
@@ -113,8 +116,6 @@ def _on_integers(name: str, args: list[Code]) -> Code:
             return call("_signed", _infix(unsigned[0], symbol, unsigned[1]))
         case "neg":
             return call("_signed", _infix(prefix("~", unsigned[0]), "+", Code("1")))
-        case "abs":
-            return call("T.max", args[0], _on_integers("neg", args))
         case "not":
             return prefix(symbol, args[0])
     return _infix(args[0], symbol, args[1])

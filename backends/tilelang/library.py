@@ -33,6 +33,27 @@ __device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;
 #endif
 """
 
+# ptxas 12.8 to 13.0 can lose a negation that it sees in a minimum or maximum. `sealed` hides one, in no instructions,
+# and keeps 64 bits from being narrowed. `magnitude` needs none, and unlike C's abs it wraps.
+_INTEGERS = """
+template <class I> __device__ I sealed(I x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof x == 8) asm("mov.b64 %0, %0;" : "+l"(x));
+  else asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, high}; }" : "+r"(x));
+#endif
+  return x;
+}
+template <class I> __device__ I magnitude(I x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof x == 8) asm("abs.s64 %0, %0;" : "+l"(x));
+  else asm("abs.s32 %0, %0;" : "+r"(x));
+  return x;
+#else
+  return x < 0 ? -x : x;
+#endif
+}
+"""
+
 _ESTIMATES = """
 #ifdef __CUDACC__
 __device__ inline float rough_inverse(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
@@ -151,6 +172,14 @@ def _div(a, b):
 
 def _mod(a, b):
     return _signed(T.truncmod(_unsigned(a), _integer(b, f"uint{a.dtype.bits}")))
+
+
+def _sealed(value):
+    return T.call_extern(value.dtype, f"sealed<{value.dtype}_t>", value)
+
+
+def _abs(value):
+    return T.call_extern(value.dtype, f"magnitude<{value.dtype}_t>", value)
 
 
 def _math(name, *operands):

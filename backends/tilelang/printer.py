@@ -15,7 +15,7 @@ from dslc.program.expr import Const, Op, walk
 from dslc.tile import ir
 
 # The C code that the library's functions need.
-_PRELUDES = {"_INTRINSICS": {"_where", "_min", "_max"}, "_ESTIMATES": {"_rough"}}
+_PRELUDES = {"_INTRINSICS": {"_where", "_min", "_max"}, "_INTEGERS": {"_sealed", "_abs"}, "_ESTIMATES": {"_rough"}}
 
 
 @deep_recursion()

@@ -3,6 +3,7 @@
 import math
 
 from dslc.backends.code import ATOM, UNARY, Code, call, infix, prefix
+from dslc.backends.triton.helpers import SEALS
 from dslc.backends.triton.interface import type_name
 from dslc.dtypes import F32, F64, I32, I64, DType
 from dslc.operations import ESTIMATES, OPERATIONS
@@ -103,6 +104,8 @@ class Speller:
                 return infix(self.typed(first, frame), "*", Code("-1.0"))
             case "neg" | "not":
                 return prefix(_SYMBOLS[op.name], self.typed(first, frame))
+            case "seal":
+                return self.call(SEALS[op.dtype], self.typed(first, frame))
             case "isnan" if isinstance(first, Value):
                 return infix(self.loose(first, frame), "!=", self.loose(first, frame))
             case "udiv" | "umod":

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from dslc.backends.wrapping import INDENT, wrap
+from dslc.dtypes import I32, I64
 from dslc.operations import ESTIMATES, Operation
 
 _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
+SEALS = {I32: "_sealed", I64: "_sealed_i64"}
 
 
 def _function(head: str, *statements: str) -> tuple[str, str]:
@@ -86,6 +88,17 @@ HELPERS = dict(
             "_mul(a, b)",
             "# For sm_100, ptxas 12.9 and 13.0 contract a plain `a * b + c` even when told not to.",
             "return libdevice.mul_rn(a, b)",
+        ),
+        _function(
+            "_sealed(x)",
+            "# Is x, in no instructions. ptxas 12.8 to 13.0 can lose a negation that it sees in a minimum or maximum.",
+            'halves: tl.constexpr = "{ .reg .b16 low, high; mov.b32 {low, high}, $1; mov.b32 $0, {low, high}; }"',
+            'return tl.inline_asm_elementwise(halves, "=r,r", [x], tl.int32, True, 1)',
+        ),
+        _function(
+            "_sealed_i64(x)",
+            "# Is x. In 32 bits, ptxas 12.8 to 13.0 can lose a negation in a minimum or maximum, so this stays in 64.",
+            'return tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [x], tl.int64, True, 1)',
         ),
         *map(_estimate, ESTIMATES.values()),
         _function("_isnan(a)", "return a != a"),

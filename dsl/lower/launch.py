@@ -18,6 +18,7 @@ from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
 from dslc.lower.scope import Scope
+from dslc.lower.sealing import seal_negations
 from dslc.lower.tables import Table
 from dslc.plan.footprint import determined, disjoint
 from dslc.plan.ir import Phase, Plan, Stage
@@ -50,6 +51,7 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> 
             _phases(lowering, root, {})
     body = load_ahead(tuple(root.body), builder) if stage.loads_ahead else tuple(root.body)
     body = bind_values(body if context.target.card.converts_fp8 else without_fp8(body, builder), builder)
+    body = seal_negations(body)
     used = {*buffers_in(body), *values_in(body)}
     parameters = {s: p for s, p in builder.parameters.items() if (p.value if isinstance(p, Scalar) else p) in used}
     sources = sorted(parameters, key=lambda source: not isinstance(parameters[source], Buffer))

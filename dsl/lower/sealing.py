@@ -1,0 +1,135 @@
+"""Keeps negations away from integer minima and maxima.
+
+ptxas 12.8 to 13.0 folds a negation into the minimum or maximum that uses it, and loses it on joining two of those into
+one VIMNMX3. Neither needs to be written: compilers find a negation in `c * -1` or `(d - c) - d`, and a maximum in
+`abs(a)`, `where(a > b, a, b)` or `a < c and b < c`. So every integer that is put in order is sealed, unless it plainly
+cannot turn out to be a negation. That spares loads and the usual subscripts, whose steps Triton must still see.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from dslc.dtypes import BOOL, I32
+from dslc.program.expr import Const, Expr, Op, walk
+from dslc.tile import ir
+
+Body = tuple[ir.Instruction, ...]
+
+_ORDERINGS = ("min", "max", "lt", "le", "gt", "ge")
+
+
+def seal_negations(body: Body) -> Body:
+    return _Sealer(_suspects(body)).block(body)
+
+
+def _orders(node: Expr) -> bool:
+    return isinstance(node, Op) and node.name in _ORDERINGS and node.args[0].dtype.kind == "int"
+
+
+def _origins(node: Op) -> Sequence[Expr] | None:
+    """The operands without which the result is no negation, or None if it may be one whatever they are."""
+    first, last = node.args[0], node.args[-1]
+    if node.dtype.is_float:  # arithmetic on converted integers may be done in integers
+        return None if first.dtype.kind == "int" else node.args
+    match node.name:
+        case "min" | "max":
+            return ()  # their operands are sealed
+        case "add" | "index_add":
+            return node.args
+        case "floordiv" | "mod" | "shr":
+            return [first]
+        case "sub" | "index_sub" if isinstance(last, Const):
+            return [first]
+        case "index_mul" if any(isinstance(arg, Const) and 0 < arg.value <= I32.largest for arg in node.args):
+            return node.args
+        case "where" if not all(isinstance(arg, Const) and arg.value <= 0 for arg in node.args[1:]):
+            return node.args[1:]  # but a choice of -1 or 0 is a negated bit
+        case "cast" | "bitcast" if node.dtype.size >= 4:  # but 65535 is -1 in 16 bits
+            return [first]
+    return None
+
+
+def _expressions(function: ir.Function) -> list[Expr]:
+    return [*(let.value for let in function.body), *function.results]
+
+
+def _combines_in_order(function: ir.Function) -> bool:
+    return any(map(_orders, walk(*_expressions(function))))
+
+
+def _flows(step: ir.Instruction) -> Iterator[tuple[Expr, Expr]]:
+    """Pairs of an expression and a value that may be just that expression."""
+    match step:
+        case ir.Let(result, value):
+            yield value, result
+        case ir.Unpack(results, value):
+            yield from ((value, result) for result in results)
+        case ir.Pack(result, values):
+            yield from ((value, result) for value in values)
+        case ir.Loop():
+            yield from ((end, each.value) for each in step.carried for end in (each.initial, each.update))
+        case ir.If():
+            yield from ((end, each.value) for each in step.merged for end in (each.if_true, each.if_false))
+        case ir.TileReduce(function=function) | ir.TileScan(function=function):
+            yield from ((let.value, let.result) for let in function.body)
+            for operands in (function.earlier, function.later):
+                yield from zip(function.results, operands, strict=True)
+            for values in [function.results] if _combines_in_order(function) else [function.results, step.values]:
+                yield from zip([*values, *values], ir.results(step), strict=False)  # then the totals, if any
+
+
+def _suspects(body: Body) -> set[Expr]:
+    """The integers that a compiler might turn into a negation, and the floats that might hold one."""
+    steps = list(ir.instructions(body))
+    flows = [flow for step in steps for flow in _flows(step)]
+    roots = [*(operand for step in steps for operand in ir.operands(step)), *(source for source, _ in flows)]
+    reached: defaultdict[Expr, list[Expr]] = defaultdict(list)
+    pending: list[Expr] = []
+    for node in walk(*roots):
+        if isinstance(node, Op) and node.dtype != BOOL:
+            origins = _origins(node)
+            pending += [node] * (origins is None)
+            flows += [(origin, node) for origin in origins or ()]
+    for source, target in flows:
+        reached[source].append(target)
+    suspects = set(pending)
+    while pending:
+        found = [target for target in reached.pop(pending.pop(), ()) if target not in suspects]
+        suspects.update(found)
+        pending += found
+    return suspects
+
+
+class _Sealer:
+    def __init__(self, suspects: set[Expr]) -> None:
+        self._suspects = suspects
+        self._done: dict[Expr, Expr] = {}
+
+    def block(self, body: Iterable[ir.Instruction]) -> Body:
+        return tuple(map(self._instruction, body))
+
+    def _instruction(self, step: ir.Instruction) -> ir.Instruction:
+        new = ir.map_operands(step, self._rebuilt)
+        match step, new:
+            case ir.Loop(), ir.Loop():  # the count of passes is found with a maximum
+                return replace(
+                    new, start=self._sealed(step.start), stop=self._sealed(step.stop), body=self.block(step.body)
+                )
+            case _, ir.If():
+                return replace(new, body=self.block(new.body), otherwise=self.block(new.otherwise))
+            case ir.TileReduce() | ir.TileScan(), _ if _combines_in_order(step.function):
+                lets = tuple(replace(let, value=self._rebuilt(let.value)) for let in step.function.body)
+                function = replace(step.function, body=lets, results=tuple(map(self._rebuilt, step.function.results)))
+                return replace(step, values=tuple(map(self._sealed, step.values)), function=function)
+        return new
+
+    def _rebuilt(self, root: Expr) -> Expr:
+        for node in walk(root, stop=self._done.__contains__):
+            if node not in self._done:
+                self._done[node] = node.map(self._sealed if _orders(node) else self._done.__getitem__)
+        return self._done[root]
+
+    def _sealed(self, value: Expr) -> Expr:
+        new = self._rebuilt(value)
+        return Op(new.dtype, "seal", (new,)) if value.dtype.kind == "int" and value in self._suspects else new
