@@ -1,5 +1,6 @@
 """Runs tasks in other processes. Faulty generated code can crash or hang one, which must cost only its own task."""
 
+import gc
 import multiprocessing
 import queue
 from collections.abc import Callable, Iterable, Iterator
@@ -92,6 +93,7 @@ def _start() -> tuple[BaseProcess, Connection]:
 
 def _serve(connection: Connection, backends: list[Backend]) -> None:
     torch.set_num_threads(1)
+    gc.set_threshold(100_000)  # a compile makes many small objects and little garbage
     for backend in backends:
         register(backend)
     try:
