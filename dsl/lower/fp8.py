@@ -1,15 +1,15 @@
 """fp8 for cards that cannot convert it: a kernel holds it as i8, and its casts become plain arithmetic."""
 
 import math
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from dslc.dtypes import F8E4M3, F8E5M2, F16, F32, I8, I16, I32, DType
 from dslc.lower.arithmetic import convert, reinterpret
 from dslc.lower.builder import Builder
+from dslc.lower.rewriting import BodyRewriter
 from dslc.program.build import op
-from dslc.program.expr import Expr, Op, walk
-from dslc.tile.ir import Buffer, Instruction, Value
+from dslc.program.expr import Expr, Op
+from dslc.tile.ir import Instruction, Value
 
 # The bits of the fraction, and the f32 exponent field of the least normal value.
 _FORMATS = {F8E4M3: (3, 127 - 6), F8E5M2: (2, 127 - 14)}
@@ -19,26 +19,10 @@ _NAN = 0x7F
 
 def without_fp8(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruction, ...]:
     """Also changes the builder's parameters to match."""
-    done: dict[Expr, Expr] = {}
-
-    def rewrite(part: Any) -> Any:
-        if isinstance(part, Expr):
-            for node in list(walk(part, stop=done.__contains__)):
-                if node not in done:
-                    done[node] = _in_bytes(node, node.map(done.__getitem__))
-            return done[part]
-        if isinstance(part, Buffer):
-            return replace(part, dtype=_held(part.dtype))
-        if isinstance(part, tuple):
-            return tuple(map(rewrite, part))
-        if is_dataclass(part) and not isinstance(part, type):
-            return replace(part, **{field.name: rewrite(getattr(part, field.name)) for field in fields(part)})
-        return part
-
-    body = tuple(map(rewrite, body))
+    rewrite = BodyRewriter(_in_bytes, lambda buffer: replace(buffer, dtype=_held(buffer.dtype)))
+    body = rewrite(body)
     builder.parameters = {source: rewrite(parameter) for source, parameter in builder.parameters.items()}
-    for texts in (builder.labels, builder.hints, builder.comments):
-        texts |= {done[node]: text for node, text in texts.items() if node in done}
+    rewrite.carry_names(builder)
     return body
 
 

@@ -11,6 +11,7 @@ from dslc.lower.arithmetic import convert
 from dslc.lower.bindings import bind_values
 from dslc.lower.builder import Builder
 from dslc.lower.expressions import Lowering
+from dslc.lower.float_seals import seal_floats
 from dslc.lower.fp8 import without_fp8
 from dslc.lower.lanes import store_runs
 from dslc.lower.loops import bind, bind_tile, loop_over, tile_count
@@ -50,8 +51,8 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> 
         else:
             _phases(lowering, root, {})
     body = load_ahead(tuple(root.body), builder) if stage.loads_ahead else tuple(root.body)
-    body = bind_values(body if context.target.card.converts_fp8 else without_fp8(body, builder), builder)
-    body = seal_negations(body)
+    body = seal_floats(body if context.target.card.converts_fp8 else without_fp8(body, builder), builder)
+    body = seal_negations(bind_values(body, builder))
     used = {*buffers_in(body), *values_in(body)}
     parameters = {s: p for s, p in builder.parameters.items() if (p.value if isinstance(p, Scalar) else p) in used}
     sources = sorted(parameters, key=lambda source: not isinstance(parameters[source], Buffer))

@@ -14,7 +14,7 @@ than the Program's:
   `udiv` and `umod` take both operands' bits as unsigned, with a divisor that is not 0. `fmod` is C's, on floats.
 - `shl` and `shr` (arithmetic) have operands of one type, and a count from 0 to below the width.
 - `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
-- `seal` gives its operand, an i32 or i64, in a way that no compiler looks through. `lower/sealing.py` says why.
+- `seal` gives its operand, an i32 or i64, in a way that no compiler looks through. Compilers' faults call for it.
 - The `ESTIMATES` are in f32. Each is its PTX instruction, or in emulation the correctly rounded value.
 - `cast` is between two wide types, between f32 and a narrow float, or between i32 and bool, i8, u8 or i16 (never to
   bool). To a float it rounds to nearest even, and to either fp8 type it saturates, infinities too, and keeps NaN. From
