@@ -15,9 +15,9 @@ from benchmarks import liger
 from benchmarks.row import Row
 from benchmarks.suite import ROWS
 from benchmarks.workloads.base import Arguments, compare, compare_norms
-from dslc.plan.target import TUNINGS
 from dslc.runtime import synchronize
 from dslc.runtime.timing import copy_bandwidth, time_call
+from dslc.runtime.tuning import TUNINGS
 
 PEERS = ("eager", "torch.compile", "Liger")
 # Peers round in other places, and approximate division.

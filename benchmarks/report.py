@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.measure import PEERS, tuned_name
 from benchmarks.suite import GROUPS, ROWS, SETS, rows_of
 from dslc.cache import write_whole
-from dslc.plan.target import TUNINGS
+from dslc.runtime.tuning import TUNINGS
 
 Results = dict[str, Any]
 

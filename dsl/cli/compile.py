@@ -13,7 +13,7 @@ from dslc.cli.common import (
     write_output,
 )
 from dslc.cli.terminal import UsageError, show_code
-from dslc.plan.target import DEFAULT_ARCH, card_for
+from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
 from dslc.runtime.emit import emit, forms, module_source
 from dslc.runtime.values import share_defines
 from dslc.runtime.variants import Choice, Variants, pick_kernels

@@ -16,7 +16,7 @@ import dslc
 from dslc.backends import BACKENDS
 from dslc.cache import cache_folder
 from dslc.errors import Error
-from dslc.plan.target import DEFAULT_ARCH, card_for
+from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
 from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants, installed_backends
 

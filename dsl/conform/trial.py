@@ -16,7 +16,6 @@ from dslc.conform.oracle import Expectation, Undecidable, expect
 from dslc.conform.sizes import halved, unmet
 from dslc.conform.views import Placed, View, as_viewed, place
 from dslc.errors import ToolchainError
-from dslc.plan.target import Tuning
 from dslc.program.expr import Tensor
 from dslc.program.ir import Program
 from dslc.program.signature import LEADING
@@ -32,7 +31,6 @@ class Subject:
 
     backend: str
     fuse: bool = True
-    tuning: Tuning | None = None
 
 
 REFERENCE = Subject("reference")
@@ -64,7 +62,7 @@ def try_case(definition: Definition, case: Case, subjects: Sequence[Subject], de
     """Verdicts for the reference and `subjects`, over each kind of data in the case's recipe."""
     program = definition.program(case.constants, case.absent)
     verdicts = {subject: unavailable(subject.backend) for subject in (REFERENCE, *subjects)}
-    kernels = {s: Kernel(definition, backend=s.backend, fuse=s.fuse, tuning=s.tuning) for s in verdicts}
+    kernels = {s: Kernel(definition, backend=s.backend, fuse=s.fuse) for s in verdicts}
     tallies: dict[Subject, Tally] = {}
     reason = ""
     for data in case.recipe.data:

@@ -8,7 +8,7 @@ from dslc.errors import Span
 from dslc.lower.arithmetic import index_op
 from dslc.lower.names import Names
 from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
-from dslc.plan.alignment import stride_of
+from dslc.plan.analysis.alignment import stride_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
 from dslc.program.build import cast, const, op

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from dslc.lower.loops import loop_over
 from dslc.lower.scope import Scope
-from dslc.plan.combiners import combiner_of, masked
+from dslc.plan.combiners import combiner_of, first_item, items, masked
+from dslc.plan.ir import Phase
 from dslc.program.build import all_of, op
 from dslc.program.expr import TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, walk
-from dslc.tile.ir import Axis, Carried, Function, TileReduce, TileScan, axes_in
+from dslc.tile.ir import Axis, Carried, Function, TileReduce, TileScan, Value, axes_in
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -18,42 +20,91 @@ if TYPE_CHECKING:
 Items = tuple[Expr, ...]
 
 
-def lower_reduce(lowering: Lowering, node: Reduce, scope: Scope, name: str) -> Items:
-    """Lanes accumulate on their own and meet once at the end, unless order matters."""
-    builder, combiner = lowering.builder, combiner_of(node)
-    tiled = [builder.axis_of[axis] for axis in node.axes if axis in builder.axis_of]
-    kept = [builder.axis_of[index] for index in node.free if index in builder.axis_of]
+def key_of(node: Reduce | Scan) -> Hashable:
+    """Under which a scope knows all items of a tuple."""
+    return "items", first_item(node)
+
+
+def riders_for(lowering: Lowering, host: Phase | Reduce, scope: Scope) -> list[Reduce]:
+    return [node for node in lowering.stage.riders.get(host, ()) if key_of(node) not in scope.owner(node.free).known]
+
+
+def lower_reduce(lowering: Lowering, node: Reduce, scope: Scope) -> Items:
+    node = items(node)[0]
     looped = [axis for axis in node.axes if not lowering.stage.tiles[axis].resident]
+    reduce_in_loops(lowering, [node, *riders_for(lowering, node, scope)], looped, scope)
+    return scope.known[key_of(node)]
 
-    def points(inner: Scope) -> tuple[Expr, Items]:
-        values = tuple(lowering.typed(value, inner) for value in node.values)
-        return all_of([inner.valid(node.axes), lowering.wide(node.filter, inner)]), values
 
-    def in_order(inner: Scope) -> Items:
-        values = masked(*points(inner), combiner)
-        return _scan_tile(lowering, combiner, values, tiled[0], inner, name, totals=True)[1] if tiled else values
+def reduce_in_loops(
+    lowering: Lowering,
+    nodes: Sequence[Reduce],
+    looped: Sequence[Index],
+    scope: Scope,
+    roots: Sequence[Expr] = (),
+    stores: Callable[[Scope], None] | None = None,
+) -> None:
+    """Makes reductions in one nest of loops, so that `scope` knows them. `stores` then adds those of `roots` to it."""
+    sums = [_Accumulator(lowering, node) for node in nodes]
+    roots = [*roots, *(child for node in nodes for child in node.children)]
 
-    def added(totals: Items, inner: Scope) -> Items:
+    def nest(outer: Scope, axes: Sequence[Index], initial: Sequence[Items]) -> list[Items]:
+        with loop_over(lowering, outer, axes[0], roots, any_order=not nodes) as inner:
+            totals = [each.new_totals() for each in sums]
+            if len(axes) > 1:
+                updates = nest(inner, axes[1:], totals)
+            else:
+                updates = [each.added(own, inner) for each, own in zip(sums, totals, strict=True)]
+                if stores:
+                    stores(inner)
+            inner.carried += map(Carried, chain(*totals), chain(*initial), chain(*updates))
+        return list(totals)
+
+    identities: list[Items] = [each.combiner.identity for each in sums]
+    for each, totals in zip(sums, nest(scope, looped, identities) if looped else [None], strict=True):
+        scope.known[key_of(each.node)] = each.finished(totals, scope)
+
+
+class _Accumulator:
+    """Lanes accumulate on their own and meet once at the end, unless order matters."""
+
+    def __init__(self, lowering: Lowering, node: Reduce) -> None:
+        self._lowering, self.node, self.combiner = lowering, node, combiner_of(node)
+        axis_of = lowering.builder.axis_of
+        self._name = next(filter(None, map(lowering.names.get, items(node))), self.combiner.name)
+        self._tiled = [axis_of[axis] for axis in node.axes if axis in axis_of]
+        self._kept = [axis_of[index] for index in node.free if index in axis_of]
+
+    def new_totals(self) -> tuple[Value, ...]:
+        lanes = [*self._kept, *self._tiled] if self.combiner.commutative else self._kept
+        return tuple(self._lowering.builder.value(f"{self._name}_so_far", v.dtype, lanes) for v in self.node.values)
+
+    def added(self, totals: Items, scope: Scope) -> Items:
+        lowering, node, combiner = self._lowering, self.node, self.combiner
         if not combiner.commutative:
-            return _apply(lowering, combiner, totals, in_order(inner))
+            return _apply(lowering, combiner, totals, self._in_order(scope))
         # Choosing afterwards costs nothing, since the hardware predicates the step.
-        keep, values = points(inner)
+        keep, values = self._points(scope)
         rising = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
-        updates = _apply(lowering, combiner, totals, values, step=rising)
+        updates = _apply(lowering, combiner, totals, values, step=rising and node.axes[0] not in scope.backward)
         return tuple(op("where", keep, update, total) for update, total in zip(updates, totals, strict=True))
 
-    def accumulated(outer: Scope, axes: Sequence[Index], initial: Items) -> Items:
-        with loop_over(lowering, outer, axes[0], node.children) as inner:
-            lanes = [*kept, *tiled] if combiner.commutative else kept
-            totals = tuple(builder.value(f"{name}_so_far", value.dtype, lanes) for value in node.values)
-            updates = accumulated(inner, axes[1:], totals) if len(axes) > 1 else added(totals, inner)
-            inner.carried += map(Carried, totals, initial, updates)
-        return totals
+    def finished(self, totals: Items | None, scope: Scope) -> Items:
+        """`totals` is None if there was no loop."""
+        if not self.combiner.commutative:
+            return totals or self._in_order(scope)
+        values = totals or masked(*self._points(scope), self.combiner)
+        return reduce_tile(self._lowering, self.combiner, values, self._tiled, scope, self._name)
 
-    if not combiner.commutative:
-        return accumulated(scope, looped, combiner.identity) if looped else in_order(scope)
-    values = accumulated(scope, looped, combiner.identity) if looped else masked(*points(scope), combiner)
-    return reduce_tile(lowering, combiner, values, tiled, scope, name)
+    def _points(self, scope: Scope) -> tuple[Expr, Items]:
+        values = tuple(self._lowering.typed(value, scope) for value in self.node.values)
+        return all_of([scope.valid(self.node.axes), self._lowering.wide(self.node.filter, scope)]), values
+
+    def _in_order(self, scope: Scope) -> Items:
+        values = masked(*self._points(scope), self.combiner)
+        if not self._tiled:
+            return values
+        return _scan_tile(self._lowering, self.combiner, values, self._tiled[0], scope, self._name, totals=True)[1]
 
 
 def reduce_tile(

@@ -1,17 +1,16 @@
 """Turns a Program's expressions into tiles. Each is computed once, in the outermost loop that it can be."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.lower import arithmetic, newton
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
-from dslc.lower.combining import lower_reduce, lower_scan
+from dslc.lower.combining import key_of, lower_reduce, lower_scan
 from dslc.lower.division import coarsely_used, divide
-from dslc.lower.lanes import read_runs
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
+from dslc.plan.analysis.lanes import read_runs
 from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
 from dslc.program.build import const, op, unnamed
@@ -106,13 +105,12 @@ class Lowering:
         raise TypeError(f"cannot lower a {type(node).__name__}")
 
     def _item(self, node: Reduce | Scan, scope: Scope) -> Expr:
-        key = "items", replace(node, dtype=node.values[0].dtype, item=0)
+        key = key_of(node)
         if key not in scope.known:
-            name = self.names.get(node, combiner_of(node).name)
             if isinstance(node, Reduce):
-                scope.known[key] = lower_reduce(self, node, scope, name)
+                scope.known[key] = lower_reduce(self, node, scope)
             else:
-                scope.known[key] = lower_scan(self, node, scope, name)
+                scope.known[key] = lower_scan(self, node, scope, self.names.get(node, combiner_of(node).name))
         return scope.known[key][node.item]
 
     def _operation(self, node: Op, scope: Scope) -> Expr:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 from dslc.dtypes import I32
@@ -10,31 +9,31 @@ from dslc.lower import memory
 from dslc.lower.arithmetic import convert
 from dslc.lower.bindings import bind_values
 from dslc.lower.builder import Builder
+from dslc.lower.combining import reduce_in_loops, riders_for
 from dslc.lower.expressions import Lowering
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.fp8 import without_fp8
-from dslc.lower.lanes import store_runs
-from dslc.lower.loops import bind, bind_tile, loop_over, tile_count
+from dslc.lower.loops import bind, bind_tile, tile_count
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
 from dslc.lower.scope import Scope
 from dslc.lower.sealing import seal_negations
 from dslc.lower.tables import Table
-from dslc.plan.footprint import determined, disjoint
+from dslc.plan.analysis.footprint import determined, disjoint
+from dslc.plan.analysis.lanes import store_runs
 from dslc.plan.ir import Phase, Plan, Stage
-from dslc.plan.private import resident_blocks
+from dslc.plan.launch.private import resident_blocks
 from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
-from dslc.program.simplify import tightener
 from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Loop, Scalar, buffers_in, values_in
 
 
 def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> Launch:
     context = plan.context
-    builder = Builder(replace(stage, group=stage.group.map(tightener(context.facts))), context, faults)
+    builder = Builder(stage, context, faults)
     name, block = builder.names.new(name), builder.value("block", I32)
     lowering, root = Lowering(builder, plan.sources), Scope()
     for index, tile in stage.tiles.items():
@@ -92,7 +91,7 @@ def _peeled(lowering: Lowering, root: Scope, index: Index, block: Expr) -> None:
 
 def _persistent(lowering: Lowering, root: Scope, grid: Sequence[Index], block: Expr, tiles: Expr) -> Expr:
     """Few blocks take all tiles in turn, each with its tables. Gives the number of blocks."""
-    blocks = op("min", tiles, resident_blocks(lowering.stage.threads, lowering.context))
+    blocks = op("min", tiles, resident_blocks(lowering.stage.threads, lowering.context.target.card))
     tables = {tensor: Table(lowering, tensor, root) for tensor in lowering.stage.private}
     scope, number = Scope(root), lowering.builder.value("tile", I32)
     _bind_grid(lowering, scope, grid, number)
@@ -136,14 +135,16 @@ def _phase(
     scanned = {node.along for node in walk(*roots) if isinstance(node, Scan)}
     looped = sorted((axis for axis in phase.inner if not lowering.stage.tiles[axis].resident), key=scanned.__contains__)
     within = [statement for statement in phase.statements if any(axis in looped for axis in statement.axes)]
-    outside = _stores(lowering, [statement for statement in phase.statements if statement not in within], scope)
+    riders = riders_for(lowering, phase, scope) if within else []
     if within:
         _before_loops(lowering, roots, frozenset(looped), scope)
-    with ExitStack() as loops:
-        inner = scope
-        for axis in looped if within else ():
-            inner = loops.enter_context(loop_over(lowering, inner, axis, roots, any_order=True))
+
+    def store_within(inner: Scope) -> None:
         _write(_stores(lowering, within, inner), inner, contested, tables)
+
+    outside = _stores(lowering, [statement for statement in phase.statements if statement not in within], scope)
+    if within:
+        reduce_in_loops(lowering, riders, looped, scope, roots, store_within)
     _write(outside, scope, contested, tables)
 
 

@@ -71,6 +71,7 @@ def loop_over(
     directions = {node.reverse for node in nodes if isinstance(node, Scan) and node.along == index}
     backward = directions.pop() if directions else any_order and index in lowering.looped
     lowering.looped.add(index)
+    scope.backward.update([index] * backward)
     size = lowering.stage.tiles[index].size
     if backward or (size > 1 and may_wrap(index)):
         counter = builder.value(f"{index.name}_step", dtype)

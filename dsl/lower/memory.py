@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.errors import Span
 from dslc.lower.arithmetic import cast, common, convert, index_op, widen
-from dslc.lower.lanes import Run
 from dslc.lower.scope import Scope
-from dslc.plan.alignment import run_length, stride_of
+from dslc.plan.analysis.alignment import run_length, stride_of
+from dslc.plan.analysis.lanes import Run
 from dslc.program.bounds import inside
 from dslc.program.build import all_of, conjuncts, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in

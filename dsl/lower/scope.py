@@ -26,6 +26,7 @@ class Scope:
     coordinates: dict[Index, Coordinate] = field(default_factory=dict)
     body: list[Instruction] = field(default_factory=list)
     carried: list[Carried] = field(default_factory=list)
+    backward: set[Index] = field(default_factory=set)  # those of its own indices whose tiles come last first
     known: dict[Hashable, tuple[Expr, ...]] = field(default_factory=dict)  # what has been computed here
 
     def owner(self, indices: frozenset[Index]) -> Scope:

@@ -6,7 +6,7 @@ from dslc.dtypes import I32
 from dslc.lower.arithmetic import convert
 from dslc.lower.expressions import Lowering
 from dslc.lower.scope import Scope
-from dslc.plan.private import counts, table_size
+from dslc.plan.launch.private import counts, table_size
 from dslc.program.build import all_of, const, op, product
 from dslc.program.expr import Expr, Tensor
 from dslc.tile.ir import Access, Atomic, Barrier, Buffer, Carried, Histogram, Load, Position, Store

@@ -2,6 +2,6 @@
 
 from dslc.plan.explain import explain, least_bytes
 from dslc.plan.ir import Plan
-from dslc.plan.passes import plan
+from dslc.plan.planner import candidates, plan
 
-__all__ = ["Plan", "explain", "least_bytes", "plan"]
+__all__ = ["Plan", "candidates", "explain", "least_bytes", "plan"]

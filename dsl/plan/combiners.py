@@ -39,6 +39,11 @@ def items(node: Combining) -> list[Combining]:
     return [replace(node, dtype=value.dtype, item=item) for item, value in enumerate(node.values)]
 
 
+def first_item(node: Reduce | Scan) -> Expr:
+    """The node that stands for the whole tuple."""
+    return replace(node, dtype=node.values[0].dtype, item=0)
+
+
 def combine(results: Items, earlier: Items, later: Items) -> tuple[Expr, ...]:
     """A Combiner's `results` (or `step`) for these operands."""
     known: dict[Expr, Expr] = {

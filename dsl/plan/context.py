@@ -1,14 +1,17 @@
 """What every planning pass consults: facts, estimates of sizes, layouts, and a supply of fresh names."""
 
+import copy
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from dslc.dtypes import I64, DType
 from dslc.errors import Span
+from dslc.plan.choices import Choices, Picked, Work
 from dslc.plan.classes import NARROW_SIZE, NARROW_SPAN, ArgumentClass, Layout
 from dslc.plan.estimates import Estimates
+from dslc.plan.schedule import Option
 from dslc.plan.target import Target
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import const, on_host, op, product
@@ -40,6 +43,26 @@ class Context:
         multiples = [op("eq", op("mod", size, self._sizes[size.name].multiple), 0) for size in program.sizes]
         floors = [op("ge", size, least) for size in program.sizes if (least := self._sizes[size.name].least)]
         self.facts = Facts([*(requirement.condition for requirement in program.requirements), *multiples, *floors])
+        self.choices = Choices(target.card, {})
+
+    def fork(self, picks: Mapping[str, Option]) -> "Context":
+        """A context for one run through the planner, which leaves this one as it is."""
+        fork = copy.copy(self)
+        fork.choices, fork._serials = Choices(self.target.card, picks), itertools.count(2 * _FIRST_SERIAL)
+        fork.assumptions, fork.unfilled, fork._names = dict(self.assumptions), set(self.unfilled), set(self._names)
+        fork._layouts, fork._viewed = dict(self._layouts), dict(self._viewed)
+        return fork
+
+    def choose(
+        self, site: str, options: Mapping[Picked, Work], legal: Callable[[Option], bool] | None = None
+    ) -> Picked:
+        """How a rewrite offers what is legal. `site` names the choice in a schedule, and so should not need sizes."""
+        return self.choices.choose(site, options, legal)
+
+    @property
+    def launch_bytes(self) -> float:
+        """What memory could have moved in the time that one more launch takes."""
+        return 2 * self.target.constants.launch * self.target.card.bandwidth
 
     def length(self, index: Index) -> int:
         """About how many values an index takes, erring high."""

@@ -57,7 +57,10 @@ def _stage(stage: Stage, plan: Plan, values: Values) -> list[str]:
     lines.append(f"{stage.threads} threads a block")
     lines += [_axis(index, tile, index in stage.group.grid, index in reduced) for index, tile in stage.tiles.items()]
     lines += ["loops start each pass's loads in the pass before"] * stage.loads_ahead
-    lines += [*stage.notes, *(f"each block counts `{tensor.name}` in a table of its own" for tensor in stage.private)]
+    lines += [
+        *(f"{count} neighbouring values of {name} share their work" for name, count in stage.schedule.copies or ()),
+        *(f"each block counts `{tensor.name}` in a table of its own" for tensor in stage.private),
+    ]
     names = (
         ", ".join(dict.fromkeys(access.tensor.name for access in side)) for side in (reads_in(*statements), statements)
     )

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from dslc.plan.context import Context
-from dslc.program.expr import Expr, Index, Tensor
+from dslc.plan.schedule import LaunchSchedule, Schedule
+from dslc.program.expr import Expr, Index, Reduce, Tensor
 from dslc.program.ir import Statement
+
+if TYPE_CHECKING:
+    from dslc.plan.cost.forecast import Forecast
+
+
+def name_of(statement: Statement) -> str:
+    """As schedules have it."""
+    return statement.tensor.name + f".{statement.version}" * (statement.version != 1)
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,8 @@ class Group:
 
     grid: tuple[Index, ...]
     phases: tuple[Phase, ...] = ()
-    reason: str = ""  # why it is no part of an earlier launch
+    members: tuple[str, ...] = ()  # the names of its statements, those that it only forwards too
+    reason: str = field(default="", compare=False)  # why it is no part of an earlier launch
 
     @property
     def statements(self) -> list[Statement]:
@@ -68,14 +78,18 @@ class Stage:
     group: Group
     tiles: Mapping[Index, Tile]  # for every index, outermost first
     threads: int
+    schedule: LaunchSchedule
+    forecast: Forecast
+    riders: Mapping[Phase | Reduce, list[Reduce]]  # the reductions that each loop makes beside its own work
     private: tuple[Tensor, ...] = ()  # accumulated in a table for each block, which then takes many tiles
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
-    notes: tuple[str, ...] = ()  # on strategies, for `explain`
 
 
 @dataclass(frozen=True)
 class Plan:
     context: Context
     stages: tuple[Stage, ...]
+    schedule: Schedule  # pinning it gives this plan again
+    microseconds: float  # predicted, for the largest sizes of the class
     sources: Mapping[str, str] = field(default_factory=dict)  # the text that defines each temporary

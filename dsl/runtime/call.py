@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from dslc.backends.standalone.overlap import extent, overlap, overlaps_itself
 from dslc.errors import ArgumentError, Error
 from dslc.plan.classes import ArgumentClass, classify
-from dslc.plan.target import Card
+from dslc.plan.cost.cards import Card
 from dslc.program.ir import Program
 from dslc.program.signature import Parameter, Signature
 from dslc.reference import torch_dtype

@@ -11,7 +11,7 @@ from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
 from dslc.plan import explain, plan
 from dslc.plan.classes import any_arguments
-from dslc.plan.target import Card, card_for
+from dslc.plan.cost.cards import Card, card_for
 from dslc.program.text import show_program
 from dslc.runtime.binaries import binaries_for
 from dslc.runtime.samples import sample_call

@@ -7,7 +7,7 @@ import torch
 from dslc.backends.base import Backend, Emulator
 from dslc.dtypes import Number
 from dslc.lower.pipeline import FaultBase, FaultRecord, Pipeline, Source, Stride
-from dslc.plan.target import card_for
+from dslc.plan.cost.cards import card_for
 from dslc.program.build import evaluate
 from dslc.program.expr import Tensor
 from dslc.reference import torch_dtype

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from dslc.backends.base import Binary
-from dslc.plan.target import card_for
+from dslc.plan.cost.cards import card_for
 from dslc.runtime.driver import Context, open_library
 from dslc.threads import cached_property, new_lock
 

@@ -16,7 +16,9 @@ from dslc.backends import BACKENDS
 from dslc.backends.standalone.names import python_names
 from dslc.check import Definition
 from dslc.errors import ArgumentError, CompileError
-from dslc.plan.target import DEFAULT_ARCH, TUNINGS, Tuning
+from dslc.plan.cost.cards import DEFAULT_ARCH
+from dslc.plan.schedule import Schedule
+from dslc.plan.target import Tuning
 from dslc.runtime.arguments import Convention, spread
 from dslc.runtime.call import check_call
 from dslc.runtime.custom_op import CustomOp, needs_dispatcher
@@ -51,6 +53,7 @@ class Kernel:
         tune: bool = False,
         fuse: bool = True,
         tuning: Tuning | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
         if backend not in ("auto", "reference", *BACKENDS):
             raise ArgumentError(f"backend: expected one of auto, {', '.join(BACKENDS)}, reference, got {backend!r}")
@@ -59,9 +62,10 @@ class Kernel:
         self.name = signature.name
         self.backend = backend
         self._options: dict[str, Any] = {"fast_math": fast_math, "tune": tune, "fuse": fuse, "tuning": tuning}
+        self._options["schedule"] = schedule
         self._convention = Convention(signature)
         self._variants = Variants(definition, fast_math=fast_math, fuse=fuse)
-        self._runner = Runner(self._variants, backend, tune, tuning)
+        self._runner = Runner(self._variants, backend, tune, schedule)
         self._prepared: dict[object, Prepared] = {}
         self._result = outputs_type(tuple(python_names(output.name for output in signature.outputs).values()))
         self._op = CustomOp(self, self._convention, repr((definition.source, backend, self._options)))
@@ -150,7 +154,7 @@ class Kernel:
         if self.backend == "reference":
             raise ArgumentError(f"the reference generates no code: load {self.name} with one of {', '.join(BACKENDS)}")
         backend = default_backend(form) if self.backend == "auto" else self.backend
-        choice = Choice(backend, self._options["tuning"] or TUNINGS[0])
+        choice = Choice(backend, self._options["schedule"] or Schedule())
         return emit(self._variants, form, choice, arch, defines or {}, launch)
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from dslc import reference
-from dslc.plan.target import TUNINGS, Tuning
+from dslc.plan.schedule import Schedule
 from dslc.runtime import gpu as gpus
 from dslc.runtime.call import Call
 from dslc.runtime.emulation import EMULATED_CARD, Emulation, poison
@@ -17,11 +17,11 @@ from dslc.threads import new_lock
 
 
 class Runner:
-    def __init__(self, variants: Variants, backend: str, tune: bool, tuning: Tuning | None) -> None:
+    def __init__(self, variants: Variants, backend: str, tune: bool, schedule: Schedule | None) -> None:
         self._variants = variants
         self._backend = backend
         self._tune = tune
-        self._tuning = tuning
+        self._schedule = schedule
         self._lock = new_lock()
         self._loaded: dict[object, Loaded] = {}
         self._emulations: dict[object, Emulation] = {}
@@ -46,14 +46,14 @@ class Runner:
 
     def _choose(self, gpu: Gpu, call: Call) -> Choice:
         names = installed_backends() if self._backend == "auto" else [self._backend]
-        if self._tuning is None and (self._tune or self._backend == "auto"):
+        if self._schedule is None and (self._tune or self._backend == "auto"):
             tuner = Tuner(self._variants, gpu, call)
             choice = tuner.recall(names)
             if choice is None and self._tune and not gpu.is_capturing():
                 choice = tuner.tune(names)
             if choice is not None:
                 return choice
-        return Choice(untuned_backend(call.program, names), self._tuning or TUNINGS[0])
+        return Choice(untuned_backend(call.program, names), self._schedule or Schedule())
 
     def run(self, call: Call) -> list[torch.Tensor]:
         """Runs any call, without remembering it, and gives its outputs."""
@@ -93,7 +93,7 @@ class Runner:
         key = (call.program, arguments)
         with self._lock:
             if key not in self._emulations:
-                choice = Choice(self._backend, self._tuning or TUNINGS[0])
+                choice = Choice(self._backend, self._schedule or Schedule())
                 pipeline = self._variants.pipeline(call.program, arguments, EMULATED_CARD, choice)
                 self._emulations[key] = Emulation(backend_named(choice.backend), pipeline)
             return self._emulations[key]

@@ -16,7 +16,7 @@ import torch
 from dslc.backends.standalone.overlap import extent
 from dslc.cache import cache_key, keep, recall
 from dslc.errors import Error
-from dslc.plan.target import TUNINGS, Tuning
+from dslc.plan.target import Tuning
 from dslc.runtime import timing
 from dslc.runtime.agreement import agree
 from dslc.runtime.binaries import binary_for, code_key
@@ -25,6 +25,7 @@ from dslc.runtime.gpu import Gpu
 from dslc.runtime.prepared import Prepared, load, slots_of
 from dslc.runtime.variants import Choice, Variants, backend_named
 
+TUNINGS = (Tuning(),)
 _VERSION = 1  # of the stored form
 _COMPILE_SECONDS = 22.0
 _TOTAL_SECONDS = 28.0

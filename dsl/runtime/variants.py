@@ -16,7 +16,9 @@ from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
 from dslc.plan import plan
 from dslc.plan.classes import ArgumentClass
-from dslc.plan.target import TUNINGS, Card, Target, Tuning
+from dslc.plan.cost.cards import Card
+from dslc.plan.schedule import UNPINNED, Schedule
+from dslc.plan.target import Target
 from dslc.program.build import evaluate_all
 from dslc.program.expr import Read, walk
 from dslc.program.ir import Program, Requirement
@@ -28,7 +30,7 @@ class Choice:
     """What tuning decides."""
 
     backend: str
-    tuning: Tuning = TUNINGS[0]
+    schedule: Schedule = UNPINNED
 
 
 class Variants:
@@ -56,7 +58,7 @@ class Variants:
             raise UnsuitedCall([replace(d, message=f"{d.message} (with {got})") for d in error.diagnostics]) from None
 
     def target(self, card: Card, choice: Choice) -> Target:
-        return Target(card, backend_named(choice.backend).features, self.fast_math, self.fuse, choice.tuning)
+        return Target(card, backend_named(choice.backend).features, self.fast_math, self.fuse, choice.schedule)
 
     def pipeline(self, program: Program, arguments: ArgumentClass, card: Card, choice: Choice) -> Pipeline:
         key = (program, arguments, card, choice)

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from random import Random
 from unittest.mock import patch
 
@@ -23,8 +24,8 @@ from dslc.conform.suite import BUDGETS
 from dslc.conform.trial import REFERENCE, Subject, Verdict, shrink, try_case
 from dslc.conform.workers import Crash, run_tasks
 from dslc.errors import CompileError
+from dslc.plan import plan
 from dslc.plan.classes import classify
-from dslc.plan.target import TUNINGS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # The kinds of case, by number. Those with long rows or many rows reach the looped and split strategies.
@@ -52,18 +53,25 @@ def planned_for_larger_sizes(seed):
     return patch("dslc.runtime.call.classify", inflated)
 
 
+def planned_at_random(seed):
+    """Every legal schedule is right, so a cost model that errs wildly leads to strategies and tiles of all kinds."""
+    return patch("dslc.runtime.variants.plan", partial(plan, doubt=1.5, seed=seed))
+
+
 def judge(text, seed, backends):
     """Each subject's verdict on one case."""
     definition = define(text)
     verdicts = {}
     for fuse in (False, True):
-        tuning = TUNINGS[seed // 4 % len(TUNINGS)] if fuse and seed % 4 == 0 else None
         try:
             case = case_for(definition, seed, fuse)
         except NoCase as error:
             return {REFERENCE: Verdict("not run", str(error))}
-        with planned_for_larger_sizes(seed) if fuse and seed % 3 == 1 else nullcontext():
-            found = try_case(definition, case, [Subject(name, fuse, tuning) for name in backends], DEVICE)
+        with (
+            planned_for_larger_sizes(seed) if fuse and seed % 3 == 1 else nullcontext(),
+            planned_at_random(seed) if fuse and seed % 2 == 0 else nullcontext(),
+        ):
+            found = try_case(definition, case, [Subject(name, fuse) for name in backends], DEVICE)
         verdicts |= {replace(subject, fuse=fuse): verdict for subject, verdict in found.items()}
     return verdicts
 

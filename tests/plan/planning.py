@@ -10,7 +10,8 @@ from dslc.check import read
 from dslc.lower import lower
 from dslc.plan import explain, plan
 from dslc.plan.classes import classify
-from dslc.plan.target import Target, card_for
+from dslc.plan.cost.cards import card_for
+from dslc.plan.target import Target
 from dslc.program.build import evaluate
 from dslc.runtime import Kernel
 from dslc.tile.text import show_kernel

@@ -14,7 +14,8 @@ from dslc.conform.cases import choose_case
 from dslc.lower import lower
 from dslc.plan import plan
 from dslc.plan.classes import any_arguments
-from dslc.plan.target import TUNINGS, Target, card_for
+from dslc.plan.cost.cards import card_for
+from dslc.plan.target import Target
 
 SIZES = [1, 3, 16, 100, 128, 1000, 4096, 5120, 8191, 65536, 2**20, 2**27]
 
@@ -29,8 +30,10 @@ def test_a_generated_program_lowers(seed):
     if seed % 5 == 0:
         arguments = any_arguments(program, arguments)
     backend = random.choice(list(BACKENDS.values()))
-    target = Target(card_for(random.choice(["sm_90", "sm_100"])), backend.features, tuning=random.choice(TUNINGS))
-    for launch in lower(plan(program, arguments, target)).launches:  # which verifies each kernel
+    target = Target(card_for(random.choice(["sm_90", "sm_100"])), backend.features)
+    for launch in lower(
+        plan(program, arguments, target, doubt=seed % 2, seed=seed)
+    ).launches:  # which verifies each kernel
         compile(str(backend.source(launch.kernel)), launch.kernel.name, "exec")
         if seed % 4 == 0:  # emulation does not run a backend's own compiler
             assert ".entry" in backend.emit(launch.kernel, target.card.arch, "ptx")

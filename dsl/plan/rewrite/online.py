@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from dslc.plan.combiners import combiner_of, exponential_sum, items, simple
 from dslc.plan.context import Context
-from dslc.plan.cost import MOST_RESIDENT
 from dslc.program.build import const, op
 from dslc.program.expr import Expr, Named, Op, Read, Reduce, rewriter
 from dslc.program.ir import Statement
@@ -16,7 +15,7 @@ def fuse_exponential_sums(statements: list[Statement], context: Context) -> list
     result = [[store] for store in statements]
     for at, store in enumerate(statements):
         found = _shifted_exponentials(store.value)
-        if found is None or context.points(found[0].axes) <= MOST_RESIDENT:
+        if found is None or context.points(found[0].axes) <= context.target.card.block_points:
             continue
         exponents, top = found
         source = places.get((top.tensor, top.version))

@@ -9,7 +9,6 @@ from dslc.program.build import const
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Reduce, Scan, free_in, walk
 from dslc.program.poly import poly
 
-_LONG_WINDOW = 64  # points, from which a second pass costs less than the loads that it saves
 _MOST_BLOCKS = 16
 _BLOCK_UNIT = 8  # points, so that blocks start as aligned as the window does
 
@@ -56,7 +55,7 @@ def sliding_rows(node: Reduce, context: Context) -> Parts | None:
 def sliding_blocks(node: Reduce, context: Context) -> Parts | None:
     """Equal blocks of a long window on one axis, if it sees its offset and a position only by sum or difference."""
     offset, length = node.axes[0], fixed_points(node.axes) or 0
-    if len(node.axes) > 1 or length < _LONG_WINDOW or not combiner_of(node).commutative:
+    if len(node.axes) > 1 or length < 2 * _BLOCK_UNIT or not combiner_of(node).commutative:
         return None
     for position in _positions(node):
         for sign, lead in ((1, poly(offset.start)), (-1, poly(const(1)) - poly(offset.stop))):

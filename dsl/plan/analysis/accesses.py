@@ -1,32 +1,26 @@
-"""Estimates of work and parallelism, from which the planner chooses."""
+"""What statements access, along which indices their memory runs, and roughly what they compute."""
 
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from dslc.operations import OPERATIONS
 from dslc.plan.context import Context
+from dslc.plan.cost.cards import WARP
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
-from dslc.program.ir import Statement, nodes_in
-from dslc.program.poly import poly
+from dslc.program.ir import Program, Statement, nodes_in, reads_in
+from dslc.program.poly import extent, poly
 
-MOST_RESIDENT = 16384  # points of a row that one block keeps in registers
 LOAD_COST = 2  # instructions, for a load that the cache serves
-SEGMENT = 32  # neighbouring elements that a block should take at the least, so that it uses whole cache lines
-_LEAST_COST = 16  # a point, since a lone block waits on memory however little it computes
-_BLOCK_WORK = 1 << 20  # instructions that a block runs in about the time that one more launch takes
 
 
 def power_above(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
 
-def power_below(value: float) -> int:
-    return 1 << max(int(value), 1).bit_length() - 1
-
-
-def arithmetic(*roots: Expr, along: Index | None = None) -> int:
-    """Roughly the instructions for one point, without what all points share and without index arithmetic."""
-    nodes = [node for node in walk(*roots, stop=lambda node: isinstance(node, Read)) if node.free]
+def arithmetic(*roots: Expr, along: Index | None = None, subscripts: bool = False) -> int:
+    """Roughly the instructions for one point, without what all points share."""
+    nodes = [node for node in walk(*roots, stop=lambda node: isinstance(node, Read) and not subscripts) if node.free]
     nodes = [node for node in nodes if along is None or along in node.free]
     return sum(OPERATIONS[node.name].cost if isinstance(node, Op) else LOAD_COST for node in nodes if _works(node))
 
@@ -60,7 +54,7 @@ def fastest_index(tensor: Tensor, subscripts: tuple[Expr, ...], context: Context
                 steps[node] = abs(dict(poly(subscripts[dim]).terms).get((node,), 1))
         if steps:
             return min(steps, key=lambda index: (steps[index], -context.length(index)))
-        if subscripts[dim].free or context.estimate(tensor.shape[dim]) >= SEGMENT:
+        if subscripts[dim].free or context.estimate(tensor.shape[dim]) >= WARP:
             break
     return None
 
@@ -79,30 +73,23 @@ def fastest_overall(statements: Iterable[Statement], context: Context) -> Index 
     return next((index for index, _ in contiguity(statements, context).most_common(1)), None)
 
 
-def bytes_a_point(statements: Iterable[Statement], grid: Iterable[Index], context: Context) -> float:
-    """What the grid's points move if each tensor is moved whole, and once."""
-    tensors = {tensor for tensor, _ in accesses(statements)}
-    return sum(context.elements(tensor) * tensor.dtype.size for tensor in tensors) / context.points(grid)
-
-
-def most_blocks(statement: Statement, grid: Collection[Index], context: Context, width: int = SEGMENT) -> int:
-    """How many blocks can share the points of `grid` if each takes `width` neighbouring elements."""
-    blocks = context.points(grid)
-    if (fastest := fastest_overall([statement], context)) and fastest in grid:
-        blocks //= min(context.length(fastest), width)
-    return blocks
-
-
 def most_points(statement: Statement, context: Context) -> int:
     return max(map(context.points, nests([statement])))
 
 
-def is_light(statement: Statement, grid: Collection[Index], context: Context) -> bool:
-    """Whether spreading only `grid` over blocks leaves too little to each for more blocks to be worth a launch."""
-    work = most_points(statement, context) * max(arithmetic(statement.value), _LEAST_COST)
-    return work <= max(most_blocks(statement, grid, context), 1) * _BLOCK_WORK
+def least_bytes_by(program: Program, estimate: Callable[[Expr], int]) -> int:
+    """The bytes that any implementation moves: what is read of each argument once, and what is written once."""
 
+    def elements(tensor: Tensor) -> int:
+        return math.prod(map(estimate, tensor.shape))
 
-def has_parallelism(statement: Statement, grid: Collection[Index], context: Context) -> bool:
-    fills_card = most_blocks(statement, grid, context) >= context.target.card.multiprocessors
-    return fills_card or is_light(statement, grid, context)
+    def touched(places: Iterable[Read | Statement]) -> int:
+        points: Counter[Tensor] = Counter()
+        for tensor, subscripts in {(place.tensor, place.subscripts) for place in places}:
+            points[tensor] += math.prod(estimate(extent(index)) for index in free_in(subscripts))
+        return sum(min(count, elements(tensor)) * tensor.dtype.size for tensor, count in points.items())
+
+    updates = [store for store in program.statements if store.tensor.role == "inout"]
+    reads = [read for read in reads_in(*program.statements) if read.tensor.role in ("input", "inout")]
+    outputs = sum(elements(tensor) * tensor.dtype.size for tensor in program.outputs)
+    return touched([*reads, *(store for store in updates if store.accumulate)]) + touched(updates) + outputs

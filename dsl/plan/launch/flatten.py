@@ -1,14 +1,12 @@
-"""Makes one axis of two that only ever walk contiguous tensors together, if short or odd rows would waste lanes."""
+"""Makes one axis of two that only ever walk contiguous tensors together. Short or odd rows then waste no lanes."""
 
 from dataclasses import replace
 
+from dslc.plan.analysis.accesses import accesses
 from dslc.plan.context import Context
-from dslc.plan.cost import accesses
 from dslc.plan.ir import Group, Phase
 from dslc.program.build import const
 from dslc.program.expr import FALSE, Expr, Index, Read, Tensor, free_in, rewriter, walk
-
-_GOOD_ROW = 16  # a row of a multiple of this many elements has whole vectors of any type
 
 
 def flatten_rows(group: Group, context: Context) -> Group:
@@ -25,7 +23,7 @@ def _can_flatten(group: Group, outer: Index, inner: Index, context: Context) -> 
     both = {outer, inner}
     if len(both & set(group.grid)) < 2 or {outer.start, inner.start} != {const(0)}:
         return False
-    if context.facts.multiple(inner.stop) % _GOOD_ROW == 0 or not all(context.facts.at_most(0, i.stop) for i in both):
+    if not all(context.facts.at_most(0, i.stop) for i in both):
         return False
     walked = {tensor for tensor, subscripts in accesses(group.statements) if not both.isdisjoint(free_in(subscripts))}
     for tensor, subscripts in accesses(group.statements):

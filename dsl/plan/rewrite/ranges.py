@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dslc.plan.context import Context
-from dslc.plan.split import moved
+from dslc.plan.rewrite.split import moved
 from dslc.program.bounds import restrict_faults
 from dslc.program.build import all_of, on_host, op
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, rewriter, walk

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from dslc.plan.alignment import aligned_elements, widest
+from dslc.plan.analysis.alignment import aligned_elements, widest
 from dslc.plan.context import Context
 from dslc.program.bounds import inside
 from dslc.program.build import unnamed

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from dslc.dtypes import BOOL
+from dslc.plan.analysis.footprint import covers, disjoint, is_injective
 from dslc.plan.context import Context, plain_store
-from dslc.plan.footprint import covers, disjoint, is_injective
 from dslc.program.bounds import inside
 from dslc.program.build import const, folded, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Named, Op, Read, Tensor, rewriter, walk

@@ -1,11 +1,13 @@
-"""Chooses, for each pointwise temporary, between computing it where it is read and storing it."""
+"""A pointwise temporary can be computed where it is read, instead of being stored."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
+from dslc.plan.analysis.accesses import LOAD_COST, arithmetic
+from dslc.plan.analysis.footprint import covers
+from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.cost import LOAD_COST, arithmetic
-from dslc.plan.footprint import covers
+from dslc.plan.ir import name_of
 from dslc.program.bounds import inside, restrict_faults
 from dslc.program.build import named, op
 from dslc.program.expr import FALSE, Const, Expr, Index, Read, Reduce, Scan, Tensor, walk
@@ -13,7 +15,6 @@ from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import poly
 from dslc.program.simplify import normal
 
-_INSTRUCTIONS_A_BYTE = 12  # that a card runs while it moves one byte
 _MOST_PLACES = 64  # at which one temporary is computed, which bounds the code's size
 
 
@@ -73,10 +74,19 @@ def _should_inline(store: Statement, reads: list[Read], context: Context) -> boo
         return False
     if len(reads) > _MOST_PLACES or any(len(poly(at).terms) > 8 or at.depth > 32 for r in reads for at in r.subscripts):
         return False
-    return is_cheap(store, sum(context.points(read.free) for read in reads) / context.points(store.axes) - 1)
+    repeats = sum(context.points(read.free) for read in reads) / context.points(store.axes) - 1
+    if repeats <= 0:
+        return True
+    return context.choose(f"recompute {name_of(store)}", _options(store, repeats, context))
 
 
-def is_cheap(store: Statement, repeats: float) -> bool:
+def _options(store: Statement, repeats: float, context: Context) -> dict[bool, Work]:
+    points = context.points(store.axes)
+    again = Work(instructions=points * repeats * (arithmetic(store.value) - LOAD_COST))
+    return {True: again, False: Work(points * 2 * max(store.tensor.dtype.size, 4))}
+
+
+def is_cheap(store: Statement, repeats: float, context: Context) -> bool:
     """Whether computing each element `repeats` more times takes less than storing it and reading it back."""
-    round_trip = 2 * max(store.tensor.dtype.size, 4) * _INSTRUCTIONS_A_BYTE
-    return repeats <= 0 or repeats * (arithmetic(store.value) - LOAD_COST) <= round_trip
+    options, card = _options(store, repeats, context), context.target.card
+    return options[True].in_bytes(card) <= options[False].in_bytes(card)

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from dslc.plan.analysis.footprint import determined, disjoint, writer_of
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
-from dslc.plan.cost import MOST_RESIDENT
-from dslc.plan.footprint import determined, disjoint, writer_of
-from dslc.plan.inline import forwarded, is_cheap
 from dslc.plan.ir import Group, Phase
+from dslc.plan.rewrite.inline import forwarded, is_cheap
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.simplify import normal
@@ -18,25 +17,30 @@ Stores = Mapping[tuple[Tensor, int], Statement]
 _MOST_CARRIED = 64  # points of a reduction over which scans carry their state
 
 
-def forward(statement: Statement, stores: Stores, grid: Collection[Index], context: Context) -> Statement:
-    """Replaces reads of what the launch has just computed by the values themselves."""
+def forward(
+    statement: Statement, stores: Stores, grid: Collection[Index], context: Context, *, repeating: bool
+) -> Statement:
+    """Replaces reads of what the launch has just computed by the values themselves.
+
+    With `repeating`, it does so even where that puts a reduction into a loop that may have to make it again.
+    """
     done: dict[Expr, Expr] = {}
     reads = reads_in(statement)
     counts = Counter((read.tensor, read.version) for read in reads)
     shifted = {(r.tensor, r.version) for r in reads if not all(isinstance(at, Const | Index) for at in r.subscripts)}
-    costly = {key for key in shifted & stores.keys() if not is_cheap(stores[key], counts[key] - 1)}
-    stores = {key: store for key, store in stores.items() if key not in costly}
+    costly = {key for key in shifted if key in stores and not is_cheap(stores[key], counts[key] - 1, context)}
+    stores = {key: store for key, store in stores.items() if key not in costly} if costly else stores
 
     def rewrite(node: Expr) -> Expr:
         if node not in done:
             new = normal(node.map(rewrite), context.facts)
-            done[node] = (_value_of(new, stores, grid, context) if isinstance(new, Read) else None) or new
+            done[node] = (_value_of(new, stores, grid, context, repeating) if isinstance(new, Read) else None) or new
         return done[node]
 
     return statement.map(rewrite)
 
 
-def _value_of(read: Read, stores: Stores, grid: Collection[Index], context: Context) -> Expr | None:
+def _value_of(read: Read, stores: Stores, grid: Collection[Index], context: Context, repeating: bool) -> Expr | None:
     store = stores.get((read.tensor, read.version))
     while store and disjoint(store.subscripts, read.subscripts, context.facts):
         store = stores.get((read.tensor, store.version - 1))
@@ -51,7 +55,9 @@ def _value_of(read: Read, stores: Stores, grid: Collection[Index], context: Cont
             along, others = point[node.along], [at for axis, at in point.items() if axis != node.along]
             if not _same_range(node.along, along) or along in free_in(others):
                 return None
-        if isinstance(node, Reduce | Scan) and not all(_is_shared(at, node, context) for at in _at(node, changed)):
+        if isinstance(node, Reduce | Scan) and not all(
+            _is_shared(at, node, context, repeating) for at in _at(node, changed)
+        ):
             return None
     return forwarded(store, read, changed, context)
 
@@ -60,11 +66,13 @@ def _at(node: Expr, changed: Mapping[Index, Expr]) -> Iterator[Expr]:
     return (at for axis, at in changed.items() if axis in node.free)
 
 
-def _is_shared(at: Expr, node: Reduce | Scan, context: Context) -> bool:
+def _is_shared(at: Expr, node: Reduce | Scan, context: Context, repeating: bool) -> bool:
     """Whether computing a reduction or a scan again at `at` will come to no more work than reading it back."""
-    if isinstance(node, Scan):
+    if isinstance(node, Scan) or repeating:
         return isinstance(at, Const | Index)
-    return isinstance(at, Const) or (isinstance(at, Index) and context.points([at, *node.axes]) <= MOST_RESIDENT)
+    return isinstance(at, Const) or (
+        isinstance(at, Index) and context.points([at, *node.axes]) <= context.target.card.block_points
+    )
 
 
 def _same_range(axis: Index, other: Expr) -> bool:
@@ -142,17 +150,33 @@ def by_tensor(statements: Iterable[Statement]) -> dict[Tensor, list[Statement]]:
     return stores
 
 
-def appended(group: Group, statement: Statement, before: Sequence[Statement], context: Context) -> Group | None:
-    """`group` with `statement` in its last phase or in a new one. `before` are the stores of earlier launches."""
+def appended(
+    group: Group, statement: Statement, before: Mapping[Tensor, Sequence[Statement]], context: Context, *, apart: bool
+) -> Group | None:
+    """`group` with `statement` in its last phase or in a new one. `before` has the stores of earlier launches.
+
+    `apart` says that the statement meets none of the group's in memory, so that they need not be looked at.
+    """
     inner = tuple(axis for axis in statement.axes if axis not in group.grid)
     reads = reads_in(statement)
+    last = group.phases[-1] if group.phases else None
+    if (
+        apart
+        and last
+        and set(inner) in (set(), set(last.inner))
+        and not any(isinstance(n, Scan) for n in nodes_in(statement))
+    ):
+        if stale(reads, before, context) or raced(Phase(last.inner, (statement,)), group.grid, context):
+            return None
+        return replace(group, phases=(*group.phases[:-1], Phase(last.inner, (*last.statements, statement))))
     options = [(group.phases, Phase(inner, (statement,)))]
     if group.phases and (merged := _merged(group.phases[-1], inner, statement, context)):
         options.insert(0, (group.phases[:-1], merged))
     for earlier, phase in options:
-        done = by_tensor([*before, *(store for old in earlier for store in old.statements)])
+        done = by_tensor(store for old in earlier for store in old.statements)
         if (
-            not stale(reads, done, context)
+            not stale(reads, before, context)
+            and not stale(reads, done, context)
             and not raced(phase, group.grid, context)
             and scans_fit(phase.statements, context)
         ):

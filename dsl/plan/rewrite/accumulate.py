@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from dslc.dtypes import INTEGER_OF_SIZE
+from dslc.plan.analysis.footprint import determined
 from dslc.plan.context import Context, plain_read, plain_store
-from dslc.plan.footprint import determined
-from dslc.plan.owners import Slots, slots_for
+from dslc.plan.rewrite.owners import Slots, slots_for
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import all_of, bitcast, cast, const, op
 from dslc.program.expr import TRUE, Expr, Reduce, Scan, free_in, walk

@@ -1,0 +1,121 @@
+"""What is known of each card: its data sheet here, and in `fitted.json` what `python -m benchmarks.fit` measured."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from dslc.errors import ArgumentError
+
+FITTED = Path(__file__).with_name("fitted.json")
+DEFAULT_ARCH = "sm_100"
+
+WARP = 32
+MOST_THREADS = 1024  # of a block
+MOST_REGISTERS = 255  # of a thread
+SECTOR = 32  # bytes, the least that a cache moves
+LINE = 128  # bytes that the first-level cache serves in one cycle
+
+
+@dataclass(frozen=True)
+class Card:
+    arch: str
+    multiprocessors: int
+    bandwidth: float  # bytes per microsecond
+    clock: float  # cycles per microsecond
+    cache_bytes: int  # of the second level
+    access_bytes: int = 16  # the widest load or store
+    converts_fp8: bool = True
+    shared_bytes: int = 48 * 1024  # that a block may use without asking
+    # Of one multiprocessor:
+    registers: int = 65536
+    threads: int = 2048
+    blocks: int = 32
+    near_bytes: int = 128 * 1024  # of the first-level cache
+
+    @property
+    def block_points(self) -> int:
+        """The most values that a block can keep in registers, with room to work on them and for a second block."""
+        return self.registers // 4
+
+    @property
+    def instructions_per_byte(self) -> float:
+        """How many instructions threads can run in the time that memory takes for one byte."""
+        return self.multiprocessors * 4 * WARP * self.clock / self.bandwidth
+
+
+_MB = 1 << 20
+_CARDS = {
+    card.arch: card
+    for card in (
+        Card("sm_80", 108, 2.04e6, 1410, 40 * _MB, converts_fp8=False),
+        Card("sm_86", 82, 0.94e6, 1700, 6 * _MB, converts_fp8=False, threads=1536, blocks=16),
+        Card("sm_89", 128, 1.01e6, 2520, 72 * _MB, threads=1536, blocks=24),
+        Card("sm_90", 132, 3.35e6, 1980, 50 * _MB),
+        *(Card(arch, 148, 8e6, 1965, 126 * _MB, access_bytes=32) for arch in ("sm_100", "sm_103", "sm_110")),
+        *(Card(arch, 170, 1.79e6, 2410, 96 * _MB, 32, threads=1536, blocks=24) for arch in ("sm_120", "sm_121")),
+    )
+}
+_MEASURED_ARCH = "sm_90"  # lends its constants to the cards that have none of their own
+
+
+def card_for(arch: str) -> Card:
+    plain = arch.removesuffix("a")
+    if plain not in _CARDS:
+        raise ArgumentError(f"arch: expected one of {', '.join(_CARDS)}, got {arch!r}")
+    return replace(_CARDS[plain], arch=plain)
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The fitted numbers of the cost model, for one card and one kind of backend."""
+
+    # Registers of a thread: a base, and so many for each word or address that `Counts` names.
+    base_registers: float
+    loaded_registers: float
+    kept_registers: float
+    address_registers: float
+    spill_registers: float  # for each kept word, when registers run out
+    # Instructions for each counted thing.
+    arithmetic: float
+    indexing: float
+    access: float
+    shuffle: float
+    scan_step: float
+    conversion: float
+    loop_pass: float
+    table_update: float
+    spill: float
+    prologue: float
+    # Cycles.
+    wait: float  # for memory
+    wait_ahead: float  # the same, for a load that started a pass earlier
+    barrier: float
+    dependent_instruction: float
+    block_latency: float
+    block_start: float  # between two blocks on one multiprocessor
+    line: float
+    atomic_sector: float
+    atomic_collision: float
+    # Memory.
+    efficiency: float  # the share of the data sheet's bandwidth that long reads get
+    write: float  # what a written byte costs, in read ones
+    piece: float  # bytes lost at each jump
+    cache_byte: float  # cycles of a multiprocessor for a byte from the second-level cache
+    cache_write: float  # what a written byte costs there, in read ones
+    cache_share: float  # of that cache, which holds a block's data for its next pass
+    warm_share: float  # of it, which holds a launch's data from before
+    # The whole.
+    launch: float  # microseconds
+    tail: float  # waves that are lost while the last blocks finish
+    overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
+
+
+def kind_of(own_layout: bool) -> str:
+    return "own_layout" if own_layout else "per_thread"
+
+
+@cache
+def constants_for(arch: str, own_layout: bool) -> Constants:
+    table = json.loads(FITTED.read_text(encoding="utf-8"))
+    return Constants(**table.get(arch, table[_MEASURED_ARCH])[kind_of(own_layout)])

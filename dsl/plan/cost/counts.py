@@ -1,0 +1,275 @@
+"""Counts what a launch does with given tiles: its instructions, its registers, and its bytes at each level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from dslc.plan.cost.cards import LINE, SECTOR, WARP
+from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream
+from dslc.plan.cost.strides import touched
+from dslc.plan.launch.layout import Layout
+from dslc.plan.launch.private import resident_blocks
+from dslc.program.expr import Tensor
+
+_PAGE = 1024  # bytes: a longer piece gains nothing more in memory
+
+
+@dataclass
+class Counts:
+    blocks: float
+    threads: float
+    # Of one thread, from start to end:
+    arithmetic: float = 0
+    indexing: float = 0
+    accesses: float = 0
+    shuffles: float = 0
+    scan_steps: float = 0
+    conversions: float = 0  # words that pass from one of a backend's own layouts to another
+    passes: float = 0
+    table_updates: float = 0
+    barriers: float = 0
+    waits: float = 0
+    waits_ahead: float = 0
+    lines: float = 0  # of the first-level cache, which its warp touches
+    # Of one thread, at its fullest:
+    loaded: float = 0  # words
+    kept: float = 0  # words that have to outlast a pass or a reduction
+    addresses: float = 0
+    code: float = 0  # instructions, with each loop once
+    # Of the launch, in bytes:
+    read: float = 0
+    written: float = 0
+    cache_read: float = 0
+    cache_written: float = 0
+    reread: float = 0  # in a later pass of one block
+    block_bytes: float = 0  # that one block touches
+    far_reread: float = 0  # by a later block, after more than the cache holds
+    pieces: float = 0  # jumps in memory
+    atomic_sectors: float = 0
+    collisions: float = 0  # atomics on the busiest sector
+
+
+@dataclass
+class _Traffic:
+    """One tensor's bytes in a launch, either read or written."""
+
+    whole: float = 0  # each once
+    block: float = 0  # the most that one pass of a block touches
+    again: float = 0  # what the other passes of a block touch
+
+
+def count(profile: Profile, layout: Layout, tables: Mapping[Tensor, int] | None = None) -> Counts:
+    """`tables` has the bins of each tensor that blocks count on their own."""
+    return Counting(profile, layout, tables or {}).counts
+
+
+class Counting:
+    def __init__(self, profile: Profile, layout: Layout, tables: Mapping[Tensor, int]) -> None:
+        self._profile, self._layout, self._tables = profile, layout, tables
+        self._target = target = profile.context.target
+        lengths = profile.lengths
+        self._sizes = sizes = [tile.size for tile in layout.tiles]
+        self._held = [tile.registers * tile.vector for tile in layout.tiles]
+        self._vectors = [tile.vector for tile in layout.tiles]
+        self._lanes = [min(tile.threads, max(WARP // tile.stride, 1)) for tile in layout.tiles]
+        self._trips = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
+        self._in_tile = [min(pair) for pair in zip(lengths, sizes, strict=True)]
+        self._in_block = [self._in_tile[n] if n in profile.grid else length for n, length in enumerate(lengths)]
+        self._tiles = float(prod([self._trips[number] for number in profile.grid]))
+        self.counts = counts = Counts(self._tiles, layout.threads)
+        if tables:
+            counts.blocks = min(self._tiles, resident_blocks(layout.threads, target.card))
+        self._rounds = self._tiles / counts.blocks
+        self.traffic: dict[tuple[Tensor, bool], _Traffic] = {}
+        self.rereads: list[tuple[Stream, float]] = []  # with the bytes of each
+        self._spans: list[Stream] = []
+        fullness: dict[Loop | None, tuple[float, float]] = {None: (0, 0)}
+        for loop in profile.loops(layout.looped):
+            fullness[loop] = self._loop(loop, *fullness[loop.parent])
+        counts.indexing += 8 * max(len(profile.grid) - 1, 0) * self._rounds  # takes the block's number apart
+        self._memory()
+        for bins in tables.values():
+            counts.atomic_sectors += counts.blocks * bins * 4 / SECTOR
+            counts.collisions = max(counts.collisions, counts.blocks)
+
+    def _points(self, numbers: Numbers) -> int:
+        """How many a thread holds."""
+        points, held = 1, self._held
+        for number in numbers:
+            points *= held[number]
+        return points
+
+    def _loop(self, loop: Loop, outer_loaded: float, outer_kept: float) -> tuple[float, float]:
+        """Counts one body. Gives the words that it has loaded, and those that it keeps, for the loops within it."""
+        counts, points = self.counts, self._points
+        passes = prod([self._trips[number] for number in loop.around]) * self._rounds
+        arithmetic = sum([cost * points(free) for free, cost in loop.arithmetic.items()])
+        indexing = sum([cost * points(free) for free, cost in loop.indexing.items()])
+        kept = outer_kept + sum([words * points(free) for free, words in loop.carried.items()])
+        met = {number for each in loop.collectives for number in each.axes if each.scan or number not in self._looping}
+        stored = {number for stream in loop.streams.values() if stream.kind != "load" for number in stream.free}
+        loaded = waiting = addresses = 0.0
+        for stream in loop.streams.values():
+            accesses, elements = self._stream(stream, loop, passes)
+            addresses += accesses
+            if stream.kind == "load":
+                loaded += max(elements * stream.tensor.dtype.size / 4, accesses)
+                waiting += elements * (not met.isdisjoint(stored.intersection(stream.free)))
+        for collective in loop.collectives:
+            self._collective(collective, passes)
+        ahead = self._layout.loads_ahead and loop.parent is not None and loop.waits > 0
+        counts.arithmetic += arithmetic * passes
+        counts.indexing += indexing * passes
+        counts.accesses += addresses * passes
+        counts.passes += passes * bool(loop.parent or self._tables)
+        counts.barriers += loop.barriers * passes
+        counts.waits += (loop.waits - ahead) * passes
+        counts.waits_ahead += ahead * passes
+        counts.code += arithmetic + indexing + addresses
+        counts.loaded = max(counts.loaded, loaded)
+        counts.kept = max(counts.kept, kept + waiting + outer_loaded + loaded * ahead)
+        counts.addresses = max(counts.addresses, addresses)
+        return outer_loaded + loaded, kept
+
+    @property
+    def _looping(self) -> Numbers:
+        return self._profile.numbered(self._layout.looped)
+
+    def _collective(self, collective: Collective, passes: float) -> None:
+        counts, tiles = self.counts, self._layout.tiles
+        lines = self._points(collective.kept)
+        for number in collective.axes:
+            tile = tiles[number]
+            if tile.size == 1:
+                continue
+            rounds = tile.threads.bit_length() - 1
+            across = tile.threads > 1 and tile.threads * tile.stride > WARP
+            counts.barriers += across * passes
+            steps = lines * (rounds + 2 * across) * (collective.words + collective.cost / 2)
+            if collective.scan:
+                steps *= tile.registers
+                counts.scan_steps += steps * passes
+                counts.arithmetic += lines * self._held[number] * collective.cost * passes * (tile.threads > 1)
+            else:
+                counts.shuffles += steps * passes
+            counts.code += steps
+
+    def _stream(self, stream: Stream, loop: Loop, passes: float) -> tuple[float, float]:
+        """Counts a stream's bytes. Gives a thread's instructions and elements in one pass."""
+        counts, size, tensor = self.counts, stream.tensor.dtype.size, stream.tensor
+        points, vector = self._points(stream.free), self._vectors[stream.along] if stream.along >= 0 else 1
+        lanes: Sequence[int] = self._lanes
+        spacing: Sequence[int] = self._vectors
+        if self._target.features.own_layout:
+            points, vector, lanes, spacing = self._own_layout(stream, points, vector, passes)
+        accesses = elements = sectors = 0.0
+        for (run, longest), number in stream.accesses.items():
+            width = min(vector, longest)
+            instructions = number * points / width
+            accesses, elements = accesses + instructions, elements + number * points * run
+            pieces, span = touched(stream.strides, lanes, width * run * size, spacing)
+            pieces = min(pieces, WARP)
+            counts.lines += passes * instructions * pieces * max((span + stream.slack) / LINE, 1)
+            sectors += instructions * pieces * max((span + stream.slack) / SECTOR, 1)
+        if stream.kind == "atomic" and tensor in self._tables:
+            by_instruction = not self._target.features.shared_atomics
+            counts.table_updates += passes * elements * (max(self._tables[tensor] / WARP, 8) if by_instruction else 1)
+            return accesses, elements
+        if stream.kind != "load":
+            warps = max(prod([self._layout.tiles[number].threads for number in stream.free]) / WARP, 1)
+            sectors *= counts.blocks * warps * passes
+            counts.cache_written += sectors * SECTOR
+            if stream.kind == "atomic":
+                counts.atomic_sectors += sectors
+                counts.collisions = max(counts.collisions, sectors / max(self._profile.bytes_of(tensor) / SECTOR, 1))
+        self._footprint(stream, loop, passes)
+        return accesses, elements
+
+    def _own_layout(
+        self, stream: Stream, points: int, vector: int, passes: float
+    ) -> tuple[int, int, Sequence[int], Sequence[int]]:
+        """Such a backend gives each large access the layout that suits it, and converts."""
+        sizes, threads = self._sizes, self._layout.threads
+        share = prod([sizes[number] for number in stream.free]) // threads
+        if not share:
+            return points, vector, self._lanes, self._vectors
+        longest = max([longest for _, longest in stream.accesses])
+        width = min(longest, share, sizes[stream.along]) if stream.along >= 0 else 1
+        lanes, spacing, left = [1] * len(sizes), [1] * len(sizes), WARP
+        spacing[stream.along] = width
+        for number in dict.fromkeys([stream.along, *self._layout.order] if longest > 1 else self._layout.order):
+            if number in stream.free:
+                lanes[number] = min(left, sizes[number] // spacing[number])
+                left //= lanes[number]
+        if share != points or lanes != self._lanes or (stream.kind != "load" and width != vector):
+            if share == points and all(lanes[n] == self._lanes[n] for n in stream.free) and width == vector:
+                return share, width, lanes, spacing
+            self.counts.conversions += passes * points * stream.accesses.total()
+            self.counts.barriers += 2 * passes
+        return share, width, lanes, spacing
+
+    def _bytes(self, stream: Stream, values: Sequence[float]) -> tuple[float, float]:
+        """The bytes, in whole sectors, that so many values of each index touch, and the length of each piece."""
+        widest = max(stream.accesses)[0] * stream.tensor.dtype.size
+        pieces, run = touched(stream.strides, values, widest)
+        most = prod([values[number] for number in stream.free]) * stream.accesses.total() * SECTOR
+        return min(pieces * max(run + stream.slack, SECTOR), most, self._profile.bytes_of(stream.tensor) + SECTOR), run
+
+    def _footprint(self, stream: Stream, loop: Loop, passes: float) -> None:
+        counts, profile, card = self.counts, self._profile, self._target.card
+        whole = self._bytes(stream, profile.lengths)[0]
+        block = self._bytes(stream, self._in_block)[0]
+        tile, run = (
+            self._bytes(stream, self._in_tile) if loop.around else (block, self._bytes(stream, self._in_tile)[1])
+        )
+        total = block * self._tiles
+        if stream.kind == "load":
+            # The first-level cache serves what a multiprocessor's blocks, or a block's passes, read over and over.
+            again = max(tile * passes / self._rounds - block, 0)
+            counts.cache_read += total * _missed(whole, card.near_bytes / 2) if total > 2 * whole else total
+            counts.cache_read += again * self._tiles * _missed(block * WARP, card.near_bytes)
+        counts.pieces += whole / min(max(run, SECTOR), _PAGE)
+        traffic = self.traffic.setdefault((stream.tensor, stream.kind != "load"), _Traffic())
+        earlier = traffic.whole
+        traffic.whole = min(earlier + whole, profile.bytes_of(stream.tensor) + SECTOR)
+        repeated = (earlier + whole - traffic.whole) * (stream.kind == "load")
+        if repeated > SECTOR and any(
+            other.tensor == stream.tensor and other not in loop.streams.values() for other in self._spans
+        ):
+            traffic.again += repeated
+            self.rereads.append((stream, repeated))
+        traffic.block = max(traffic.block, block)
+        self._spans.append(stream)
+
+    def _memory(self) -> None:
+        counts, profile = self.counts, self._profile
+        for (_, written), traffic in self.traffic.items():
+            counts.block_bytes += traffic.block
+            counts.reread += traffic.again
+            if written:
+                counts.written += traffic.whole
+            else:
+                counts.read += traffic.whole
+        # What does not vary with an index of the grid is read again for each of that index's tiles.
+        total = counts.read + counts.written
+        for stream in self._spans:
+            counts.read += self.traffic[stream.tensor, True].whole if stream.kind == "atomic" else 0
+            outer, copies = 1, 1.0
+            for number in profile.grid if stream.kind == "load" else ():
+                trips = self._trips[number]
+                outer *= trips
+                if number not in stream.free and trips > 1:
+                    copies *= 1 + (trips - 1) * _missed(total / outer, self._target.card.cache_bytes / 2)
+            if copies > 1:
+                extra = self.traffic[stream.tensor, False].whole * (copies - 1)
+                counts.far_reread += extra
+                self.rereads.append((stream, extra))
+
+
+def _missed(distance: float, capacity: float) -> float:
+    """The share of data that a cache has lost when they come again after `distance` bytes."""
+    ratio = min(distance / capacity, 100)
+    return 1 - 1 / math.sqrt(1 + ratio**6)

@@ -1,0 +1,30 @@
+"""What the cost model expects of a planned launch, for one call's own sizes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dslc.dtypes import Number
+from dslc.plan.cost.counts import Counting
+from dslc.plan.cost.profile import Profile
+from dslc.plan.estimates import Estimates
+from dslc.plan.launch.layout import Layout
+from dslc.plan.launch.survey import Survey
+from dslc.program.build import evaluate, on_host
+from dslc.program.expr import Expr, Tensor, Var, walk
+
+
+@dataclass(frozen=True)
+class Forecast:
+    survey: Survey
+    layout: Layout
+    tables: Mapping[Tensor, int]
+
+    def counting(self, values: Mapping[str, Number]) -> Counting:
+        """`values` has every size, and any of the scalars."""
+        guess = Estimates(self.survey.context.program, lambda size: int(values[size.name]))
+
+        def estimate(value: Expr) -> int:
+            known = on_host(value) and all(node.name in values for node in walk(value) if isinstance(node, Var))
+            return max(int(evaluate(value, values)), 1) if known else guess(value)
+
+        return Counting(Profile(self.survey, estimate), self.layout, self.tables)

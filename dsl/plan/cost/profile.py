@@ -1,0 +1,259 @@
+"""What a launch does in each of its loops, whatever its tiles. It follows lowering, which hoists and shares."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dslc.dtypes import BOOL, F64, I64
+from dslc.operations import OPERATIONS
+from dslc.plan.analysis.accesses import accesses
+from dslc.plan.analysis.lanes import Run, read_runs, store_runs
+from dslc.plan.combiners import combiner_of, first_item
+from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
+from dslc.plan.ir import Phase
+from dslc.plan.launch.riders import Host, riders_in
+from dslc.plan.launch.survey import Survey
+from dslc.program.bounds import inside
+from dslc.program.expr import FALSE, TRUE, Combiner, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.ir import Statement, reads_in
+from dslc.program.poly import extent
+
+Numbers = tuple[int, ...]  # of indices, as `Survey.indices` orders them
+Kind = Literal["load", "store", "atomic"]
+_F64_COST = 3  # of an f64 operation, in f32 ones
+_BY_CONSTANT_COST = 3  # of a quotient or a remainder that is a product and a shift
+_BY_VARIABLE_COST = 20
+_BY_SHARED_COST = 4  # of a float quotient whose divisor's inverse serves many points
+
+
+@dataclass
+class Stream:
+    """The accesses to one tensor, in one loop, that move alike."""
+
+    tensor: Tensor
+    kind: Kind
+    free: Numbers
+    along: int  # the index along which accesses can be vectors, or -1
+    accesses: Counter[tuple[int, int]] = field(default_factory=Counter)  # by lanes of a run, and widest vector
+    paths: list[list[Path]] = field(default_factory=list)
+    strides: tuple[Stride, ...] = ()
+    slack: int = 0  # bytes by which a piece may straddle sectors
+    line: int = 0  # of the source
+
+
+@dataclass(frozen=True)
+class Collective:
+    """A reduction's or a scan's meeting of threads."""
+
+    kept: Numbers
+    axes: Numbers
+    words: float
+    cost: float  # of the combiner
+    scan: bool
+
+
+@dataclass(eq=False)
+class Loop:
+    """The kernel's body, or the body of a nest of loops."""
+
+    parent: Loop | None = None
+    own: frozenset[Index] = frozenset()
+    around: Numbers = ()  # its own indices and those of the loops that hold it
+    arithmetic: Counter[Numbers] = field(default_factory=Counter)  # instructions, by the indices that they vary with
+    indexing: Counter[Numbers] = field(default_factory=Counter)
+    carried: Counter[Numbers] = field(default_factory=Counter)  # words
+    streams: dict[object, Stream] = field(default_factory=dict)
+    collectives: list[Collective] = field(default_factory=list)
+    depths: dict[Expr, int] = field(default_factory=dict)  # of each node: the loads that it waits for in a row
+    barriers: int = 0
+    waits: int = 0
+
+    def owner(self, indices: frozenset[Index]) -> Loop:
+        loop = self
+        while loop.parent is not None and indices.isdisjoint(loop.own):
+            loop = loop.parent
+        return loop
+
+
+class Profile:
+    def __init__(self, survey: Survey, estimate: Estimate | None = None) -> None:
+        """`estimate` gives sizes; by default they are those of the class of arguments."""
+        self.survey = survey
+        self.context = context = survey.context
+        self.estimate = estimate or context.estimate
+        self.numbers = {index: number for number, index in enumerate(survey.indices)}
+        self.lengths = [self.estimate(extent(index)) for index in survey.indices]
+        self.grid = tuple(number for index, number in self.numbers.items() if index in survey.grid)
+        self.paths = Paths(self.estimate)
+        self.runs = read_runs(reads_in(*survey.group.statements), context) if context.target.fuse else {}
+        self.stores = {phase: store_runs(phase.statements, context) for phase in survey.group.phases}
+        self._loops: dict[frozenset[Index], list[Loop]] = {}
+        self._numbered: dict[frozenset[Index], Numbers] = {}
+        self._bytes: dict[Tensor, int] = {}
+
+    def loops(self, looped: frozenset[Index]) -> list[Loop]:
+        """The kernel's body and its loops, if these indices take more than one tile."""
+        if looped not in self._loops:
+            self._loops[looped] = _Walk(self, looped).loops
+        return self._loops[looped]
+
+    def numbered(self, indices: frozenset[Index]) -> Numbers:
+        if indices not in self._numbered:
+            self._numbered[indices] = tuple(sorted(self.numbers[i] for i in indices if i in self.numbers))
+        return self._numbered[indices]
+
+    def bytes_of(self, tensor: Tensor) -> int:
+        if tensor not in self._bytes:
+            self._bytes[tensor] = math.prod(map(self.estimate, tensor.shape)) * tensor.dtype.size
+        return self._bytes[tensor]
+
+
+class _Walk:
+    def __init__(self, profile: Profile, looped: frozenset[Index]) -> None:
+        self._profile, self._looped, self._context = profile, looped, profile.context
+        group = profile.survey.group
+        self._riders = riders_in(group, looped) if self._context.target.fuse else {}
+        self._accessed: set[object] = set()
+        self._line = 0
+        root = Loop()
+        self.loops = [root]
+        written: set[Tensor] = set()
+        for phase in group.phases:
+            if not written.isdisjoint(tensor for tensor, _ in accesses(phase.statements)):
+                root.barriers, root.waits, written = root.barriers + 1, root.waits + 1, set()
+            written.update(statement.tensor for statement in phase.statements)
+            self._phase(phase, root)
+        for loop in self.loops:
+            loop.waits += max(loop.depths.values(), default=0)
+            for stream in loop.streams.values():
+                self._settle(stream)
+
+    def _open(self, outer: Loop, axes: Iterable[Index], host: Host) -> Loop:
+        own = frozenset(axis for axis in axes if axis in self._looped)
+        if not own:
+            return outer
+        for axis in own:
+            for bound in axis.children:
+                self._visit(bound, outer)
+        self.loops.append(loop := Loop(outer, own, (*outer.around, *self._profile.numbered(own))))
+        for rider in self._riders.get(host, ()):
+            if rider not in outer.depths:
+                outer.depths[rider] = self._combine(rider, outer, loop)
+        return loop
+
+    def _phase(self, phase: Phase, root: Loop) -> None:
+        inner = self._open(root, phase.inner, phase)
+        for run, statements in self._profile.stores[phase]:
+            first, loop = statements[0], inner.owner(frozenset(statements[0].axes))
+            self._line = first.span.line
+            for statement in statements:
+                for expr in (statement.guard, statement.value):
+                    self._visit(expr, loop)
+            self._access(first, run, frozenset(first.axes), loop)
+
+    def _visit(self, node: Expr, loop: Loop) -> int:
+        loop = loop.owner(node.free)
+        node = first_item(node) if isinstance(node, Reduce | Scan) and node.item else node
+        if node not in loop.depths:
+            loop.depths[node] = self._count(node, loop)
+        return loop.depths[node]
+
+    def _within(self, nodes: Iterable[Expr], loop: Loop) -> int:
+        """Visits operands, and gives the most loads in a row that any waits for in this very loop."""
+        depths = [self._visit(node, loop) * (loop.owner(node.free) is loop) for node in nodes]
+        return max(depths, default=0)
+
+    def _count(self, node: Expr, loop: Loop) -> int:
+        free = self._profile.numbered(node.free)
+        if isinstance(node, Index):
+            return 0
+        if isinstance(node, Read):
+            run = self._profile.runs[node][0] if node in self._profile.runs else None
+            loop.arithmetic[free] += node.dtype.size < 4
+            if inside(node.subscripts, node.tensor.shape, self._context.facts) != TRUE:
+                loop.indexing[free] += 1 + (node.guard != FALSE)
+            indices = free_in(node.subscripts)
+            return 1 + self._access(node, run, indices, loop.owner(indices))
+        if isinstance(node, Reduce):
+            return self._combine(node, loop, self._open(loop, node.axes, node))
+        depth = self._within(node.children, loop)
+        if isinstance(node, Scan):
+            words, cost = _weigh(combiner_of(node), step=False)
+            along, kept = (self._profile.numbers[node.along],), self._profile.numbered(node.free - {node.along})
+            loop.collectives.append(Collective(kept, along, words, cost, scan=True))
+            loop.arithmetic[free] += cost
+            loop.carried[kept] += words * (node.along in self._looped)
+        elif isinstance(node, Op):
+            (loop.indexing if node.dtype in (I64, BOOL) else loop.arithmetic)[free] += _cost(node)
+        return depth
+
+    def _combine(self, node: Reduce, outer: Loop, inner: Loop) -> int:
+        numbered, combiner = self._profile.numbered, combiner_of(node)
+        depth = self._within((node.filter, *node.values), inner)
+        words, cost = _weigh(combiner, step=False)
+        points = numbered(node.free | set(node.axes))
+        inner.arithmetic[points] += _weigh(combiner, step=inner is not outer)[1]
+        meeting = Collective(numbered(node.free), numbered(frozenset(node.axes)), words, cost, not combiner.commutative)
+        (outer if combiner.commutative else inner).collectives.append(meeting)
+        if inner is outer:
+            return depth
+        inner.carried[points if combiner.commutative else meeting.kept] += words
+        return 0
+
+    def _access(self, access: Read | Statement, run: Run | None, indices: frozenset[Index], loop: Loop) -> int:
+        """Notes an access, and gives the loads that its address waits for."""
+        profile, tensor = self._profile, access.tensor
+        subscripts = run.first if run else access.subscripts
+        kind: Kind = "load" if isinstance(access, Read) else "atomic" if access.accumulate else "store"
+        along, longest = (None, 1) if run else profile.survey.vector_of(access)
+        # A vector needs one address for all of its elements.
+        depth = self._within((at for at in subscripts if longest == 1 or along not in at.free), loop)
+        if (key := (loop, tensor, access.version, kind, run or subscripts)) not in self._accessed:
+            self._accessed.add(key)
+            paths = [profile.paths(subscript) for subscript in subscripts]
+            family = tensor, kind, indices, tuple(path.motions for path in paths)
+            if family not in loop.streams:
+                number = -1 if along is None else profile.numbers[along]
+                line = access.span.line if access.span else self._line
+                loop.streams[family] = Stream(tensor, kind, profile.numbered(indices), number, line=line)
+            loop.streams[family].accesses[run.width if run else 1, longest] += 1
+            loop.streams[family].paths.append(paths)
+        return depth
+
+    def _settle(self, stream: Stream) -> None:
+        tensor, profile = stream.tensor, self._profile
+        lengths = [profile.estimate(size) for size in tensor.shape]
+        steps = _steps(lengths, self._context.unit_dim(tensor), tensor.dtype.size)
+        stream.strides = strides_of(stream.paths, steps, lengths, profile.numbers)
+        aligned = max(lanes * longest for lanes, longest in stream.accesses) * tensor.dtype.size
+        stream.slack = max(16 - aligned, 0) * (stream.along >= 0)
+
+
+def _steps(lengths: Sequence[int], unit: int | None, size: int) -> list[float]:
+    """The strides, in bytes, of a tensor that is dense with `unit` as its innermost dimension."""
+    steps, step = [0.0] * len(lengths), float(size)
+    for dim in sorted(range(len(lengths)), key=lambda dim: (dim != unit, -dim)):
+        steps[dim], step = step, step * lengths[dim]
+    return steps
+
+
+def _cost(node: Op) -> int:
+    cost, divisor = OPERATIONS[node.name].cost, node.args[-1]
+    if node.name in ("floordiv", "mod") and not node.dtype.is_float:
+        if not isinstance(divisor, Const):
+            return _BY_VARIABLE_COST
+        return 1 if abs(int(divisor.value)).bit_count() == 1 else _BY_CONSTANT_COST
+    if node.name == "div" and divisor.free != node.free:
+        cost = _BY_SHARED_COST
+    return cost * (_F64_COST if F64 in (node.dtype, divisor.dtype) else 1)
+
+
+def _weigh(combiner: Combiner, *, step: bool) -> tuple[int, int]:
+    """The words of a combiner's tuple, and the instructions of one application."""
+    results = (step and combiner.step) or combiner.results
+    words = sum(max(item.dtype.size // 4, 1) for item in combiner.identity)
+    return words, sum(_cost(node) for node in walk(*results) if isinstance(node, Op))

@@ -1,0 +1,144 @@
+"""How an access moves through memory, and how much memory a set of its points touches."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from dslc.plan.cost.cards import SECTOR
+from dslc.program.build import on_host
+from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
+
+Estimate = Callable[[Expr], int]
+
+
+class Motion(NamedTuple):
+    """As an index takes `n` values, a subscript takes `n * rate` of them, but at most `most`, `step` apart."""
+
+    step: float = 1
+    rate: float = 1
+    most: float = math.inf
+    scattered: bool = False  # data decide the values
+
+
+class Path(NamedTuple):
+    """A subscript, roughly."""
+
+    offset: float
+    motions: tuple[tuple[Index, Motion], ...] = ()
+
+
+class Paths:
+    def __init__(self, estimate: Estimate) -> None:
+        self._estimate = estimate
+        self._known: dict[Expr, Path] = {}
+
+    def __call__(self, subscript: Expr) -> Path:
+        if subscript not in self._known:
+            self._known[subscript] = self._path(subscript)
+        return self._known[subscript]
+
+    def _path(self, node: Expr) -> Path:
+        if isinstance(node, Const):
+            return Path(node.value if abs(node.value) < math.inf else 0)
+        if isinstance(node, Index):
+            return Path(0, ((node, Motion()), *self(node.start).motions))
+        if not node.free:
+            return Path(self._estimate(node) if node.dtype.kind == "int" and on_host(node) else 1)
+        if isinstance(node, Reduce | Scan):
+            return Path(0, tuple((index, Motion(scattered=True)) for index in sorted(node.free, key=_serial)))
+        if isinstance(node, Read):
+            inner = dict(motion for subscript in node.subscripts for motion in self(subscript).motions)
+            return Path(0, tuple((index, motion._replace(step=1, scattered=True)) for index, motion in inner.items()))
+        parts = [self(child) for child in node.children]
+        return _applied(node.name, parts) if isinstance(node, Op) else parts[0]
+
+
+def _serial(index: Index) -> int:
+    return index.serial
+
+
+def _applied(name: str, parts: list[Path]) -> Path:
+    first, last = parts[0], parts[-1]
+    if name in ("add", "sub"):
+        return Path(first.offset + last.offset * (1 if name == "add" else -1), (*first.motions, *last.motions))
+    if name == "mul" and not (first.motions and last.motions):
+        return _scaled(first, last.offset) if first.motions else _scaled(last, first.offset)
+    if name in ("floordiv", "div", "shl", "shr") and not last.motions:
+        factor = 2.0 ** min(max(last.offset, 0), 62) if name in ("shl", "shr") else last.offset or 1
+        return _scaled(first, factor if name == "shl" else 1 / factor)
+    if name == "mod" and not last.motions:
+        modulus = abs(last.offset) or 1
+        motions = ((index, m._replace(most=min(m.most, max(modulus / m.step, 1)))) for index, m in first.motions)
+        return Path(first.offset % modulus, tuple(motions))
+    # A clamp, a choice or a rounding moves as its operands do.
+    moving = [part for part in parts[name == "where" :] if part.motions] or [Path(0, first.motions)]
+    motions_by_index = dict(motion for part in reversed(moving) for motion in part.motions)
+    return Path(moving[0].offset, tuple(motions_by_index.items())) if len(moving) > 1 else moving[0]
+
+
+def _scaled(path: Path, factor: float) -> Path:
+    def scaled(motion: Motion) -> Motion:
+        step = min(motion.step * abs(factor), 2.0**62)
+        return motion._replace(step=max(step, 1), rate=motion.rate * min(step, 1))
+
+    return Path(math.fmod(path.offset * factor, 2.0**62), tuple((index, scaled(m)) for index, m in path.motions))
+
+
+class Stride(NamedTuple):
+    """A Motion in bytes. Without an index (-1), it stands for `most` accesses at different offsets."""
+
+    bytes: float
+    index_number: int
+    rate: float
+    most: float
+    spread: float  # if data decide the values: the number of places that they fall in
+
+
+def strides_of(
+    paths: Sequence[Sequence[Path]], steps: Sequence[float], lengths: Sequence[int], numbers: Mapping[Index, int]
+) -> tuple[Stride, ...]:
+    """For accesses that move alike, each with a Path for each dimension. The shortest strides come first."""
+    strides, scattered = [], set()
+    for dim, (step, length) in enumerate(zip(steps, lengths, strict=True)):
+        for index, motion in paths[0][dim].motions:
+            if index in numbers and not (motion.scattered and index in scattered):
+                spread = max(length / motion.step, 1) if motion.scattered else 0
+                strides.append(Stride(step * motion.step, numbers[index], motion.rate, motion.most, spread))
+                scattered |= {index} if motion.scattered else set()
+        offsets = sorted({path[dim].offset for path in paths})
+        if len(offsets) > 1:
+            gap = max((offsets[-1] - offsets[0]) / (len(offsets) - 1), 1)
+            strides.append(Stride(step * gap, -1, 1, len(offsets), 0))
+    return tuple(sorted(strides, key=lambda stride: (stride.spread > 0, stride.bytes)))
+
+
+def touched(
+    strides: Sequence[Stride], counts: Sequence[float], width: float, spacing: Sequence[int] | None = None
+) -> tuple[float, float]:
+    """The number of separate pieces, and the bytes of each, for `counts` values of each index.
+
+    With `spacing`, these are the lanes of one instruction: the values of an index are so far apart, and one offset.
+    """
+    pieces, run, last_step, last_count = 1.0, width, 0.0, 1.0
+    for step, number, rate, most, spread in strides:
+        if number < 0:
+            count = 1 if spacing else most
+        elif spacing:
+            apart = spacing[number] * rate
+            count, step = (counts[number], step * apart) if apart >= 1 else (counts[number] * apart, step)
+        else:
+            count = counts[number] * rate
+        if count > most:
+            count = most
+        if count <= 1:
+            continue
+        if spread:
+            count = spread * -math.expm1(-count / spread)  # values that collide count once
+            step *= spread / count
+        if step < run + SECTOR:
+            run += step * (count - 1)
+        elif step <= last_step * last_count and not spread:
+            last_count += step / last_step * (count - 1)
+        else:
+            pieces, last_step, last_count = pieces * last_count, step, count
+    return pieces * last_count, run

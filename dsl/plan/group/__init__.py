@@ -1,0 +1,1 @@
+"""Which statements can share a launch."""

@@ -1,0 +1,140 @@
+"""A launch while statements are joining it, and the legal ways for one more to do so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from dslc.plan.analysis.accesses import accesses
+from dslc.plan.analysis.footprint import determined, disjoint
+from dslc.plan.choices import Work
+from dslc.plan.context import Context
+from dslc.plan.group.align import aligned
+from dslc.plan.group.phases import Stores, appended, forward, raced
+from dslc.plan.group.places import Places
+from dslc.plan.ir import Group, Phase, name_of
+from dslc.program.bounds import is_rectangular
+from dslc.program.expr import Expr, Index, Scan, Tensor, walk
+from dslc.program.ir import Statement, reads_in
+
+Subscripts = tuple[Expr, ...]
+
+
+@dataclass
+class Draft:
+    group: Group
+    members: list[Statement] = field(default_factory=list)  # over the group's indices, but not yet forwarded
+    values: dict[tuple[Tensor, int], Statement] = field(default_factory=dict)  # the members, forwarded
+    stores: Places[Statement] = field(default_factory=Places)
+    touched: Places[Subscripts] = field(default_factory=Places)
+
+    def accept(self, join: Join) -> None:
+        self.group = join.group
+        self.values.update(join.values)
+        self.members.append(member := join.member)
+        self.stores.add(member.tensor, member.subscripts, member)
+        for tensor, subscripts in accesses([member]):
+            self.touched.add(tensor, subscripts, subscripts)
+
+
+@dataclass(frozen=True)
+class Join:
+    """A launch with one more statement."""
+
+    group: Group
+    member: Statement
+    values: Stores  # those that are new or changed
+    plain: bool = False  # the statement runs in loops that the launch has, and needs nothing through memory
+
+
+def alone(statement: Statement, context: Context) -> Join:
+    """A launch for one statement: over all axes that can be parallel, or fewer if an update then happens in place."""
+    grid = _parallel_axes(statement)
+    own_reads = [read.subscripts for read in reads_in(statement) if read.tensor == statement.tensor]
+    owned = _owned(grid, statement, own_reads, context)
+    if owned != grid and not raced(_phase_of(statement, owned), owned, context):
+        idle = context.target.card.multiprocessors / context.points(owned)
+        size = context.points(statement.axes) * statement.tensor.dtype.size
+        options = {True: Work(2 * size * max(idle, 1)), False: Work(4 * size + context.launch_bytes)}
+        grid = owned if context.choose(f"update {name_of(statement)} in place", options) else grid
+    group = Group(grid, (_phase_of(statement, grid),), (name_of(statement),))
+    return Join(group, statement, {(statement.tensor, statement.version): statement})
+
+
+def joins(
+    draft: Draft, statement: Statement, before: Mapping[Tensor, Sequence[Statement]], context: Context
+) -> list[Join]:
+    """The ways for a statement to join, if any. `before` has the stores of earlier launches."""
+    statement = aligned(statement, draft.group, draft.members, context)
+    parallel = _parallel_axes(statement)
+    rivals = list(draft.touched.near(statement.tensor, statement.subscripts))
+    grid = _owned(tuple(axis for axis in draft.group.grid if axis in parallel), statement, rivals, context)
+    for tensor, subscripts in dict.fromkeys(accesses([statement])):
+        stores = {(store.subscripts, store.axes): store for store in draft.stores.near(tensor, subscripts)}
+        rivals += [subscripts] * bool(stores)
+        for store in stores.values():
+            grid = _owned(grid, store, [subscripts], context)
+    group: Group | None = draft.group
+    values = draft.values
+    if grid != draft.group.grid:
+        group, values = replace(draft.group, grid=grid, phases=()), {}
+        for member in draft.members:
+            assert group
+            ways = _ways(group, member, values, before, context, apart=False)
+            if not ways:
+                return []
+            group, values[member.tensor, member.version] = ways[0]
+    assert group
+    ways = _ways(group, statement, values, before, context, apart=not rivals)
+    found = []
+    for joined, version in ways:
+        same_loops = values is draft.values and len(joined.phases) == len(group.phases)
+        same_loops &= joined.phases[-1].inner == group.phases[-1].inner
+        new = {**({} if values is draft.values else values), (version.tensor, version.version): version}
+        plain = same_loops and len(ways) == 1 and not _through_memory(version, values)
+        found.append(Join(replace(joined, members=(*group.members, name_of(statement))), statement, new, plain))
+    return found
+
+
+def _ways(
+    group: Group,
+    statement: Statement,
+    values: Stores,
+    before: Mapping[Tensor, Sequence[Statement]],
+    context: Context,
+    *,
+    apart: bool,
+) -> list[tuple[Group, Statement]]:
+    """With values forwarded where that repeats no loop, and then wherever it can be. Else with none forwarded."""
+    versions = [statement]
+    if not apart:
+        versions = [forward(statement, values, group.grid, context, repeating=each) for each in (False, True)]
+    for options in (dict.fromkeys(versions), [statement] * (statement not in versions)):
+        ways = [(appended(group, version, before, context, apart=apart), version) for version in options]
+        if legal := [(joined, version) for joined, version in ways if joined]:
+            return legal
+    return []
+
+
+def _through_memory(statement: Statement, values: Stores) -> bool:
+    return any((read.tensor, read.version) in values for read in reads_in(statement))
+
+
+def _phase_of(statement: Statement, grid: Sequence[Index]) -> Phase:
+    return Phase(tuple(axis for axis in statement.axes if axis not in grid), (statement,))
+
+
+def _parallel_axes(statement: Statement) -> tuple[Index, ...]:
+    scanned = {node.along for node in walk(*statement.expressions) if isinstance(node, Scan)}
+    return tuple(axis for axis in statement.axes if is_rectangular(axis) and axis not in scanned)
+
+
+def _owned(
+    grid: tuple[Index, ...], store: Statement, others: Iterable[Subscripts], context: Context
+) -> tuple[Index, ...]:
+    """The axes of `grid` in which any point of `store` agrees with the other accesses to its element."""
+    for subscripts in others:
+        if not disjoint(store.subscripts, subscripts, context.facts):
+            known = determined(store.subscripts, subscripts, store.axes, context.facts)
+            grid = tuple(axis for axis in grid if axis in known)
+    return grid

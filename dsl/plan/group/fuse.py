@@ -1,0 +1,126 @@
+"""Divides statements into launches. Each joins the latest launch that it can, if the cost model finds that faster."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from dslc.plan.analysis.accesses import accesses
+from dslc.plan.context import Context
+from dslc.plan.group.drafts import Draft, Join, alone, joins
+from dslc.plan.group.phases import by_tensor, raced, scans_fit, stale
+from dslc.plan.ir import Group, Phase, name_of
+from dslc.plan.rewrite.extract import save_reads, scans_as_reductions
+from dslc.plan.schedule import ScheduleError
+from dslc.program.expr import Read, Tensor
+from dslc.program.ir import Statement, reads_in
+
+# A launch's predicted time. Any number will do for one that cannot beat the second argument.
+Timer = Callable[[Group, float], float]
+_LOOK_BACK = 8  # launches, which keeps compile time linear
+
+
+def fuse(statements: list[Statement], context: Context, timer: Timer) -> list[Group]:
+    statements = [s if scans_fit([s], context) else scans_as_reductions(s, context) for s in statements]
+    while True:
+        grouping = _Grouping(statements, context, timer)
+        spoiled = {read: None for position in range(len(statements)) for read in grouping.place(position)}
+        if not spoiled:
+            return _without_unread([draft.group for draft in grouping.drafts], ())
+        statements = save_reads(statements, spoiled, context)
+
+
+class _Grouping:
+    def __init__(self, statements: list[Statement], context: Context, timer: Timer) -> None:
+        self._statements, self._context, self._timer = statements, context, timer
+        self._reads = [reads_in(statement) for statement in statements]
+        self._last_read = {read.tensor: at for at, reads in enumerate(self._reads) for read in reads}
+        self._homes = {name: launch for launch in context.target.schedule.launches for name in launch.statements}
+        self.drafts: list[Draft] = []
+
+    def place(self, position: int) -> list[Read]:
+        """Puts a statement into a launch, and gives those of its reads that have to be saved beforehand."""
+        context, statement, reads = self._context, self._statements[position], self._reads[position]
+        reason = self._join_one(position) if context.target.fuse else "fusion is switched off"
+        if reason is None:
+            return []
+        done = by_tensor(store for draft in self.drafts for store in draft.members)
+        own = alone(statement, context)
+        self.drafts.append(draft := Draft(own.group))
+        draft.accept(replace(own, group=replace(own.group, reason=reason)))
+        return [*stale(reads, done, context), *raced(own.group.phases[0], own.group.grid, context)]
+
+    def _join_one(self, position: int) -> str | None:
+        """Gives None if the statement has joined a launch, and else why not."""
+        statement, drafts = self._statements[position], self.drafts
+        name = name_of(statement)
+        home = self._homes.get(name)
+        mates = set(home.statements) if home else set()
+        wanted = next((draft for draft in drafts if not mates.isdisjoint(draft.group.members)), None) if home else None
+        reason = ""
+        for at in reversed(range(0 if home else max(len(drafts) - _LOOK_BACK, 0), len(drafts))):
+            draft = drafts[at]
+            if home and draft is not wanted:
+                why = "the schedule has them apart"
+            else:
+                before = by_tensor(store for earlier in drafts[:at] for store in earlier.members)
+                options = joins(draft, statement, before, self._context)
+                if best := self._best(draft, options, position, forced=bool(home)):
+                    draft.accept(best)
+                    return None
+                why = _why_not(draft, statement, legal=bool(options))
+            if draft is wanted or _must_follow(statement, self._reads[position], draft):
+                if wanted:
+                    why = why if draft is wanted else f"it must come after {draft.group.members[0]}"
+                    raise ScheduleError(f"schedule: {name} cannot share a launch with {wanted.group.members[0]}: {why}")
+                return why
+            reason = reason or why
+        return reason
+
+    def _best(self, draft: Draft, options: list[Join], position: int, *, forced: bool) -> Join | None:
+        if not options or options[0].plain or (forced and len(options) == 1):
+            return options[0] if options else None
+        best, least = None, math.inf
+        if not forced:
+            own = alone(self._statements[position], self._context).group
+            least = self._time(draft.group, position, least) + self._time(own, position + 1, least)
+        for option in options:
+            if (time := self._time(option.group, position + 1, least)) < least:
+                best, least = option, time
+        return best
+
+    def _time(self, group: Group, position: int, limit: float) -> float:
+        """Of a launch that stores only the temporaries that statements from `position` on read."""
+        needed = {tensor for tensor, last in self._last_read.items() if last >= position}
+        return sum(self._timer(kept, limit) for kept in _without_unread([group], needed))
+
+
+def _why_not(draft: Draft, statement: Statement, *, legal: bool) -> str:
+    shared = {tensor for tensor, _ in accesses([statement]) if tensor in draft.stores}
+    shared |= {statement.tensor} if statement.tensor in draft.touched else set()
+    cause = ", ".join(sorted(f"`{tensor.name}`" for tensor in shared))
+    if not legal:
+        return f"{cause or 'what it reads'} has to pass through memory first"
+    return f"it would need all of {cause} in too few blocks" if cause else "it is faster on a grid of its own"
+
+
+def _must_follow(statement: Statement, reads: list[Read], draft: Draft) -> bool:
+    needs = any(
+        store.tensor == read.tensor and store.version <= read.version for store in draft.members for read in reads
+    )
+    return needs or statement.tensor in draft.touched
+
+
+def _without_unread(groups: list[Group], needed: Collection[Tensor]) -> list[Group]:
+    """Drops the stores to temporaries whose every read was forwarded, unless they are `needed` later."""
+    read = set(needed)
+    kept_groups = []
+    for group in reversed(groups):
+        phases = []
+        for phase in reversed(group.phases):
+            kept = tuple(s for s in phase.statements if s.tensor.role != "temporary" or s.tensor in read or s.checked)
+            read.update(node.tensor for node in reads_in(*kept))
+            if kept:
+                phases.append(Phase(phase.inner if any(set(s.axes) - set(group.grid) for s in kept) else (), kept))
+        if phases:
+            kept_groups.append(replace(group, phases=tuple(reversed(phases))))
+    return kept_groups[::-1]

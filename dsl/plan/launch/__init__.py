@@ -1,0 +1,1 @@
+"""The legal forms of one launch: its unrolling, its tables and its tiles."""

@@ -1,0 +1,221 @@
+"""The legal tiles of a launch: from a Shape for each index to the threads that hold its values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from dslc.plan.analysis.accesses import power_above
+from dslc.plan.cost.cards import MOST_THREADS, WARP
+from dslc.plan.ir import Tile
+from dslc.plan.launch.survey import Survey
+from dslc.plan.schedule import ScheduleError, Shape
+from dslc.program.bounds import is_rectangular
+from dslc.program.expr import Index
+from dslc.program.poly import extent
+
+Shapes = tuple[Shape, ...]  # for `Survey.indices`
+_MOST_HELD = 256  # points of a thread, which has no more registers than that
+
+
+@dataclass(frozen=True)
+class Layout:
+    shapes: Shapes
+    order: tuple[int, ...]  # neighbouring threads differ in the first of these indices
+    tiles: tuple[Tile, ...]
+    threads: int
+    looped: frozenset[Index]
+    loads_ahead: bool = False
+
+
+class Layouts:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        context, indices = survey.context, survey.indices
+        self._own_layout = context.target.features.own_layout
+        self._longest = [context.longest(index) for index in indices]
+        self._spans = [power_above(context.length(index)) for index in indices]
+        self._nests = [[number for number, index in enumerate(indices) if index in nest] for nest in survey.nests]
+        self._mates = [
+            {mate for nest in self._nests if number in nest for mate in nest} for number in range(len(indices))
+        ]
+        self._inner = [index not in survey.grid for index in indices]
+        self._free = [index not in survey.serial for index in indices]
+        self._vectors = [survey.vectors.get(index, 1) for index in indices]
+        # A thread that holds neighbouring points of a scan trades only their total.
+        self._may_vector = [index in survey.vectors or index in survey.scanned for index in indices]
+
+    def orders(self) -> list[tuple[int, ...]]:
+        """Threads go first to the fast indices of the largest nest, then to its inner ones, then to its grid."""
+        indices = self.survey.indices
+        fast = [number for number, index in enumerate(indices) if self.survey.is_fast(index)]
+
+        def priority(number: int) -> tuple[bool, bool, int]:
+            return number not in fast, number not in fast and not self._inner[number], -number
+
+        order = list(dict.fromkeys(number for nest in self._nests for number in sorted(nest, key=priority)))
+        order += [number for number in range(len(indices)) if number not in order]
+        turned = len(order) > 1 and order[1] in fast and order[1] in self._mates[order[0]]
+        return [tuple(order), *[(order[1], order[0], *order[2:])] * turned]
+
+    def laid_out(self, shapes: Shapes, order: tuple[int, ...]) -> Layout | str:
+        """The layout, or why there is none."""
+        placed = self._strides(shapes, order)
+        threads = max([WARP, *(shape.threads * stride for shape, stride in zip(shapes, placed, strict=True))])
+        if threads > MOST_THREADS:
+            return f"its tiles need {threads} threads, and a block has at most {MOST_THREADS}"
+        if self._own_layout:
+            shapes = self._as_the_backend_has_them(shapes, order, threads)
+            placed = self._strides(shapes, order)
+        for nest in self._nests:
+            if (held := prod([shapes[n].registers * shapes[n].vector for n in nest])) > _MOST_HELD:
+                return f"a thread would hold {held} points, and at most {_MOST_HELD} fit its registers"
+        tiles, looped = [], []
+        for index, shape, stride, longest in zip(self.survey.indices, shapes, placed, self._longest, strict=True):
+            registers, inner = shape.registers, index not in self.survey.grid
+            fits = longest is not None and longest <= shape.size
+            if fits and longest and inner and not self._own_layout:
+                registers = -(-longest // (shape.threads * shape.vector))
+            elif inner and not fits:
+                if index in self.survey.whole:
+                    return f"{self.survey.labels[index]} must fit one tile, since a scan has a state for each value"
+                looped.append(index)
+            tiles.append(Tile(registers, shape.threads, shape.vector, stride))
+        return Layout(shapes, order, tuple(tiles), threads, frozenset(looped))
+
+    def _strides(self, shapes: Shapes, order: Sequence[int]) -> list[int]:
+        """Each index takes the lowest bits of the thread's number that those it varies with have left."""
+        strides, bits = [1] * len(shapes), [0] * len(shapes)
+        for number in order:
+            if (threads := shapes[number].threads) > 1:
+                used = 0
+                for mate in self._mates[number]:
+                    used |= bits[mate]
+                while used & (threads - 1) * strides[number]:
+                    strides[number] *= 2
+                bits[number] = (threads - 1) * strides[number]
+        return strides
+
+    def _as_the_backend_has_them(self, shapes: Shapes, order: Sequence[int], threads: int) -> Shapes:
+        """With a layout of its own, it takes the widest vector, and then threads in order."""
+        done: dict[int, Shape] = {}
+        for number in order:
+            size = shapes[number].size
+            nest = next((nest for nest in self._nests if number in nest), [number])
+            before = [done[mate] for mate in nest if mate in done]
+            share = max(prod([shapes[mate].size for mate in nest]) // threads, 1)
+            vector = min(self._vectors[number], size, share) if all(shape.size == 1 for shape in before) else 1
+            taken = max(
+                prod([done[mate].threads for mate in each if mate in done])
+                for each in [nest, *self._nests]
+                if number in each
+            )
+            own = min(max(threads // taken, 1), size // vector)
+            done[number] = Shape(size // vector // own, own, vector)
+        return tuple(done[number] for number in range(len(shapes)))
+
+    def starts(self, order: tuple[int, ...]) -> Iterator[Shapes]:
+        """A few very different ways to fill a block, from which the search goes on."""
+        for threads, work, lead in ((128, 4, 1024), (128, 16, 1024), (256, 32, 1024), (128, 16, 8), (64, 1, 1024)):
+            yield self._filled(order, threads, work, lead, whole_rows=False)
+        if any(inner and free for inner, free in zip(self._inner, self._free, strict=True)):
+            for threads, lead in ((128, 1024), (512, 1024), (256, 16)):
+                yield self._filled(order, threads, 8, lead, whole_rows=True)
+            yield self._filled(order, 128, 32, 32, whole_rows=False)
+
+    def _filled(self, order: Sequence[int], threads: int, work: int, lead: int, *, whole_rows: bool) -> Shapes:
+        shapes = [Shape()] * len(self._spans)
+        for position, number in enumerate(order):
+            if not self._free[number]:
+                continue
+            nests = [nest for nest in self._nests if number in nest] or [[number]]
+            spare_threads = max(threads // max(prod([shapes[n].threads for n in nest]) for nest in nests), 1)
+            held = max(prod([shapes[n].registers * shapes[n].vector for n in nest]) for nest in nests)
+            span, index = self._spans[number], self.survey.indices[number]
+            vector = min(self._vectors[number], span) if self.survey.is_fast(index) else 1
+            own = min(spare_threads, span // vector, threads if position else lead)
+            registers = span // vector // own
+            later_inner = not self._inner[number] and any(self._inner[n] and self._free[n] for n in order[position:])
+            if not (index in self.survey.whole or (whole_rows and self._inner[number] and is_rectangular(index))):
+                registers = min(registers, 1 if later_inner else max(work // held // vector, 1))
+            shapes[number] = Shape(registers, own, vector)
+        return tuple(shapes)
+
+    def smallest(self) -> Shapes:
+        """Shapes that are always legal."""
+        whole = self.survey.whole
+        return tuple(
+            Shape(span if index in whole else 1) for index, span in zip(self.survey.indices, self._spans, strict=True)
+        )
+
+    def neighbours(self, shapes: Shapes) -> Iterator[Shapes]:
+        """The shapes with one number doubled or halved, or both at once."""
+        slots = [
+            (number, slot)
+            for number in range(len(shapes))
+            for slot in range(3)
+            if self._free[number] and self._spans[number] > 1 and (slot < 2 or self._may_vector[number])
+        ]
+        halvable = [(number, slot) for number, slot in slots if shapes[number][slot] > 1]
+        for halved, doubled in product([None, *halvable], [None, *slots]):
+            if halved == doubled or (halved and doubled and doubled[0] not in self._mates[halved[0]]):
+                continue
+            moved = list(shapes)
+            for place, factor in ((halved, 0.5), (doubled, 2)):
+                if place:
+                    numbers = list(moved[place[0]])
+                    numbers[place[1]] = int(numbers[place[1]] * factor)
+                    moved[place[0]] = Shape(*numbers)
+            if not doubled or moved[doubled[0]].size <= self._spans[doubled[0]]:
+                yield tuple(moved)
+
+    def pinned(self, tiles: Sequence[tuple[str, Shape]]) -> Layout:
+        """An index that the schedule does not name takes one value at a time."""
+        survey = self.survey
+        numbers = {survey.labels[index]: number for number, index in enumerate(survey.indices)}
+        shapes = [Shape()] * len(numbers)
+        for label, shape in tiles:
+            if label not in numbers:
+                raise ScheduleError(f"it has no index {label}, only {', '.join(numbers) or 'none'}")
+            if any(count < 1 or count.bit_count() != 1 for count in shape):
+                raise ScheduleError(f"the registers, threads and vector of {label} must be powers of two")
+            if shape.size > 1 and (reason := survey.serial.get(survey.indices[numbers[label]])):
+                raise ScheduleError(f"{label} must take one value at a time, since {reason}")
+            shapes[numbers[label]] = shape
+        order = tuple(dict.fromkeys([*(numbers[label] for label, _ in tiles), *self.orders()[0]]))
+        layout = self.laid_out(tuple(shapes), order)
+        if isinstance(layout, str):
+            raise ScheduleError(layout)
+        return layout
+
+    def named(self, layout: Layout) -> tuple[tuple[str, Shape], ...]:
+        """The reverse of `pinned`."""
+        return tuple((self.survey.labels[self.survey.indices[n]], layout.shapes[n]) for n in layout.order)
+
+    def settled(self, layout: Layout) -> dict[Index, Tile]:
+        """The tiles, with what is known of how each covers its range. It notes what that assumes."""
+        pairs = zip(self.survey.indices, layout.tiles, strict=True)
+        return {index: self._settled(index, tile) for index, tile in pairs}
+
+    def _settled(self, index: Index, tile: Tile) -> Tile:
+        survey = self.survey
+        context, length = survey.context, extent(index)
+        longest = context.longest(index)
+        # For the grid a block number costs next to nothing, and keeps the code right for any size.
+        numbered = index in survey.grid and context.intervals(length)[1] > tile.size
+        if longest is None or longest > tile.size or numbered:
+            multiple = context.facts.multiple(length)
+            peeled = index == survey.peelable and multiple % tile.vector > 0
+            return replace(tile, full=multiple % tile.size == 0, peeled=peeled)
+        full = context.equals(length, tile.size)
+        if not full:
+            context.assume(length, tile.size)
+        return replace(tile, resident=True, full=full)
+
+    def is_flat(self, layout: Layout) -> bool:
+        """Whether a backend with its own layout has no vector to tell it which of several axes is the fastest."""
+        survey = self.survey
+        tiled = [index for index, tile in zip(survey.indices, layout.tiles, strict=True) if tile.size > 1]
+        plain = not any(self._inner) and not any(statement.accumulate for statement in survey.group.statements)
+        unguided = all(tile.vector == 1 for tile in layout.tiles) and sum(map(survey.is_fast, tiled)) < 2
+        return self._own_layout and len(tiled) > 1 and plain and unguided

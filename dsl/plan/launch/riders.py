@@ -1,0 +1,67 @@
+"""Reductions that need no loop of their own, since they can ride in another loop over the same indices."""
+
+from collections.abc import Collection
+
+from dslc.plan.combiners import combiner_of, items
+from dslc.plan.ir import Group, Phase
+from dslc.program.expr import Expr, Index, Read, Reduce, Scan, walk
+from dslc.program.ir import nodes_in
+
+Host = Phase | Reduce  # a Reduce is always the first item of its tuple
+
+
+def riders_in(group: Group, looped: Collection[Index]) -> dict[Host, list[Reduce]]:
+    """For each loop, what rides in it. Column sums then come with the stores of rows, and two sums take one read."""
+    written = {statement.tensor for statement in group.statements}
+    hosts: list[Host] = []
+    for phase in group.phases:
+        hosts += [items(node)[0] for node in nodes_in(*phase.statements) if isinstance(node, Reduce)]
+        hosts.append(phase)
+    hosts = [host for host in dict.fromkeys(hosts) if _loops(host, looped)]
+    if len(hosts) < 2:
+        return {}
+    inside = {host: _parts(host) for host in hosts}
+    needs = {host: {items(node)[0] for node in inside[host] if isinstance(node, Reduce)} for host in hosts}
+    riders: dict[Host, list[Reduce]] = {}
+    carrier: dict[Host, Host] = {}
+
+    def is_ready(node: Reduce, host: Host) -> bool:
+        """Whether all that a reduction needs runs before the host's loop, or within the reduction itself."""
+        outer = (other for other in needs[node] if other in inside and other.free.isdisjoint(node.axes))
+        late = any(isinstance(part, Read) and part.tensor in written and part.version for part in inside[node])
+        return not late and all(hosts.index(carrier.get(other, other)) < hosts.index(host) for other in outer)
+
+    def can_ride(node: Reduce, host: Host) -> bool:
+        around = frozenset() if isinstance(host, Phase) else host.free
+        alike = _loops(node, looped) == _loops(host, looped) and all(i not in looped for i in node.free ^ around)
+        apart = node.free.isdisjoint(_axes(host)) if isinstance(host, Reduce) else True
+        return alike and apart and _scans(inside[node], node) <= _scans(inside[host], host) and is_ready(node, host)
+
+    for position, node in enumerate(hosts):
+        if isinstance(node, Reduce) and combiner_of(node).commutative:
+            earlier = (host for host in hosts[:position] if host not in carrier and _takes_riders(host))
+            if host := next((host for host in earlier if can_ride(node, host)), None):
+                riders.setdefault(host, []).append(node)
+                carrier[node] = host
+    return riders
+
+
+def _axes(host: Host) -> tuple[Index, ...]:
+    return host.inner if isinstance(host, Phase) else host.axes
+
+
+def _loops(host: Host, looped: Collection[Index]) -> frozenset[Index]:
+    return frozenset(axis for axis in _axes(host) if axis in looped)
+
+
+def _parts(host: Host) -> list[Expr]:
+    return nodes_in(*host.statements) if isinstance(host, Phase) else list(walk(*host.children))
+
+
+def _takes_riders(host: Host) -> bool:
+    return isinstance(host, Phase) or combiner_of(host).commutative
+
+
+def _scans(parts: list[Expr], host: Host) -> set[tuple[Index, bool]]:
+    """The ways in which scans make the loops run."""
+    return {(node.along, node.reverse) for node in parts if isinstance(node, Scan) and node.along in _axes(host)}

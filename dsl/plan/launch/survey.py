@@ -1,0 +1,98 @@
+"""What tiles have to respect in a launch: its indices, which of them vary together, and how each moves in memory."""
+
+from dslc.plan.analysis.accesses import accesses, contiguity, fastest_index, nests
+from dslc.plan.analysis.alignment import run_length
+from dslc.plan.combiners import combiner_of
+from dslc.plan.context import Context
+from dslc.plan.ir import Group
+from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, free_in, walk
+from dslc.program.ir import Statement, nodes_in, reads_in
+from dslc.program.simplify import tightener
+from dslc.threads import cached_property
+
+
+class Survey:
+    def __init__(self, group: Group, context: Context, *, persistent: bool = False) -> None:
+        self.context = context
+        self.grid = group.grid
+        self.group = group.map(tightener(context.facts))
+        statements = self.group.statements
+        self._accesses = list(dict.fromkeys(accesses(statements)))
+        self._weights = contiguity(statements, context)
+        nodes = nodes_in(*group.statements)
+        found = dict.fromkeys([*group.grid, *(node for node in nodes if isinstance(node, Index))])
+        self.indices = sorted(found, key=self._speed)  # as memory has them, with the fastest last
+        self.labels = labels_of(list(found))
+        self.nests = sorted(
+            (nest | set(group.grid) for nest in nests(group.statements)), key=context.points, reverse=True
+        )
+        self._reductions = [node for node in nodes if isinstance(node, Reduce)]
+        self.scanned = {node.along for node in nodes if isinstance(node, Scan)}
+        # One axis with nothing inside it can have its last tile apart, so that the others have whole vectors.
+        alone = len(found) == len(group.grid) == 1 and context.target.fuse and not persistent
+        self.peelable = group.grid[0] if alone else None
+        self._vectors: dict[Read | Statement, tuple[Index | None, int]] = {}
+
+    def is_fast(self, index: Index) -> bool:
+        """Whether a fair share of the bytes lie next to each other along an index."""
+        return self._weights[index] * 8 >= max(self._weights.values(), default=1)
+
+    def _speed(self, index: Index) -> tuple[int, int]:
+        using = [subscripts for _, subscripts in self._accesses if index in free_in(subscripts)]
+        largest = max(using, key=lambda subscripts: self.context.points(free_in(subscripts)), default=())
+        dims = [dim - len(largest) for dim, subscript in enumerate(largest) if index in subscript.free]
+        return self._weights[index] * self.is_fast(index), max(dims, default=0)
+
+    @cached_property
+    def serial(self) -> dict[Index, str]:
+        """The indices that a block takes one value at a time, each with the reason."""
+        reasons = {outer: f"the range of {i.name} depends on it" for i in self.indices for outer in i.free - {i}}
+        for node in self._reductions:
+            combiner = combiner_of(node)
+            ordered = node.axes if combiner.serial else () if combiner.commutative else node.axes[:-1]
+            reasons |= dict.fromkeys(ordered, "its points are combined in order")
+        if not self.context.target.fuse:
+            reasons |= {index: "fusion is switched off" for index in self.indices if index not in self.grid}
+        return reasons
+
+    @cached_property
+    def whole(self) -> set[Index]:
+        """The indices that must fit one tile, since a scan along an outer index has a state for each value."""
+
+        def carries_states(node: Reduce) -> bool:
+            scans = (part for part in walk(node) if isinstance(part, Scan))
+            return any(scan.along not in node.axes and not scan.free.isdisjoint(node.axes) for scan in scans)
+
+        return {axis for node in self._reductions if self.scanned and carries_states(node) for axis in node.axes}
+
+    def vector_of(self, access: Read | Statement) -> tuple[Index | None, int]:
+        """The index along which an access is fastest, and how many neighbouring values can share one instruction."""
+        if access not in self._vectors:
+            tensor, subscripts = access.tensor, access.subscripts
+            along, run = fastest_index(tensor, subscripts, self.context), 1
+            if along is not None:
+                guard = access.guard if isinstance(access, Statement) else TRUE
+                run = run_length(tensor, subscripts, along, self.context, guard, whole_tiles=along == self.peelable)
+            self._vectors[access] = along, run
+        return self._vectors[access]
+
+    @cached_property
+    def vectors(self) -> dict[Index, int]:
+        """For each index with wide accesses along it, the most elements that one of them takes."""
+        statements = self.group.statements
+        places: list[Read | Statement] = [*statements, *reads_in(*statements)]
+        widest: dict[Index, int] = {}
+        for along, run in map(self.vector_of, places):
+            if along is not None and run > widest.get(along, 1):
+                widest[along] = run
+        return widest
+
+
+def labels_of(indices: list[Index]) -> dict[Index, str]:
+    """The names that schedules use. Later indices of one name are `n.2`, `n.3` and so on."""
+    labels: dict[Index, str] = {}
+    for index in indices:
+        name = index.name if index.name.strip(".") else "row"
+        names = (name if number == 1 else f"{name}.{number}" for number in range(1, len(indices) + 1))
+        labels[index] = next(label for label in names if label not in labels.values())
+    return labels

@@ -1,0 +1,169 @@
+"""Gives a thread several neighbouring points as separate expressions, so that what they have in common is shared.
+
+Across rows, this shares a window's loads or costly arithmetic. Along a row, it lines up shifted, repeated or
+interleaved accesses into wide ones. Along a scan, threads then trade only the totals of their points.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+from dslc.plan.analysis.accesses import accesses, arithmetic, fastest_overall
+from dslc.plan.analysis.alignment import widest
+from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items, masked
+from dslc.plan.context import Context
+from dslc.plan.ir import Group, Phase
+from dslc.plan.rewrite.split import moved, pieces
+from dslc.program.bounds import is_rectangular, restrict_faults
+from dslc.program.build import const
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, rewriter, walk
+from dslc.program.ir import nodes_in
+from dslc.program.poly import extent, poly
+from dslc.program.simplify import Rewrite, normalizer
+
+MOST_NODES = 2400  # of a phase after unrolling, which bounds compile time
+_COUNTS = (2, 4, 8)
+
+
+def why_not_unrolled(group: Group, axis: Index) -> str | None:
+    nodes = nodes_in(*group.statements)
+    if not is_rectangular(axis) or any(isinstance(node, Index) and axis in node.free - {node} for node in nodes):
+        return "a range that data or another index decide is involved"
+    scans = [node for node in nodes if isinstance(node, Scan)]
+    if any((scan.along, scan.reverse) != (axis, scans[0].reverse) for scan in scans):
+        return "a scan runs along another index, or scans run both ways"
+    if scans and any(isinstance(node, Reduce) for node in nodes):
+        return "the launch both scans and reduces"
+    return None
+
+
+def unrollings(group: Group, context: Context) -> dict[Index, list[int]]:
+    """The indices whose neighbouring values have something to share, each with counts to try. Rows come first."""
+    nodes, statements = nodes_in(*group.statements), group.statements
+    rows = {fastest_overall(part, context) for part in (statements, *(p.statements for p in group.phases if p.inner))}
+    reads = [node for node in nodes if isinstance(node, Read)]
+    found: dict[Index, list[int]] = {}
+    for axis in sorted((node for node in nodes if isinstance(node, Index)), key=lambda axis: axis not in rows):
+        if axis in rows:
+            counts = _along_row(group, reads, axis, context)
+        else:
+            scanned = any(isinstance(node, Scan) and node.along == axis for node in nodes)
+            counts = list(_COUNTS) if scanned or _slides(reads, axis) or _ignored(group, axis, context) else []
+        counts = [count for count in counts if count <= context.length(axis)]
+        if counts and not why_not_unrolled(group, axis):
+            found[axis] = counts
+    return found
+
+
+def nodes_after(group: Group, copies: Sequence[tuple[Index, int]]) -> int:
+    """At most how many nodes a phase has after unrolling."""
+
+    def weight(node: Expr) -> int:
+        return reduce(lambda total, copy: total * (copy[1] if copy[0] in node.free else 1), copies, 1)
+
+    return max(sum(map(weight, nodes_in(*phase.statements))) for phase in group.phases)
+
+
+def _slides(reads: Sequence[Read], axis: Index) -> bool:
+    """Whether one tensor is read at several constant offsets along an axis."""
+    offsets: dict[object, set[int]] = defaultdict(set)
+    for read in reads:
+        for dim, subscript in enumerate(read.subscripts):
+            for node in walk(subscript, stop=lambda node: not _is_boundary(node)) if axis in subscript.free else ():
+                if (axis,) in dict(poly(node).terms):
+                    offsets[read.tensor, dim, poly(node) - poly(node).offset].add(poly(node).offset)
+    return any(len(found) > 1 for found in offsets.values())
+
+
+def _is_boundary(node: Expr) -> bool:
+    return isinstance(node, Op) and node.name in ("min", "max", "where")
+
+
+def _ignored(group: Group, axis: Index, context: Context) -> bool:
+    """Whether much work does not vary with an axis. Tiles share it too, but not in a backend's own layout."""
+    values = [expr for statement in group.statements for expr in statement.expressions]
+    fastest = fastest_overall(group.statements, context)
+    if not context.target.features.own_layout or fastest is None or axis not in group.grid:
+        return False
+    shared = [node for node in walk(*values, stop=lambda node: axis not in node.free) if axis not in node.free]
+    return 4 * arithmetic(*shared, along=fastest, subscripts=True) > arithmetic(*values, along=fastest, subscripts=True)
+
+
+def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Context) -> list[int]:
+    """The counts that make an interleaved, shifted or repeated access a whole vector."""
+    subscripts = [subscript for read in reads for subscript in read.subscripts if axis in subscript.free]
+    quotients = [node.args for node in walk(*subscripts) if isinstance(node, Op) and node.name == "floordiv"]
+    repeats = [int(by.value) for value, by in quotients if value == axis and isinstance(by, Const)]
+    shifted = _slides(reads, axis) or bool(repeats)
+    counts = set()
+    for tensor, at in accesses(group.statements):
+        unit = context.layout(tensor).unit
+        step = 0 if unit is None else dict(poly(at[unit]).terms).get((axis,), 0)
+        if step > 1 or (step == 1 and shifted):
+            counts.add(widest(tensor, context) // (step & -step))
+    counts |= {count * factor for count in counts for factor in (1, 2)} | {r for r in repeats if r in _COUNTS}
+    multiple = context.facts.multiple(extent(axis))
+    return sorted({count for count in counts if count > 1 and multiple % count == 0})
+
+
+def unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:
+    outer, inner, old, real = pieces(axis, copies, context)
+    points = [(at(old), at(real)) for at in (context.substitution({inner: const(copy)}) for copy in range(copies))]
+    group = group.map(rewriter(partial(_over_pieces, axis, outer, points, context)))
+    known: list[dict[Expr, Expr]] = [{axis: old} for old, _ in points]
+
+    def moves() -> list[tuple[Rewrite, Expr]]:
+        return [(normalizer(context.facts, own), real) for own, (_, real) in zip(known, points, strict=True)]
+
+    for scan in nodes_in(*group.statements):
+        if isinstance(scan, Scan):
+            for own, value in zip(known, _scanned_serially(scan, outer, moves()), strict=True):
+                own[scan] = value
+    return _repeated(group, axis, outer, moves())
+
+
+def _over_pieces(axis: Index, outer: Index, points: Sequence[tuple[Expr, Expr]], context: Context, node: Expr) -> Expr:
+    """A reduction over `axis` becomes one over `outer`, of the total of each piece."""
+    if not (isinstance(node, Reduce) and axis in node.axes):
+        return node
+    combiner, parts = combiner_of(node), []
+    for old, real in points:
+        keep, *values = restrict_faults(map(context.substitution({axis: old}), (node.filter, *node.values)), real)
+        parts.append(masked(context.op("and", real, keep), values, combiner))
+    total = reduce(partial(combine, combiner.results), parts)
+    axes = tuple(outer if own == axis else own for own in node.axes)
+    return replace(node, how=replace(combiner, step=()), axes=axes, values=tuple(total), filter=TRUE)
+
+
+def _scanned_serially(scan: Scan, outer: Index, moves: Sequence[tuple[Rewrite, Expr]]) -> list[Expr]:
+    """The scan at each point of a piece. Only the pieces' totals are scanned across threads."""
+    combiner = combiner_of(scan)
+    # Points past the end come first in reverse, and otherwise reach no real point.
+    values = [
+        masked(real if scan.reverse else TRUE, restrict_faults(map(move, scan.values), real), combiner)
+        for move, real in moves
+    ]
+    order = slice(None, None, -1 if scan.reverse else 1)
+    step = partial(combine, combiner.step or combiner.results)
+    total = reduce(step, values[order])
+    pieces_before = Scan(scan.dtype, exclusive(combiner), outer, (*combiner.identity, *total), scan.reverse)
+    state: Items = items(pieces_before)[: len(total)]
+    results = []
+    for value in values[order]:
+        state = step(state, value)
+        results.append(state[scan.item])
+    return results[order]
+
+
+def _repeated(group: Group, axis: Index, outer: Index, moves: list[tuple[Rewrite, Expr]]) -> Group:
+    def swapped(axes: tuple[Index, ...]) -> tuple[Index, ...]:
+        return tuple(outer if own == axis else own for own in axes)
+
+    phases = []
+    for phase in group.phases:
+        statements = [s for s in phase.statements if axis not in s.axes]
+        for move, real in moves:
+            statements += [moved(s, axis, [outer], move, real) for s in phase.statements if axis in s.axes]
+        phases.append(Phase(swapped(phase.inner), tuple(statements)))
+    return replace(group, grid=swapped(group.grid), phases=tuple(phases))

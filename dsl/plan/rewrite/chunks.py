@@ -1,0 +1,239 @@
+"""Cuts long reductions and scans into chunks that blocks take on their own, and combines those in a fixed order.
+
+All that runs along one dimension of the data is cut alike. Stores that do not need the result are cut too, so that
+they can share a launch, and a read, with the chunks' partial results.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from dslc.plan.analysis.accesses import accesses, fastest_overall, power_above
+from dslc.plan.choices import Work
+from dslc.plan.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
+from dslc.plan.context import Context
+from dslc.plan.cost.cards import LINE
+from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.schedule import Option
+from dslc.program.bounds import is_rectangular, restrict_faults
+from dslc.program.build import all_of, const
+from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.ir import Statement, reads_in
+from dslc.program.poly import poly
+
+_LONGEST_CHUNK = 1 << 22  # a block walks all of its chunk, even where the range is far shorter than was guessed
+_OFFERED = 5  # lengths
+_WHOLE = "no"
+
+
+def cut_into_chunks(statements: list[Statement], context: Context) -> list[Statement]:
+    cuttable = {store: axes for store in statements if (axes := _cuttable_axes(store))}
+    if not cuttable:
+        return statements
+    names = _dimensions(statements, context)
+    lengths: dict[str, int] = {}
+    riding: dict[Statement, dict[Index, int]] = {}
+    for name in dict.fromkeys(
+        names[axis] for store in cuttable for axis in _by_promise(store, cuttable[store], context)
+    ):
+        cut = {store: axis for store, axes in cuttable.items() for axis in axes if names[axis] == name}
+        beside = _stores_beside(statements, cut, names, name, context)
+        options = _options(cut, beside, {axis: lengths[n] for axis, n in names.items() if n in lengths}, context)
+        length = context.choose(f"chunks of {name}", options, _is_length)
+        if isinstance(length, int):
+            lengths[name] = length
+            for store, axis in beside.items():
+                riding.setdefault(store, {})[axis] = length
+    result: list[Statement] = []
+    shared: dict[Expr, list[Statement]] = {}  # the items of one tuple share their first passes
+    for store in statements:
+        parts, node = [store], store.value
+        if cuts := {axis: lengths[names[axis]] for axis in cuttable.get(store, ()) if names[axis] in lengths}:
+            assert isinstance(node, Reduce | Scan)
+            whole, count = first_item(node), len(node.values)
+            parts = []
+            if whole not in shared:
+                shared[whole] = _in_chunks(replace(store, value=whole), cuts, context)
+                parts = shared[whole][:-count]
+            last = shared[whole][node.item - count]
+            parts.append(replace(store, axes=last.axes, subscripts=last.subscripts, value=last.value, guard=last.guard))
+        result += [_over_chunks(part, riding.get(store, {}), context) for part in parts]
+    return result
+
+
+def _is_length(option: Option) -> bool:
+    return type(option) is int and 1 <= option <= _LONGEST_CHUNK
+
+
+def _cuttable_axes(store: Statement) -> list[Index]:
+    node = store.value
+    if not (isinstance(node, Reduce | Scan) and node.free <= set(store.axes) and all(map(is_rectangular, store.axes))):
+        return []
+    combiner = combiner_of(node)
+    if isinstance(node, Scan):
+        nested = any(isinstance(part, Scan) for part in walk(*node.values))
+        return [] if nested or combiner.serial else [node.along]
+    scanned = {part.along for part in walk(*node.children) if isinstance(part, Scan)}
+    axes = () if combiner.serial else node.axes if combiner.commutative else node.axes[:1]
+    return [axis for axis in axes if is_rectangular(axis) and axis not in scanned]
+
+
+def _by_promise(store: Statement, axes: Sequence[Index], context: Context) -> list[Index]:
+    """Long axes first, but the one along which memory runs last."""
+    fastest = fastest_overall([store], context)
+    return sorted(axes, key=lambda axis: (axis == fastest, -context.length(axis)))
+
+
+def _dimensions(statements: Sequence[Statement], context: Context) -> dict[Index, str]:
+    """A name for each index, which it shares with all those that run along one dimension of the data."""
+    links: dict[object, list[object]] = {}
+    for tensor, subscripts in dict.fromkeys(accesses(statements)):
+        for dim, subscript in enumerate(subscripts):
+            added = [t[0] for t, step in poly(subscript).terms if len(t) == 1 and step == 1 and isinstance(t[0], Index)]
+            if added:
+                axis = max(added, key=context.length)
+                links.setdefault(axis, []).append((tensor, dim))
+                links.setdefault((tensor, dim), []).append(axis)
+    indices = [node for s in statements for node in walk(*s.expressions) if isinstance(node, Index)]
+    places = [(tensor, dim) for tensor in context.program.interface for dim in range(len(tensor.shape))]
+    starts: list[tuple[object, str]] = [(place, f"dimension {place[1]} of {place[0].name}") for place in places]
+    names: dict[object, str] = {}
+    for start, name in [*starts, *((index, index.name) for index in indices)]:
+        pending = [start]
+        while pending:
+            if (reached := pending.pop()) not in names:
+                names[reached] = name
+                pending += links.get(reached, ())
+    return {index: names[index] for index in indices}
+
+
+def _stores_beside(
+    statements: Sequence[Statement],
+    cut: Mapping[Statement, Index],
+    names: Mapping[Index, str],
+    name: str,
+    context: Context,
+) -> dict[Statement, Index]:
+    """The other statements along this dimension that need no result of those in `cut`, if they share its data."""
+    late: set[tuple[Tensor, int]] = set()
+    beside = {}
+    for store in statements:
+        if store in cut or any((read.tensor, read.version) in late for read in reads_in(store)):
+            late.add((store.tensor, store.version))
+        elif all(map(is_rectangular, store.axes)):
+            scanned = {node.along for node in walk(*store.expressions) if isinstance(node, Scan)}
+            if axis := next((axis for axis in store.axes if names[axis] == name and axis not in scanned), None):
+                beside[store] = axis
+    reduced = {store: axis for store, axis in cut.items() if isinstance(store.value, Reduce)}
+    return beside if _streams(reduced, context).keys() & _streams(beside, context).keys() else {}
+
+
+def _streams(along: Mapping[Statement, Index], context: Context) -> dict[Tensor, int]:
+    """The bytes of each tensor that these statements go through with their axes."""
+    return {
+        tensor: min(context.points(free_in(subscripts)), context.elements(tensor)) * tensor.dtype.size
+        for store, axis in along.items()
+        for tensor, subscripts in accesses([store])
+        if axis in free_in(subscripts)
+    }
+
+
+def _options(
+    cut: Mapping[Statement, Index], beside: Mapping[Statement, Index], others: Mapping[Index, int], context: Context
+) -> dict[int | str, Work]:
+    """`others` has the lengths of the chunks that were chosen so far."""
+    card, streams = context.target.card, _streams(cut, context)
+    store, axis = max(cut.items(), key=lambda pair: sum(_streams(dict([pair]), context).values()))
+    size, length = sum(streams.values()), context.length(axis)
+    kept = [own for own in store.axes if own != axis]
+    results = context.points(kept) * math.prod(
+        -(-context.length(own) // others[own]) for own in _cuttable_axes(store) if own in others
+    )
+    # Blocks take whole cache lines of columns, and whole rows if they also reduce those.
+    strip = (
+        min(context.length(fastest), LINE) if (fastest := fastest_overall([store], context)) in kept and fastest else 1
+    )
+    rows_reduced = any(isinstance(other.value, Reduce) for other in beside)
+    shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams)
+
+    def work(chunks: int) -> Work:
+        blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
+        idle = card.multiprocessors / blocks
+        if chunks == 1:
+            return Work(size * max(idle, 1 + idle / 4) + shared)
+        again = size * isinstance(store.value, Scan)
+        partial = 8 * chunks * results * len(cut) + 16 * LINE * blocks / 8
+        return Work((size + again) * max(idle, 1 + idle / 4) + partial + context.launch_bytes)
+
+    top = min(power_above(length), _LONGEST_CHUNK * 2)
+    lengths = {1 << bits: work(-(-length // (1 << bits))) for bits in range(top.bit_length() - 1)}
+    best = sorted(lengths, key=lambda each: lengths[each].bytes)[:_OFFERED]
+    return {_WHOLE: work(1), **{each: lengths[each] for each in best}}
+
+
+def _over_chunks(store: Statement, lengths: Mapping[Index, int], context: Context) -> Statement:
+    for axis, length in lengths.items():
+        if axis in store.axes:
+            chunk, within, old, real = pieces(axis, length, context)
+            store = moved(store, axis, (chunk, within), context.substitution({axis: old}), real)
+    return store
+
+
+def _in_chunks(store: Statement, lengths: Mapping[Index, int], context: Context) -> list[Statement]:
+    """The first passes, then `store` for each item."""
+    node = store.value
+    if isinstance(node, Reduce):
+        return _reduction_passes(store, node, lengths, context)
+    assert isinstance(node, Scan)
+    return _scan_passes(store, node, pieces(node.along, lengths[node.along], context), context)
+
+
+def _kept(
+    name: str, node: Combining, axes: Sequence[Index], origin: Statement, context: Context
+) -> Iterator[tuple[Statement, Read]]:
+    for part in items(node):
+        yield context.stored(f"{origin.tensor.name}_{name}", part, axes, origin)
+
+
+def _reduction_passes(
+    store: Statement, node: Reduce, lengths: Mapping[Index, int], context: Context
+) -> list[Statement]:
+    first, chunks = node, []
+    for axis, length in lengths.items():
+        chunk, within, old, real = pieces(axis, length, context)
+        move = context.substitution({axis: old})
+        keep, *values = restrict_faults(map(move, (first.filter, *first.values)), real)
+        axes = tuple(new for own in first.axes if isinstance(new := within if own == axis else move(own), Index))
+        first = replace(first, axes=axes, values=tuple(values), filter=all_of([keep, real]))
+        chunks.append(chunk)
+    # The second pass then reads neighbouring elements with neighbouring threads, whichever way memory runs.
+    columns = fastest_overall([store], context) in store.axes
+    order = [*chunks, *store.axes] if columns else [*store.axes, *chunks]
+    stores, reads = zip(*_kept("part", first, order, store, context), strict=True)
+    second = replace(node, axes=tuple(chunks), values=reads, filter=TRUE)
+    return [*stores, *(replace(store, value=part) for part in items(second))]
+
+
+def _scan_passes(
+    store: Statement, node: Scan, parts: tuple[Index, Index, Expr, Expr], context: Context
+) -> list[Statement]:
+    """Totals of chunks, a scan of those, and then each chunk's own scan, started from the chunks before it."""
+    chunk, within, old, real = parts
+    combiner = combiner_of(node)
+    values = tuple(restrict_faults(map(context.substitution({node.along: old}), node.values), real))
+    axes = [chunk if axis == node.along else axis for axis in store.axes]
+    total = Reduce(node.dtype, flipped(combiner) if node.reverse else combiner, (within,), values, real)
+    total_stores, totals = zip(*_kept("part", total, axes, store, context), strict=True)
+    carry_stores, carries = zip(
+        *_kept(
+            "carry", replace(node, how=replace(combiner, step=()), along=chunk, values=totals), axes, store, context
+        ),
+        strict=True,
+    )
+    previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
+    before = [previous(replace(carry, fill=start)) for carry, start in zip(carries, combiner.identity, strict=True)]
+    local = items(replace(node, along=within, values=masked(real, values, combiner)))
+    last = moved(
+        replace(store, value=const(0)), node.along, (chunk, within), context.substitution({node.along: old}), real
+    )
+    return [*total_stores, *carry_stores, *(replace(last, value=v) for v in combine(combiner.results, before, local))]

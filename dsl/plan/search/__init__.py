@@ -1,0 +1,1 @@
+"""The search for the schedule that the cost model likes best."""

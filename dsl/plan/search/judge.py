@@ -1,0 +1,35 @@
+"""What the search asks of the cost model."""
+
+from random import Random
+
+from dslc.plan.cost.counts import Counts
+from dslc.plan.cost.timing import least_microseconds, microseconds
+from dslc.plan.target import Target
+
+_LONGEST_CODE = 3000  # instructions of a thread, past which compiling takes seconds
+_NEAR = 1.02  # a plan this close to the least possible time is not worth more searching
+_NEAR_MICROSECONDS = 0.7
+
+
+class Judge:
+    """With `doubt`, it errs by random factors of about e to that power. Tests and fitting meet other plans that way."""
+
+    def __init__(self, target: Target, doubt: float = 0, seed: int = 0) -> None:
+        self._card, self._constants = target.card, target.constants
+        self._doubt, self._random = doubt, Random(seed)
+        self.effort = 0  # spent so far, in units of about ten microseconds; it is counted so that plans repeat
+
+    def time(self, counts: Counts) -> float:
+        return microseconds(counts, self._card, self._constants)
+
+    def score(self, counts: Counts) -> float:
+        """The time, made worse by code that takes long to compile."""
+        return self.doubted(self.time(counts) * (1 + (counts.code / _LONGEST_CODE) ** 2 / 10))
+
+    def doubted(self, time: float) -> float:
+        return time * self._random.lognormvariate(0, self._doubt) if self._doubt else time
+
+    def is_near_best(self, time: float, moved: float) -> bool:
+        """Whether nothing that moves so many bytes could be much faster."""
+        least = least_microseconds(moved, self._card, self._constants)
+        return not self._doubt and time <= least * _NEAR + _NEAR_MICROSECONDS
