@@ -32,12 +32,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class SizeClass:
-    """All but `hint` are promises. A plan that relies on `hint` as a bound says so in its assumptions."""
+    """All but `hint` and `usual` are promises. A plan that relies on `hint` as a bound says so in its assumptions."""
 
     hint: int
     multiple: int = 1
     wide: bool = False  # may exceed NARROW_SIZE
     least: int = 0
+    usual: int = 0  # what the cost model takes it to be, if not `hint`
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def classify(
     def size_class(size: Var) -> SizeClass:
         value = values[size.name]
         if size in batches and value <= SMALL_BATCH:
-            return SizeClass(SMALL_BATCH)
+            return SizeClass(SMALL_BATCH, usual=math.isqrt(SMALL_BATCH))
         hint = 1 << max(value - 1, 0).bit_length()
         if size in rows and hint > _FINE_ROWS:
             hint = -(-value // (hint // 8)) * (hint // 8)
@@ -92,7 +93,9 @@ def classify(
 def any_arguments(program: Program, like: ArgumentClass) -> ArgumentClass:
     """The class that holds every call, planned for sizes like those of `like`."""
     layouts = tuple(Layout(0, None, tensor.dtype.size, wide=True) for tensor in program.interface)
-    return ArgumentClass(layouts, tuple(SizeClass(size.hint, wide=True) for size in like.sizes), bounded=False)
+    return ArgumentClass(
+        layouts, tuple(SizeClass(size.hint, wide=True, usual=size.usual) for size in like.sizes), bounded=False
+    )
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ from dslc.program.intervals import LARGEST_SIZE, Intervals
 from dslc.program.ir import Program, Statement
 from dslc.program.poly import extent
 from dslc.program.prove import Facts
-from dslc.program.simplify import Rewrite, normal, normalizer
+from dslc.program.simplify import Rewrite, normal, normalizer, tightener
 
 _FIRST_SERIAL = 1 << 32  # above the checker's
 
@@ -36,13 +36,15 @@ class Context:
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))
         self._names = {entry.name for entry in (*program.interface, *program.temporaries)}
         self._viewed: dict[Tensor, Tensor] = {}
-        self.estimate = Estimates(program, lambda size: self._sizes[size.name].hint)
+        self.estimate = Estimates(program, lambda size: self._sizes[size.name].usual or self._sizes[size.name].hint)
+        self._lengths: dict[Index, int] = {}
         self._serials = itertools.count(_FIRST_SERIAL)
         self._hinted = Intervals(lambda size: self._sizes[size.name].hint)
         self.intervals = Intervals(lambda size: LARGEST_SIZE if self._sizes[size.name].wide else NARROW_SIZE)
         multiples = [op("eq", op("mod", size, self._sizes[size.name].multiple), 0) for size in program.sizes]
         floors = [op("ge", size, least) for size in program.sizes if (least := self._sizes[size.name].least)]
         self.facts = Facts([*(requirement.condition for requirement in program.requirements), *multiples, *floors])
+        self.tightened = tightener(self.facts)
         self.choices = Choices(target.card, {})
 
     def fork(self, picks: Mapping[str, Option]) -> "Context":
@@ -66,7 +68,9 @@ class Context:
 
     def length(self, index: Index) -> int:
         """About how many values an index takes, erring high."""
-        return self.estimate(extent(index))
+        if index not in self._lengths:
+            self._lengths[index] = self.estimate(extent(index))
+        return self._lengths[index]
 
     def points(self, indices: Iterable[Index]) -> int:
         return math.prod(map(self.length, indices))

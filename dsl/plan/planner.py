@@ -5,7 +5,7 @@ from dslc.plan.context import Context
 from dslc.plan.ir import Plan
 from dslc.plan.schedule import Schedule
 from dslc.plan.search.judge import Judge
-from dslc.plan.search.plans import Attempt, search
+from dslc.plan.search.plans import search
 from dslc.plan.target import Target
 from dslc.program.depth import deep_recursion
 from dslc.program.ir import Program
@@ -14,20 +14,20 @@ from dslc.program.runaway import without_runaways
 _HOPELESS = 1.6  # times the best plan's predicted time
 
 
-def _attempts(program: Program, arguments: ArgumentClass, target: Target, judge: Judge) -> list[Attempt]:
-    return search(Context(without_runaways(program), arguments, target), judge)
+def _context(program: Program, arguments: ArgumentClass, target: Target) -> Context:
+    return Context(without_runaways(program), arguments, target)
 
 
 @deep_recursion()
 def plan(program: Program, arguments: ArgumentClass, target: Target, *, doubt: float = 0, seed: int = 0) -> Plan:
     """The plan that the cost model likes best, of those that `target.schedule` allows. For `doubt`, see Judge."""
-    return _attempts(program, arguments, target, Judge(target, doubt, seed))[0].plan()
+    return search(_context(program, arguments, target), Judge(target, doubt, seed))[0].plan()
 
 
 @deep_recursion()
 def candidates(program: Program, arguments: ArgumentClass, target: Target, count: int) -> list[tuple[float, Schedule]]:
     """Up to `count` schedules with their predicted times: the best first, then other strategies, then other tiles."""
-    attempts = _attempts(program, arguments, target, Judge(target))
+    attempts = search(_context(program, arguments, target), Judge(target), _HOPELESS)
     best = attempts[0]
     strategies: dict[object, tuple[float, Schedule]] = {}
     for attempt in (attempt for attempt in attempts if attempt.score <= best.score * _HOPELESS):

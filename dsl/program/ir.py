@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, cast
 
 from dslc.dtypes import DType, Number
@@ -77,7 +78,12 @@ class Program:
 
 def nodes_in(*statements: Statement) -> list[Expr]:
     """Every node of these statements once, children first."""
-    return list(walk(*(expr for statement in statements for expr in statement.expressions)))
+    return list(_nodes(*(expr for statement in statements for expr in statement.expressions)))
+
+
+@lru_cache(maxsize=128)
+def _nodes(*roots: Expr) -> tuple[Expr, ...]:
+    return tuple(walk(*roots))
 
 
 def reads_in(*statements: Statement) -> list[Read]:

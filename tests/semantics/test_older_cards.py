@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dslc
-from dslc.plan.target import Card
+from dslc.plan.cost.cards import Card
 from semantics.common import assert_same, torch_type
 from semantics.test_casts import converted, every_pattern, float_inputs
 

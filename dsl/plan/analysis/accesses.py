@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dslc.operations import OPERATIONS
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import WARP
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
-from dslc.program.ir import Program, Statement, nodes_in, reads_in
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import extent, poly
 
 LOAD_COST = 2  # instructions, for a load that the cache serves
@@ -77,19 +77,19 @@ def most_points(statement: Statement, context: Context) -> int:
     return max(map(context.points, nests([statement])))
 
 
-def least_bytes_by(program: Program, estimate: Callable[[Expr], int]) -> int:
-    """The bytes that any implementation moves: what is read of each argument once, and what is written once."""
-
-    def elements(tensor: Tensor) -> int:
-        return math.prod(map(estimate, tensor.shape))
+def least_bytes(
+    statements: Sequence[Statement], estimate: Callable[[Expr], int], *, temporaries: bool
+) -> tuple[int, int]:
+    """The bytes that statements must read, which excludes what they write first, and those that they must write."""
 
     def touched(places: Iterable[Read | Statement]) -> int:
         points: Counter[Tensor] = Counter()
         for tensor, subscripts in {(place.tensor, place.subscripts) for place in places}:
-            points[tensor] += math.prod(estimate(extent(index)) for index in free_in(subscripts))
-        return sum(min(count, elements(tensor)) * tensor.dtype.size for tensor, count in points.items())
+            if temporaries or tensor.role != "temporary":
+                points[tensor] += math.prod(estimate(extent(index)) for index in free_in(subscripts))
+        return sum(min(n, math.prod(map(estimate, tensor.shape))) * tensor.dtype.size for tensor, n in points.items())
 
-    updates = [store for store in program.statements if store.tensor.role == "inout"]
-    reads = [read for read in reads_in(*program.statements) if read.tensor.role in ("input", "inout")]
-    outputs = sum(elements(tensor) * tensor.dtype.size for tensor in program.outputs)
-    return touched([*reads, *(store for store in updates if store.accumulate)]) + touched(updates) + outputs
+    written = {store.tensor for store in statements}
+    reads = [read for read in reads_in(*statements) if read.tensor.role == "inout" or read.tensor not in written]
+    updates = [store for store in statements if store.accumulate and store.tensor.role == "inout"]
+    return touched([*reads, *updates]), touched(statements)

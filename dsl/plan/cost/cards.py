@@ -15,6 +15,7 @@ MOST_THREADS = 1024  # of a block
 MOST_REGISTERS = 255  # of a thread
 SECTOR = 32  # bytes, the least that a cache moves
 LINE = 128  # bytes that the first-level cache serves in one cycle
+PAGE = 1024  # bytes: a longer piece gains nothing more in memory
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from dslc.plan.cost.cards import LINE, SECTOR, WARP
+from dslc.plan.cost.cards import LINE, PAGE, SECTOR, WARP
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream
 from dslc.plan.cost.strides import touched
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import resident_blocks
 from dslc.program.expr import Tensor
-
-_PAGE = 1024  # bytes: a longer piece gains nothing more in memory
 
 
 @dataclass
@@ -213,10 +211,11 @@ class Counting:
 
     def _bytes(self, stream: Stream, values: Sequence[float]) -> tuple[float, float]:
         """The bytes, in whole sectors, that so many values of each index touch, and the length of each piece."""
-        widest = max(stream.accesses)[0] * stream.tensor.dtype.size
-        pieces, run = touched(stream.strides, values, widest)
-        most = prod([values[number] for number in stream.free]) * stream.accesses.total() * SECTOR
-        return min(pieces * max(run + stream.slack, SECTOR), most, self._profile.bytes_of(stream.tensor) + SECTOR), run
+        if (own := tuple([values[number] for number in stream.free])) not in stream.footprints:
+            pieces, run = touched(stream.strides, values, max(stream.accesses)[0] * stream.tensor.dtype.size)
+            most = min(prod(own) * stream.accesses.total() * SECTOR, self._profile.bytes_of(stream.tensor) + SECTOR)
+            stream.footprints[own] = min(pieces * max(run + stream.slack, SECTOR), most), run
+        return stream.footprints[own]
 
     def _footprint(self, stream: Stream, loop: Loop, passes: float) -> None:
         counts, profile, card = self.counts, self._profile, self._target.card
@@ -231,7 +230,7 @@ class Counting:
             again = max(tile * passes / self._rounds - block, 0)
             counts.cache_read += total * _missed(whole, card.near_bytes / 2) if total > 2 * whole else total
             counts.cache_read += again * self._tiles * _missed(block * WARP, card.near_bytes)
-        counts.pieces += whole / min(max(run, SECTOR), _PAGE)
+        counts.pieces += whole / min(max(run, SECTOR), PAGE)
         traffic = self.traffic.setdefault((stream.tensor, stream.kind != "load"), _Traffic())
         earlier = traffic.whole
         traffic.whole = min(earlier + whole, profile.bytes_of(stream.tensor) + SECTOR)

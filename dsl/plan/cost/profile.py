@@ -17,8 +17,7 @@ from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
 from dslc.plan.launch.riders import Host, riders_in
 from dslc.plan.launch.survey import Survey
-from dslc.program.bounds import inside
-from dslc.program.expr import FALSE, TRUE, Combiner, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.expr import FALSE, Combiner, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
 
@@ -30,7 +29,7 @@ _BY_VARIABLE_COST = 20
 _BY_SHARED_COST = 4  # of a float quotient whose divisor's inverse serves many points
 
 
-@dataclass
+@dataclass(eq=False)
 class Stream:
     """The accesses to one tensor, in one loop, that move alike."""
 
@@ -43,6 +42,7 @@ class Stream:
     strides: tuple[Stride, ...] = ()
     slack: int = 0  # bytes by which a piece may straddle sectors
     line: int = 0  # of the source
+    footprints: dict[tuple[float, ...], tuple[float, float]] = field(default_factory=dict)  # counted so far
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ class Profile:
         self._loops: dict[frozenset[Index], list[Loop]] = {}
         self._numbered: dict[frozenset[Index], Numbers] = {}
         self._bytes: dict[Tensor, int] = {}
+        self._masked: dict[Read, bool] = {}
 
     def loops(self, looped: frozenset[Index]) -> list[Loop]:
         """The kernel's body and its loops, if these indices take more than one tile."""
@@ -105,6 +106,11 @@ class Profile:
         if indices not in self._numbered:
             self._numbered[indices] = tuple(sorted(self.numbers[i] for i in indices if i in self.numbers))
         return self._numbered[indices]
+
+    def is_masked(self, read: Read) -> bool:
+        if read not in self._masked:
+            self._masked[read] = not all(map(self.context.facts.within, read.subscripts, read.tensor.shape))
+        return self._masked[read]
 
     def bytes_of(self, tensor: Tensor) -> int:
         if tensor not in self._bytes:
@@ -174,7 +180,7 @@ class _Walk:
         if isinstance(node, Read):
             run = self._profile.runs[node][0] if node in self._profile.runs else None
             loop.arithmetic[free] += node.dtype.size < 4
-            if inside(node.subscripts, node.tensor.shape, self._context.facts) != TRUE:
+            if self._profile.is_masked(node):
                 loop.indexing[free] += 1 + (node.guard != FALSE)
             indices = free_in(node.subscripts)
             return 1 + self._access(node, run, indices, loop.owner(indices))

@@ -106,9 +106,11 @@ def strides_of(
                 strides.append(Stride(step * motion.step, numbers[index], motion.rate, motion.most, spread))
                 scattered |= {index} if motion.scattered else set()
         offsets = sorted({path[dim].offset for path in paths})
-        if len(offsets) > 1:
-            gap = max((offsets[-1] - offsets[0]) / (len(offsets) - 1), 1)
-            strides.append(Stride(step * gap, -1, 1, len(offsets), 0))
+        while len(offsets) > 1:  # evenly spaced ones make a run, whose starts are then taken in the same way
+            gap = offsets[1] - offsets[0]
+            run = next((n for n, offset in enumerate(offsets) if offset != offsets[0] + n * gap), len(offsets))
+            strides.append(Stride(step * max(gap, 1), -1, 1, run, 0))
+            offsets = offsets[::run]
     return tuple(sorted(strides, key=lambda stride: (stride.spread > 0, stride.bytes)))
 
 

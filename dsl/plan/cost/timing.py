@@ -1,6 +1,6 @@
 """From counts to microseconds. It uses only operators, so that fitting can pass arrays through it."""
 
-from dslc.plan.cost.cards import MOST_REGISTERS, WARP, Card, Constants
+from dslc.plan.cost.cards import MOST_REGISTERS, PAGE, WARP, Card, Constants
 from dslc.plan.cost.counts import Counts
 
 _SCHEDULERS = 4  # of a multiprocessor, each of which issues one warp's instruction in a cycle
@@ -87,8 +87,9 @@ def microseconds(counts: Counts, card: Card, k: Constants) -> float:
     return k.launch + combined
 
 
-def least_microseconds(moved: float, card: Card, k: Constants) -> float:
+def least_microseconds(read: float, written: float, card: Card, k: Constants) -> float:
     """About what the best launch that moves so many bytes would take."""
-    cold = _share_beyond(moved, k.warm_share * card.cache_bytes)
+    cold = _share_beyond(read + written, k.warm_share * card.cache_bytes)
+    moved = read + k.write * written + k.piece * (read + written) / PAGE
     shortest = (k.block_latency + k.wait) / card.clock
     return k.launch + max(cold * moved / (k.efficiency * card.bandwidth), shortest)

@@ -1,8 +1,9 @@
 """Divides statements into launches. Each joins the latest launch that it can, if the cost model finds that faster."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Protocol
 
 from dslc.plan.analysis.accesses import accesses
 from dslc.plan.context import Context
@@ -14,9 +15,15 @@ from dslc.plan.schedule import ScheduleError
 from dslc.program.expr import Read, Tensor
 from dslc.program.ir import Statement, reads_in
 
-# A launch's predicted time. Any number will do for one that cannot beat the second argument.
-Timer = Callable[[Group, float], float]
 _LOOK_BACK = 8  # launches, which keeps compile time linear
+
+
+class Timer(Protocol):
+    def time(self, group: Group, rival: float) -> float:
+        """A launch's predicted time, which may be rough if it is far above `rival`."""
+
+    def least(self, group: Group) -> float:
+        """A bound below that time, which is much quicker to find."""
 
 
 def fuse(statements: list[Statement], context: Context, timer: Timer) -> list[Group]:
@@ -79,19 +86,24 @@ class _Grouping:
     def _best(self, draft: Draft, options: list[Join], position: int, *, forced: bool) -> Join | None:
         if not options or options[0].plain or (forced and len(options) == 1):
             return options[0] if options else None
-        best, least = None, math.inf
+        timer = self._timer
+        time: dict[int | None, float] = {}
+        launches: dict[int | None, list[Group]] = {
+            number: self._kept(option.group, position + 1) for number, option in enumerate(options)
+        }
         if not forced:
             own = alone(self._statements[position], self._context).group
-            least = self._time(draft.group, position, least) + self._time(own, position + 1, least)
-        for option in options:
-            if (time := self._time(option.group, position + 1, least)) < least:
-                best, least = option, time
-        return best
+            launches[None] = [*self._kept(draft.group, position), *self._kept(own, position + 1)]
+        least = {number: sum(map(timer.least, groups)) for number, groups in launches.items()}
+        for number in sorted(launches, key=least.__getitem__):
+            if least[number] < (rival := min(time.values(), default=math.inf)):
+                time[number] = sum(timer.time(group, rival) for group in launches[number])
+        best = min(time, key=time.__getitem__)
+        return None if best is None else options[best]
 
-    def _time(self, group: Group, position: int, limit: float) -> float:
-        """Of a launch that stores only the temporaries that statements from `position` on read."""
-        needed = {tensor for tensor, last in self._last_read.items() if last >= position}
-        return sum(self._timer(kept, limit) for kept in _without_unread([group], needed))
+    def _kept(self, group: Group, position: int) -> list[Group]:
+        """The launch, if any, that stores only the temporaries that statements from `position` on read."""
+        return _without_unread([group], {tensor for tensor, last in self._last_read.items() if last >= position})
 
 
 def _why_not(draft: Draft, statement: Statement, *, legal: bool) -> str:

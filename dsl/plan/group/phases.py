@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dslc.plan.analysis.footprint import determined, disjoint, writer_of
+from dslc.plan.classes import SMALL_BATCH
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
@@ -107,7 +108,7 @@ def _can_be_resident(node: Reduce, context: Context) -> bool:
     return (
         tiled
         and bounded
-        and all((context.longest(axis) or 0) <= context.length(axis) for axis in node.axes)
+        and all((context.longest(axis) or 0) <= max(context.length(axis), SMALL_BATCH) for axis in node.axes)
         and context.points(node.axes) <= _MOST_CARRIED
     )
 

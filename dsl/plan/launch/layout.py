@@ -6,6 +6,7 @@ from itertools import product
 from math import prod
 
 from dslc.plan.analysis.accesses import power_above
+from dslc.plan.classes import SMALL_BATCH
 from dslc.plan.cost.cards import MOST_THREADS, WARP
 from dslc.plan.ir import Tile
 from dslc.plan.launch.survey import Survey
@@ -34,7 +35,10 @@ class Layouts:
         context, indices = survey.context, survey.indices
         self._own_layout = context.target.features.own_layout
         self._longest = [context.longest(index) for index in indices]
-        self._spans = [power_above(context.length(index)) for index in indices]
+        self._spans = [
+            power_above(max(context.length(index), longest if longest and longest <= SMALL_BATCH else 1))
+            for index, longest in zip(indices, self._longest, strict=True)
+        ]
         self._nests = [[number for number, index in enumerate(indices) if index in nest] for nest in survey.nests]
         self._mates = [
             {mate for nest in self._nests if number in nest for mate in nest} for number in range(len(indices))
@@ -56,7 +60,7 @@ class Layouts:
         order = list(dict.fromkeys(number for nest in self._nests for number in sorted(nest, key=priority)))
         order += [number for number in range(len(indices)) if number not in order]
         turned = len(order) > 1 and order[1] in fast and order[1] in self._mates[order[0]]
-        return [tuple(order), *[(order[1], order[0], *order[2:])] * turned]
+        return [tuple(order), (order[1], order[0], *order[2:])] if turned else [tuple(order)]
 
     def laid_out(self, shapes: Shapes, order: tuple[int, ...]) -> Layout | str:
         """The layout, or why there is none."""

@@ -7,7 +7,6 @@ from dslc.plan.context import Context
 from dslc.plan.ir import Group
 from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
-from dslc.program.simplify import tightener
 from dslc.threads import cached_property
 
 
@@ -15,7 +14,7 @@ class Survey:
     def __init__(self, group: Group, context: Context, *, persistent: bool = False) -> None:
         self.context = context
         self.grid = group.grid
-        self.group = group.map(tightener(context.facts))
+        self.group = group.map(context.tightened)
         statements = self.group.statements
         self._accesses = list(dict.fromkeys(accesses(statements)))
         self._weights = contiguity(statements, context)

@@ -44,12 +44,13 @@ def unrollings(group: Group, context: Context) -> dict[Index, list[int]]:
     rows = {fastest_overall(part, context) for part in (statements, *(p.statements for p in group.phases if p.inner))}
     reads = [node for node in nodes if isinstance(node, Read)]
     found: dict[Index, list[int]] = {}
+    ignored = next((axis for axis in reversed(group.grid) if axis not in rows and _ignored(group, axis, context)), None)
     for axis in sorted((node for node in nodes if isinstance(node, Index)), key=lambda axis: axis not in rows):
         if axis in rows:
             counts = _along_row(group, reads, axis, context)
         else:
             scanned = any(isinstance(node, Scan) and node.along == axis for node in nodes)
-            counts = list(_COUNTS) if scanned or _slides(reads, axis) or _ignored(group, axis, context) else []
+            counts = list(_COUNTS) if scanned or _slides(reads, axis) or axis == ignored else []
         counts = [count for count in counts if count <= context.length(axis)]
         if counts and not why_not_unrolled(group, axis):
             found[axis] = counts

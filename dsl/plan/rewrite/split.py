@@ -51,9 +51,10 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
     grouped: dict[tuple[Tensor, int], int] = {}
 
     def note(statement: Statement) -> None:
+        points = most_points(statement, context)
         for tensor, subscripts in accesses([statement]):
             for dim, subscript in enumerate(subscripts):
-                whole = context.points(free_in(subscripts)) >= most_points(statement, context)
+                whole = context.points(free_in(subscripts)) >= points
                 if tensor.role != "input" and whole and (length := _group_length(subscript)):
                     grouped.setdefault((tensor, dim), length)
 

@@ -29,7 +29,9 @@ class Judge:
     def doubted(self, time: float) -> float:
         return time * self._random.lognormvariate(0, self._doubt) if self._doubt else time
 
-    def is_near_best(self, time: float, moved: float) -> bool:
-        """Whether nothing that moves so many bytes could be much faster."""
-        least = least_microseconds(moved, self._card, self._constants)
-        return not self._doubt and time <= least * _NEAR + _NEAR_MICROSECONDS
+    def least(self, read: float, written: float) -> float:
+        """About the time of the best launch that moves so many bytes. With doubt, any launch may be the best."""
+        return 0 if self._doubt else least_microseconds(read, written, self._card, self._constants)
+
+    def is_near(self, time: float, least: float, share: float = _NEAR) -> bool:
+        return time <= least * share + _NEAR_MICROSECONDS

@@ -1,5 +1,7 @@
 """Finds the best form of one launch: flattened or not, its unrolling, its tables, and then its tiles."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -18,9 +20,11 @@ from dslc.plan.search.tiles import TileSearch, Tiling
 from dslc.program.build import product
 from dslc.program.expr import Index
 from dslc.program.ir import nodes_in
+from dslc.threads import cached_property
 
 Copies = tuple[tuple[Index, int], ...]
 _MOST_COPIES = 64  # that a schedule may ask for along one index
+_FIRST_LOSS = 1.1  # if the fewest copies are so much slower than none, more are not tried
 _NODE_EFFORT = 25  # of surveying one node
 
 
@@ -52,36 +56,56 @@ class LaunchSearch:
             options = options[:1]  # their names are those of the launch as it is
         self._bases = {flatten: share_indices(flattened[flatten], context) for flatten in options}
         self.forms = [form for flatten in options for form in self._forms(flatten, self._pinned_copies(flatten))]
+        self._refined = False
 
     @property
     def best(self) -> Form:
         return min(self.forms, key=lambda form: form.score)
 
-    def refine(self) -> None:
-        self.best.tiles.descend(3)
+    @cached_property
+    def plain_score(self) -> float:
+        """With good tiles, but without copies."""
+        self.best.tiles.descend(1)
+        return self.best.score
+
+    def within(self, context: Context) -> LaunchSearch:
+        """The same best launch, for another attempt's context."""
+        if context is self._context:
+            return self
+        return LaunchSearch(self._group, self.schedule(self.best, self.best.tiles.best), context, self._judge)
+
+    def refine(self, slack: float) -> None:
+        """It stops once less than `slack` microseconds are left to gain."""
+        if self._refined or self.plain_score < slack:
+            return
+        self._refined = True
+        for form in self.forms:
+            form.tiles.descend(3)
         if self._pinned.copies is not None or self._pinned.tiles is not None or not self._context.target.fuse:
             return
         base = self._bases[flatten := self.best.flatten]
-        if self._is_near_best():
+        if self._is_near_best(slack):
             return
         kept: Copies = ()
         for axis, counts in unrollings(base, self._context).items():
-            before, last = self.best.score, None
+            before = self.best.score
+            last = before * _FIRST_LOSS
             for copies in ((*kept, (axis, count)) for count in counts):
-                if self._is_near_best() or nodes_after(base, copies) > MOST_NODES:
+                if self._is_near_best(slack) or nodes_after(base, copies) > MOST_NODES:
                     break
                 self.forms += (forms := self._forms(flatten, copies))
+                for form in forms:
+                    form.tiles.descend(1)
                 score = min(form.score for form in forms)
-                if last is not None and score > last:
+                if score > last:
                     break
                 last = score
             if self.best.score < before:
                 kept = self.best.copies
         self.best.tiles.descend(3)
 
-    def _is_near_best(self) -> bool:
-        tiling = self.best.tiles.best
-        return self._judge.is_near_best(tiling.score, tiling.counts.read + tiling.counts.written)
+    def _is_near_best(self, slack: float) -> bool:
+        return self._judge.is_near(self.best.score - slack, self.best.tiles.least)
 
     def _indices(self, flatten: bool) -> dict[Index, str]:
         base = self._bases[flatten]
@@ -110,10 +134,7 @@ class LaunchSearch:
         if wanted and not tables:
             raise ScheduleError("it has no histogram that fits a table on this backend")
         options = [{}, tables][: 1 + bool(tables)] if wanted is None else [tables if wanted else {}]
-        forms = [Form(flatten, copies, TileSearch(group, each, self._pinned, context, self._judge)) for each in options]
-        for form in forms:
-            form.tiles.descend(1)
-        return forms
+        return [Form(flatten, copies, TileSearch(group, each, self._pinned, context, self._judge)) for each in options]
 
     def schedule(self, form: Form, tiling: Tiling) -> LaunchSchedule:
         labels = self._indices(form.flatten) if form.copies else {}

@@ -1,12 +1,12 @@
 """Finds the best picks for the rewrites, by changing one at a time and judging the whole plan that results."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 
-from dslc.plan.analysis.accesses import arithmetic, least_bytes_by, most_points
+from dslc.plan.analysis.accesses import least_bytes
+from dslc.plan.choices import Choices
 from dslc.plan.context import Context
 from dslc.plan.group.fuse import fuse
 from dslc.plan.ir import Group, Plan
@@ -14,48 +14,47 @@ from dslc.plan.passes import rewritten, starting_point
 from dslc.plan.schedule import LaunchSchedule, Option, Schedule, ScheduleError
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
+from dslc.plan.search.timer import LaunchTimer
 from dslc.program.ir import Statement, nodes_in
+from dslc.threads import cached_property
 
-_EFFORT = 120_000  # after which no more picks are tried: about a second
+Searches = dict[Group, LaunchSearch]
+_EFFORT = 60_000  # after which no more picks are tried: about half a second
+_NEGLIGIBLE = 0.01  # the share of a plan's time that is not worth searching one launch for
 _NODE_EFFORT = 30  # of rewriting and grouping one node
 _LEAST_GAIN = 0.99
 _PROMISING = 1.25  # a plan whose plain launches are this close to the best may win once they are unrolled
 
 
 class Attempt:
-    """The plan that some picks lead to."""
+    """The plan that some picks lead to. Its launches are only searched once they are asked for."""
 
-    def __init__(self, statements: list[Statement], base: Context, picks: Mapping[str, Option], judge: Judge) -> None:
-        self.picks, self._judge = picks, judge
-        self.context = context = base.fork(picks)
-        self._searches: dict[Group, LaunchSearch] = {}
+    def __init__(self, statements: list[Statement], context: Context, judge: Judge, known: Searches) -> None:
+        self.context, self._judge = context, judge
+        self._timer = LaunchTimer(context, judge, known)
         statements = rewritten(statements, context)
         judge.effort += _NODE_EFFORT * len(nodes_in(*statements))
-        pinned = context.target.schedule.launches
-        groups = fuse(statements, context, self._time)
-        self._reasons = [group.reason for group in groups]
-        self.launches = []
-        for number, group in enumerate(groups, 1):
-            own = next((launch for launch in pinned if set(launch.statements) & set(group.members)), LaunchSchedule())
+        self._groups = fuse(statements, context, self._timer)
+        _check_members(context.target.schedule.launches, self._groups)
+
+    @cached_property
+    def launches(self) -> list[LaunchSearch]:
+        searches, pinned = [], self.context.target.schedule.launches
+        for number, group in enumerate(self._groups, 1):
+            own = next((launch for launch in pinned if set(launch.statements) & set(group.members)), None)
             with _about_launch(number):
-                self.launches.append(self._search(group, own))
-        _check_members(pinned, groups)
-        self.plain_score = self.score
+                searches.append(
+                    LaunchSearch(group, own, self.context, self._judge) if own else self._timer.search(group)
+                )
+        return searches
 
-    def _time(self, group: Group, limit: float) -> float:
-        context, card = self.context, self.context.target.card
-        work = max(most_points(store, context) * max(arithmetic(store.value), 1) for store in group.statements)
-        busy = min(context.points(group.grid), card.multiprocessors) / card.multiprocessors
-        if work / (busy * card.instructions_per_byte * card.bandwidth) > 4 * limit:
-            return math.inf
-        return self._search(group, LaunchSchedule()).best.score
+    @property
+    def least(self) -> float:
+        return sum(map(self._timer.least, self._groups))
 
-    def _search(self, group: Group, pinned: LaunchSchedule) -> LaunchSearch:
-        if pinned != LaunchSchedule():
-            return LaunchSearch(group, pinned, self.context, self._judge)
-        if group not in self._searches:
-            self._searches[group] = LaunchSearch(group, pinned, self.context, self._judge)
-        return self._searches[group]
+    @property
+    def plain_score(self) -> float:
+        return sum(launch.plain_score for launch in self.launches)
 
     @property
     def score(self) -> float:
@@ -63,7 +62,7 @@ class Attempt:
 
     def refine(self) -> None:
         for launch in self.launches:
-            launch.refine()
+            launch.refine(slack=self.score * _NEGLIGIBLE)
 
     def schedule(self) -> Schedule:
         launches = tuple(launch.schedule(launch.best, launch.best.tiles.best) for launch in self.launches)
@@ -79,39 +78,46 @@ class Attempt:
             yield self.score - slowest.best.score + score, replace(schedule, launches=launches)
 
     def plan(self) -> Plan:
-        program, stages = self.context.program, tuple(map(LaunchSearch.stage, self.launches, self._reasons))
-        sources = {store.tensor.name: store.text for store in program.statements if store.tensor.role == "temporary"}
-        return Plan(self.context, stages, self.schedule(), self.score, sources)
+        context = self.context
+        pairs = zip(self.launches, self._groups, strict=True)
+        stages = tuple(launch.within(context).stage(group.reason) for launch, group in pairs)
+        statements = context.program.statements
+        sources = {store.tensor.name: store.text for store in statements if store.tensor.role == "temporary"}
+        return Plan(context, stages, self.schedule(), self.score, sources)
 
 
-def search(base: Context, judge: Judge) -> list[Attempt]:
-    """Every plan that was tried, with the chosen one first."""
+def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Attempt]:
+    """The chosen plan, then the others that were tried and might take less than `margin` times as long."""
     statements, pinned = starting_point(base), dict(base.target.schedule.choices)
-    best = Attempt(statements, base, pinned, judge)
+    known: Searches = {}
+    best = Attempt(statements, base.fork(pinned), judge, known)
     best.context.choices.check(pinned)
     best.refine()
     attempts, seen = [best], [best.context.choices.taken]
-    least, limit = least_bytes_by(base.program, base.estimate), judge.effort + _EFFORT
+    least = judge.least(*least_bytes(base.program.statements, base.estimate, temporaries=False))
+    limit = judge.effort + _EFFORT
     # Pinned launches name statements, which other picks would change.
     while base.target.fuse and not base.target.schedule.launches and judge.effort < limit:
-        taken, offered = best.context.choices.taken, best.context.choices.offered
-        # Every site's second option comes before any site's third.
-        moves = [(rank, site, option) for site in offered for rank, option in enumerate(offered[site])]
-        moves.sort(key=lambda move: move[0])
-        untried = ({**taken, site: option} for _, site, option in moves if site not in pinned)
-        picks = next((picks for picks in untried if picks not in seen), None)
-        if picks is None or judge.is_near_best(best.score, least):
+        picks = next((picks for picks in _neighbours(best.context.choices, pinned) if picks not in seen), None)
+        if picks is None or (margin < 1 and judge.is_near(best.score, least)):
             break
-        attempt = Attempt(statements, base, picks, judge)
-        seen += [picks, attempt.context.choices.taken]
-        if any(attempt.context.choices.taken.get(site) != option for site, option in pinned.items()):
+        attempt = Attempt(statements, base.fork(picks), judge, known)
+        seen += [picks, taken := attempt.context.choices.taken]
+        if any(taken.get(site) != option for site, option in pinned.items()) or attempt.least > best.score * margin:
             continue
-        if attempt.score < best.plain_score * _PROMISING:
+        if attempt.plain_score < best.plain_score * _PROMISING * margin:
             attempt.refine()
         attempts.append(attempt)
         if attempt.score < best.score * _LEAST_GAIN:
             best = attempt
     return sorted(attempts, key=lambda attempt: (attempt is not best, attempt.score))
+
+
+def _neighbours(choices: Choices, pinned: Mapping[str, Option]) -> Iterator[dict[str, Option]]:
+    """The picks with one changed. Every site's second option comes before any site's third."""
+    moves = [(rank, site, option) for site, options in choices.offered.items() for rank, option in enumerate(options)]
+    moves.sort(key=lambda move: move[0])
+    return ({**choices.taken, site: option} for _, site, option in moves if site not in pinned)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from dslc.plan.context import Context
 from dslc.plan.cost.counts import Counts, count
@@ -13,7 +14,9 @@ from dslc.plan.schedule import LaunchSchedule
 from dslc.plan.search.judge import Judge
 from dslc.program.expr import Tensor
 
-_LEAST_GAIN = 0.998  # of a step
+_LEAST_GAIN = 0.997  # of a step
+_ENOUGH_GAINS = 3
+_NEAR = 1.004  # times what memory alone would take
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,11 @@ class TileSearch:
         self.group, self.tables, self._pinned, self._judge = group, tables, pinned, judge
         survey = Survey(group, context, persistent=bool(tables))
         self.layouts, self.profile = Layouts(survey), Profile(survey)
-        self._seen: set[tuple[Shapes, tuple[int, ...]]] = set()
+        self._seen: set[tuple[Shapes, tuple[int, ...], bool]] = set()
         self.tried: dict[Layout, Tiling] = {}
         if pinned.tiles is not None:
-            self._weigh(self.layouts.pinned(pinned.tiles))
+            for loads_ahead in (False, True):
+                self._weigh(self.layouts.pinned(pinned.tiles), loads_ahead)
             return
         orders = self.layouts.orders()
         for order in orders:
@@ -47,37 +51,46 @@ class TileSearch:
     def best(self) -> Tiling:
         return min(self.tried.values(), key=lambda tiling: tiling.score)
 
+    @property
+    def least(self) -> float:
+        """What memory alone would take."""
+        counts = self.best.counts
+        return self._judge.least(counts.read, counts.written)
+
     def descend(self, starts: int) -> None:
         """Improves on so many of the best starts."""
-        best = self.best
-        if self._pinned.tiles is not None or self._judge.is_near_best(best.score, 0):
+        if self._pinned.tiles is not None:
             return
         # Tiles that loop and tiles that do not are too far apart for small steps.
         kinds = {start.layout.looped: start for start in reversed(self._starts)}
-        for current in sorted(kinds.values(), key=lambda tiling: tiling.score)[:starts]:
-            while True:
-                shapes, order = current.layout.shapes, current.layout.order
-                found = [tiling for moved in self.layouts.neighbours(shapes) for tiling in self._try(moved, order)]
-                step = min(found, key=lambda tiling: tiling.score, default=current)
-                if step.score > current.score * _LEAST_GAIN:
-                    break
-                current = step
+        for start in sorted(kinds.values(), key=lambda tiling: tiling.score)[:starts]:
+            current: Tiling | None = start
+            while current and not self._judge.is_near(self.best.score, self.least, _NEAR):
+                current = self._step(current)
 
-    def _try(self, shapes: Shapes, order: tuple[int, ...]) -> list[Tiling]:
-        if (shapes, order) in self._seen:
-            return []
-        self._seen.add((shapes, order))
+    def _step(self, current: Tiling) -> Tiling | None:
+        """The best of the first few neighbours that gain."""
+        shapes, order, ahead = current.layout.shapes, current.layout.order, current.layout.loads_ahead
+        moves = chain([(shapes, not ahead)], ((moved, ahead) for moved in self.layouts.neighbours(shapes)))
+        found = (self._try(moved, order, loads_ahead) for moved, loads_ahead in moves)
+        gains = (tiling for tiling in found if tiling and tiling.score < current.score * _LEAST_GAIN)
+        return min(islice(gains, _ENOUGH_GAINS), key=lambda tiling: tiling.score, default=None)
+
+    def _try(self, shapes: Shapes, order: tuple[int, ...], loads_ahead: bool = False) -> Tiling | None:
+        """None if it is illegal, or was tried before."""
+        if (shapes, order, loads_ahead) in self._seen:
+            return None
+        self._seen.add((shapes, order, loads_ahead))
         layout = self.layouts.laid_out(shapes, order)
-        return [] if isinstance(layout, str) else self._weigh(layout)
+        return None if isinstance(layout, str) else self._weigh(layout, loads_ahead)
 
-    def _weigh(self, layout: Layout) -> list[Tiling]:
-        ahead = self._pinned.loads_ahead
-        may_load_ahead = bool(layout.looped) and self.profile.context.target.fuse
-        found = []
-        for loads_ahead in (False, True)[: 1 + may_load_ahead] if ahead is None else (ahead,):
-            variant = replace(layout, loads_ahead=loads_ahead)
-            if variant not in self.tried:
-                counts = count(self.profile, variant, self.tables)
-                found.append(self.tried.setdefault(variant, Tiling(self._judge.score(counts), counts, variant)))
-                self._judge.effort += 4 + 3 * sum(len(loop.streams) for loop in self.profile.loops(layout.looped))
-        return found
+    def _weigh(self, layout: Layout, loads_ahead: bool) -> Tiling | None:
+        if self._pinned.loads_ahead is not None:
+            loads_ahead = self._pinned.loads_ahead
+        if loads_ahead and layout.looped and self.profile.context.target.fuse:
+            layout = replace(layout, loads_ahead=True)
+        if layout in self.tried:
+            return None
+        counts = count(self.profile, layout, self.tables)
+        self._judge.effort += 6 + 4 * sum(len(loop.streams) for loop in self.profile.loops(layout.looped))
+        return self.tried.setdefault(layout, Tiling(self._judge.score(counts), counts, layout))

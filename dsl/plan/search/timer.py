@@ -1,0 +1,32 @@
+"""Times launches for grouping, and remembers them from one attempt to the next."""
+
+from dslc.plan.analysis.accesses import arithmetic, least_bytes, most_points
+from dslc.plan.context import Context
+from dslc.plan.ir import Group
+from dslc.plan.schedule import LaunchSchedule
+from dslc.plan.search.judge import Judge
+from dslc.plan.search.launch import LaunchSearch
+
+_MOST_SHARED = 4  # the factor by which tiles and copies may cut a launch's arithmetic
+_HOPELESS = 1.7  # times a rival's time: better tiles than the first few will not make up for that
+
+
+class LaunchTimer:
+    def __init__(self, context: Context, judge: Judge, searches: dict[Group, LaunchSearch]) -> None:
+        self._context, self._judge, self._searches = context, judge, searches
+
+    def search(self, group: Group) -> LaunchSearch:
+        if group not in self._searches:
+            self._searches[group] = LaunchSearch(group, LaunchSchedule(), self._context, self._judge)
+        return self._searches[group]
+
+    def time(self, group: Group, rival: float) -> float:
+        search = self.search(group)
+        return search.best.score if search.best.score > _HOPELESS * rival else search.plain_score
+
+    def least(self, group: Group) -> float:
+        context, card, statements = self._context, self._context.target.card, group.statements
+        work = max(most_points(store, context) * max(arithmetic(store.value), 1) for store in statements)
+        busy = min(context.points(group.grid), card.multiprocessors) / card.multiprocessors
+        computing = work / _MOST_SHARED / (busy * card.instructions_per_byte * card.bandwidth)
+        return max(self._judge.least(*least_bytes(statements, context.estimate, temporaries=True)), computing)
