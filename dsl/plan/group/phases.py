@@ -1,5 +1,6 @@
 """The rules for putting one more statement into a launch with a given grid."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -109,7 +110,7 @@ def _can_be_resident(node: Reduce, context: Context) -> bool:
         tiled
         and bounded
         and all((context.longest(axis) or 0) <= max(context.length(axis), SMALL_BATCH) for axis in node.axes)
-        and context.points(node.axes) <= _MOST_CARRIED
+        and math.prod(context.longest(axis) or 1 for axis in node.axes) <= _MOST_CARRIED
     )
 
 
