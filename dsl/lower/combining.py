@@ -26,7 +26,9 @@ def key_of(node: Reduce | Scan) -> Hashable:
 
 
 def riders_for(lowering: Lowering, host: Phase | Reduce, scope: Scope) -> list[Reduce]:
-    return [node for node in lowering.stage.riders.get(host, ()) if key_of(node) not in scope.owner(node.free).known]
+    """Those that are still to make. A host that was hoisted out of a block's loop over tiles leaves some behind."""
+    riders = (node for node in lowering.stage.riders.get(host, ()) if scope.binds(node.free))
+    return [node for node in riders if key_of(node) not in scope.owner(node.free).known]
 
 
 def lower_reduce(lowering: Lowering, node: Reduce, scope: Scope) -> Items:

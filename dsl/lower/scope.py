@@ -36,6 +36,9 @@ class Scope:
             scope = scope.parent
         return scope
 
+    def binds(self, indices: Iterable[Index]) -> bool:
+        return all(index in self.owner(frozenset([index])).coordinates for index in indices)
+
     def coordinate(self, index: Index) -> Coordinate:
         return self.owner(frozenset([index])).coordinates[index]
 

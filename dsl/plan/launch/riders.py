@@ -26,16 +26,27 @@ def riders_in(group: Group, looped: Collection[Index]) -> dict[Host, list[Reduce
     carrier: dict[Host, Host] = {}
 
     def is_ready(node: Reduce, host: Host) -> bool:
-        """Whether all that a reduction needs runs before the host's loop, or within the reduction itself."""
-        outer = (other for other in needs[node] if other in inside and other.free.isdisjoint(node.axes))
+        """Whether all that a reduction needs runs before the host's loop, or within that loop."""
+        loops = _loops(node, looped)
+        outer = (other for other in needs[node] if other in inside and other.free.isdisjoint(loops))
         late = any(isinstance(part, Read) and part.tensor in written and part.version for part in inside[node])
         return not late and all(hosts.index(carrier.get(other, other)) < hosts.index(host) for other in outer)
+
+    def waits_for(node: Reduce, host: Host) -> bool:
+        """Whether making a reduction, with the riders of the loops that it needs, takes the host's own result."""
+        reached, pending = set[Host](), list(needs[node])
+        while pending:
+            if (other := pending.pop()) not in reached:
+                reached.add(other)
+                pending += [*needs.get(other, ()), *riders.get(other, ())]
+        return host in reached
 
     def can_ride(node: Reduce, host: Host) -> bool:
         around = frozenset() if isinstance(host, Phase) else host.free
         alike = _loops(node, looped) == _loops(host, looped) and all(i not in looped for i in node.free ^ around)
         apart = node.free.isdisjoint(_axes(host)) if isinstance(host, Reduce) else True
-        return alike and apart and _scans(inside[node], node) <= _scans(inside[host], host) and is_ready(node, host)
+        fits = alike and apart and _scans(inside[node], node) <= _scans(inside[host], host)
+        return fits and is_ready(node, host) and not waits_for(node, host)
 
     for position, node in enumerate(hosts):
         if isinstance(node, Reduce) and combiner_of(node).commutative:
