@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from dslc.dtypes import Number
 from dslc.plan.cost.counts import Counting
 from dslc.plan.cost.profile import Profile
+from dslc.plan.cost.strides import Estimate
 from dslc.plan.estimates import Estimates
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.survey import Survey
 from dslc.program.build import evaluate, on_host
 from dslc.program.expr import Expr, Tensor, Var, walk
+from dslc.program.ir import Program
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,17 @@ class Forecast:
     tables: Mapping[Tensor, int]
 
     def counting(self, values: Mapping[str, Number]) -> Counting:
-        """`values` has every size, and any of the scalars."""
-        guess = Estimates(self.survey.context.program, lambda size: int(values[size.name]))
+        return Counting(
+            Profile(self.survey, estimate_for(self.survey.context.program, values)), self.layout, self.tables
+        )
 
-        def estimate(value: Expr) -> int:
-            known = on_host(value) and all(node.name in values for node in walk(value) if isinstance(node, Var))
-            return max(int(evaluate(value, values)), 1) if known else guess(value)
 
-        return Counting(Profile(self.survey, estimate), self.layout, self.tables)
+def estimate_for(program: Program, values: Mapping[str, Number]) -> Estimate:
+    """`values` has every size, and any of the scalars."""
+    guess = Estimates(program, lambda size: int(values[size.name]))
+
+    def estimate(value: Expr) -> int:
+        known = on_host(value) and all(node.name in values for node in walk(value) if isinstance(node, Var))
+        return max(int(evaluate(value, values)), 1) if known else guess(value)
+
+    return estimate
