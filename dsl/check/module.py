@@ -13,6 +13,7 @@ from dslc.dtypes import I64, DType
 from dslc.errors import CompileError, Diagnostic, Span
 from dslc.program.depth import deep_recursion
 from dslc.program.ir import Program
+from dslc.program.products import matrix_products
 from dslc.program.signature import Constant, Signature
 from dslc.syntax import limits, tree
 from dslc.syntax.parser import parse
@@ -63,6 +64,7 @@ class Definition:
                 places = {mistake.span for mistake in found}
                 standing = found if standing is None else [m for m in standing if m.span in places]
                 warnings += outcome.warnings
+                warnings += matrix_products(outcome.program) if outcome.program else []
                 if not any(isinstance(mistake, Mismatch) for mistake in standing):
                     break
             mistakes += standing or []
