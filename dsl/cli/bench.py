@@ -9,14 +9,16 @@ import torch
 from dslc.backends import BACKENDS
 from dslc.backends.standalone.names import keyword_names
 from dslc.check import Definition
-from dslc.cli.common import add_kernel_options, read_module
+from dslc.cli.common import add_kernel_options
+from dslc.cli.kernels import picked_kernels
 from dslc.conform.arguments import make_arguments
 from dslc.errors import Error
-from dslc.plan import least_bytes
+from dslc.plan import fewest_bytes
+from dslc.plan.schedule import UNPINNED, Schedule
 from dslc.runtime import Kernel, synchronize, timing
 from dslc.runtime.samples import sample_call
 from dslc.runtime.values import share_defines
-from dslc.runtime.variants import Variants, installed_backends, pick_kernels
+from dslc.runtime.variants import Variants, installed_backends
 
 _EXAMPLES = """examples:
   dslc bench rope.k -D T=16384 -D H=32
@@ -32,22 +34,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    definitions = pick_kernels(read_module(arguments.file), arguments.kernel, arguments.file)
-    defines = share_defines([definition.signature for definition in definitions], arguments.defines)
+    schedules = picked_kernels(arguments)
+    defines = share_defines([definition.signature for definition in schedules], arguments.defines)
     if not torch.cuda.is_available():
         raise Error("bench needs a CUDA GPU, and there is none here. --emit plan gives the bytes moved without one.")
     bandwidth = timing.copy_bandwidth()
     print(f"{torch.cuda.get_device_name()}: copy bandwidth {bandwidth / 1e9:,.0f} GB/s, read plus written")
-    for definition, own in zip(definitions, defines, strict=True):
+    for (definition, schedule), own in zip(schedules.items(), defines, strict=True):
         try:
-            bench(definition, own, arguments, bandwidth, "cuda")
+            bench(definition, own, arguments, bandwidth, "cuda", schedule)
         except IndexError as error:
             raise Error(f"the generated arguments do not suit {definition.signature.name}: {error}") from error
     return 0
 
 
 def bench(
-    definition: Definition, defines: Mapping[str, object], options: argparse.Namespace, bandwidth: float, device: str
+    definition: Definition,
+    defines: Mapping[str, object],
+    options: argparse.Namespace,
+    bandwidth: float,
+    device: str,
+    schedule: Schedule = UNPINNED,
 ) -> None:
     signature = definition.signature
     sample = sample_call(Variants(definition), defines)
@@ -55,14 +62,16 @@ def bench(
     names = [*keyword_names(signature), *(p.name for p in signature.parameters if p.shape is None)]
     tensors = make_arguments(sample.program, values, device)
     keywords = {name: values[name] for name in names} | tensors | ({} if tensors else {"device": device})
-    moved = least_bytes(sample.program, values)
+    moved = fewest_bytes(sample.program, values)
     print(f"\n{signature.name}: {', '.join(f'{name} = {value}' for name, value in values.items())}")
     print(f"  {'backend':10}{'time':>14}{'bytes moved':>16}{'GB/s':>9}{'of copy':>9}")
+    load = partial(Kernel, definition, fast_math=options.fast_math, tune=options.tune, schedule=schedule)
+    named = options.backend or schedule.backend
     if options.tune:
         # One search over all backends keeps to the time limit. Each backend then finds its own winner on disk.
-        Kernel(definition, backend=options.backend or "auto", fast_math=options.fast_math, tune=True)(**keywords)
-    for backend in [options.backend] if options.backend else installed_backends():
-        kernel = Kernel(definition, backend=backend, fast_math=options.fast_math, tune=options.tune)
+        load(backend=named or "auto")(**keywords)
+    for backend in [named] if named else installed_backends():
+        kernel = load(backend=backend)
         microseconds = timing.time_call(partial(kernel, **keywords))
         synchronize()
         rate = moved / max(microseconds, 1e-3) * 1e6

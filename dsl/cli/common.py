@@ -44,6 +44,7 @@ def add_kernel_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernel", metavar="NAME", help="pick one of the file's kernels")
     add_defines(parser)
     parser.add_argument("--fast-math", action="store_true", help="allow contraction and approximate functions")
+    parser.add_argument("--schedule", type=Path, metavar="FILE", help="pin the plan, as --emit schedule prints it")
 
 
 def read_source(path: str) -> tuple[bytes, str]:

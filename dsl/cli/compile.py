@@ -5,32 +5,30 @@ import sys
 from pathlib import Path
 
 from dslc.backends import BACKENDS
-from dslc.cli.common import (
-    STANDARD_STREAM,
-    add_kernel_options,
-    check_output,
-    read_module,
-    write_output,
-)
+from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, write_output
+from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
 from dslc.runtime.emit import emit, forms, module_source
+from dslc.runtime.pinning import settle_backend
 from dslc.runtime.values import share_defines
-from dslc.runtime.variants import Choice, Variants, pick_kernels
+from dslc.runtime.variants import Choice, Variants
 
 _EXAMPLES = """examples:
   dslc rope.k --backend tilelang             print a standalone module
   dslc rope.k --backend triton -o rope.py    write it to a file
   dslc rope.k --emit plan -D T=16384         explain each launch for these sizes
+  dslc rope.k --emit schedule -o rope.toml   write down what the planner chose
+  dslc rope.k --schedule rope.toml           and pin it
   dslc rope.k --emit ptx --arch sm_90 -D E=f16
 """
-_LANGUAGES = {"source": "python", "cuda": "cuda", "ptx": "ptx", "ir": "k"}
+_LANGUAGES = {"source": "python", "cuda": "cuda", "ptx": "ptx", "ir": "k", "schedule": "toml"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     add_kernel_options(parser)
-    parser.add_argument("--backend", choices=list(BACKENDS), default=next(iter(BACKENDS)), help="default: %(default)s")
+    parser.add_argument("--backend", choices=list(BACKENDS), help=f"default: the schedule's, or {next(iter(BACKENDS))}")
     parser.add_argument("--arch", default=DEFAULT_ARCH, help="the GPU to compile for (default: %(default)s)")
     parser.add_argument("--emit", choices=forms(), default="source", help="default: %(default)s")
     parser.add_argument("--launch", type=int, metavar="N", help="emit only the Nth launch, counting from 1")
@@ -40,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     card_for(arguments.arch)
     if arguments.output != STANDARD_STREAM:
-        check_output(arguments.output, [arguments.file])
+        check_output(arguments.output, source_paths(arguments))
     elif arguments.emit == "cubin" and sys.stdout.isatty():
         raise UsageError("a cubin is binary: write it with -o, or pipe it")
     if arguments.file.isalpha() and not Path(arguments.file).exists():
@@ -56,13 +54,19 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _compile(arguments: argparse.Namespace) -> str | bytes:
-    definitions = pick_kernels(read_module(arguments.file), arguments.kernel, arguments.file)
-    defines = share_defines([definition.signature for definition in definitions], arguments.defines)
-    kernels = [(Variants(d, fast_math=arguments.fast_math), own) for d, own in zip(definitions, defines, strict=True)]
-    choice = Choice(arguments.backend)
+    schedules = picked_kernels(arguments)
+    defines = share_defines([definition.signature for definition in schedules], arguments.defines)
+    usual = next((schedule.backend for schedule in schedules.values() if schedule.backend), next(iter(BACKENDS)))
+    kernels = []
+    for (definition, schedule), own in zip(schedules.items(), defines, strict=True):
+        choice = Choice(*settle_backend(arguments.backend or schedule.backend or usual, schedule))
+        kernels.append((Variants(definition, fast_math=arguments.fast_math), own, choice))
     if arguments.emit == "source" and arguments.launch is None:
-        return module_source(kernels, choice, arguments.arch)
+        return module_source(kernels, arguments.arch)
     if len(kernels) > 1 and arguments.emit == "cubin":
-        raise UsageError(f"a cubin holds one kernel: add --kernel {'|'.join(d.signature.name for d in definitions)}")
-    parts = [emit(variants, arguments.emit, choice, arguments.arch, own, arguments.launch) for variants, own in kernels]
+        raise UsageError(f"a cubin holds one kernel: add --kernel {'|'.join(d.signature.name for d in schedules)}")
+    parts = [
+        emit(variants, arguments.emit, choice, arguments.arch, own, arguments.launch)
+        for variants, own, choice in kernels
+    ]
     return parts[0] if len(parts) == 1 else "\n".join(map(str, parts))

@@ -9,7 +9,8 @@ import torch
 
 from dslc.backends import BACKENDS
 from dslc.cli.arrays import check_format, encode, read_safetensors, read_tensor
-from dslc.cli.common import add_kernel_options, check_output, read_module, write_output
+from dslc.cli.common import add_kernel_options, check_output, write_output
+from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError
 from dslc.dtypes import DType
 from dslc.errors import Error
@@ -19,7 +20,6 @@ from dslc.runtime import Kernel, synchronize
 from dslc.runtime.arguments import Convention
 from dslc.runtime.binding import Binder
 from dslc.runtime.values import as_dtype, as_scalar, check_values, parse_value
-from dslc.runtime.variants import pick_kernel
 
 _EXAMPLES = """examples:
   dslc run binarize.k img=page.png -o ink.png
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    definition = pick_kernel(read_module(arguments.file), arguments.kernel, arguments.file)
+    [(definition, schedule)] = picked_kernels(arguments, only_one=True).items()
     signature = definition.signature
     if arguments.device == "cuda" and not torch.cuda.is_available():
         raise UsageError("--device cuda: there is no CUDA GPU here")
@@ -57,9 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
     keywords = _read_inputs(signature, arguments.inputs, arguments.defines, device)
     updated = [p.name for p in signature.parameters if p.inout and p.name in keywords]
     outputs = [output.name for output in signature.outputs]
-    destinations = _destinations(arguments.output, [*outputs, *updated], arguments.file)
+    destinations = _destinations(arguments.output, [*outputs, *updated], source_paths(arguments))
+    kernel = Kernel(definition, backend=arguments.backend, fast_math=arguments.fast_math, schedule=schedule)
     try:
-        returned = Kernel(definition, backend=arguments.backend, fast_math=arguments.fast_math)(**keywords)
+        returned = kernel(**keywords)
         synchronize()
     except IndexError as error:
         raise Error(str(error)) from error
@@ -110,14 +111,14 @@ def _tensor(parameter: Parameter, text: str, dtype: DType | None) -> torch.Tenso
     return read_tensor(parameter.name, text, dtype)
 
 
-def _destinations(words: Sequence[str], results: list[str], source: str) -> dict[Path, list[str]]:
+def _destinations(words: Sequence[str], results: list[str], sources: list[str]) -> dict[Path, list[str]]:
     destinations: dict[Path, list[str]] = {}
     for word in words:
         name, equals, rest = word.partition("=")
         if not results or (equals and name.isidentifier() and name not in results):
             raise UsageError(f"-o {word}: the kernel's results are {', '.join(results) or 'none'}")
         path, names = (rest, [name]) if equals and name in results else (word, results)
-        check_output(path, [source])
+        check_output(path, sources)
         destinations.setdefault(Path(path), []).extend(names)
     for target, names in destinations.items():
         check_format(target, names)

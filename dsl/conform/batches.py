@@ -14,7 +14,7 @@ from dslc.check import read
 from dslc.conform.nests import Nest, Probe
 from dslc.conform.trial import describe
 from dslc.dtypes import BOOL, F16, F32, I16, I32, INTEGER_OF_SIZE, DType
-from dslc.plan.target import Tuning
+from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.reference.elementwise import bits, cast, torch_dtype
 from dslc.runtime import Kernel, synchronize
 
@@ -23,7 +23,7 @@ _ROWS, _COLUMNS = 512, 32
 _POOL = 8  # inputs of each type that a kernel starts with
 _DRAWS = 8  # of a probe's operands, before the pool grows
 _ALONE, _REDUCED = 64, 24  # probes a kernel; beyond that, each takes longer to compile
-_VECTOR_BYTES = 16  # of the narrowest tensor, that a thread takes by default
+_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,19 @@ class Batch:
         return "\n".join([f"kernel sweep({inputs}) -> ({outputs}) {{ forall i {{", *lines, "} }"])
 
 
-def _tuning(probe: Probe) -> Tuning:
+def _elements(probe: Probe) -> int:
     """Compile time grows with a thread's elements, so it takes only as many as one instruction could join."""
-    held = probe.inputs if probe.reduction else [*probe.inputs, probe.result]
-    elements = 4 if probe.reduction else 2 if probe.stored or set(held) == {F32} else 1
-    narrowest = min(dtype.size for dtype in held) if elements > 1 else 1
-    return Tuning(vector=int(math.log2(elements * narrowest / _VECTOR_BYTES)))
+    return 4 if probe.reduction else 2 if probe.stored or {*probe.inputs, probe.result} == {F32} else 1
+
+
+def _schedule(batch: Batch) -> Schedule:
+    """One launch, whose threads take neighbouring elements."""
+    vector = _elements(batch.probes[0])
+    tiles: tuple[tuple[str, Shape], ...] = (("i", Shape(1, _THREADS, vector)),)
+    if batch.probes[0].reduction:
+        across = _COLUMNS // vector
+        tiles = (("n", Shape(1, across, vector)), ("i", Shape(1, _THREADS // across, 1)))
+    return Schedule(launches=(LaunchSchedule(tuple(f"y{k}" for k in range(len(batch.probes))), tiles=tiles),))
 
 
 def groups(probes: Sequence[Probe], seed: int) -> list[list[Probe]]:
@@ -72,7 +79,7 @@ def groups(probes: Sequence[Probe], seed: int) -> list[list[Probe]]:
     kinds = defaultdict(list)
     for probe in random.Random(seed).sample(probes, len(probes)):
         widest = max(probe.inputs, key=lambda dtype: (dtype.size, dtype.name))
-        kinds[_REDUCED if probe.reduction else _ALONE, _tuning(probe).vector, str(probe.stored or widest)].append(probe)
+        kinds[_REDUCED if probe.reduction else _ALONE, _elements(probe), str(probe.stored or widest)].append(probe)
     found = []
     for (most, *_), members in sorted(kinds.items()):
         count = math.ceil(len(members) / most)
@@ -148,7 +155,7 @@ def check(batch: Batch, backends: Sequence[str], device: str, seed: int) -> list
     inputs = {name: _values(name, dtype, batch.shape, seed) for name, dtype in batch.inputs.items()}
 
     def results(backend: str, where: str) -> list[torch.Tensor]:
-        kernel = Kernel(definition, backend=backend, tuning=_tuning(batch.probes[0]))
+        kernel = Kernel(definition, backend=backend, schedule=_schedule(batch))
         made = kernel(*(tensor.to(where) for tensor in inputs.values()))
         synchronize()
         return [tensor.cpu() for tensor in ([made] if len(batch.probes) == 1 else made)]

@@ -1,27 +1,40 @@
 """Tells a user what a plan does and what it costs."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from dslc.dtypes import Number
+from dslc.plan.analysis.accesses import least_bytes
+from dslc.plan.cost.counts import Counting
+from dslc.plan.cost.forecast import estimate_for
+from dslc.plan.cost.strides import Estimate
+from dslc.plan.cost.timing import limits, memory_bytes, microseconds
 from dslc.plan.ir import Plan, Stage, Tile
-from dslc.program.build import evaluate, on_host
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Expr, Index, Named, Reduce, Tensor, Var, free_in, walk
-from dslc.program.ir import Program, Statement, nodes_in, reads_in
-from dslc.program.poly import extent
+from dslc.program.expr import Index, Named, Reduce, Tensor
+from dslc.program.ir import Program, nodes_in, reads_in
+from dslc.program.products import matrix_products
 from dslc.program.text import show, show_tensor
 
 Values = Mapping[str, Number]
+_NOTABLE = 0.01  # the share of a launch's reads from which a second read is worth a line
 
 
-def least_bytes(program: Program, values: Values) -> int:
+@deep_recursion()
+def fewest_bytes(program: Program, values: Values) -> int:
     """The bytes that any implementation moves: what is read of each argument once, and what is written once."""
-    read = [(r.tensor, r.subscripts) for r in reads_in(*program.statements) if r.tensor.role in ("input", "inout")]
-    written = [(store.tensor, store.subscripts) for store in program.statements if store.tensor.role == "inout"]
-    read += [(s.tensor, s.subscripts) for s in program.statements if s.accumulate and s.tensor.role == "inout"]
-    outputs = sum(_elements(tensor, values) * tensor.dtype.size for tensor in program.outputs)
-    return _bytes(read, values) + _bytes(written, values) + outputs
+    estimate = estimate_for(program, values)
+    updates = [store for store in program.statements if store.tensor.role == "inout"]
+    read, _ = least_bytes(program.statements, estimate, temporaries=False)
+    _, updated = least_bytes(updates, estimate, temporaries=False)
+    return read + updated + sum(_bytes_of(tensor, estimate) for tensor in program.outputs)
+
+
+@deep_recursion()
+def predicted_microseconds(plan: Plan, values: Values) -> float:
+    """For one call's own sizes, whereas `Plan.microseconds` is for its whole class."""
+    return sum(_LaunchCost(stage, plan, values).microseconds for stage in plan.stages)
 
 
 def temporaries(plan: Plan) -> list[Tensor]:
@@ -30,22 +43,41 @@ def temporaries(plan: Plan) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys(written) if tensor.role == "temporary"]
 
 
+class _LaunchCost:
+    def __init__(self, stage: Stage, plan: Plan, values: Values) -> None:
+        card, constants = plan.context.target.card, plan.context.target.constants
+        self.counting: Counting = stage.forecast.counting(values)
+        counts, estimate = self.counting.counts, estimate_for(plan.context.program, values)
+        self.microseconds = microseconds(counts, card, constants)
+        times = {"the launch itself": constants.launch, **limits(counts, card, constants)}
+        self.bound = max(times, key=times.__getitem__)
+        read = memory_bytes(counts, card, constants) - counts.written
+        self.cached = counts.read + counts.far_reread + counts.reread - read  # of the second reads
+        least_read, least_written = least_bytes(stage.group.statements, estimate, temporaries=True)
+        self.read, self.written = max(read, least_read), max(counts.written, least_written)
+
+
 @deep_recursion()
 def explain(plan: Plan, values: Values) -> str:
     program, count = plan.context.program, len(plan.stages)
+    estimate, costs = estimate_for(program, values), [_LaunchCost(stage, plan, values) for stage in plan.stages]
     sizes = ", ".join(f"{size.name}={values[size.name]}" for size in program.sizes)
     heading = f"{program.name} on {plan.context.target.card.arch}{f' for {sizes}' if sizes else ''}"
     lines = [f"{heading}: {count} launch{'' if count == 1 else 'es'}"]
-    for number, stage in enumerate(plan.stages, 1):
-        lines += ["", f"launch {number}", *(f"  {line}" for line in _stage(stage, plan, values))]
-    kept = [f"{show_tensor(t)} ({_size(_elements(t, values) * t.dtype.size)})" for t in temporaries(plan)]
-    moved = sum(sum(_traffic(stage.group.statements, values)) for stage in plan.stages)
-    lines += ["", f"temporaries in memory: {', '.join(kept) or 'none'}"]
-    lines.append(f"bytes moved: {_size(moved)}; the least possible is {_size(least_bytes(program, values))}")
-    return "\n".join(lines)
+    for number, (stage, cost) in enumerate(zip(plan.stages, costs, strict=True), 1):
+        own = [*_stage(stage, plan), *_traffic(stage, cost), *_read_before(plan, number, cost, estimate)]
+        own.append(f"predicted time: {cost.microseconds:,.1f} us, bound by {cost.bound}")
+        lines += ["", f"launch {number}", *(f"  {line}" for line in own)]
+    moved = sum(cost.read + cost.written for cost in costs)
+    # A plan that drops reads which the source asks for shows that fewer bytes will do.
+    least = min(fewest_bytes(program, values), moved)
+    lines += ["", f"temporaries in memory: {', '.join(_temporaries(plan, estimate)) or 'none'}"]
+    lines.append(f"bytes moved: {_size(moved)}; the least possible is {_size(least)}")
+    lines.append(f"predicted time: {sum(cost.microseconds for cost in costs):,.1f} us")
+    return "\n".join([*lines, *(f"\n{warning}" for warning in matrix_products(program, estimate))])
 
 
-def _stage(stage: Stage, plan: Plan, values: Values) -> list[str]:
+def _stage(stage: Stage, plan: Plan) -> list[str]:
     statements = stage.group.statements
     nodes = nodes_in(*statements)
     fused = [plan.sources[node.name] for node in nodes if isinstance(node, Named) and node.name in plan.sources]
@@ -61,11 +93,6 @@ def _stage(stage: Stage, plan: Plan, values: Values) -> list[str]:
         *(f"{count} neighbouring values of {name} share their work" for name, count in stage.schedule.copies or ()),
         *(f"each block counts `{tensor.name}` in a table of its own" for tensor in stage.private),
     ]
-    names = (
-        ", ".join(dict.fromkeys(access.tensor.name for access in side)) for side in (reads_in(*statements), statements)
-    )
-    for verb, tensors, size in zip(("reads", "writes"), names, _traffic(statements, values), strict=True):
-        lines += [f"{verb} {tensors}: {_size(size)}"] if tensors else []
     return lines
 
 
@@ -75,37 +102,48 @@ def _axis(index: Index, tile: Tile, in_grid: bool, reduced: bool) -> str:
     return f"{index.name} in {show(index.start)}..{show(index.stop)}: {'reduced, ' * reduced}{place}, {shape}"
 
 
-def _traffic(statements: Sequence[Statement], values: Values) -> tuple[int, int]:
-    """Bytes read and written, counting once what a launch reads again."""
-    read = _bytes([(read.tensor, read.subscripts) for read in reads_in(*statements)], values)
-    return read, _bytes([(store.tensor, store.subscripts) for store in statements], values)
+def _traffic(stage: Stage, cost: _LaunchCost) -> list[str]:
+    statements, lines = stage.group.statements, []
+    for verb, places, size in (("reads", reads_in(*statements), cost.read), ("writes", statements, cost.written)):
+        names = ", ".join(dict.fromkeys(place.tensor.name for place in places))
+        lines += [f"{verb} {names}: {_size(size)}"] if names else []
+    again: Counter[tuple[int, str]] = Counter()
+    for stream, size in cost.counting.rereads:
+        again[stream.line, stream.tensor.name] += round(size)
+    notable = sorted(place for place, size in again.items() if size > _NOTABLE * cost.read)
+    lines += [f"line {line} reads `{name}` again: {_size(again[line, name])}" for line, name in notable]
+    if notable and cost.cached > _NOTABLE * cost.read:
+        lines.append(f"the cache serves {_size(cost.cached)} of that, which is not counted")
+    return lines
 
 
-def _bytes(accesses: Iterable[tuple[Tensor, tuple[Expr, ...]]], values: Values) -> int:
-    points: dict[Tensor, int] = {}
-    for tensor, subscripts in set(accesses):
-        lengths = [extent(index) for index in free_in(subscripts)]
-        known = all(on_host(length) and all(_is_given(node, values) for node in walk(length)) for length in lengths)
-        touched = (
-            math.prod(max(evaluate(length, values), 0) for length in lengths) if known else _elements(tensor, values)
-        )
-        points[tensor] = points.get(tensor, 0) + touched
-    return sum(min(count, _elements(tensor, values)) * tensor.dtype.size for tensor, count in points.items())
+def _read_before(plan: Plan, number: int, cost: _LaunchCost, estimate: Estimate) -> list[str]:
+    """The large inputs of a launch that an earlier one has read."""
+
+    def lines_of(stage: Stage) -> dict[Tensor, int]:
+        reads = [(read, store) for store in stage.group.statements for read in reads_in(store)]
+        return {plan.context.storage(read.tensor): (read.span or store.span).line for read, store in reversed(reads)}
+
+    earlier = {tensor: at for at, stage in enumerate(plan.stages[: number - 1], 1) for tensor in lines_of(stage)}
+    return [
+        f"line {line} reads `{tensor.name}` again, after launch {earlier[tensor]}"
+        for tensor, line in sorted(lines_of(plan.stages[number - 1]).items(), key=lambda pair: pair[1])
+        if tensor in earlier and _bytes_of(tensor, estimate) > _NOTABLE * cost.read
+    ]
 
 
-def _is_given(node: Expr, values: Values) -> bool:
-    return not isinstance(node, Var) or node.name in values
+def _temporaries(plan: Plan, estimate: Estimate) -> Sequence[str]:
+    stores = [store for stage in plan.stages for store in stage.group.statements]
+    lines = {plan.context.storage(store.tensor): store.span.line for store in stores}
+    return [f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, from line {lines[t]})" for t in temporaries(plan)]
 
 
-def _elements(tensor: Tensor, values: Values) -> int:
-    """A shape that depends on a scalar without a value counts as empty."""
-    if not all(_is_given(node, values) for node in walk(*tensor.shape)):
-        return 0
-    return math.prod(max(evaluate(size, values), 0) for size in tensor.shape)
+def _bytes_of(tensor: Tensor, estimate: Estimate) -> int:
+    return math.prod(map(estimate, tensor.shape)) * tensor.dtype.size
 
 
-def _size(count: int) -> str:
+def _size(count: float) -> str:
     for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if count >= size:
             return f"{count / size:.1f} {unit}"
-    return f"{count} B"
+    return f"{count:.0f} B"

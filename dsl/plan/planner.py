@@ -1,5 +1,6 @@
 """The planner's entry points."""
 
+from dslc.plan.analysis.accesses import least_bytes
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.context import Context
 from dslc.plan.ir import Plan
@@ -22,6 +23,13 @@ def _context(program: Program, arguments: ArgumentClass, target: Target) -> Cont
 def plan(program: Program, arguments: ArgumentClass, target: Target, *, doubt: float = 0, seed: int = 0) -> Plan:
     """The plan that the cost model likes best, of those that `target.schedule` allows. For `doubt`, see Judge."""
     return search(_context(program, arguments, target), Judge(target, doubt, seed))[0].plan()
+
+
+@deep_recursion()
+def is_at_memory_bound(microseconds: float, program: Program, arguments: ArgumentClass, target: Target) -> bool:
+    """Whether no plan for this target could be much faster than that."""
+    judge, estimate = Judge(target), Context(program, arguments, target).estimate
+    return judge.is_near(microseconds, judge.least(*least_bytes(program.statements, estimate, temporaries=False)))
 
 
 @deep_recursion()

@@ -1,7 +1,9 @@
 """What a kernel looks like at each stage of compiling. None of it needs a GPU, and only compiled forms a toolchain."""
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from dslc.backends import BACKENDS
 from dslc.backends.standalone.exports import Case, Export
@@ -9,22 +11,26 @@ from dslc.backends.standalone.module import print_module
 from dslc.errors import ArgumentError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
-from dslc.plan import explain, plan
-from dslc.plan.classes import any_arguments
+from dslc.plan import Plan, explain
+from dslc.plan.classes import ArgumentClass, any_arguments
 from dslc.plan.cost.cards import Card, card_for
+from dslc.plan.schedule import UNPINNED, ScheduleError
+from dslc.plan.schedule_text import show_schedule
 from dslc.program.text import show_program
 from dslc.runtime.binaries import binaries_for
-from dslc.runtime.samples import sample_call
+from dslc.runtime.samples import Sample, sample_call
 from dslc.runtime.variants import Choice, Variants, backend_named
 from dslc.tile.ir import Kernel
 from dslc.tile.text import show_kernel
 
 _MOST_OPTIONAL = 8
+_WHOLE_FORMS = ("source", "plan", "schedule")
+_OWN_FORMS = ("source", "ir", "plan", "schedule")
 
 
 def forms() -> list[str]:
     compiled = (form for backend in BACKENDS.values() for form in backend.forms)
-    return list(dict.fromkeys(["source", "ir", "plan", *compiled, "cubin"]))
+    return list(dict.fromkeys([*_OWN_FORMS, *compiled, "cubin"]))
 
 
 def default_backend(form: str) -> str:
@@ -37,18 +43,23 @@ def emit(
 ) -> str | bytes:
     """Any form but a cubin is text. The parts of several launches follow one another, unless `launch` picks one."""
     backend, card = backend_named(choice.backend), card_for(arch)
-    offered = ["source", "ir", "plan", *backend.forms, "cubin"]
+    offered = [*_OWN_FORMS, *backend.forms, "cubin"]
     if form not in offered:
         owner = f", which comes from the {default_backend(form)} backend" if form in forms() else ""
         raise ArgumentError(f"the {backend.name} backend emits {', '.join(offered)}, and not {form}{owner}")
-    if launch is not None and form in ("source", "plan"):
+    if launch is not None and form in _WHOLE_FORMS:
         raise ArgumentError(f"launch: the {form} always holds every launch")
     if form == "source":
-        return module_source([(variants, defines)], choice, arch)
+        return module_source([(variants, defines, choice)], arch)
     sample = sample_call(variants, defines)
     arguments = sample.argument_class(card.access_bytes)
+    plan = variants.plan(sample.program, arguments, card, choice)
     if form == "plan":
-        return _joined([explain(plan(sample.program, arguments, variants.target(card, choice)), sample.binding.values)])
+        return _joined([explain(plan, sample.binding.values)])
+    if form == "schedule":
+        sizes = ", ".join(f"{size.name}={sample.binding.values[size.name]}" for size in sample.program.sizes)
+        text = show_schedule(sample.program.name, replace(plan.schedule, backend=backend.name))
+        return f"# Planned on {card.arch}{f' for {sizes}' if sizes else ''}.\n{text}"
     kernels = _pick(variants.pipeline(sample.program, arguments, card, choice), launch)
     if form == "ir":
         return _joined([show_program(sample.program), *map(show_kernel, kernels)])
@@ -68,11 +79,14 @@ def _joined(parts: Sequence[str]) -> str:
     return "\n\n".join(part.rstrip("\n") for part in parts) + "\n"
 
 
-def module_source(kernels: Sequence[tuple[Variants, Mapping[str, object]]], choice: Choice, arch: str) -> str:
-    """A standalone module with a function for each kernel, which comes with its own defines."""
+def module_source(kernels: Sequence[tuple[Variants, Mapping[str, object], Choice]], arch: str) -> str:
+    """A standalone module with a function for each kernel, which comes with its own defines and schedule."""
     card = card_for(arch)
-    exports = [_export(variants, defines, card, choice) for variants, defines in kernels]
-    return print_module(exports, backend_named(choice.backend), card.arch)
+    backend, *others = dict.fromkeys(choice.backend for *_, choice in kernels)
+    if others:
+        raise ScheduleError(f"schedule: a module has one backend, not {backend} and {others[0]}; pick one --kernel")
+    exports = [_export(variants, defines, card, choice) for variants, defines, choice in kernels]
+    return print_module(exports, backend_named(backend), card.arch)
 
 
 def _export(variants: Variants, defines: Mapping[str, object], card: Card, choice: Choice) -> Export:
@@ -83,14 +97,26 @@ def _export(variants: Variants, defines: Mapping[str, object], card: Card, choic
             f"a standalone module has code for each choice of optional tensors, and takes at most {_MOST_OPTIONAL}; "
             f"{signature.name} has {len(optional)}"
         )
-    target = variants.target(card, choice)
+    unpinned = replace(choice, schedule=UNPINNED)
     cases = []
     for count in range(len(optional) + 1):
         for absent in map(frozenset, itertools.combinations(optional, count)):
             sample = sample_call(variants, defines, absent)
-            arguments = sample.roomy_class(min(card.access_bytes, target.features.access_bytes))
-            planned = lower(plan(sample.program, arguments, target))
-            general = lower(plan(sample.program, any_arguments(sample.program, arguments), target), "general")
-            cases.append(Case(sample.program, absent, arguments, planned, general))
+            # A schedule is written for the kernel with all of its optional tensors.
+            arguments, planned = _planned_variant(variants, sample, card, unpinned if absent else choice)
+            general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
+            cases.append(Case(sample.program, absent, arguments, lower(planned), lower(general, "general")))
     sizes = {name: sample.binding.values[name] for name in signature.sizes if name in defines}
     return Export(signature, sizes, tuple(cases), variants.fast_math)
+
+
+def _planned_variant(variants: Variants, sample: Sample, card: Card, choice: Choice) -> tuple[ArgumentClass, Plan]:
+    """The schedule that the other forms show, for as wide a class of arguments as it is legal for."""
+    access_bytes = variants.target(card, choice).access_bytes
+    exact, roomy = sample.argument_class(card.access_bytes), sample.roomy_class(access_bytes)
+    shown = variants.plan(sample.program, exact, card, choice)
+    # What is only the model's choice gives way to the wider class, and what the user pinned does not.
+    for wanted in (Choice(choice.backend, shown.schedule), choice):
+        with contextlib.suppress(ScheduleError):
+            return roomy, variants.plan(sample.program, roomy, card, wanted)
+    return exact, shown

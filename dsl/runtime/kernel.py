@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal, overload
 
 import torch
@@ -17,12 +18,13 @@ from dslc.backends.standalone.names import python_names
 from dslc.check import Definition
 from dslc.errors import ArgumentError, CompileError
 from dslc.plan.cost.cards import DEFAULT_ARCH
-from dslc.plan.schedule import Schedule
+from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
 from dslc.plan.target import Tuning
 from dslc.runtime.arguments import Convention, spread
 from dslc.runtime.call import check_call
 from dslc.runtime.custom_op import CustomOp, needs_dispatcher
 from dslc.runtime.emit import default_backend, emit
+from dslc.runtime.pinning import ScheduleSource, schedules_for, settle_backend
 from dslc.runtime.prepared import NUMBER_TYPES, Prepared
 from dslc.runtime.results import outputs_type
 from dslc.runtime.runner import Runner
@@ -41,7 +43,8 @@ _plain_types: set[type] = {torch.Tensor, torch.nn.Parameter}
 class Kernel:
     """Call it with tensors. `dslc.load` and `dslc.compile` make one.
 
-    `fuse=False` takes the general path, with a launch for each statement, and `tuning` fixes a plan; both serve tests.
+    `fuse=False` takes the general path, with a launch for each statement, and `tuning` nudges a plan; both
+    serve tests.
     """
 
     def __init__(
@@ -53,19 +56,26 @@ class Kernel:
         tune: bool = False,
         fuse: bool = True,
         tuning: Tuning | None = None,
-        schedule: Schedule | None = None,
+        schedule: ScheduleSource | Schedule | None = None,
     ) -> None:
         if backend not in ("auto", "reference", *BACKENDS):
             raise ArgumentError(f"backend: expected one of auto, {', '.join(BACKENDS)}, reference, got {backend!r}")
         signature = definition.signature
+        if schedule is not None and not isinstance(schedule, Schedule):
+            [schedule] = schedules_for(schedule, [signature.name])
+        backend, pinned = settle_backend(backend, schedule or UNPINNED)
+        if tune and pinned != UNPINNED:
+            raise ScheduleError("schedule: with tune=True it may pin only the backend, since tuning chooses the rest")
         self.definition = definition
         self.name = signature.name
         self.backend = backend
         self._options: dict[str, Any] = {"fast_math": fast_math, "tune": tune, "fuse": fuse, "tuning": tuning}
-        self._options["schedule"] = schedule
+        if pinned != UNPINNED:  # the options name the operator, and exported programs hold that name
+            self._options["schedule"] = pinned
+        self._choice = Choice(backend, pinned, tuning)
         self._convention = Convention(signature)
         self._variants = Variants(definition, fast_math=fast_math, fuse=fuse)
-        self._runner = Runner(self._variants, backend, tune, schedule)
+        self._runner = Runner(self._variants, self._choice, tune)
         self._prepared: dict[object, Prepared] = {}
         self._result = outputs_type(tuple(python_names(output.name for output in signature.outputs).values()))
         self._op = CustomOp(self, self._convention, repr((definition.source, backend, self._options)))
@@ -150,15 +160,15 @@ class Kernel:
     def emit(
         self, form: str = "source", *, arch: str = DEFAULT_ARCH, defines: Defines = None, launch: int | None = None
     ) -> str | bytes:
-        """The kernel as "source", "ir", "plan", "cuda", "ptx" or "cubin", as `dslc --emit` gives it. Needs no GPU."""
+        """The kernel as "source", "ir", "plan", "schedule", "cuda", "ptx" or "cubin", as `dslc --emit` gives it."""
         if self.backend == "reference":
             raise ArgumentError(f"the reference generates no code: load {self.name} with one of {', '.join(BACKENDS)}")
         backend = default_backend(form) if self.backend == "auto" else self.backend
-        choice = Choice(backend, self._options["schedule"] or Schedule())
-        return emit(self._variants, form, choice, arch, defines or {}, launch)
+        return emit(self._variants, form, replace(self._choice, backend=backend), arch, defines or {}, launch)
 
     def __repr__(self) -> str:
         flags = "".join(f", {name}=True" for name in ("fast_math", "tune") if self._options[name])
+        flags += ", with a schedule" * ("schedule" in self._options)
         return f"<dslc {self.definition.signature.text}, backend={self.backend!r}{flags}>"
 
     def __getstate__(self) -> tuple[Definition, dict[str, Any]]:

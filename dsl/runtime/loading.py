@@ -5,6 +5,7 @@ import warnings
 
 from dslc.check import read
 from dslc.runtime.kernel import Kernel
+from dslc.runtime.pinning import ScheduleSource, schedules_for
 from dslc.runtime.variants import pick_kernel
 from dslc.syntax.source import read_file
 
@@ -16,24 +17,42 @@ def load(
     backend: str = "auto",
     fast_math: bool = False,
     tune: bool = False,
+    schedule: ScheduleSource | None = None,
 ) -> Kernel:
     """The kernel in a `.k` file. `name` picks one of several.
 
     `backend` is "auto", "triton", "tilelang" or "reference". `fast_math` allows contraction and approximate functions.
     With `tune`, the first GPU call with each class of arguments times several plans, and the winner is kept on disk.
+    `schedule` pins the plan, whole or in part. It is the path of a TOML file, or its text if it has a line break.
     """
-    return _kernel(read_file(path), os.fspath(path), name, backend, fast_math, tune)
+    return _kernel(read_file(path), os.fspath(path), name, backend, fast_math, tune, schedule)
 
 
 def compile(
-    text: str, *, name: str | None = None, backend: str = "auto", fast_math: bool = False, tune: bool = False
+    text: str,
+    *,
+    name: str | None = None,
+    backend: str = "auto",
+    fast_math: bool = False,
+    tune: bool = False,
+    schedule: ScheduleSource | None = None,
 ) -> Kernel:
     """As `load`, from the text of a `.k` file."""
-    return _kernel(text, "<string>", name, backend, fast_math, tune)
+    return _kernel(text, "<string>", name, backend, fast_math, tune, schedule)
 
 
-def _kernel(source: str | bytes, file: str, name: str | None, backend: str, fast_math: bool, tune: bool) -> Kernel:
+def _kernel(
+    source: str | bytes,
+    file: str,
+    name: str | None,
+    backend: str,
+    fast_math: bool,
+    tune: bool,
+    schedule: ScheduleSource | None,
+) -> Kernel:
     module = read(source, file)
     for warning in module.warnings:
         warnings.warn(str(warning), SyntaxWarning, stacklevel=3)
-    return Kernel(pick_kernel(module, name, file), backend=backend, fast_math=fast_math, tune=tune)
+    definition = pick_kernel(module, name, file)
+    pinned = None if schedule is None else schedules_for(schedule, [definition.signature.name], list(module.kernels))[0]
+    return Kernel(definition, backend=backend, fast_math=fast_math, tune=tune, schedule=pinned)

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 
 from dslc import reference
-from dslc.plan.schedule import Schedule
+from dslc.backends import BACKENDS
+from dslc.plan.schedule import UNPINNED
 from dslc.runtime import gpu as gpus
 from dslc.runtime.call import Call
+from dslc.runtime.choosing import Chooser
 from dslc.runtime.emulation import EMULATED_CARD, Emulation, poison
 from dslc.runtime.gpu import Gpu
 from dslc.runtime.prepared import Loaded, Prepared, load, slots_of
 from dslc.runtime.tuning import Tuner
-from dslc.runtime.variants import Choice, Variants, backend_named, installed_backends, untuned_backend
+from dslc.runtime.variants import Choice, Variants, backend_named, installed_backends, is_installed
 from dslc.threads import new_lock
 
 
 class Runner:
-    def __init__(self, variants: Variants, backend: str, tune: bool, schedule: Schedule | None) -> None:
+    def __init__(self, variants: Variants, wanted: Choice, tune: bool) -> None:
+        """The backend that is `wanted` may also be "auto" or "reference"."""
         self._variants = variants
-        self._backend = backend
+        self._wanted = wanted
+        self._backend = wanted.backend
         self._tune = tune
-        self._schedule = schedule
         self._lock = new_lock()
         self._loaded: dict[object, Loaded] = {}
         self._emulations: dict[object, Emulation] = {}
@@ -45,15 +50,16 @@ class Runner:
             return loaded
 
     def _choose(self, gpu: Gpu, call: Call) -> Choice:
-        names = installed_backends() if self._backend == "auto" else [self._backend]
-        if self._schedule is None and (self._tune or self._backend == "auto"):
-            tuner = Tuner(self._variants, gpu, call)
-            choice = tuner.recall(names)
+        wanted, auto = self._wanted, self._backend == "auto"
+        chooser = Chooser(self._variants, call.program, call.argument_class(gpu.card), gpu.card, wanted.schedule)
+        if wanted.schedule == UNPINNED and wanted.tuning is None and (self._tune or auto):
+            tuner = Tuner(self._variants, gpu, call, chooser)
+            choice = tuner.recall(filter(is_installed, BACKENDS) if auto else [self._backend])
             if choice is None and self._tune and not gpu.is_capturing():
-                choice = tuner.tune(names)
+                choice = tuner.tune(installed_backends() if auto else [self._backend])
             if choice is not None:
                 return choice
-        return Choice(untuned_backend(call.program, names), self._schedule or Schedule())
+        return replace(chooser.contenders()[0] if auto else chooser.on(self._backend), tuning=wanted.tuning)
 
     def run(self, call: Call) -> list[torch.Tensor]:
         """Runs any call, without remembering it, and gives its outputs."""
@@ -93,7 +99,6 @@ class Runner:
         key = (call.program, arguments)
         with self._lock:
             if key not in self._emulations:
-                choice = Choice(self._backend, self._schedule or Schedule())
-                pipeline = self._variants.pipeline(call.program, arguments, EMULATED_CARD, choice)
-                self._emulations[key] = Emulation(backend_named(choice.backend), pipeline)
+                pipeline = self._variants.pipeline(call.program, arguments, EMULATED_CARD, self._wanted)
+                self._emulations[key] = Emulation(backend_named(self._backend), pipeline)
             return self._emulations[key]

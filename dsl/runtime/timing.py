@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import torch
 
-_REPLAYS = 9
+_REPLAYS, _LONG_REPLAYS = 9, 3
+_LONG_MICROSECONDS = 5000  # of a call, past which its time hardly varies
 _REPLAY_MICROSECONDS = 2000  # long enough to hide the cost of starting a graph
 _MOST_CALLS = 100
 _COPY_ELEMENTS = 2**27
 
 
 def time_call(fn: Callable[[], object]) -> float:
-    """The microseconds that one call of `fn` keeps the current device busy: the median of nine replays."""
+    """The microseconds that one call of `fn` keeps the current device busy: the median of several replays."""
     stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -28,7 +29,8 @@ def time_call(fn: Callable[[], object]) -> float:
         finally:
             graph.capture_end()
         graph.replay()
-        return statistics.median(_elapsed(graph.replay, lead_in=True) for _ in range(_REPLAYS)) / calls
+        replays = _LONG_REPLAYS if once > _LONG_MICROSECONDS else _REPLAYS
+        return statistics.median(_elapsed(graph.replay, lead_in=True) for _ in range(replays)) / calls
 
 
 def copy_bandwidth() -> float:

@@ -1,4 +1,4 @@
-"""Times a short list of plans on each backend, and keeps each backend's winner on disk."""
+"""Times the cost model's best few schedules on each backend, and keeps each backend's winner on disk."""
 
 from __future__ import annotations
 
@@ -7,26 +7,29 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import torch
 
 from dslc.backends.standalone.overlap import extent
 from dslc.cache import cache_key, keep, recall
 from dslc.errors import Error
+from dslc.plan.schedule import ScheduleError
+from dslc.plan.schedule_text import as_table, from_table
 from dslc.plan.target import Tuning
 from dslc.runtime import timing
 from dslc.runtime.agreement import agree
 from dslc.runtime.binaries import binary_for, code_key
 from dslc.runtime.call import Call, footprint
+from dslc.runtime.choosing import Chooser
 from dslc.runtime.gpu import Gpu
 from dslc.runtime.prepared import Prepared, load, slots_of
 from dslc.runtime.variants import Choice, Variants, backend_named
 
-TUNINGS = (Tuning(),)
-_VERSION = 1  # of the stored form
+_VERSION = 2  # of the stored form, which holds a schedule. Version 1 holds a Tuning.
 _COMPILE_SECONDS = 22.0
 _TOTAL_SECONDS = 28.0
 _MARGIN = 0.99  # a later candidate must beat an earlier one by more than noise
@@ -42,21 +45,36 @@ class _Result:
 class Tuner:
     """For the class of arguments that one call belongs to."""
 
-    def __init__(self, variants: Variants, gpu: Gpu, call: Call) -> None:
+    def __init__(self, variants: Variants, gpu: Gpu, call: Call, chooser: Chooser) -> None:
+        self._chooser = chooser
         self._variants = variants
         self._gpu = gpu
         self._call = call
         self._arguments = call.argument_class(gpu.card)
 
-    def recall(self, backends: Sequence[str]) -> Choice | None:
-        """The fastest stored choice, if every one of these backends has been tuned."""
-        results = [result for name in backends if (result := self._stored(name))]
-        return _fastest(results).choice if results and len(results) == len(backends) else None
+    def recall(self, backends: Iterable[str]) -> Choice | None:
+        """The fastest stored choice, if every one of these backends has been tuned and the planner still admits it."""
+        results = []
+        for backend in backends:
+            if (result := self._stored(backend)) is None:
+                return None
+            results.append(result)
+        if not results:
+            return None
+        choice = _fastest(results).choice
+        if choice.tuning is not None:
+            choice = replace(self._chooser.on(choice.backend), tuning=choice.tuning)
+        try:
+            self._chooser.plan(choice)
+        except ScheduleError:
+            return None
+        return choice
 
     def tune(self, backends: Sequence[str]) -> Choice | None:
         """The fastest choice that gives the default plan's result, or None if nothing could be timed."""
         start = time.monotonic()
-        candidates = self._compiled([Choice(name, tuning) for tuning in TUNINGS for name in backends], start)
+        ranks = zip_longest(*map(self._chooser.shortlist, backends))
+        candidates = self._compiled([choice for rank in ranks for choice in rank if choice], start)
         with self._gpu.hooks.switch_to(self._gpu.index), torch.no_grad():
             results = list(self._measure(candidates, start))
         for name in backends:
@@ -77,7 +95,11 @@ class Tuner:
             if time.monotonic() - start > _COMPILE_SECONDS:
                 break
             backend = backend_named(choice.backend)
-            launches = self._variants.pipeline(self._call.program, self._arguments, card, choice).launches
+            try:
+                launches = self._variants.pipeline(self._call.program, self._arguments, card, choice).launches
+            except ScheduleError as error:
+                self._report(f"{_describe(choice)}: skipped: {error}")
+                continue
             code = (backend.name, *((code_key(backend, step.kernel, card.arch), step.blocks) for step in launches))
             if code not in distinct:
                 distinct[code] = choice, [pool.submit(binary_for, backend, step.kernel, card.arch) for step in launches]
@@ -88,7 +110,7 @@ class Tuner:
         for choice, jobs in distinct.values():
             if not all(job.done() and not job.cancelled() for job in jobs):
                 self._report(f"{_describe(choice)}: skipped, since it did not compile in time")
-            elif errors := [error for job in jobs if (error := job.exception())]:
+            elif errors := [failure for job in jobs if (failure := job.exception())]:
                 self._report(f"{_describe(choice)}: skipped, since it did not compile: {errors[0]}")
             else:
                 ready.append(choice)
@@ -134,14 +156,19 @@ class Tuner:
     def _stored(self, backend: str) -> _Result | None:
         try:
             record = json.loads(recall("tuning", self._key(backend)) or "{}")
-            tuning = Tuning(**record["tuning"])
-            known = record["version"] == _VERSION and tuning in TUNINGS
-            return _Result(Choice(backend, tuning), float(record["microseconds"])) if known else None
+            if record["version"] == 1:
+                choice = Choice(backend, tuning=Tuning(**record["tuning"]))
+            elif record["version"] == _VERSION:
+                choice = Choice(backend, from_table(record["schedule"]))
+            else:
+                return None
+            return _Result(choice, float(record["microseconds"]))
         except (KeyError, TypeError, ValueError):
             return None
 
     def _store(self, result: _Result) -> None:
-        record = {"version": _VERSION, "tuning": asdict(result.choice.tuning), "microseconds": result.microseconds}
+        schedule = as_table(result.choice.schedule)
+        record = {"version": _VERSION, "schedule": schedule, "microseconds": result.microseconds}
         keep("tuning", self._key(result.choice.backend), json.dumps(record).encode())
 
     def _report(self, text: str) -> None:
@@ -180,5 +207,9 @@ def _fastest(results: Sequence[_Result]) -> _Result:
 
 
 def _describe(choice: Choice) -> str:
-    changes = [f"{name} x{2.0**step:g}" for name, step in asdict(choice.tuning).items() if step]
-    return f"{choice.backend} ({', '.join(changes) or 'default plan'})"
+    """By each launch's tiles, as registers x threads x vector."""
+    launches = (
+        " ".join(f"{label}={'x'.join(map(str, shape))}" for label, shape in launch.tiles or () if shape.size > 1)
+        for launch in choice.schedule.launches
+    )
+    return f"{choice.backend} ({'; '.join(tiles or 'no tiles' for tiles in launches)})"

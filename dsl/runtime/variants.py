@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dslc.backends import BACKENDS
@@ -14,23 +12,24 @@ from dslc.check import Definition, Module
 from dslc.errors import ArgumentError, CompileError, Diagnostic, Span, ToolchainError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
-from dslc.plan import plan
+from dslc.plan import Plan, plan
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import Card
+from dslc.plan.nudge import nudged
 from dslc.plan.schedule import UNPINNED, Schedule
-from dslc.plan.target import Target
+from dslc.plan.target import Target, Tuning
 from dslc.program.build import evaluate_all
-from dslc.program.expr import Read, walk
 from dslc.program.ir import Program, Requirement
 from dslc.runtime.binding import Binding, UnsuitedCall
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What tuning decides."""
+    """A backend, and what is pinned on it. `tuning` nudges the plan that this gives."""
 
     backend: str
     schedule: Schedule = UNPINNED
+    tuning: Tuning | None = None
 
 
 class Variants:
@@ -41,6 +40,7 @@ class Variants:
         self.fast_math = fast_math
         self.fuse = fuse
         self._programs: dict[object, Program] = {}
+        self._plans: dict[object, Plan] = {}
         self._pipelines: dict[object, Pipeline] = {}
 
     def program(self, binding: Binding) -> Program:
@@ -60,10 +60,20 @@ class Variants:
     def target(self, card: Card, choice: Choice) -> Target:
         return Target(card, backend_named(choice.backend).features, self.fast_math, self.fuse, choice.schedule)
 
+    def plan(self, program: Program, arguments: ArgumentClass, card: Card, choice: Choice) -> Plan:
+        if choice.tuning is not None:
+            plain = self.plan(program, arguments, card, replace(choice, tuning=None))
+            choice = Choice(choice.backend, nudged(plain, choice.tuning))
+        key = (program, arguments, card, choice)
+        if key not in self._plans:
+            made = self._plans.setdefault(key, plan(program, arguments, self.target(card, choice)))
+            self._plans.setdefault((program, arguments, card, Choice(choice.backend, made.schedule)), made)
+        return self._plans[key]
+
     def pipeline(self, program: Program, arguments: ArgumentClass, card: Card, choice: Choice) -> Pipeline:
         key = (program, arguments, card, choice)
         if key not in self._pipelines:
-            self._pipelines.setdefault(key, lower(plan(program, arguments, self.target(card, choice))))
+            self._pipelines.setdefault(key, lower(self.plan(program, arguments, card, choice)))
         return self._pipelines[key]
 
 
@@ -88,26 +98,17 @@ def backend_named(name: str) -> Backend:
     return BACKENDS[name]
 
 
+def is_installed(backend: str) -> bool:
+    """Whether its toolchain is there, in a version that is known to work. Finding out may run a compiler."""
+    try:
+        BACKENDS[backend].toolchain()
+    except ToolchainError:
+        return False
+    return BACKENDS[backend].is_tried()
+
+
 def installed_backends() -> list[str]:
-    """The backends whose toolchain is there, in a version that is known to work."""
-    names = []
-    for name, backend in BACKENDS.items():
-        with contextlib.suppress(ToolchainError):
-            backend.toolchain()
-            if backend.is_tried():
-                names.append(name)
-    return names
-
-
-def untuned_backend(program: Program, names: Sequence[str]) -> str:
-    """What "auto" means until tuning has measured: the first backend, unless the program scatters sums."""
-    if not names:
-        raise ToolchainError("no GPU backend is installed: `dslc doctor` says what each needs")
-    scatters = any(
-        statement.accumulate and any(isinstance(node, Read) for node in walk(*statement.subscripts))
-        for statement in program.statements
-    )
-    return next((name for name in names if scatters and BACKENDS[name].features.shared_atomics), names[0])
+    return list(filter(is_installed, BACKENDS))
 
 
 def pick_kernels(module: Module, name: str | None, file: str) -> list[Definition]:

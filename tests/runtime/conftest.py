@@ -5,7 +5,7 @@ import ctypes
 import importlib.util
 import subprocess
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
@@ -52,6 +52,7 @@ class Launched:
     backend: str
     stream: int
     device: int
+    threads: int = field(default=0, compare=False)
 
 
 class MockCard:
@@ -114,7 +115,7 @@ class MockCard:
             backend.emulator(kernel, "sm_90")(blocks, arguments)
             written = [a for p, a in zip(kernel.parameters, arguments, strict=True) if getattr(p, "written", False)]
             self.after_launch(backend.name, written)
-            self.launches.append(Launched(backend.name, stream, self.device))
+            self.launches.append(Launched(backend.name, stream, self.device, threads))
         return 0
 
 

@@ -48,7 +48,9 @@ def standalone(tmp_path, monkeypatch):
     def load(source, **defines):
         kernels = [(Variants(definition), defines) for definition in read(source, "user.k").kernels.values()]
         module = types.ModuleType("standalone")
-        (path := tmp_path / "standalone.py").write_text(text := module_source(kernels, Choice("emulated"), "sm_90"))
+        (path := tmp_path / "standalone.py").write_text(
+            text := module_source([(*each, Choice("emulated")) for each in kernels], "sm_90")
+        )
         exec(compile(text, path, "exec"), vars(module))
         module.launched, record = [], torch.zeros(1, dtype=torch.int32)
 
@@ -71,7 +73,7 @@ def example(name):
 @pytest.mark.parametrize("name", ["rope", "contrast", "rows"])
 def test_a_module_imports_only_the_standard_library_torch_and_its_backend(name, backend):
     kernels = [(Variants(definition), {}) for definition in read(example(name), name).kernels.values()]
-    tree = ast.parse(module_source(kernels, Choice(backend), "sm_100"))
+    tree = ast.parse(module_source([(*each, Choice(backend)) for each in kernels], "sm_100"))
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     roots = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in imports}
     assert roots - sys.stdlib_module_names == {"torch", backend}
@@ -260,7 +262,7 @@ def test_a_users_text_stays_text(backend):
         y[i] = x[at[i]]  # {trap}
     }}"""
     definition = read(source, f"{trap}\nmarker()\r\x00.k").kernels["f"]
-    text = module_source([(Variants(definition), {})], Choice(backend), "sm_100")
+    text = module_source([(Variants(definition), {}, Choice(backend))], "sm_100")
     assert "marker" in text
     assert not any(isinstance(node, ast.Name) and node.id == "marker" for node in ast.walk(ast.parse(text)))
 

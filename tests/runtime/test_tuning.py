@@ -1,16 +1,19 @@
 """Tuning on the mock driver, with made-up times."""
 
 import json
-from dataclasses import replace
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 import dslc
 from dslc import cache
+from dslc.plan.target import Tuning
 from dslc.runtime import timing, tuning
 
 DOUBLE = "kernel double(inout x: f32[N]) { x[i] = x[i] * 2 }"
+TOTAL = "kernel total(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(x[m, n] for n) }"
 
 
 @pytest.fixture
@@ -78,30 +81,71 @@ def test_out_of_time_the_default_plan_runs(card, timed, monkeypatch):
     assert timed == []
 
 
-def test_a_winner_in_the_first_stored_form_is_still_found(card):
-    record = b'{"version": 1, "tuning": {"threads": 1, "work": 0, "vector": 0, "swap_loads_ahead": false}, '
-    cache.keep(
-        "tuning", "108c8d4c0143a10ebf8e8a06626adf5774b133b4a8cb40eae015372813df85f7", record + b'"microseconds": 2.0}'
-    )
-    cache.keep(
-        "tuning", "03e8ae4297b936d8f48a3058d23205db21bed59085d7f7b707c763026771f39c", record + b'"microseconds": 1.0}'
-    )
-    assert backend_used(card) == "second"
+def last_threads(card):
+    return card.launches[-1].threads
+
+
+def rewrite_records(folder, change):
+    for entry in list((folder / "tuning").iterdir()):
+        record = json.loads(cache.recall("tuning", entry.name))
+        change(record)
+        cache.keep("tuning", entry.name, json.dumps(record).encode())
+
+
+def test_the_winning_schedule_is_what_runs_later(card, monkeypatch):
+    threads = []
+
+    def time_call(fn):
+        fn()
+        threads.append(last_threads(card))
+        return 10.0 if threads[-1] == threads[0] else 5.0
+
+    monkeypatch.setattr(timing, "time_call", time_call)
+    x = torch.arange(8 * 1024.0).view(8, 1024) % 7
+    dslc.compile(TOTAL, backend="first", tune=True)(x)
+    winner, count = next(each for each in threads if each != threads[0]), len(threads)
+    assert torch.equal(dslc.compile(TOTAL, backend="first", tune=True)(x), x.sum(1))
+    assert (last_threads(card), len(threads)) == (winner, count)
+
+
+@pytest.mark.parametrize("tune", [False, True])
+def test_winners_of_version_1_open_without_tuning_again(card, timed, empty_cache, tune):
+    """dslc 0.1.0 wrote these files. The second backend won, with twice the threads and with half of them."""
+    shutil.copytree(Path(__file__).with_name("tuning_version_1"), empty_cache / "tuning")
+    for source, shape, factor in ((DOUBLE, (4096,), 2), (TOTAL, (32, 4096), 0.5)):
+        dslc.compile(source, backend="second")(torch.ones(shape))
+        expected = max(last_threads(card) * factor, 32)
+        returned = dslc.compile(source, tune=tune)(x := torch.ones(shape))
+        assert (card.launches[-1].backend, last_threads(card)) == ("second", expected)
+        assert x.eq(2).all() if source == DOUBLE else returned.eq(4096).all()
+    assert timed == []
+
+
+def test_a_tuning_nudges_the_plan_where_that_is_legal(card):
+    definition = dslc.compile(DOUBLE).definition
+    threads = []
+    for steps in (0, 1, 20):
+        dslc.Kernel(definition, tuning=Tuning(threads=steps))(x := torch.ones(4096))
+        assert x.eq(2).all()
+        threads.append(last_threads(card))
+    assert threads[1:] == [2 * threads[0], 1024]
+
+
+@pytest.mark.parametrize("change", [{"statements": ["gone"]}, {"unknown": 1}, {"tiles": {"i": {"threads": 4096}}}])
+def test_a_winner_that_is_no_longer_legal_gives_way_to_the_model(card, timed, empty_cache, change):
+    assert backend_used(card, tune=True) == "second"
+    rewrite_records(empty_cache, lambda record: record["schedule"]["launch"][0].update(change))
+    assert backend_used(card) == "first"
+    assert backend_used(card, tune=True) == backend_used(card) == "second"
 
 
 def test_a_winner_in_another_version_is_ignored(card, timed, empty_cache):
     backend_used(card, tune=True)
-    for entry in list((empty_cache / "tuning").iterdir()):
-        record = json.loads(cache.recall("tuning", entry.name))
-        cache.keep("tuning", entry.name, json.dumps(record | {"version": record["version"] + 1}).encode())
+    rewrite_records(empty_cache, lambda record: record.update(version=record["version"] + 1))
     assert backend_used(card) == "first"
 
 
-def test_untuned_a_scatter_prefers_shared_atomics_and_a_missing_backend_is_passed_over(card, monkeypatch):
-    program = dslc.load("examples/histogram.k").definition.program({"BINS": 4})
-    card.backends["second"].features = replace(card.backends["second"].features, shared_atomics=True)
-    assert dslc.runtime.variants.untuned_backend(program, ["first", "second"]) == "second"
-
+def test_a_missing_backend_is_passed_over(card, monkeypatch):
     def missing():
         raise dslc.ToolchainError("pip install first")
 

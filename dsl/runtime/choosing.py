@@ -1,0 +1,98 @@
+"""What the cost model chooses for one class of arguments. Searches are kept on disk, for the next process."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import dslc.plan
+from dslc.backends import BACKENDS
+from dslc.cache import cache_key, keep, recall
+from dslc.errors import ToolchainError
+from dslc.plan import Plan, candidates, is_at_memory_bound
+from dslc.plan.classes import ArgumentClass
+from dslc.plan.cost.cards import Card
+from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
+from dslc.plan.schedule_text import as_table, from_table
+from dslc.program.ir import Program
+from dslc.runtime.variants import Choice, Variants, is_installed
+
+_SHORTLIST = 6  # schedules of each backend
+_TIE = 1.02  # a later backend, which compiles more slowly, has to be faster by this factor
+
+
+class Chooser:
+    def __init__(
+        self, variants: Variants, program: Program, arguments: ArgumentClass, card: Card, pinned: Schedule = UNPINNED
+    ) -> None:
+        self._variants, self._pinned = variants, pinned
+        self._program, self._arguments, self._card = program, arguments, card
+        self._choices: dict[str, Choice] = {}
+
+    def plan(self, choice: Choice) -> Plan:
+        return self._variants.plan(self._program, self._arguments, self._card, choice)
+
+    def on(self, backend: str) -> Choice:
+        """The whole schedule that the model likes best on one backend."""
+        if backend not in self._choices:
+            self._choices[backend] = self._stored(backend) or self._search(backend)
+        return self._choices[backend]
+
+    def contenders(self) -> list[Choice]:
+        """The choice of "auto", then those on the other backends that had to be planned to find it."""
+        found: list[Choice] = []
+        refusals = []
+        for backend in BACKENDS:
+            time = self.plan(found[0]).microseconds if found else None
+            target = self._variants.target(self._card, Choice(backend))
+            # Even asking whether a backend is installed takes time, so that comes second.
+            if (time and is_at_memory_bound(time, self._program, self._arguments, target)) or not is_installed(backend):
+                continue
+            try:
+                choice = self.on(backend)
+            except ScheduleError as error:  # what is pinned may suit another backend
+                refusals.append(error)
+                continue
+            wins = time is None or self.plan(choice).microseconds * _TIE < time
+            found.insert(0 if wins else len(found), choice)
+        if not found:
+            missing = ToolchainError("no GPU backend is installed: `dslc doctor` says what each needs")
+            raise refusals[0] if refusals else missing
+        return found
+
+    def shortlist(self, backend: str) -> Sequence[Choice]:
+        """What is worth timing on one backend: the model's choice, then other strategies, then other tiles."""
+        target = self._variants.target(self._card, Choice(backend, self._pinned))
+        others = (Choice(backend, each) for _, each in candidates(self._program, self._arguments, target, _SHORTLIST))
+        return list(dict.fromkeys([self.on(backend), *others]))[:_SHORTLIST]
+
+    def _search(self, backend: str) -> Choice:
+        schedule = self.plan(Choice(backend, self._pinned)).schedule
+        keep("schedules", self._key(backend), json.dumps(as_table(schedule)).encode())
+        return Choice(backend, schedule)
+
+    def _stored(self, backend: str) -> Choice | None:
+        with contextlib.suppress(ValueError):  # which a ScheduleError is too
+            choice = Choice(backend, from_table(json.loads(recall("schedules", self._key(backend)) or "")))
+            if self.plan(choice).schedule == choice.schedule:
+                return choice
+        return None
+
+    def _key(self, backend: str) -> str:
+        program, target = self._program, self._variants.target(self._card, Choice(backend, self._pinned))
+        features = replace(target.features, reserved=frozenset())  # the order of a set differs between processes
+        present = [tensor.name for tensor in program.interface]
+        parts = (program.name, program.constants, present, self._arguments, replace(target, features=features))
+        return cache_key(_planner_key(), self._variants.definition.source, backend, repr(parts))
+
+
+@cache
+def _planner_key() -> str:
+    """Changes with the code and the constants that decide a plan."""
+    root = Path(dslc.plan.__file__).parents[1]
+    patterns = ("operations.py", "check/*.py", "program/*.py", "plan/**/*.py", "plan/**/*.json")
+    return cache_key(*(path.read_text("utf-8") for pattern in patterns for path in sorted(root.glob(pattern))))

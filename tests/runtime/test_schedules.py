@@ -1,0 +1,100 @@
+"""Schedules as text: printing them, pinning them, and refusing wrong ones."""
+
+import pickle
+from dataclasses import fields
+
+import pytest
+import torch
+
+import dslc
+from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
+from dslc.plan.schedule_text import read_schedules, show_schedule
+
+CENTRE = """kernel centre(x: f32[M, N]) -> (y: f32[M, N]) {
+    middle[m] = mean(x[m, n] for n)
+    y[m, n] = x[m, n] - middle[m]
+}"""
+NEGATE = "kernel negate(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = -x[m, n] }"
+LAUNCH = '[[negate.launch]]\nstatements = ["y"]\n'
+
+
+def test_every_field_and_any_name_survive_the_text():
+    tiles = (("n.2", Shape(2, 32, 4)), ("é", Shape()))
+    launch = LaunchSchedule(("y", "y.2"), ("é",), False, (("é", 2),), True, False, tiles)
+    assert all(getattr(launch, field.name) is not None for field in fields(launch))
+    choices = (('split "y"\\', 4), ("inline t", True), ("scan", "chunks"))
+    schedule = Schedule("triton", choices, (launch, LaunchSchedule(("z",), tiles=())))
+    assert read_schedules(show_schedule("größe", schedule)) == {"größe": schedule}
+
+
+@pytest.mark.parametrize("sizes", [{"M": 4096, "N": 1024}, {"M": 2, "N": 2**22}])
+def test_printing_and_then_pinning_gives_the_same_code(backend, sizes):
+    free = dslc.compile(CENTRE, backend=backend)
+    pinned = dslc.compile(CENTRE, schedule=free.emit("schedule", defines=sizes))
+    assert pinned.backend == backend
+    for form in ("schedule", "ir", "source"):
+        assert pinned.emit(form, defines=sizes) == free.emit(form, defines=sizes)
+
+
+def test_a_schedule_serves_other_classes_of_arguments(backend, device):
+    text = dslc.compile(CENTRE, backend=backend).emit("schedule", defines={"M": 4096, "N": 64})
+    x = torch.randn(301, 3, generator=torch.Generator().manual_seed(0)).to(device).T
+    torch.testing.assert_close(dslc.compile(CENTRE, schedule=text)(x), x - x.mean(1, keepdim=True))
+
+
+def test_a_call_that_the_schedule_does_not_suit_is_refused(device):
+    negate = dslc.compile(NEGATE, backend="triton", schedule=LAUNCH + "flatten = true")
+    x = torch.ones(32, 8, device=device)
+    assert torch.equal(negate(x), -x)
+    with pytest.raises(dslc.ArgumentError, match=r"cannot be flattened.*contiguous"):
+        negate(x[:, :5])
+
+
+@pytest.mark.parametrize("pin", ["tiles.n.threads = 1024", "flatten = true"])
+def test_only_the_planned_variant_of_a_module_is_pinned(pin):
+    def variants(**options):
+        parts = dslc.compile(NEGATE, **options).emit("source").split("\n\n\n")
+        return [next(part for part in parts if f"def negate_{kind}kernel(" in part) for kind in ("", "general_")]
+
+    (planned, general), (free, free_general) = variants(schedule=LAUNCH + pin), variants()
+    assert planned != free and general == free_general
+
+
+def test_a_schedule_is_read_once_and_is_part_of_the_kernels_identity(tmp_path):
+    (path := tmp_path / "negate.toml").write_text(LAUNCH + "tiles.n.threads = 1024")
+    pinned, by_name, free = (dslc.compile(NEGATE, schedule=each) for each in (path, str(path), None))
+    path.unlink()
+    copy = pickle.loads(pickle.dumps(pinned))
+    assert copy.emit("ir") == pinned.emit("ir") != free.emit("ir")
+    assert copy.op.name() == by_name.op.name() == pinned.op.name() != free.op.name()
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("[negate\n", {}, "not TOML.*line 1"),
+        ('backend = "triton"\n', {}, "named after a kernel"),
+        ("[negat]\n", {}, "no kernel called negat, only negate"),
+        ("\n", {}, "no table for negate"),
+        ("[negate]\nbakend = 1", {}, "unknown key bakend; it takes backend, choices, launch"),
+        ('[negate]\nbackend = "cuda"', {}, "must be one of triton, tilelang"),
+        ('[negate]\nbackend = "triton"', {"backend": "tilelang"}, "is for the triton backend"),
+        ("[negate.choices]\nsplit = 1.5", {}, r"choices.split must be .* got 1.5"),
+        ("[negate.choices]\nsplit = 2", {}, "no choice 'split'"),
+        ("[negate.launch]\n", {}, "launch must be an array"),
+        ("[[negate.launch]]\n", {}, "must name its statements"),
+        (LAUNCH * 2, {}, "statement y twice"),
+        (LAUNCH.replace('"y"', '"z"'), {}, "no statement z"),
+        (LAUNCH + "flatten = 1", {}, r"launch\[1\].flatten must be true or false"),
+        (LAUNCH + "tiles.n.threads = true", {}, "tiles.n.threads must be an integer"),
+        (LAUNCH + "tiles.n.warps = 2", {}, "unknown key warps"),
+        (LAUNCH + "tiles.n.threads = 48", {}, "powers of two"),
+        (LAUNCH + "tiles.n.threads = 2048", {}, "at most 1024"),
+        (LAUNCH + "tiles.k.threads = 2", {}, "no index k"),
+        (LAUNCH, {"tune": True}, "only the backend"),
+        (3, {}, "a path or TOML text, got int"),
+    ],
+)
+def test_a_wrong_schedule_is_told_why(text, options, message):
+    with pytest.raises(dslc.ArgumentError, match=message):
+        dslc.compile(NEGATE, schedule=text, **options).emit("ir")
