@@ -6,8 +6,10 @@ A whole run rewrites benchmarks/results.json, and the tables and the chart of do
 import argparse
 import contextlib
 import json
+import os
 import re
 import sys
+import tempfile
 import time
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +17,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import costs, measure, report, workers
+from benchmarks.entries import AUTO
 from benchmarks.row import Row
 from benchmarks.suite import ROWS, SETS, rows_of
 from benchmarks.workloads.base import ROOT
@@ -32,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--set", choices=list(SETS), action="append", help="only this set of rows; may be repeated")
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument(
-        "--backend", choices=[*BACKENDS, "auto"], action="append", help="only this backend; may be repeated"
+        "--backend", choices=[*BACKENDS, AUTO], action="append", help="only this backend; may be repeated"
     )
     parser.add_argument("--no-peers", action="store_true", help="time dslc alone")
     parser.add_argument("--tunings", action="store_true", help="time every plan that tuning would try")
@@ -110,10 +113,12 @@ def main() -> int:
         return 0
     if not options.tiny and not torch.cuda.is_available():
         parser.error("there is no CUDA device; --tiny and --report work without one")
-    backends = tuple(dict.fromkeys(options.backend or BACKENDS))
+    backends = tuple(dict.fromkeys(options.backend or [*BACKENDS, AUTO]))
     settings = measure.Settings(backends, not options.no_peers, options.tunings, options.tiny)
     whole = not any((options.rows, options.set, options.backend, options.no_peers, options.tunings, options.tiny))
-    results = _run(names, settings, options.jobs, options.json or (_RESULTS if whole else None))
+    with tempfile.TemporaryDirectory(prefix="dslc-") as empty:
+        os.environ.setdefault("DSLC_CACHE_DIR", empty)  # so that first calls are cold, unless the user names a cache
+        results = _run(names, settings, options.jobs, options.json or (_RESULTS if whole else None))
     print(report.tunings(results) if options.tunings else report.markdown(results))
     if whole:
         report.write_page(results, options.page)

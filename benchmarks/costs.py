@@ -48,7 +48,7 @@ def _figure(find: Callable[[], float]) -> float | str:
 def call_overhead(settings: Settings) -> Costs:
     """Wall-clock microseconds of a call whose kernel is too small to matter."""
     arguments = pointwise.ROPE.arguments(Data(settings.device), T=16)
-    calls = {backend: partial(pointwise.ROPE.kernel(backend), *arguments) for backend in settings.backends}
+    calls = {backend: partial(pointwise.ROPE.kernel(backend), *arguments) for backend in settings.named}
     calls["eager"] = partial(torch.neg, arguments[0])
     if settings.peers:
         calls["torch.compile"] = partial(torch_compiled(pointwise.ROPE.eager, settings.tiny), *arguments)
@@ -73,18 +73,16 @@ def command_line(settings: Settings) -> Costs:
         return statistics.median(_seconds(run) for _ in range(3))
 
     return {
-        "`dslc check rope.k`, s": dict.fromkeys(settings.backends, _figure(partial(seconds, "check"))),
-        "`dslc rope.k` to source, s": {
-            name: _figure(partial(seconds, "--backend", name)) for name in settings.backends
-        },
+        "`dslc check rope.k`, s": dict.fromkeys(settings.named, _figure(partial(seconds, "check"))),
+        "`dslc rope.k` to source, s": {name: _figure(partial(seconds, "--backend", name)) for name in settings.named},
     }
 
 
 def first_calls(settings: Settings, jobs: int) -> Costs:
     """Each in a process of its own, with caches that start empty."""
-    labels = [*settings.backends, *["torch.compile"] * settings.peers]
+    labels = [*settings.named, *["torch.compile"] * settings.peers]
     tasks = [(program, label) for program in _FIRST_CALLS for label in labels]
-    tasks += [(str(count), label) for count in _STATEMENTS for label in settings.backends]
+    tasks += [(str(count), label) for count in _STATEMENTS for label in settings.named]
 
     def run(program: str, label: str) -> dict[str, float | str]:
         with tempfile.TemporaryDirectory() as folder:
@@ -94,7 +92,7 @@ def first_calls(settings: Settings, jobs: int) -> Costs:
                 return {f"First call of {program} statements, cold, s": _figure(child)}
             cold = {f"First call of {program}, cold, s": _figure(child)}
             return cold | (
-                {f"First call of {program}, warm cache, s": _figure(child)} if label in settings.backends else {}
+                {f"First call of {program}, warm cache, s": _figure(child)} if label in settings.named else {}
             )
 
     costs: Costs = {}

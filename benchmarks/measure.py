@@ -3,21 +3,21 @@
 import contextlib
 import importlib.util
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from benchmarks import liger
+from benchmarks.entries import AUTO, Entry, Planner, tuned_name
 from benchmarks.row import Row
 from benchmarks.suite import ROWS
 from benchmarks.workloads.base import Arguments, compare, compare_norms
 from dslc.runtime import synchronize
 from dslc.runtime.timing import copy_bandwidth, time_call
-from dslc.runtime.tuning import TUNINGS
 
 PEERS = ("eager", "torch.compile", "Liger")
 # Peers round in other places, and approximate division.
@@ -38,34 +38,73 @@ class Settings:
     def device(self) -> str:
         return "cpu" if self.tiny else "cuda"
 
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The backends other than "auto"."""
+        return tuple(backend for backend in self.backends if backend != AUTO)
+
     def row(self, name: str) -> Row:
         return ROWS[name].tiny() if self.tiny else ROWS[name]
 
 
-def tuned_name(backend: str, number: int) -> str:
-    return f"{backend}/{number}" if number else backend
+@dataclass
+class _Lineup:
+    """The contenders of one row. "auto" is none of them, since it runs the same code as the backend that it takes."""
+
+    contenders: dict[str, Contender] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    search_seconds: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    chosen: str | None = None
+
+    def add_own(self, planner: Planner, settings: Settings) -> None:
+        if AUTO in settings.backends:
+            with self._noting(AUTO):
+                self.chosen, self.search_seconds[AUTO] = planner.auto()
+        for backend in dict.fromkeys(filter(None, [*settings.named, self.chosen])):
+            with self._noting(backend):
+                self.entries[backend] = planner.default(backend)
+                others = planner.others(backend) if settings.tunings else []
+                self.entries |= {tuned_name(backend, number): entry for number, entry in enumerate(others, 1)}
+        self.search_seconds |= planner.search_seconds
+
+    def call(self, label: str, run: Callable[[], Any]) -> Any:
+        """Notes how long an entry's first call keeps the host."""
+        start = time.perf_counter()
+        returned = run()
+        if (entry := self.entries.get(label)) and entry.call_seconds is None:
+            entry.call_seconds = time.perf_counter() - start
+        return returned
+
+    @contextlib.contextmanager
+    def _noting(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.errors[label] = describe(error)
 
 
-@cache
-def _contenders(name: str, settings: Settings) -> dict[str, Contender]:
-    row = settings.row(name)
-    workload = row.workload
+_lineups: dict[tuple[str, Settings], _Lineup] = {}
+
+
+def _lineup(name: str, settings: Settings, arguments: Arguments) -> _Lineup:
+    if (name, settings) in _lineups:
+        return _lineups[name, settings]
+    row, lineup = settings.row(name), _Lineup()
+    workload, found = row.workload, lineup.contenders
 
     def contender(function: Callable[..., Any]) -> Contender:
         return lambda given: (partial(function, *given, **row.keywords), partial(workload.results, given))
 
-    found: dict[str, Contender] = {}
-    for backend in settings.backends:
-        for number, tuning in enumerate(TUNINGS if settings.tunings else TUNINGS[:1]):
-            kernel = workload.kernel(backend, fast_math=row.fast_math, tuning=tuning)
-            found[tuned_name(backend, number)] = contender(kernel)
+    lineup.add_own(Planner(row, arguments), settings)
+    found |= {label: contender(entry.kernel) for label, entry in lineup.entries.items()}
     if settings.peers and row.peers:
         found["eager"] = contender(workload.eager)
         found["torch.compile"] = contender(torch_compiled(workload.traced or workload.eager, settings.tiny))
         has_liger = workload in liger.KERNELS and importlib.util.find_spec("liger_kernel")
         if has_liger and not row.keywords and not settings.tiny:
             found["Liger"] = lambda given: liger.KERNELS[workload](*given)
-    return found
+    return _lineups.setdefault((name, settings), lineup)
 
 
 def torch_compiled(function: Callable[..., Any], tiny: bool) -> Callable[..., Any]:
@@ -77,30 +116,54 @@ def warm_up(name: str, settings: Settings) -> None:
     """Compiles by calling. Failures show again in `measure`, where this process has the card to itself."""
     with contextlib.suppress(Exception):
         arguments = settings.row(name).arguments(settings.device)
-        for label, contender in _contenders(name, settings).items():
+        lineup = _lineup(name, settings, arguments)
+        for label, contender in lineup.contenders.items():
             if label != "eager":
                 with contextlib.suppress(Exception):
-                    contender(arguments)[0]()
+                    lineup.call(label, contender(arguments)[0])
         del arguments
     release_memory()
 
 
 def measure(name: str, settings: Settings) -> dict[str, Any]:
-    """The bytes that the row must move, and each contender's microseconds and peak memory, or its error."""
+    """The bytes that the row must move, and each contender's microseconds and peak memory, or its error.
+
+    dslc's contenders also have their predicted microseconds, and the seconds of their first call.
+    """
     row = settings.row(name)
-    arguments = row.arguments(settings.device)
-    expected = row.workload.results(arguments, row.workload.eager(*arguments, **row.keywords))
-    record: dict[str, Any] = {"bytes": row.workload.least_bytes(arguments, expected)}
-    record |= {"times": {}, "memory": {}, "errors": {}}
-    for label, contender in _contenders(name, settings).items():
+    workload, arguments = row.workload, row.arguments(settings.device)
+    lineup = _lineup(name, settings, arguments)
+    originals = {position: arguments[position].clone() for position in workload.written}
+    expected = workload.results(arguments, workload.eager(*arguments, **row.keywords))
+    expected = [tensor.clone() for tensor in expected] if originals else expected
+    record: dict[str, Any] = {"bytes": workload.least_bytes(arguments, expected)}
+    record |= {"times": {}, "memory": {}, "errors": dict(lineup.errors)}
+    for label, contender in lineup.contenders.items():
         try:
-            run, results = contender(row.arguments(settings.device) if row.workload.written else arguments)
-            returned, record["memory"][label] = _with_peak_memory(run, settings.tiny)
+            for position, original in originals.items():
+                arguments[position].copy_(original)
+            run, results = contender(arguments)
+            returned, record["memory"][label] = _with_peak_memory(partial(lineup.call, label, run), settings.tiny)
             _check(row, label, results(returned), expected)
             del returned
             record["times"][label] = _wall_microseconds(run) if settings.tiny else time_call(run)
         except Exception as error:
             record["errors"][label] = describe(error)
+    return _with_own_figures(record, lineup)
+
+
+def _with_own_figures(record: dict[str, Any], lineup: _Lineup) -> dict[str, Any]:
+    record["predicted"] = {label: entry.predicted for label, entry in lineup.entries.items()}
+    record["first_call"] = {}
+    for label, searching in lineup.search_seconds.items():
+        entry = lineup.entries.get(lineup.chosen if label == AUTO and lineup.chosen else label)
+        if entry and entry.call_seconds is not None:
+            record["first_call"][label] = searching + entry.call_seconds
+    if lineup.chosen:
+        record["chosen"] = lineup.chosen
+        for figures in (record[kind] for kind in ("times", "memory", "errors", "predicted")):
+            if lineup.chosen in figures:
+                figures[AUTO] = figures[lineup.chosen]
     return record
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import PEERS, tuned_name
+from benchmarks import model
+from benchmarks.entries import AUTO
+from benchmarks.measure import PEERS
 from benchmarks.suite import GROUPS, ROWS, SETS, rows_of
 from dslc.cache import write_whole
-from dslc.runtime.tuning import TUNINGS
 
 Results = dict[str, Any]
 
@@ -112,6 +113,7 @@ def _summary(results: Results) -> str:
         behind = [n for n, time in rivals.items() if time and records[n]["times"].get(backend, 0) > PEER_MARGIN * time]
         if behind:
             sentences.append(f"{_TITLES.get(backend, backend)} is over 5% behind PyTorch on: {', '.join(behind)}.")
+    sentences += model.summary(records)
     if lost := [name for name in results["rows"] if name not in records]:
         sentences.append(f"These could not be measured: {', '.join(lost)}.")
     return "\n".join(sentences)
@@ -126,7 +128,7 @@ def markdown(results: Results) -> str:
             header = ["Workload", "Sizes", "Floor", *map(_TITLES.get, labels, labels), "Best / floor", "Goal", "MiB"]
             parts += [f"### {title}", _table(header, (_line(results, name, labels) for name in names), 2)]
     if costs := results["costs"]:
-        labels = [*PEERS[:2], *results["backends"]]
+        labels = [*PEERS[:2], *(backend for backend in results["backends"] if backend != AUTO)]
         lines = [[what, *[_cost(figures.get(label)) for label in labels]] for what, figures in costs.items()]
         parts += ["### Other costs", _table(["Cost", *map(_TITLES.get, labels, labels)], lines, 1)]
     return "\n\n".join(parts)
@@ -137,20 +139,7 @@ def _cost(figure: float | str | None) -> str:
 
 
 def tunings(results: Results) -> str:
-    """Each tuning's time over the floor, and how far the default is from the best in the geometric mean."""
-    moves = [" ".join(f"{k[0]}{v:+}" for k, v in vars(tuning).items() if v) or "default" for tuning in TUNINGS]
-    lines = [f"{'threads, work, vector':35}" + "".join(f"{move:>8}" for move in moves)]
-    for backend in results["backends"]:
-        gaps = []
-        for name in _measured(results, ROWS):
-            record = results["rows"][name]
-            labels = [tuned_name(backend, number) for number in range(len(TUNINGS))]
-            best, times = _fastest(record, labels), [record["times"].get(label) for label in labels]
-            cells = [f"{'*' * (t == best)}{t / _floor(results, record):.2f}" if t else "failed" for t in times]
-            lines.append(f"{name:26}{backend:9}" + "".join(f"{cell:>8}" for cell in cells))
-            gaps += [times[0] / best] if times[0] else []
-        lines += [f"{backend}: default / best = {statistics.geometric_mean(gaps):.3f}"] if gaps else []
-    return "\n".join(lines)
+    return model.tunings({name: results["rows"][name] for name in _measured(results, ROWS)}, results["backends"])
 
 
 def write_page(results: Results, page: Path) -> None:
@@ -171,7 +160,7 @@ def _draw(results: Results, names: Sequence[str], path: Path) -> None:
     from matplotlib.figure import Figure
 
     labels = [*PEERS, *results["backends"]]
-    colours = dict(zip(labels, ("#c4c4c4", "#7a7a7a", "#e0a030", "#1f66b5", "#2aa198"), strict=False))
+    colours = dict(zip(labels, ("#c4c4c4", "#7a7a7a", "#e0a030", "#1f66b5", "#2aa198", "#8a4fb0"), strict=False))
     figure = Figure(figsize=(9, 1.5 + 0.42 * len(names)), layout="constrained")
     axes, height = figure.subplots(), 0.85 / len(labels)
     for offset, label in enumerate(labels):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import measure, report, suite
+from benchmarks import measure, model, report, suite
 from benchmarks.workloads.base import ROOT
 
 TINY = measure.Settings(("triton",), peers=False, tunings=False, tiny=True)
@@ -20,7 +20,10 @@ def test_a_tiny_run_gives_results_and_then_a_page(tmp_path):
     path, page = tmp_path / "results.json", tmp_path / "page.md"
     assert "| rope in place | T=128 |" in benchmark("^(rope in place|rmsnorm)$", "--tiny", "--jobs", 1, "--json", path)
     results = json.loads(path.read_text())
-    assert set(results["rows"]["rmsnorm"]["times"]) == {"eager", "torch.compile", "triton", "tilelang"}
+    record = results["rows"]["rmsnorm"]
+    assert set(record["times"]) == {"eager", "torch.compile", "triton", "tilelang", "auto"}
+    assert record["times"]["auto"] == record["times"][record["chosen"]]
+    assert set(record["predicted"]) == set(record["first_call"]) == {"triton", "tilelang", "auto"}
     assert results["rows"]["rmsnorm"]["bytes"] == 2 * (2 * 128 * 128 + 128)
     pytest.importorskip("matplotlib")
     page.write_text(f"before\n{report.START}\nstale\n{report.END}\nafter\n")
@@ -40,7 +43,20 @@ def test_a_wrong_result_is_reported_and_not_timed(monkeypatch):
 def test_every_tuning_is_checked_and_timed():
     record = measure.measure("cast f32 to bf16", replace(TINY, tunings=True))
     table = report.tunings({"backends": ["triton"], "bandwidth": 1e9, "rows": {"cast f32 to bf16": record}})
-    assert len(record["times"]) == len(measure.TUNINGS) and "failed" not in table and "*" in table
+    assert len(record["times"]) == len(record["predicted"]) > 2 and "failed" not in table
+    assert f"untuned / tuned = {record['times']['triton'] / min(record['times'].values()):.3f}" in table
+
+
+def test_the_summary_judges_the_model():
+    def record(triton, tilelang, first_call):
+        times = {"triton": triton, "tilelang": tilelang, "auto": triton}
+        return {"times": times, "predicted": {"auto": 100}, "first_call": {"auto": first_call}}
+
+    assert model.summary({"good": record(104, 100, 1), "bad": record(200, 100, 7)}) == [
+        "For auto, the predicted time is within 30% on 1 of 2 rows (50%).",
+        "auto is within 5% of the better backend on 1 of 2 rows, and not on: bad.",
+        "The slowest first call takes 7.0 s: bad on auto.",
+    ]
 
 
 @pytest.mark.parametrize("name", [row.name for row in suite.GROUPS["Variations"]])
