@@ -16,12 +16,15 @@ from dslc.errors import ToolchainError
 from dslc.plan import Plan, candidates, is_at_memory_bound
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import Card
+from dslc.plan.nudge import nudged
 from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
 from dslc.plan.schedule_text import as_table, from_table
+from dslc.plan.target import Tuning
 from dslc.program.ir import Program
 from dslc.runtime.variants import Choice, Variants, is_installed
 
 _SHORTLIST = 6  # schedules of each backend
+_NEARBY = (Tuning(work=1), Tuning(threads=1), Tuning(work=-1), Tuning(threads=-1))
 _TIE = 1.02  # a later backend, which compiles more slowly, has to be faster by this factor
 
 
@@ -68,7 +71,10 @@ class Chooser:
         """What is worth timing on one backend: the model's choice, then other strategies, then other tiles."""
         target = self._variants.target(self._card, Choice(backend, self._pinned))
         others = (Choice(backend, each) for _, each in candidates(self._program, self._arguments, target, _SHORTLIST))
-        return list(dict.fromkeys([self.on(backend), *others]))[:_SHORTLIST]
+        best = self.on(backend)
+        # A search that reaches the memory bound stops early, and leaves few runners-up.
+        nearby = (Choice(backend, nudged(self.plan(best), tuning)) for tuning in _NEARBY)
+        return list(dict.fromkeys([best, *others, *nearby]))[:_SHORTLIST]
 
     def _search(self, backend: str) -> Choice:
         schedule = self.plan(Choice(backend, self._pinned)).schedule
