@@ -1,0 +1,72 @@
+"""Finds the constants with which the cost model best predicts the samples, and best orders each row's schedules."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from benchmarks.fit.sampling import Sample
+from dslc.plan.cost.cards import Constants, card_for, constants_for
+from dslc.plan.cost.counts import Counts
+from dslc.plan.cost.timing import microseconds, registers
+
+# The errors, as logarithms of ratios, that count the same. Larger ones count only in proportion.
+_TIME_ERROR = 0.15
+_ORDER_ERROR = 0.03  # against the row's other schedules
+_REGISTER_ERROR = 0.15
+_DRIFT = 0.4  # of a constant from its present value, which it keeps if the samples say nothing of it
+
+
+class _Table:
+    """The samples as arrays, which the model takes in place of numbers."""
+
+    def __init__(self, samples: Sequence[Sample], arch: str) -> None:
+        self._card = card_for(arch)
+        launches = [launch for sample in samples for launch in sample["launches"]]
+        columns: dict[str, Any] = {
+            field.name: np.array([launch["counts"].get(field.name, 0) for launch in launches], float)
+            for field in fields(Counts)
+        }
+        self._counts = Counts(**columns)
+        self._registers = np.array([launch["registers"] for launch in launches], float)
+        self._owners = np.repeat(np.arange(len(samples)), [len(sample["launches"]) for sample in samples])
+        self.measured = np.array([sample["microseconds"] for sample in samples])
+        self.rows = np.unique([sample["row"] for sample in samples], return_inverse=True)[1]
+
+    def predicted(self, constants: Constants) -> Any:
+        return np.bincount(self._owners, np.asarray(microseconds(self._counts, self._card, constants)))
+
+    def errors(self, constants: Constants) -> Any:
+        errors = np.log(self.predicted(constants) / self.measured)
+        fastest = np.array([self.measured[self.rows == row].min() for row in range(self.rows.max() + 1)])
+        weights = (fastest[self.rows] / self.measured) ** 2  # the order of slow schedules hardly matters
+        typical = np.bincount(self.rows, errors * weights) / np.bincount(self.rows, weights)
+        register_errors = np.log(registers(self._counts, self._card, constants) / self._registers)
+        order_errors = (errors - typical[self.rows]) * np.sqrt(weights)
+        return np.concatenate([errors / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR])
+
+
+def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:
+    table, present = _Table(samples, arch), np.array(list(vars(constants_for(arch, own_layout)).values()))
+
+    def constants(drifts: Any) -> Constants:
+        return Constants(*(present * np.exp(drifts)).tolist())
+
+    def errors(drifts: Any) -> Any:
+        return np.concatenate([table.errors(constants(drifts)), drifts / _DRIFT])
+
+    return constants(least_squares(errors, np.zeros(len(present)), loss="soft_l1", bounds=(-3, 3), max_nfev=60).x)
+
+
+def quality(samples: Sequence[Sample], arch: str, constants: Constants) -> str:
+    table = _Table(samples, arch)
+    predicted, measured = table.predicted(constants), table.measured
+    close = np.mean(np.abs(predicted / measured - 1) <= 0.3)
+    rows = [table.rows == row for row in range(table.rows.max() + 1)]
+    loss = np.exp(np.mean([np.log(measured[row][predicted[row].argmin()] / measured[row].min()) for row in rows]))
+    return (
+        f"{close:.0%} of {len(samples)} schedules are predicted within 30%, "
+        f"and the one that it likes best takes {loss:.3f} times as long as its row's fastest"
+    )

@@ -1,0 +1,138 @@
+"""Compiles, checks and times many schedules of each row. Workers compile at once, and take turns on the card."""
+
+import ctypes
+import multiprocessing
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from itertools import zip_longest
+from queue import SimpleQueue
+from random import Random
+from typing import Any
+
+import torch
+
+from benchmarks.measure import describe
+from benchmarks.row import Row
+from benchmarks.suite import ROWS
+from benchmarks.workers import Worker
+from benchmarks.workloads.base import Arguments
+from dslc.backends import BACKENDS
+from dslc.lower import lower
+from dslc.plan import plan
+from dslc.plan.schedule import Schedule
+from dslc.plan.search.spread import spread
+from dslc.runtime import synchronize
+from dslc.runtime.arguments import Convention
+from dslc.runtime.call import Call, check_call
+from dslc.runtime.driver import open_library
+from dslc.runtime.gpu import gpu_for
+from dslc.runtime.prepared import Loaded, Prepared, slots_of
+from dslc.runtime.timing import time_call
+from dslc.runtime.variants import Choice, Variants
+
+Sample = dict[str, Any]  # a row, a backend and a schedule, with an error or else its time and each launch's counts
+_SPILLED_BYTES, _REGISTERS = 3, 4  # attributes of a function, as the driver numbers them
+
+
+def sample_rows(names: Sequence[str], seconds: float, seed: int, jobs: int) -> Iterator[Sample]:
+    """Takes about `seconds` in all. Each row gets an equal share of what is left when its turn comes."""
+    end, idle = time.monotonic() + seconds, SimpleQueue[Worker]()
+    for worker in (workers := [Worker() for _ in range(jobs)]):
+        idle.put(worker)
+
+    def visit(number: int, turn: AbstractContextManager[Any]) -> list[Sample]:
+        worker = idle.get()
+        share = (end - time.monotonic()) * min(jobs / (len(names) - number), 1)
+        try:
+            return worker.call(_sample_row, names[number], share, seed, turn) if share > 0 else []
+        except Exception as error:
+            return [{"row": names[number], "backend": "any backend", "error": describe(error)}]
+        finally:
+            idle.put(worker)
+
+    with multiprocessing.get_context("spawn").Manager() as manager, ThreadPoolExecutor(jobs) as threads:
+        turn = manager.Lock()
+        for visited in as_completed([threads.submit(visit, number, turn) for number in range(len(names))]):
+            yield from visited.result()
+    for worker in workers:
+        worker.close()
+
+
+def _sample_row(name: str, seconds: float, seed: int, turn: AbstractContextManager[Any]) -> list[Sample]:
+    end = time.monotonic() + seconds
+    with turn:
+        bench = _Bench(ROWS[name], turn)
+        torch.cuda.synchronize()
+    samples: list[Sample] = []
+    for schedules in zip_longest(*(bench.schedules(backend, Random(f"{seed} {name}")) for backend in BACKENDS)):
+        for backend, schedule in zip(BACKENDS, schedules, strict=True):
+            if time.monotonic() > end and len(samples) >= len(BACKENDS):
+                return samples
+            if schedule is not None:
+                sample = {"row": name, "backend": backend, "arch": bench.gpu.card.arch, "schedule": asdict(schedule)}
+                try:
+                    samples.append(sample | bench.measure(backend, schedule))
+                except Exception as error:
+                    samples.append(sample | {"error": describe(error)})
+    return samples
+
+
+class _Bench:
+    """One row's arguments and expected results."""
+
+    def __init__(self, row: Row, turn: AbstractContextManager[Any]) -> None:
+        self._row, self._turn, workload = row, turn, row.workload
+        self._variants = Variants(workload.kernel("auto").definition, fast_math=row.fast_math)
+        self._arguments = row.arguments("cuda")
+        self._expected = workload.results(self._arguments, workload.eager(*self._arguments, **row.keywords))
+        self._call = self._call_with(self._arguments)
+        gpu = gpu_for(self._call.device)
+        assert gpu is not None
+        self.gpu = gpu
+        self._class = self._call.argument_class(gpu.card)
+
+    def _call_with(self, arguments: Arguments) -> Call:
+        convention = Convention(self._variants.definition.signature)
+        return check_call(self._variants, convention.sort(arguments, self._row.keywords))
+
+    def schedules(self, backend: str, random: Random) -> Iterator[Schedule]:
+        return spread(self._call.program, self._class, self._variants.target(self.gpu.card, Choice(backend)), random)
+
+    def measure(self, backend: str, schedule: Schedule) -> Sample:
+        call, start = self._call, time.monotonic()
+        planned = plan(call.program, self._class, self._variants.target(self.gpu.card, Choice(backend, schedule)))
+        loaded = Loaded(self.gpu, BACKENDS[backend], call.signature, call.program, lower(planned))
+        compile_seconds = time.monotonic() - start
+        launches = [
+            {
+                "counts": asdict(stage.forecast.counting(call.binding.values).counts),
+                "registers": _attribute(launch.function, _REGISTERS),
+                "spilled_bytes": _attribute(launch.function, _SPILLED_BYTES),
+            }
+            for stage, launch in zip(planned.stages, loaded.launches, strict=True)
+        ]
+        with self._turn:
+            return {"microseconds": self._time(loaded), "launches": launches, "compile_seconds": compile_seconds}
+
+    def _time(self, loaded: Loaded) -> float:
+        workload = self._row.workload
+        arguments = self._row.arguments("cuda") if workload.written else self._arguments
+        call = self._call_with(arguments)
+        prepared, given = Prepared(loaded, call, list), call.arguments.given
+        outputs = prepared.run(given, slots_of(given))
+        synchronize()
+        workload.check(workload.results(arguments, outputs), self._expected)
+        del outputs
+        microseconds = time_call(lambda: prepared.run(given, slots_of(given)))
+        torch.cuda.empty_cache()  # the other workers need the memory
+        return microseconds
+
+
+def _attribute(function: ctypes.c_void_p, attribute: int) -> int:
+    value = ctypes.c_int()
+    if status := open_library().cuFuncGetAttribute(ctypes.byref(value), attribute, function):
+        raise RuntimeError(f"cuFuncGetAttribute failed with status {status}")
+    return value.value
