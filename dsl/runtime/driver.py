@@ -12,6 +12,9 @@ from dslc.errors import Error, ToolchainError
 
 # From cuda.h.
 _MULTIPROCESSOR_COUNT = 16
+_MEMORY_KILOHERTZ = 36
+_MEMORY_BUS_BITS = 37
+_L2_BYTES = 38
 _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -75,6 +78,9 @@ class Context:
         self._call("cuDeviceGetName", name, len(name), self._device)
         self.name = name.value.decode(errors="replace")
         self.multiprocessors = self._attribute(_MULTIPROCESSOR_COUNT)
+        self.cache_bytes = self._attribute(_L2_BYTES)
+        # Bytes per microsecond, with two transfers in each cycle. It is 0 where memory is shared with the host.
+        self.bandwidth = 2 * self._attribute(_MEMORY_KILOHERTZ) / 1000 * self._attribute(_MEMORY_BUS_BITS) / 8
         # Takes a config, a function, the parameters and None. Without argtypes, ctypes converts them fastest.
         self.launch = library.cuLaunchKernelEx
 

@@ -47,7 +47,13 @@ class Gpu:
         self.index = index
         self.context = context
         self.hooks = hooks
-        self.card = replace(card_for(context.arch), multiprocessors=context.multiprocessors)
+        usual = card_for(context.arch)
+        self.card = replace(
+            usual,
+            multiprocessors=context.multiprocessors,
+            bandwidth=context.bandwidth or usual.bandwidth,
+            cache_bytes=context.cache_bytes,
+        )
         self.fault, self.fault_address = context.pinned_word()
         self._lock = new_lock()
         self._functions: dict[Binary, c_void_p] = {}
