@@ -49,14 +49,16 @@ def main() -> int:
     for sample in failed:
         print(f"{sample['row']} on {sample['backend']}: {sample['error']}", file=sys.stderr)
     table = json.loads(FITTED.read_text(encoding="utf-8"))
-    for arch, name in sorted({(sample["arch"], sample["backend"]) for sample in samples if "error" not in sample}):
-        own = [s for s in samples if "error" not in s and (s["arch"], s["backend"]) == (arch, name)]
+    for arch, name in sorted(
+        {(sample["card"]["arch"], sample["backend"]) for sample in samples if "error" not in sample}
+    ):
+        own = [s for s in samples if "error" not in s and (s["card"]["arch"], s["backend"]) == (arch, name)]
         own_layout = BACKENDS[name].features.own_layout
         constants = fitted(own, arch, own_layout)
         table.setdefault(arch, {})[kind_of(own_layout)] = {
             key: float(f"{value:.4g}") for key, value in vars(constants).items()
         }
-        print(f"{name} on {arch}: {quality(own, arch, constants)}")
+        print(f"{name} on {arch}: {quality(own, constants)}")
     write_whole(options.table, json.dumps(table, indent=2).encode() + b"\n")
     return int(bool(failed))
 

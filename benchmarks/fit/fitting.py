@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.fit.sampling import Sample
-from dslc.plan.cost.cards import Constants, card_for, constants_for
+from dslc.plan.cost.cards import Card, Constants, constants_for
 from dslc.plan.cost.counts import Counts
 from dslc.plan.cost.timing import microseconds, registers
 
@@ -22,18 +22,23 @@ _DRIFT = 0.4  # of a constant from its present value, which it keeps if the samp
 class _Table:
     """The samples as arrays, which the model takes in place of numbers."""
 
-    def __init__(self, samples: Sequence[Sample], arch: str) -> None:
-        self._card = card_for(arch)
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+    ) -> None:
         launches = [launch for sample in samples for launch in sample["launches"]]
         columns: dict[str, Any] = {
             field.name: np.array([launch["counts"].get(field.name, 0) for launch in launches], float)
             for field in fields(Counts)
         }
         self._counts = Counts(**columns)
+        cards = [sample["card"] for sample in samples for _ in sample["launches"]]
+        facts: dict[str, Any] = {name: np.array([card[name] for card in cards]) for name in cards[0]}
+        self._card = Card(**facts)
         self._registers = np.array([launch["registers"] for launch in launches], float)
         self._owners = np.repeat(np.arange(len(samples)), [len(sample["launches"]) for sample in samples])
         self.measured = np.array([sample["microseconds"] for sample in samples])
-        self.rows = np.unique([sample["row"] for sample in samples], return_inverse=True)[1]
+        self.rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
 
     def predicted(self, constants: Constants) -> Any:
         return np.bincount(self._owners, np.asarray(microseconds(self._counts, self._card, constants)))
@@ -49,7 +54,7 @@ class _Table:
 
 
 def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:
-    table, present = _Table(samples, arch), np.array(list(vars(constants_for(arch, own_layout)).values()))
+    table, present = _Table(samples), np.array(list(vars(constants_for(arch, own_layout)).values()))
 
     def constants(drifts: Any) -> Constants:
         return Constants(*(present * np.exp(drifts)).tolist())
@@ -60,8 +65,8 @@ def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:
     return constants(least_squares(errors, np.zeros(len(present)), loss="soft_l1", bounds=(-3, 3), max_nfev=60).x)
 
 
-def quality(samples: Sequence[Sample], arch: str, constants: Constants) -> str:
-    table = _Table(samples, arch)
+def quality(samples: Sequence[Sample], constants: Constants) -> str:
+    table = _Table(samples)
     predicted, measured = table.predicted(constants), table.measured
     close = np.mean(np.abs(predicted / measured - 1) <= 0.3)
     rows = [table.rows == row for row in range(table.rows.max() + 1)]

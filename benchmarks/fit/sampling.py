@@ -72,7 +72,7 @@ def _sample_row(name: str, seconds: float, seed: int, turn: AbstractContextManag
             if time.monotonic() > end and len(samples) >= len(BACKENDS):
                 return samples
             if schedule is not None:
-                sample = {"row": name, "backend": backend, "arch": bench.gpu.card.arch, "schedule": asdict(schedule)}
+                sample = {"row": name, "backend": backend, "card": asdict(bench.gpu.card), "schedule": asdict(schedule)}
                 try:
                     samples.append(sample | bench.measure(backend, schedule))
                 except Exception as error:
