@@ -10,12 +10,12 @@ from scipy.optimize import least_squares
 from benchmarks.fit.sampling import Sample
 from dslc.plan.cost.cards import Card, Constants, constants_for
 from dslc.plan.cost.counts import Counts
-from dslc.plan.cost.timing import microseconds, registers
+from dslc.plan.cost.timing import microseconds, registers, wanted_registers
 
 # The errors, as logarithms of ratios, that count the same. Larger ones count only in proportion.
 _TIME_ERROR = 0.15
 _ORDER_ERROR = 0.03  # against the row's other schedules
-_REGISTER_ERROR = 0.15
+_REGISTER_ERROR = 0.25
 _DRIFT = 0.4  # of a constant from its present value, which it keeps if the samples say nothing of it
 
 
@@ -35,7 +35,8 @@ class _Table:
         cards = [sample["card"] for sample in samples for _ in sample["launches"]]
         facts: dict[str, Any] = {name: np.array([card[name] for card in cards]) for name in cards[0]}
         self._card = Card(**facts)
-        self._registers = np.array([launch["registers"] for launch in launches], float)
+        self._registers = np.array([launch["registers"] + launch["spilled_bytes"] / 4 for launch in launches])
+        self._spills = np.array([launch["spilled_bytes"] > 0 for launch in launches])
         self._owners = np.repeat(np.arange(len(samples)), [len(sample["launches"]) for sample in samples])
         self.measured = np.array([sample["microseconds"] for sample in samples])
         self.rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
@@ -48,9 +49,14 @@ class _Table:
         fastest = np.array([self.measured[self.rows == row].min() for row in range(self.rows.max() + 1)])
         weights = (fastest[self.rows] / self.measured) ** 2  # the order of slow schedules hardly matters
         typical = np.bincount(self.rows, errors * weights) / np.bincount(self.rows, weights)
-        register_errors = np.log(registers(self._counts, self._card, constants) / self._registers)
+        taken = np.where(
+            self._spills, wanted_registers(self._counts, constants), registers(self._counts, self._card, constants)
+        )
+        register_errors = np.log(taken / self._registers) * (self._counts.blocks > self._card.multiprocessors / 4)
         order_errors = (errors - typical[self.rows]) * np.sqrt(weights)
-        return np.concatenate([errors / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR])
+        return np.concatenate(
+            [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
+        )
 
 
 def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:

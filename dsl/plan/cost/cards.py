@@ -75,18 +75,20 @@ class Constants:
     base_registers: float
     loaded_registers: float
     kept_registers: float
+    point_registers: float
     address_registers: float
-    spill_registers: float  # for each kept word, when registers run out
+    code_registers: float  # for the root of the number of instructions
+    squeeze: float  # how many times its limit a thread can want before it spills
     # Instructions for each counted thing.
     arithmetic: float
     indexing: float
     access: float
+    element: float
     shuffle: float
     scan_step: float
     conversion: float
     loop_pass: float
     table_update: float
-    spill: float
     prologue: float
     # Cycles.
     wait: float  # for memory
@@ -96,19 +98,27 @@ class Constants:
     block_latency: float
     block_start: float  # between two blocks on one multiprocessor
     line: float
+    spill: float  # for a warp's word
+    transfer: float  # that a block waits for each of its bytes
+    in_step: float  # that a block takes for each cycle of its instructions
+    in_step_at_barriers: float  # the same again, if its warps wait for each other
     atomic_sector: float
     atomic_collision: float
     # Memory.
     efficiency: float  # the share of the data sheet's bandwidth that long reads get
     write: float  # what a written byte costs, in read ones
+    turn: float  # what it costs to mix both
+    spread: float  # the share that is lost when large blocks work far apart
+    spread_bytes: float  # of a block that loses half of that
     piece: float  # bytes lost at each jump
     cache_byte: float  # cycles of a multiprocessor for a byte from the second-level cache
     cache_write: float  # what a written byte costs there, in read ones
+    unfilled: float  # the same, for each byte that a store leaves out of its sector
     cache_share: float  # of that cache, which holds a block's data for its next pass
     warm_share: float  # of it, which holds a launch's data from before
     # The whole.
     launch: float  # microseconds
-    tail: float  # waves that are lost while the last blocks finish
+    tail: float  # how much of a whole round of blocks the last few take
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
 
 

@@ -23,6 +23,7 @@ class Counts:
     arithmetic: float = 0
     indexing: float = 0
     accesses: float = 0
+    elements: float = 0  # that those load or store
     shuffles: float = 0
     scan_steps: float = 0
     conversions: float = 0  # words that pass from one of a backend's own layouts to another
@@ -36,12 +37,14 @@ class Counts:
     loaded: float = 0  # words
     kept: float = 0  # words that have to outlast a pass or a reduction
     addresses: float = 0
+    points: float = 0
     code: float = 0  # instructions, with each loop once
     # Of the launch, in bytes:
     read: float = 0
     written: float = 0
     cache_read: float = 0
     cache_written: float = 0
+    unfilled: float = 0  # of the sectors that stores write only in part
     reread: float = 0  # in a later pass of one block
     block_bytes: float = 0  # that one block touches
     far_reread: float = 0  # by a later block, after more than the cache holds
@@ -113,6 +116,7 @@ class Counting:
         for stream in loop.streams.values():
             accesses, elements = self._stream(stream, loop, passes)
             addresses += accesses
+            counts.elements += elements * passes
             if stream.kind == "load":
                 loaded += max(elements * stream.tensor.dtype.size / 4, accesses)
                 waiting += elements * (not met.isdisjoint(stored.intersection(stream.free)))
@@ -130,6 +134,7 @@ class Counting:
         counts.loaded = max(counts.loaded, loaded)
         counts.kept = max(counts.kept, kept + waiting + outer_loaded + loaded * ahead)
         counts.addresses = max(counts.addresses, addresses)
+        counts.points = max([counts.points, *map(points, loop.arithmetic)])
         return outer_loaded + loaded, kept
 
     @property
@@ -180,9 +185,14 @@ class Counting:
             warps = max(prod([self._layout.tiles[number].threads for number in stream.free]) / WARP, 1)
             sectors *= counts.blocks * warps * passes
             counts.cache_written += sectors * SECTOR
+            stored = elements * counts.blocks * warps * passes * WARP
             if stream.kind == "atomic":
+                # Lanes that data send to one place take turns.
+                turns = stored if stream.along < 0 else sectors
                 counts.atomic_sectors += sectors
-                counts.collisions = max(counts.collisions, sectors / max(self._profile.bytes_of(tensor) / SECTOR, 1))
+                counts.collisions = max(counts.collisions, turns / max(self._profile.bytes_of(tensor) / SECTOR, 1))
+            else:
+                counts.unfilled += max(sectors * SECTOR - stored * size, 0)
         self._footprint(stream, loop, passes)
         return accesses, elements
 

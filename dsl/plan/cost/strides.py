@@ -9,6 +9,7 @@ from dslc.program.build import on_host
 from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
 
 Estimate = Callable[[Expr], int]
+_FAR = 1 << 32
 
 
 class Motion(NamedTuple):
@@ -31,6 +32,7 @@ class Paths:
     def __init__(self, estimate: Estimate) -> None:
         self._estimate = estimate
         self._known: dict[Expr, Path] = {}
+        self._reads: dict[Read, int] = {}
 
     def __call__(self, subscript: Expr) -> Path:
         if subscript not in self._known:
@@ -45,10 +47,13 @@ class Paths:
         if not node.free:
             return Path(self._estimate(node) if node.dtype.kind == "int" and on_host(node) else 1)
         if isinstance(node, Reduce | Scan):
-            return Path(0, tuple((index, Motion(scattered=True)) for index in sorted(node.free, key=_serial)))
+            counted = node.along if isinstance(node, Scan) else None  # a running count moves in small steps
+            return Path(0, tuple((i, Motion(scattered=i != counted)) for i in sorted(node.free, key=_serial)))
         if isinstance(node, Read):
             inner = dict(motion for subscript in node.subscripts for motion in self(subscript).motions)
-            return Path(0, tuple((index, motion._replace(step=1, scattered=True)) for index, motion in inner.items()))
+            motions = tuple((index, motion._replace(step=1, scattered=True)) for index, motion in inner.items())
+            # Each read has an offset of its own, far from the others.
+            return Path(self._reads.setdefault(node, len(self._reads)) * _FAR, motions)
         parts = [self(child) for child in node.children]
         return _applied(node.name, parts) if isinstance(node, Op) else parts[0]
 
@@ -111,7 +116,7 @@ def strides_of(
             run = next((n for n, offset in enumerate(offsets) if offset != offsets[0] + n * gap), len(offsets))
             strides.append(Stride(step * max(gap, 1), -1, 1, run, 0))
             offsets = offsets[::run]
-    return tuple(sorted(strides, key=lambda stride: (stride.spread > 0, stride.bytes)))
+    return tuple(sorted(strides, key=lambda stride: (stride.bytes >= _FAR, stride.spread > 0, stride.bytes)))
 
 
 def touched(
@@ -135,7 +140,7 @@ def touched(
         if count <= 1:
             continue
         if spread:
-            count = spread * -math.expm1(-count / spread)  # values that collide count once
+            count = min(count, spread)
             step *= spread / count
         if step < run + SECTOR:
             run += step * (count - 1)

@@ -24,11 +24,20 @@ def _register_limit(counts: Counts, card: Card) -> float:
     return _least(MOST_REGISTERS, card.registers / counts.threads)
 
 
+def wanted_registers(counts: Counts, k: Constants) -> float:
+    """What a thread would take if there were no limit."""
+    data = k.loaded_registers * counts.loaded + k.kept_registers * counts.kept + k.point_registers * counts.points
+    code: float = k.code_registers * counts.code**0.5
+    return k.base_registers + data + k.address_registers * counts.addresses + code
+
+
 def registers(counts: Counts, card: Card, k: Constants) -> float:
-    wanted = (
-        k.loaded_registers * counts.loaded + k.kept_registers * counts.kept + k.address_registers * counts.addresses
-    )
-    return _least(k.base_registers + wanted, _register_limit(counts, card))
+    return _least(wanted_registers(counts, k), _register_limit(counts, card))
+
+
+def pressure(counts: Counts, card: Card, k: Constants) -> float:
+    """Past 1, the assembler has to squeeze, and soon to spill."""
+    return wanted_registers(counts, k) / _register_limit(counts, card)
 
 
 def occupancy(counts: Counts, card: Card, k: Constants) -> float:
@@ -37,47 +46,79 @@ def occupancy(counts: Counts, card: Card, k: Constants) -> float:
     return _most(_least(_least(card.blocks, card.threads / counts.threads), by_registers), 1)
 
 
+def _rereads_lost(counts: Counts, card: Card, k: Constants) -> float:
+    running = _least(counts.blocks, occupancy(counts, card, k) * card.multiprocessors)
+    return counts.reread * _share_beyond(running * counts.block_bytes, k.cache_share * card.cache_bytes)
+
+
 def memory_bytes(counts: Counts, card: Card, k: Constants) -> float:
     """The bytes that pass to and from memory, if the cache starts out holding none of them."""
-    running = _least(counts.blocks, occupancy(counts, card, k) * card.multiprocessors)
-    lost = _share_beyond(running * counts.block_bytes, k.cache_share * card.cache_bytes)
-    return counts.read + counts.written + counts.far_reread + counts.reread * lost
+    return counts.read + counts.written + counts.far_reread + _rereads_lost(counts, card, k)
 
 
-def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
-    """How many microseconds each part of the card would need on its own."""
-    spilled = _most(k.base_registers + k.spill_registers * counts.kept - _register_limit(counts, card), 0)
-    instructions = (
+def _streaming(read: float, written: float, card: Card, k: Constants) -> float:
+    """The microseconds of long accesses. Memory loses time in turning from reads to writes and back."""
+    turning = k.turn * read * written / (read + written + 1)
+    cold = _share_beyond(read + written, k.warm_share * card.cache_bytes)
+    return cold * (read + k.write * written + turning) / (k.efficiency * card.bandwidth)
+
+
+def _instructions(counts: Counts, k: Constants) -> float:
+    """Of one thread."""
+    return (
         k.prologue
         + k.arithmetic * counts.arithmetic
         + k.indexing * counts.indexing
         + k.access * counts.accesses
+        + k.element * counts.elements
         + k.shuffle * counts.shuffles
         + k.scan_step * counts.scan_steps
         + k.conversion * counts.conversions
         + k.loop_pass * counts.passes
         + k.table_update * counts.table_updates
-        + k.spill * spilled * (1 + counts.passes)
     )
-    busy = _least(counts.blocks, card.multiprocessors)
-    # The blocks of the busiest multiprocessor.
-    blocks = _most(counts.blocks / card.multiprocessors + k.tail, 1)
-    warps = blocks * counts.threads / WARP
-    waves = _most(counts.blocks / card.multiprocessors / occupancy(counts, card, k) + k.tail, 1)
-    cold = _share_beyond(counts.read + counts.written, k.warm_share * card.cache_bytes)
-    waiting = (k.wait * counts.waits + k.wait_ahead * counts.waits_ahead) * (1 + cold) / 2
-    latency = k.block_latency + waiting + k.barrier * counts.barriers + k.dependent_instruction * instructions
-    moved = memory_bytes(counts, card, k) + (k.write - 1) * counts.written + k.piece * counts.pieces
+
+
+def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
+    """How many microseconds each part of the card would need on its own."""
+    warps, instructions = counts.threads / WARP, _instructions(counts, k)
+    spilled = _most(wanted_registers(counts, k) - k.squeeze * _register_limit(counts, card), 0) * (1 + counts.passes)
+    # The cycles for which one block keeps each part of its multiprocessor busy.
+    through_cache = counts.cache_read + k.cache_write * counts.cache_written + k.unfilled * counts.unfilled
+    through_cache = through_cache / counts.blocks
     cycles = {
-        "the second-level cache": k.cache_byte * (counts.cache_read + k.cache_write * counts.cache_written) / busy,
+        "the second-level cache": k.cache_byte * through_cache,
         "the first-level cache": k.line * warps * counts.lines,
         "instructions": warps * instructions / _SCHEDULERS,
-        "latency": waves * latency,
-        "starting blocks": k.block_start * blocks,
-        "atomics": k.atomic_sector * counts.atomic_sectors / busy + k.atomic_collision * counts.collisions,
+        "spilled registers": k.spill * warps * spilled,
+        "starting blocks": k.block_start,
+        "atomics": k.atomic_sector * counts.atomic_sectors / counts.blocks,
     }
-    times = {name: count / card.clock for name, count in cycles.items()}
-    return {"memory": cold * moved / (k.efficiency * card.bandwidth), **times}
+    # A block also waits, and its steps follow each other. Only other blocks can fill those gaps.
+    cold = _share_beyond(counts.read + counts.written, k.warm_share * card.cache_bytes)
+    waiting = (k.wait * counts.waits + k.wait_ahead * counts.waits_ahead) * (1 + cold) / 2
+    in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
+    working = k.transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
+    lifetime = (
+        k.block_latency + waiting + k.barrier * counts.barriers + k.dependent_instruction * instructions + working
+    )
+
+    # The blocks and the waves of the busiest multiprocessor.
+    blocks = _rounded_up(counts.blocks / card.multiprocessors, k)
+    waves = _most(_rounded_up(blocks / occupancy(counts, card, k), k), 1)
+    times = {name: blocks * count / card.clock for name, count in cycles.items()}
+    times["atomics"] = times["atomics"] + k.atomic_collision * counts.collisions / card.clock
+    times["latency"] = waves * lifetime / card.clock
+
+    moved = memory_bytes(counts, card, k)
+    spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)
+    wasted = moved / (counts.read + counts.written + 1) + k.piece * counts.pieces / (moved + 1) + spread
+    return {"memory": _streaming(counts.read, counts.written, card, k) * wasted, **times}
+
+
+def _rounded_up(share: float, k: Constants) -> float:
+    """A blend, since a last round that is not full runs faster, and sizes are only estimated."""
+    return share + k.tail * (-(-share // 1) - share) + (1 - k.tail) * _most(1 - share, 0)
 
 
 def microseconds(counts: Counts, card: Card, k: Constants) -> float:
@@ -89,7 +130,5 @@ def microseconds(counts: Counts, card: Card, k: Constants) -> float:
 
 def least_microseconds(read: float, written: float, card: Card, k: Constants) -> float:
     """About what the best launch that moves so many bytes would take."""
-    cold = _share_beyond(read + written, k.warm_share * card.cache_bytes)
-    moved = read + k.write * written + k.piece * (read + written) / PAGE
     shortest = (k.block_latency + k.wait) / card.clock
-    return k.launch + max(cold * moved / (k.efficiency * card.bandwidth), shortest)
+    return k.launch + max(_streaming(read, written, card, k) * (1 + k.piece / PAGE + k.spread / 4), shortest)

@@ -74,6 +74,10 @@ class Layouts:
         for nest in self._nests:
             if (held := prod([shapes[n].registers * shapes[n].vector for n in nest])) > _MOST_HELD:
                 return f"a thread would hold {held} points, and at most {_MOST_HELD} fit its registers"
+            if (points := prod([shapes[n].size for n in nest])) > (
+                most := 2 * self.survey.context.target.card.block_points
+            ):
+                return f"a block would hold {points} points, and at most {most} fit its registers"
         tiles, looped = [], []
         for index, shape, stride, longest in zip(self.survey.indices, shapes, placed, self._longest, strict=True):
             registers, inner = shape.registers, index not in self.survey.grid
