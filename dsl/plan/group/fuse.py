@@ -31,6 +31,8 @@ def fuse(statements: list[Statement], context: Context, timer: Timer) -> list[Gr
     while True:
         grouping = _Grouping(statements, context, timer)
         spoiled = {read: None for position in range(len(statements)) for read in grouping.place(position)}
+        if not spoiled and grouping.refusals:  # until then, saving reads may make a pinned launch legal
+            raise ScheduleError(f"schedule: {grouping.refusals[0]}")
         if not spoiled:
             return _without_unread([draft.group for draft in grouping.drafts], ())
         statements = save_reads(statements, spoiled, context)
@@ -43,6 +45,7 @@ class _Grouping:
         self._last_read = {read.tensor: at for at, reads in enumerate(self._reads) for read in reads}
         self._homes = {name: launch for launch in context.target.schedule.launches for name in launch.statements}
         self.drafts: list[Draft] = []
+        self.refusals: list[str] = []  # of launches that the schedule asks for
 
     def place(self, position: int) -> list[Read]:
         """Puts a statement into a launch, and gives those of its reads that have to be saved beforehand."""
@@ -78,7 +81,7 @@ class _Grouping:
             if draft is wanted or _must_follow(statement, self._reads[position], draft):
                 if wanted:
                     why = why if draft is wanted else f"it must come after {draft.group.members[0]}"
-                    raise ScheduleError(f"schedule: {name} cannot share a launch with {wanted.group.members[0]}: {why}")
+                    self.refusals.append(f"{name} cannot share a launch with {wanted.group.members[0]}: {why}")
                 return why
             reason = reason or why
         return reason
