@@ -36,6 +36,24 @@ def test_printing_and_then_pinning_gives_the_same_code(backend, sizes):
         assert pinned.emit(form, defines=sizes) == free.emit(form, defines=sizes)
 
 
+def test_a_launch_that_needs_saved_reads_can_be_pinned():
+    path = "benchmarks/programs/field/sv_gdn_step.k"
+    sizes = {"B": 4, "H": 32, "HK": 16, "S": 64}
+    text = dslc.load(path).emit("schedule", arch="sm_90", defines=sizes)
+    assert dslc.load(path, schedule=text).emit("schedule", arch="sm_90", defines=sizes) == text
+
+
+def test_statements_that_cannot_share_a_launch_are_refused():
+    source = """kernel k(x: f32[N]) -> (y: f32[N], w: f32[N], z: f32[N]) {
+        y[i] = -x[i]
+        w[i] = y[N - 1 - i]
+        z[i] = w[N - 1 - i]
+    }"""
+    text = '[k]\nlaunch = [{ statements = ["y", "z"] }, { statements = ["w"] }]'
+    with pytest.raises(dslc.ArgumentError, match="z cannot share a launch with y: it must come after w"):
+        dslc.compile(source, schedule=text).emit("ir")
+
+
 def test_a_schedule_serves_other_classes_of_arguments(backend, device):
     text = dslc.compile(CENTRE, backend=backend).emit("schedule", defines={"M": 4096, "N": 64})
     x = torch.randn(301, 3, generator=torch.Generator().manual_seed(0)).to(device).T
@@ -67,6 +85,10 @@ def test_a_schedule_is_read_once_and_is_part_of_the_kernels_identity(tmp_path):
     copy = pickle.loads(pickle.dumps(pinned))
     assert copy.emit("ir") == pinned.emit("ir") != free.emit("ir")
     assert copy.op.name() == by_name.op.name() == pinned.op.name() != free.op.name()
+
+
+def test_without_a_schedule_an_operator_keeps_the_name_that_exported_programs_hold():
+    assert dslc.compile(NEGATE).op.name() == "dslc::negate_bf8bffa71b"
 
 
 @pytest.mark.parametrize(
