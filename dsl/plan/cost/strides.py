@@ -103,20 +103,27 @@ def strides_of(
     paths: Sequence[Sequence[Path]], steps: Sequence[float], lengths: Sequence[int], numbers: Mapping[Index, int]
 ) -> tuple[Stride, ...]:
     """For accesses that move alike, each with a Path for each dimension. The shortest strides come first."""
-    strides, scattered = [], set()
+    strides: list[Stride] = []
+    scattered: dict[Index, Stride] = {}  # data may decide several subscripts, as in `cache[slot // B, slot % B]`
     for dim, (step, length) in enumerate(zip(steps, lengths, strict=True)):
         for index, motion in paths[0][dim].motions:
-            if index in numbers and not (motion.scattered and index in scattered):
-                spread = max(length / motion.step, 1) if motion.scattered else 0
-                strides.append(Stride(step * motion.step, numbers[index], motion.rate, motion.most, spread))
-                scattered |= {index} if motion.scattered else set()
+            if index in numbers and not motion.scattered:
+                strides.append(Stride(step * motion.step, numbers[index], motion.rate, motion.most, 0))
+            elif index in numbers:
+                own = Stride(step * motion.step, numbers[index], motion.rate, math.inf, max(length / motion.step, 1))
+                other = scattered.get(index)
+                scattered[index] = min(own, other or own)._replace(spread=own.spread * (other.spread if other else 1))
         offsets = sorted({path[dim].offset for path in paths})
         while len(offsets) > 1:  # evenly spaced ones make a run, whose starts are then taken in the same way
             gap = offsets[1] - offsets[0]
             run = next((n for n, offset in enumerate(offsets) if offset != offsets[0] + n * gap), len(offsets))
             strides.append(Stride(step * max(gap, 1), -1, 1, run, 0))
             offsets = offsets[::run]
-    return tuple(sorted(strides, key=lambda stride: (stride.bytes >= _FAR, stride.spread > 0, stride.bytes)))
+    return tuple(
+        sorted(
+            [*strides, *scattered.values()], key=lambda stride: (stride.bytes >= _FAR, stride.spread > 0, stride.bytes)
+        )
+    )
 
 
 def touched(

@@ -34,6 +34,7 @@ class Layouts:
         self.survey = survey
         context, indices = survey.context, survey.indices
         self._own_layout = context.target.features.own_layout
+        self._most_points = 2 * context.target.card.block_points
         self._longest = [context.longest(index) for index in indices]
         self._spans = [
             power_above(max(context.length(index), longest if longest and longest <= SMALL_BATCH else 1))
@@ -74,10 +75,8 @@ class Layouts:
         for nest in self._nests:
             if (held := prod([shapes[n].registers * shapes[n].vector for n in nest])) > _MOST_HELD:
                 return f"a thread would hold {held} points, and at most {_MOST_HELD} fit its registers"
-            if (points := prod([shapes[n].size for n in nest])) > (
-                most := 2 * self.survey.context.target.card.block_points
-            ):
-                return f"a block would hold {points} points, and at most {most} fit its registers"
+            if (points := prod([shapes[n].size for n in nest])) > self._most_points:
+                return f"a block would hold {points} points, and at most {self._most_points} fit its registers"
         tiles, looped = [], []
         for index, shape, stride, longest in zip(self.survey.indices, shapes, placed, self._longest, strict=True):
             registers, inner = shape.registers, index not in self.survey.grid

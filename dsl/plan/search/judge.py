@@ -3,12 +3,13 @@
 from random import Random
 
 from dslc.plan.cost.counts import Counts
-from dslc.plan.cost.timing import least_microseconds, microseconds, pressure
+from dslc.plan.cost.timing import least_microseconds, microseconds, pressure, wanted_registers
 from dslc.plan.target import Target
 
 _LONGEST_CODE = 3000  # instructions of a thread, past which compiling takes seconds
 _SAFE_PRESSURE = 0.75  # below which hardly any kernel spills, whereas at 1.25 about half do
-_NEAR = 1.02  # a plan this close to the least possible time is not worth more searching
+_REGISTER_RISK = 1e-4  # of two plans that seem equal, the one with fewer registers is more seldom misjudged
+_NEAR = 1.025  # a plan this close to the least possible time is not worth more searching
 _NEAR_MICROSECONDS = 0.7
 
 
@@ -27,6 +28,7 @@ class Judge:
         """The time, made worse by code that takes long to compile, and by the risk that registers spill."""
         slow_to_compile = (counts.code / _LONGEST_CODE) ** 2 / 10
         risk = max(pressure(counts, self._card, self._constants) - _SAFE_PRESSURE, 0) ** 2
+        risk += _REGISTER_RISK * wanted_registers(counts, self._constants)
         return self.doubted(self.time(counts) * (1 + slow_to_compile + risk))
 
     def doubted(self, time: float) -> float:
