@@ -1,0 +1,59 @@
+"""The command that fits the cost model, on times that a known model made."""
+
+import itertools
+import json
+import sys
+from dataclasses import asdict, replace
+from random import Random
+
+import pytest
+
+from benchmarks.fit.__main__ import main
+from dslc.backends import BACKENDS
+from dslc.check import read
+from dslc.plan import plan
+from dslc.plan.cost.cards import card_for, constants_for
+from dslc.plan.cost.timing import microseconds, registers
+from dslc.plan.search.spread import spread
+from dslc.plan.target import Target
+from dslc.runtime.samples import sample_call
+from dslc.runtime.variants import Variants
+
+SOURCES = [
+    "kernel k(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = 2 * x[m, n] }",
+    "kernel k(x: bf16[M, N]) -> (y: f32[M]) { y[m] = sum(exp(x[m, n]) for n) }",
+]
+CARD = card_for("sm_90")
+
+
+def samples_by(constants):
+    target = Target(CARD, BACKENDS["triton"].features)
+    for source, rows in itertools.product(SOURCES, (16, 16384)):
+        call = sample_call(Variants(read(source.encode(), "k.k").kernels["k"]), {"M": rows, "N": 4096})
+        arguments = call.argument_class(16)
+        for schedule in itertools.islice(spread(call.program, arguments, target, Random(0)), 6):
+            stages = plan(call.program, arguments, replace(target, schedule=schedule)).stages
+            counts = [stage.forecast.counting(call.binding.values).counts for stage in stages]
+            yield {
+                "row": f"{source} {rows}",
+                "backend": "triton",
+                "card": asdict(CARD),
+                "microseconds": sum(microseconds(each, CARD, constants) for each in counts),
+                "launches": [
+                    {"counts": asdict(each), "registers": registers(each, CARD, constants), "spilled_bytes": 0}
+                    for each in counts
+                ],
+            }
+
+
+def test_a_slower_card_gets_slower_constants(tmp_path, monkeypatch, capsys):
+    present = constants_for("sm_90", own_layout=True)
+    samples = list(samples_by(replace(present, efficiency=present.efficiency / 2)))
+    (tmp_path / "samples").write_text("\n".join(map(json.dumps, samples)))
+    options = ["--seconds", "0", "--table", str(tmp_path / "table")]
+    monkeypatch.setattr(sys, "argv", ["fit", str(tmp_path / "samples"), *options])
+    assert main() == 0
+    table = json.loads((tmp_path / "table").read_text())["sm_90"]
+    assert table["own_layout"]["efficiency"] == pytest.approx(present.efficiency / 2, rel=0.1)
+    assert table["per_thread"] == asdict(constants_for("sm_90", own_layout=False))
+    assert "100% of" in capsys.readouterr().out
