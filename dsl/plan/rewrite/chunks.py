@@ -7,6 +7,7 @@ they can share a launch, and a read, with the chunks' partial results.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from dslc.plan.analysis.accesses import accesses, fastest_overall, power_above
 from dslc.plan.choices import Work
@@ -33,9 +34,7 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
     names = _dimensions(statements, context)
     lengths: dict[str, int] = {}
     riding: dict[Statement, dict[Index, int]] = {}
-    for name in dict.fromkeys(
-        names[axis] for store in cuttable for axis in _by_promise(store, cuttable[store], context)
-    ):
+    for name in _by_promise(cuttable, names, context):
         cut = {store: axis for store, axes in cuttable.items() for axis in axes if names[axis] == name}
         beside = _stores_beside(statements, cut, names, name, context)
         options = _options(cut, beside, {axis: lengths[n] for axis, n in names.items() if n in lengths}, context)
@@ -78,10 +77,11 @@ def _cuttable_axes(store: Statement) -> list[Index]:
     return [axis for axis in axes if is_rectangular(axis) and axis not in scanned]
 
 
-def _by_promise(store: Statement, axes: Sequence[Index], context: Context) -> list[Index]:
-    """Long axes first, but the one along which memory runs last."""
-    fastest = fastest_overall([store], context)
-    return sorted(axes, key=lambda axis: (axis == fastest, -context.length(axis)))
+def _by_promise(cuttable: Mapping[Statement, list[Index]], names: Mapping[Index, str], context: Context) -> list[str]:
+    """Long dimensions first, but those along which memory runs last."""
+    fastest = {fastest_overall([store], context) for store in cuttable}
+    axes = sorted(chain(*cuttable.values()), key=lambda axis: (axis in fastest, -context.length(axis)))
+    return list(dict.fromkeys(names[axis] for axis in axes))
 
 
 def _dimensions(statements: Sequence[Statement], context: Context) -> dict[Index, str]:
@@ -143,18 +143,23 @@ def _options(
 ) -> dict[int | str, Work]:
     """`others` has the lengths of the chunks that were chosen so far."""
     card, streams = context.target.card, _streams(cut, context)
-    store, axis = max(cut.items(), key=lambda pair: sum(_streams(dict([pair]), context).values()))
+
+    def results_of(store: Statement) -> int:
+        """For each chunk."""
+        chunks = (-(-context.length(own) // others[own]) for own in _cuttable_axes(store) if own in others)
+        return context.points(own for own in store.axes if own != cut[store]) * math.prod(chunks)
+
+    store = max(cut, key=lambda store: (sum(_streams({store: cut[store]}, context).values()), results_of(store)))
+    axis, results, all_results = cut[store], results_of(store), sum(map(results_of, cut))
     size, length = sum(streams.values()), context.length(axis)
     kept = [own for own in store.axes if own != axis]
-    results = context.points(kept) * math.prod(
-        -(-context.length(own) // others[own]) for own in _cuttable_axes(store) if own in others
-    )
     # Blocks take whole cache lines of columns, and whole rows if they also reduce those.
     strip = (
         min(context.length(fastest), LINE) if (fastest := fastest_overall([store], context)) in kept and fastest else 1
     )
     rows_reduced = any(isinstance(other.value, Reduce) for other in beside)
-    shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams)
+    # A block that takes whole rows shares their reads as it is.
+    shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
 
     def work(chunks: int) -> Work:
         blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
@@ -162,7 +167,7 @@ def _options(
         if chunks == 1:
             return Work(size * max(idle, 1 + idle / 4) + shared)
         again = size * isinstance(store.value, Scan)
-        partial = 8 * chunks * results * len(cut) + 16 * LINE * blocks / 8
+        partial = 8 * chunks * all_results + 16 * LINE * blocks / 8
         return Work((size + again) * max(idle, 1 + idle / 4) + partial + context.launch_bytes)
 
     top = min(power_above(length), _LONGEST_CHUNK * 2)
