@@ -94,7 +94,8 @@ def _can_copy(node: Reduce) -> bool:
     if points is None or any((axis.free - {axis}) & set(node.axes) for axis in node.axes):
         return False
     varying = list(walk(*node.children, stop=lambda part: part.free.isdisjoint(node.axes)))
-    nested = any(isinstance(part, Reduce | Scan) and part.free & set(node.axes) for part in varying)
+    nested = any(isinstance(part, Reduce) and part.free & set(node.axes) for part in varying)
+    nested |= any(isinstance(part, Scan) and part.along.free & set(node.axes) for part in varying)
     return points <= 1 or not (nested or points > _MOST_POINTS or points * len(varying) > _MOST_NODES)
 
 
