@@ -8,7 +8,7 @@ from functools import lru_cache
 from dslc.plan.context import Context
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import const, on_host, op
-from dslc.program.expr import TRUE, Expr, Index, free_in, rewriter
+from dslc.program.expr import TRUE, Const, Expr, Index, free_in, rewriter
 from dslc.program.ir import Statement
 from dslc.program.poly import Poly, extent, poly
 from dslc.program.prove import Facts
@@ -28,6 +28,8 @@ def _elsewhere(expr: Expr, same: Iterable[Index] = ()) -> Expr:
 @lru_cache(maxsize=1 << 12)
 def disjoint(a: Subscripts, b: Subscripts, facts: Facts) -> bool:
     """Whether no point of `a` and point of `b` name one element."""
+    if any(isinstance(x, Const) and isinstance(y, Const) and x != y for x, y in zip(a, b, strict=True)):
+        return True
     for here, there in zip(a, map(_elsewhere, b), strict=True):
         gap = poly(here) - poly(there)
         step = facts.multiple((gap - gap.offset).expr())
@@ -116,12 +118,15 @@ class _Runs:
 
 
 _Box = tuple[_Runs, ...]
-_MOST_BOXES = 32
+_MOST_BOXES = 32  # that are compared in pairs
 
 
 def covers(stores: Sequence[Statement], facts: Facts) -> bool:
     """Whether stores to one tensor together write every element."""
-    boxes = [box for store in stores[-_MOST_BOXES:] if (box := _box(store, facts)) is not None]
+    boxes = [box for store in stores if (box := _box(store, facts)) is not None]
+    for dim in reversed(range(len(boxes[0]) if len(boxes) > 1 else 0)):
+        boxes = _chained(boxes, dim, facts)
+    boxes = sorted(boxes, key=lambda box: _is_whole(box, stores[0].tensor.shape, facts))[-_MOST_BOXES:]
     while True:
         if any(_is_whole(box, stores[0].tensor.shape, facts) for box in boxes):
             return True
@@ -130,6 +135,19 @@ def covers(stores: Sequence[Statement], facts: Facts) -> bool:
         if merged is None or merged[2] is None:
             return False
         boxes = [merged[2], *(box for box in boxes if box not in merged[:2])]
+
+
+def _chained(boxes: list[_Box], dim: int, facts: Facts) -> list[_Box]:
+    """Joins the boxes that plainly carry on from each other along a dimension, without comparing them in pairs."""
+    by_stop: dict[object, _Box] = {}
+    others = []
+    for box in sorted(dict.fromkeys(boxes), key=lambda box: box[dim].start.offset):
+        runs, rest = box[dim], (box[:dim], box[dim + 1 :], box[dim].repeats)
+        if earlier := by_stop.pop((rest, runs.start), None):
+            runs = replace(earlier[dim], stop=runs.stop)
+        others += [by_stop[rest, runs.stop]] if (rest, runs.stop) in by_stop else []
+        by_stop[rest, runs.stop] = (*box[:dim], runs, *box[dim + 1 :])
+    return [(*box[:dim], box[dim].joined(facts), *box[dim + 1 :]) for box in (*others, *by_stop.values())]
 
 
 def _box(store: Statement, facts: Facts) -> _Box | None:

@@ -10,8 +10,8 @@ from dslc.plan.analysis.footprint import determined, disjoint
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.group.align import aligned
-from dslc.plan.group.phases import Stores, appended, forward, raced
-from dslc.plan.group.places import Places
+from dslc.plan.group.phases import Stores, appended, by_tensor, forward, raced
+from dslc.plan.group.places import Places, Roster
 from dslc.plan.ir import Group, Phase, name_of
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Expr, Index, Scan, Tensor, walk
@@ -27,8 +27,11 @@ class Draft:
     values: dict[tuple[Tensor, int], Statement] = field(default_factory=dict)  # the members, forwarded
     stores: Places[Statement] = field(default_factory=Places)
     touched: Places[Subscripts] = field(default_factory=Places)
+    roster: Roster = field(default_factory=Roster)  # the group's statements
 
     def accept(self, join: Join) -> None:
+        self.roster = join.roster
+        self.roster.add(join.group.phases[-1].statements[-1], len(join.group.phases) - 1)
         self.group = join.group
         self.values.update(join.values)
         self.members.append(member := join.member)
@@ -45,6 +48,7 @@ class Join:
     member: Statement
     values: Stores  # those that are new or changed
     plain: bool = False  # the statement runs in loops that the launch has, and needs nothing through memory
+    roster: Roster = field(default_factory=Roster)  # without the new statement; a smaller grid starts a new one
 
 
 def alone(statement: Statement, context: Context) -> Join:
@@ -74,25 +78,24 @@ def joins(
         rivals += [subscripts] * bool(stores)
         for store in stores.values():
             grid = _owned(grid, store, [subscripts], context)
-    group: Group | None = draft.group
-    values = draft.values
+    group, values, roster = draft.group, draft.values, draft.roster
     if grid != draft.group.grid:
-        group, values = replace(draft.group, grid=grid, phases=()), {}
+        group, values, roster = replace(draft.group, grid=grid, phases=()), {}, Roster()
         for member in draft.members:
-            assert group
-            ways = _ways(group, member, values, before, context, apart=False)
+            ways = _ways(group, member, values if roster.near(member) else {}, roster, before, context)
             if not ways:
                 return []
             group, values[member.tensor, member.version] = ways[0]
-    assert group
-    ways = _ways(group, statement, values, before, context, apart=not rivals)
+            roster.add(ways[0][1], len(group.phases) - 1)
+    ways = _ways(group, statement, values if rivals else {}, roster, before, context)
     found = []
     for joined, version in ways:
         same_loops = values is draft.values and len(joined.phases) == len(group.phases)
         same_loops &= joined.phases[-1].inner == group.phases[-1].inner
         new = {**({} if values is draft.values else values), (version.tensor, version.version): version}
-        plain = same_loops and len(ways) == 1 and not _through_memory(version, values)
-        found.append(Join(replace(joined, members=(*group.members, name_of(statement))), statement, new, plain))
+        plain = same_loops and len(ways) == 1 and not _through_memory(version, roster, context)
+        members = (*group.members, name_of(statement))
+        found.append(Join(replace(joined, members=members), statement, new, plain, roster))
     return found
 
 
@@ -100,24 +103,28 @@ def _ways(
     group: Group,
     statement: Statement,
     values: Stores,
+    roster: Roster,
     before: Mapping[Tensor, Sequence[Statement]],
     context: Context,
-    *,
-    apart: bool,
 ) -> list[tuple[Group, Statement]]:
     """With values forwarded where that repeats no loop, and then wherever it can be. Else with none forwarded."""
     versions = [statement]
-    if not apart:
+    if values:
         versions = [forward(statement, values, group.grid, context, repeating=each) for each in (False, True)]
     for options in (dict.fromkeys(versions), [statement] * (statement not in versions)):
-        ways = [(appended(group, version, before, context, apart=apart), version) for version in options]
+        ways = [(appended(group, version, roster, before, context), version) for version in options]
         if legal := [(joined, version) for joined, version in ways if joined]:
             return legal
     return []
 
 
-def _through_memory(statement: Statement, values: Stores) -> bool:
-    return any((read.tensor, read.version) in values for read in reads_in(statement))
+def _through_memory(statement: Statement, roster: Roster, context: Context) -> bool:
+    stores = by_tensor(store for _, store in roster.near(statement))
+    return any(
+        store.version <= read.version and not disjoint(store.subscripts, read.subscripts, context.facts)
+        for read in reads_in(statement)
+        for store in stores.get(read.tensor, ())
+    )
 
 
 def _phase_of(statement: Statement, grid: Sequence[Index]) -> Phase:

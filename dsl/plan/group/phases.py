@@ -9,6 +9,7 @@ from dslc.plan.analysis.footprint import determined, disjoint, writer_of
 from dslc.plan.classes import SMALL_BATCH
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
+from dslc.plan.group.places import Roster
 from dslc.plan.ir import Group, Phase
 from dslc.plan.rewrite.inline import forwarded, is_cheap
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
@@ -153,49 +154,42 @@ def by_tensor(statements: Iterable[Statement]) -> dict[Tensor, list[Statement]]:
 
 
 def appended(
-    group: Group, statement: Statement, before: Mapping[Tensor, Sequence[Statement]], context: Context, *, apart: bool
+    group: Group, statement: Statement, roster: Roster, before: Mapping[Tensor, Sequence[Statement]], context: Context
 ) -> Group | None:
-    """`group` with `statement` in its last phase or in a new one. `before` has the stores of earlier launches.
-
-    `apart` says that the statement meets none of the group's in memory, so that they need not be looked at.
-    """
+    """`group` with `statement` in its last phase or in a new one. `before` has the stores of earlier launches."""
     inner = tuple(axis for axis in statement.axes if axis not in group.grid)
-    reads = reads_in(statement)
-    last = group.phases[-1] if group.phases else None
-    if (
-        apart
-        and last
-        and set(inner) in (set(), set(last.inner))
-        and not any(isinstance(n, Scan) for n in nodes_in(statement))
-    ):
-        if stale(reads, before, context) or raced(Phase(last.inner, (statement,)), group.grid, context):
-            return None
-        return replace(group, phases=(*group.phases[:-1], Phase(last.inner, (*last.statements, statement))))
-    options = [(group.phases, Phase(inner, (statement,)))]
-    if group.phases and (merged := _merged(group.phases[-1], inner, statement, context)):
-        options.insert(0, (group.phases[:-1], merged))
-    for earlier, phase in options:
-        done = by_tensor(store for old in earlier for store in old.statements)
-        if (
-            not stale(reads, before, context)
-            and not stale(reads, done, context)
-            and not raced(phase, group.grid, context)
-            and scans_fit(phase.statements, context)
-        ):
-            return replace(group, phases=(*earlier, phase))
-    return None
+    reads, near, last = reads_in(statement), roster.near(statement), len(group.phases) - 1
+    earlier, beside = ([other for phase, other in near if (phase == last) == own] for own in (False, True))
+    if stale(reads, before, context) or stale(reads, by_tensor(earlier), context):
+        return None
+    if group.phases and (merged := _merged(group, inner, statement, beside, context)):
+        return replace(group, phases=(*group.phases[:-1], merged))
+    phase = Phase(inner, (statement,))
+    if stale(reads, by_tensor(beside), context) or raced(phase, group.grid, context):
+        return None
+    return replace(group, phases=(*group.phases, phase)) if scans_fit([statement], context) else None
 
 
-def _merged(phase: Phase, inner: tuple[Index, ...], statement: Statement, context: Context) -> Phase | None:
+def _merged(
+    group: Group, inner: tuple[Index, ...], statement: Statement, beside: list[Statement], context: Context
+) -> Phase | None:
+    """The last phase with one more statement, which may meet only those `beside` it."""
+    phase = group.phases[-1]
     if phase.inner and inner and set(phase.inner) != set(inner):
         return None
-    kept = []
-    for other in phase.statements:
-        if other.tensor != statement.tensor or disjoint(other.subscripts, statement.subscripts, context.facts):
-            kept.append(other)
-        elif not _overwrites(statement, other):
-            return None
-    return Phase(phase.inner or inner, (*kept, statement))
+    met = [
+        other
+        for other in beside
+        if other.tensor == statement.tensor and not disjoint(other.subscripts, statement.subscripts, context.facts)
+    ]
+    if not all(_overwrites(statement, other) for other in met):
+        return None
+    if raced(Phase(inner, (*(other for other in beside if other not in met), statement)), group.grid, context):
+        return None
+    statements = (*((other for other in phase.statements if other not in met) if met else phase.statements), statement)
+    if any(isinstance(node, Scan) for node in nodes_in(statement)) and not scans_fit(statements, context):
+        return None
+    return Phase(phase.inner or inner, statements)
 
 
 def _overwrites(later: Statement, earlier: Statement) -> bool:

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from dslc.plan.analysis.accesses import accesses
 from dslc.program.expr import Const, Expr, Tensor
+from dslc.program.ir import Statement, reads_in
 
 Item = TypeVar("Item")
 _Dims = tuple[int, ...]
+_Slot = tuple[int, Tensor, tuple[Expr, ...]]  # in a phase, a store replaces the one that it overwrites
 
 
 class Places(Generic[Item]):
@@ -29,3 +32,24 @@ class Places(Generic[Item]):
                 yield from by_constants.get(tuple(subscripts[dim] for dim in dims), ())
             else:
                 yield from (item for items in by_constants.values() for item in items)
+
+
+class Roster:
+    """The statements of a launch, by what they touch."""
+
+    def __init__(self) -> None:
+        self._statements: dict[_Slot, Statement] = {}
+        self._stores: Places[_Slot] = Places()
+        self._reads: Places[_Slot] = Places()
+
+    def add(self, statement: Statement, phase: int) -> None:
+        self._statements[slot := (phase, statement.tensor, statement.subscripts)] = statement
+        self._stores.add(statement.tensor, statement.subscripts, slot)
+        for read in reads_in(statement):
+            self._reads.add(read.tensor, read.subscripts, slot)
+
+    def near(self, statement: Statement) -> list[tuple[int, Statement]]:
+        """Those that may write what a statement touches or read what it writes, each with the number of its phase."""
+        slots = [slot for access in dict.fromkeys(accesses([statement])) for slot in self._stores.near(*access)]
+        slots += self._reads.near(statement.tensor, statement.subscripts)
+        return [(slot[0], self._statements[slot]) for slot in dict.fromkeys(slots)]
