@@ -147,6 +147,10 @@ class Context:
         shape = [size if self.facts.at_most(0, size) else op("max", size, 0) for size in shape]
         return Tensor(name, dtype, tuple(shape), "temporary")
 
+    def free_names(self, tensors: Iterable[Tensor]) -> None:
+        """Lets new temporaries take the names of those that no statement uses any more."""
+        self._names -= {tensor.name for tensor in tensors}
+
     def scratch(self, name: str, dtype: DType, shape: Sequence[Expr]) -> Tensor:
         """A temporary that needs no zeros, since no element matters before it is written."""
         self.unfilled.add(tensor := self.temporary(name, dtype, shape))

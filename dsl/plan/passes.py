@@ -6,10 +6,12 @@ from dslc.plan.combiners import expand_combiners
 from dslc.plan.context import Context
 from dslc.plan.rewrite.accumulate import resolve_accumulation
 from dslc.plan.rewrite.chunks import cut_into_chunks
+from dslc.plan.rewrite.common import share_common_values
 from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import add_fills, drop_dead_stores, merge_branches
-from dslc.plan.rewrite.inline import inline_temporaries
+from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
 from dslc.plan.rewrite.online import fuse_exponential_sums
+from dslc.plan.rewrite.order import order_statements, separate_indices
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.split import split_groups
 from dslc.plan.rewrite.windows import unroll_windows
@@ -36,7 +38,12 @@ FUSED: tuple[Pass, ...] = (
     widen_ranges,
     unroll_windows,
     extract_combining,
+    dissolve_temporaries,
+    drop_dead_stores,
+    order_statements,
+    share_common_values,
     inline_temporaries,
+    separate_indices,
     fuse_exponential_sums,
     drop_dead_stores,
     cut_into_chunks,

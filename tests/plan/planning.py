@@ -11,6 +11,7 @@ from dslc.lower import lower
 from dslc.plan import explain, plan
 from dslc.plan.classes import classify
 from dslc.plan.cost.cards import card_for
+from dslc.plan.schedule import LaunchSchedule, Schedule
 from dslc.plan.target import Target
 from dslc.program.build import evaluate
 from dslc.runtime import Kernel
@@ -48,8 +49,22 @@ def run(source, backend, *arguments, name=None, **options):
     return Kernel(definition_of(source, name), backend=backend, **options)(*arguments)
 
 
-def described(source, sizes, backend, name=None):
-    plan = planned(source, sizes, backend, name)
+def pinned(source, sizes, backend, name=None, *, taking=(), **launch):
+    """A schedule that takes these options wherever they are offered. With `launch`, it has one launch of that form."""
+    choices = {}
+    while True:
+        plan = planned(source, sizes, backend, name, schedule=Schedule(choices=tuple(choices.items())))
+        offered = [(site, option) for site, options in plan.context.choices.offered.items() for option in options]
+        pending = [(site, option) for site, option in offered if option in taking and site not in choices]
+        if not pending:
+            break
+        choices.update(pending[:1])
+    members = tuple(member for stage in plan.stages for member in stage.group.members)
+    return Schedule(None, plan.schedule.choices, (LaunchSchedule(members, **launch),) if launch else ())
+
+
+def described(source, sizes, backend, name=None, **options):
+    plan = planned(source, sizes, backend, name, **options)
     return "\n".join([explain(plan, sizes), *(show_kernel(launch.kernel) for launch in lower(plan).launches)])
 
 

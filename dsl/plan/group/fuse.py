@@ -9,6 +9,7 @@ from dslc.plan.analysis.accesses import accesses
 from dslc.plan.context import Context
 from dslc.plan.group.drafts import Draft, Join, alone, joins
 from dslc.plan.group.phases import by_tensor, raced, scans_fit, stale
+from dslc.plan.group.sink import sink_reductions
 from dslc.plan.ir import Group, Phase, name_of
 from dslc.plan.rewrite.extract import save_reads, scans_as_reductions
 from dslc.plan.schedule import ScheduleError
@@ -137,5 +138,5 @@ def _without_unread(groups: list[Group], needed: Collection[Tensor]) -> list[Gro
             if kept:
                 phases.append(Phase(phase.inner if any(set(s.axes) - set(group.grid) for s in kept) else (), kept))
         if phases:
-            kept_groups.append(replace(group, phases=tuple(reversed(phases))))
+            kept_groups.append(sink_reductions(replace(group, phases=tuple(reversed(phases)))))
     return kept_groups[::-1]

@@ -10,14 +10,14 @@ from dataclasses import replace
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.program.bounds import is_rectangular
-from dslc.program.expr import Expr, Index, Named, Read, Reduce, Scan, Tensor, rewriter, walk
+from dslc.program.expr import Expr, Index, Named, Op, Read, Reduce, Scan, Tensor, rewriter, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 
 
 def extract_combining(statements: list[Statement], context: Context) -> list[Statement]:
     """On the general path, only scans are extracted: a reduction can always be a loop where it stands."""
     kinds = (Reduce, Scan) if context.target.fuse else (Scan,)
-    return _extract(statements, lambda node: isinstance(node, kinds), context)
+    return extract(statements, lambda node: isinstance(node, kinds), context)
 
 
 def save_reads(statements: list[Statement], spoiled: Collection[Read], context: Context) -> list[Statement]:
@@ -40,7 +40,7 @@ def save_reads(statements: list[Statement], spoiled: Collection[Read], context: 
         statements = [*statements[:made], store, *statements[made:]]
         copies |= dict.fromkeys(reads, copy)
     if not copies:
-        return _extract(statements, staged.__contains__, context)
+        return extract(statements, staged.__contains__, context)
     done: dict[Expr, Expr] = {}
     for node in nodes_in(*statements):
         new = node.map(done.__getitem__)
@@ -67,33 +67,44 @@ def _can_stage(reads: list[Read], before: list[Statement], context: Context) -> 
     return gathers or sum(context.points(read.free) for read in reads) < context.elements(tensor)
 
 
-def _extract(statements: list[Statement], wanted: Callable[[Expr], bool], context: Context) -> list[Statement]:
+def extract(statements: list[Statement], wanted: Callable[[Expr], bool], context: Context) -> list[Statement]:
     """Replaces each wanted node over rectangular ranges by a read of a new temporary."""
     result: list[Statement] = []
     done: dict[Expr, Expr] = {}
+    definitions = {store.tensor.name: store for store in context.program.statements if store.tensor.role == "temporary"}
     for origin in statements:
         nodes = list(walk(*origin.expressions, stop=done.__contains__))
         names = {node.value: node.name for node in nodes if isinstance(node, Named)}
-        rank = {axis: at for at, axis in enumerate(origin.axes)}
         for node in nodes:
             if node in done:
                 continue
             new = node.map(done.__getitem__)
             if wanted(node) and all(map(is_rectangular, new.free)):
-                axes = sorted(new.free, key=lambda axis: (rank.get(axis, len(rank)), axis.serial))
                 name = names.get(node) or _name(new, origin, whole=node == origin.value)
-                store, new = context.stored(name, new, axes, origin)
+                store, new = context.stored(name, new, _axes(new, origin), definitions.get(name, origin))
                 result.insert(_latest_place(store, result), store)
+            elif isinstance(new, Named) and isinstance(new.value, Read) and new.name in definitions:
+                new = new.value  # it is read here, and no longer computed
             done[node] = new
         result.append(origin.map(done.__getitem__))
     return result
 
 
+def _axes(node: Expr, origin: Statement) -> list[Index]:
+    """In the statement's order, but a pointwise value is laid out like the largest tensor that it reads."""
+    order = list(origin.axes)
+    if isinstance(node, Op) and (reads := [part for part in walk(node) if isinstance(part, Read)]):
+        subscripts = max(reads, key=lambda read: len(read.free)).subscripts
+        inner = [part for part in walk(*subscripts) if isinstance(part, Index)]
+        order = [*(axis for axis in order if axis not in inner), *inner]
+    return sorted(node.free, key=lambda axis: (order.index(axis) if axis in order else len(order), axis.serial))
+
+
 def _name(node: Expr, origin: Statement, *, whole: bool) -> str:
     if isinstance(node, Read):
         return f"{node.tensor.name}_before"
-    assert isinstance(node, Reduce | Scan)
-    return f"{origin.tensor.name}_{'value' if whole else combiner_of(node).name}"
+    part = combiner_of(node).name if isinstance(node, Reduce | Scan) else "term"
+    return f"{origin.tensor.name}_{'value' if whole else part}"
 
 
 def _latest_place(store: Statement, earlier: list[Statement]) -> int:

@@ -1,7 +1,7 @@
 """A pointwise temporary can be computed where it is read, instead of being stored."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from dslc.plan.analysis.accesses import LOAD_COST, arithmetic
 from dslc.plan.analysis.footprint import covers
@@ -18,7 +18,32 @@ from dslc.program.simplify import normal
 _MOST_PLACES = 64  # at which one temporary is computed, which bounds the code's size
 
 
+def dissolve_temporaries(statements: list[Statement], context: Context) -> list[Statement]:
+    """Writes out the temporaries that only give a value a name, so that naming one makes no difference to a plan.
+
+    `share_common_values` then finds the floats that are worth a temporary. Shifted reads would hide them from it.
+    """
+
+    def only_names(store: Statement, reads: list[Read]) -> bool:
+        unshifted = all(isinstance(at, Index) for read in reads for at in read.subscripts)
+        return (unshifted and store.tensor.dtype.is_float) or _repeats(store, reads, context) <= 0
+
+    kept = _inlined(statements, only_names, context)
+    context.free_names({store.tensor for store in statements} - {store.tensor for store in kept})
+    return kept
+
+
 def inline_temporaries(statements: list[Statement], context: Context) -> list[Statement]:
+    def recomputes(store: Statement, reads: list[Read]) -> bool:
+        repeats = _repeats(store, reads, context)
+        return repeats <= 0 or context.choose(f"recompute {name_of(store)}", _options(store, repeats, context))
+
+    return _inlined(statements, recomputes, context)
+
+
+def _inlined(
+    statements: list[Statement], wanted: Callable[[Statement, list[Read]], bool], context: Context
+) -> list[Statement]:
     """Decides last statement first, since only then is it known how often each temporary is needed."""
     places: dict[tuple[Tensor, int], dict[Read, None]] = defaultdict(dict)
     values: dict[Expr, Expr] = {}
@@ -31,7 +56,8 @@ def inline_temporaries(statements: list[Statement], context: Context) -> list[St
     kept = []
     for store in reversed(statements):
         reads = list(places[store.tensor, store.version])
-        inlined = bool(reads) and _should_inline(store, reads, context)
+        inlined = bool(reads) and _can_inline(store, reads, context)
+        inlined = inlined and (isinstance(store.value, Const) or wanted(store, reads))
         # An inlined temporary is dead, unless a later store builds on it.
         if not inlined or last.get(store.tensor) != store.version:
             kept.append(store)
@@ -40,6 +66,8 @@ def inline_temporaries(statements: list[Statement], context: Context) -> list[St
             point = dict(zip(store.subscripts, read.subscripts, strict=True))
             values[read] = forwarded(store, read, {axis: point[axis] for axis in store.axes}, context)
             note([node for node in walk(values[read]) if isinstance(node, Read)])
+    if not values:
+        return statements
     done: dict[Expr, Expr] = {}
 
     def expand(node: Expr) -> Expr:
@@ -63,7 +91,7 @@ def forwarded(store: Statement, read: Read, point: Mapping[Index, Expr], context
     return op("where", there, named(store.tensor.name, value), read.fill)
 
 
-def _should_inline(store: Statement, reads: list[Read], context: Context) -> bool:
+def _can_inline(store: Statement, reads: list[Read], context: Context) -> bool:
     if any(read.guard != FALSE for read in reads) or store.checked:
         return False
     if set(store.subscripts) != set(store.axes) or not covers([store], context.facts):
@@ -72,12 +100,13 @@ def _should_inline(store: Statement, reads: list[Read], context: Context) -> boo
         return True
     if store.tensor.role != "temporary" or any(isinstance(node, Reduce | Scan) for node in walk(store.value)):
         return False
-    if len(reads) > _MOST_PLACES or any(len(poly(at).terms) > 8 or at.depth > 32 for r in reads for at in r.subscripts):
-        return False
-    repeats = sum(context.points(read.free) for read in reads) / context.points(store.axes) - 1
-    if repeats <= 0:
-        return True
-    return context.choose(f"recompute {name_of(store)}", _options(store, repeats, context))
+    subscripts = (at for read in reads for at in read.subscripts)
+    return len(reads) <= _MOST_PLACES and all(len(poly(at).terms) <= 8 and at.depth <= 32 for at in subscripts)
+
+
+def _repeats(store: Statement, reads: list[Read], context: Context) -> float:
+    """How many more times than once each element would be computed."""
+    return sum(context.points(read.free) for read in reads) / context.points(store.axes) - 1
 
 
 def _options(store: Statement, repeats: float, context: Context) -> dict[bool, Work]:

@@ -1,0 +1,66 @@
+"""Forgets how statements were arranged: the order of independent ones, and which of them shared a `forall`."""
+
+from collections import defaultdict
+
+from dslc.plan.combiners import first_item
+from dslc.plan.context import Context
+from dslc.program.expr import Expr, Index, Reduce, Scan, Tensor, rewriter
+from dslc.program.ir import Statement, nodes_in, reads_in
+from dslc.program.simplify import Rewrite, normal
+
+
+def order_statements(statements: list[Statement], context: Context) -> list[Statement]:
+    """The fills, then each result as the header lists them, after all that it needs."""
+    ranks = {tensor: rank for rank, tensor in enumerate(context.program.interface)}
+
+    def rank(position: int) -> tuple[bool, int]:
+        return statements[position].version > 0, ranks.get(statements[position].tensor, len(ranks))
+
+    needs: list[list[int]] = []
+    stores: dict[Tensor, list[int]] = defaultdict(list)
+    readers: dict[Tensor, list[int]] = defaultdict(list)  # since the last store
+    for position, store in enumerate(statements):
+        seen = dict.fromkeys((read.tensor, read.version) for read in reads_in(store))
+        writers = (
+            next((at for at in reversed(stores[tensor]) if statements[at].version <= version), None)
+            for tensor, version in seen
+        )
+        earlier = [*stores[store.tensor][-1:], *(at for at in writers if at is not None)]
+        needs.append([*earlier, *sorted(readers.pop(store.tensor, []), key=rank)])
+        for tensor, _ in seen:
+            readers[tensor].append(position)
+        stores[store.tensor].append(position)
+    placed: dict[int, Statement] = {}
+
+    def place(position: int) -> None:
+        if position not in placed:
+            for needed in needs[position]:
+                place(needed)
+            placed[position] = statements[position]
+
+    for position in sorted(range(len(statements)), key=rank):
+        place(position)
+    return list(placed.values())
+
+
+def separate_indices(statements: list[Statement], context: Context) -> list[Statement]:
+    """Gives each statement indices of its own. Only the items of one tuple go on sharing theirs."""
+
+    def renamed(node: Expr) -> Expr:
+        return context.index(node.name, node.stop, node.start) if isinstance(node, Index) else normal(node, facts)
+
+    facts, result = context.facts, []
+    used: set[Index] = set()
+    tuples: dict[Expr, Rewrite] = {}
+    for store in statements:
+        indices = {node for node in nodes_in(store) if isinstance(node, Index)}
+        rewrite = rewriter(renamed) if indices & used else _same
+        if isinstance(store.value, Reduce | Scan):
+            rewrite = tuples.setdefault(first_item(store.value), rewrite)
+        used |= indices
+        result.append(store.map(rewrite))
+    return result
+
+
+def _same(node: Expr) -> Expr:
+    return node
