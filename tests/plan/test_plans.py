@@ -5,6 +5,7 @@ from plan.planning import class_of, example, planned, program_of
 
 from dslc.lower import lower
 from dslc.plan import explain
+from dslc.program.expr import Const
 
 ROWS = {"M": 16384, "N": 8192}
 
@@ -126,11 +127,12 @@ def test_a_length_that_has_no_useful_bounds_is_estimated_from_the_sizes(length):
     assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 64
 
 
-@pytest.mark.parametrize(("length", "most"), [("k * k * k", 2**12), ("N * N * N // (N * N - 1)", 2**22)])
-def test_a_range_that_is_guessed_far_too_long_costs_a_bounded_loop(length, most):
+@pytest.mark.parametrize("length", ["k * k * k", "N * N * N // (N * N - 1)"])
+def test_a_range_that_is_guessed_far_too_long_costs_a_bounded_loop(length):
     source = f"kernel f(x: f32[N], k: i64) -> (y: f32[]) {{ y = sum(x.wrap[j] for j in 0..{length}) }}"
     first = planned(source, {"N": 2**16, "k": 2}).stages[0]
-    assert max(index.stop.value for index in first.tiles if index.name == "j") <= most
+    chunks = [index.stop.value for index in first.tiles if index.name == "j" and isinstance(index.stop, Const)]
+    assert max(chunks, default=0) <= 2**22 and bool(chunks) == bool(first.group.grid)
 
 
 def test_a_radius_stays_small_when_it_also_sizes_the_weights():

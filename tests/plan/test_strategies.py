@@ -5,9 +5,14 @@ import re
 
 import pytest
 import torch
-from plan.planning import described, example, planned, random, run, whole_numbers
+from plan.planning import described, example, pinned, planned, random, run, whole_numbers
 
+from dslc.plan.schedule import Schedule, Shape
 from dslc.runtime import synchronize
+
+
+def in_chunks(dimension, length):
+    return Schedule(choices=((f"chunks of dimension {dimension} of x", length),))
 
 
 def test_few_long_rows_are_split_across_blocks(backend, device):
@@ -15,30 +20,29 @@ def test_few_long_rows_are_split_across_blocks(backend, device):
         total[m] = sum(x[m, n] for n)
         at[m] = argmax(x[m, n] for n)
     }"""
-    assert "2 launches" in described(source, {"M": 2, "N": 100_003}, backend)
+    assert "_part" in described(source, {"M": 2, "N": 2**26}, backend)
     x = whole_numbers(3, 100_003, device=device)
     x[1] = -math.inf
     x[2, [70_000, 90_000]] = math.nan
-    total, at = run(source, backend, x)
+    total, at = run(source, backend, x, schedule=in_chunks(1, 8192))
     torch.testing.assert_close(total, x.sum(1), rtol=0, atol=0, equal_nan=True)
     assert at.tolist() == [x[0].argmax().item(), 0, 70_000]
 
 
 def test_columns_are_reduced_in_strips(backend, device):
     source = "kernel f(x: f32[M, N]) -> (y: f32[N]) { y[n] = sum(x[m, n] for m) }"
-    assert "y_value_part" in described(source, {"M": 4099, "N": 40}, backend)
+    assert "y_value_part" in described(source, {"M": 2**22, "N": 40}, backend)
     x = whole_numbers(4099, 40, device=device)
-    assert torch.equal(run(source, backend, x), x.sum(0))
+    assert torch.equal(run(source, backend, x, schedule=in_chunks(0, 256)), x.sum(0))
 
 
 @pytest.mark.parametrize("options", ["", ", reverse=true", ", exclusive=true"])
 def test_one_long_scan_goes_by_chunks_and_keeps_its_epilogue(backend, device, options):
     source = f"kernel f(x: f32[N]) -> (y: f32[N]) {{ y[i] = 2 * cumsum(x[i], along=i{options}) + x[i] }}"
-    text = described(source, {"N": 70_001}, backend)
-    assert "3 launches" in text and "f32[N]" not in text
+    assert "f32[N]" not in (text := described(source, {"N": 2**26}, backend)) and "across blocks" in text
     x = whole_numbers(70_001, device=device)
     sums = x.flip(0).cumsum(0).flip(0) if "reverse" in options else x.cumsum(0) - x * ("exclusive" in options)
-    assert torch.equal(run(source, backend, x), 2 * sums + x)
+    assert torch.equal(run(source, backend, x, schedule=in_chunks(0, 4096)), 2 * sums + x)
 
 
 def test_a_long_reverse_recurrence_keeps_its_order(backend, device):
@@ -49,14 +53,17 @@ def test_a_long_reverse_recurrence_keeps_its_order(backend, device):
     state, expected = 3.0, []
     for factor, term in zip(a.flip(0).tolist(), b.flip(0).tolist(), strict=True):
         expected.append(state := factor * state + term)
-    assert run(source, backend, a, b).tolist() == expected[::-1]
+    schedule = Schedule(choices=(("chunks of dimension 0 of a", 4096),))
+    assert run(source, backend, a, b, schedule=schedule).tolist() == expected[::-1]
 
 
 def test_a_scan_down_columns_loads_ahead(backend, device):
     source = example("scans.k")
-    assert "x_next" in described(source, {"M": 2000, "N": 32}, backend, "cumsum_cols")
+    sizes, tiles = {"M": 2000, "N": 32}, (("n", Shape(1, 32, 1)), ("m", Shape(8, 1, 1)))
+    schedule = pinned(source, sizes, backend, "cumsum_cols", taking=["no"], tiles=tiles, loads_ahead=True)
+    assert "x_next" in described(source, sizes, backend, "cumsum_cols", schedule=schedule)
     x = whole_numbers(2000, 32, device=device)
-    assert torch.equal(run(source, backend, x, name="cumsum_cols"), x.cumsum(0))
+    assert torch.equal(run(source, backend, x, name="cumsum_cols", schedule=schedule), x.cumsum(0))
 
 
 @pytest.mark.parametrize("rows", [61, 64])
@@ -64,53 +71,62 @@ def test_a_thread_takes_several_steps_of_a_reverse_scan_up_columns(backend, devi
     source = """kernel f(a: f32[M, N], b: f32[M, N]) -> (h: f32[M, N]) {
         h[t, n] = linrec(a[t, n], b[t, n], along=t, reverse=true, init=3)
     }"""
-    assert "a thread scans 8 values of t" in described(source, {"M": rows, "N": 32}, backend)
+    schedule = pinned(source, sizes := {"M": rows, "N": 32}, backend, taking=["no"], copies=(("t", 8),))
+    assert "8 neighbouring values of t" in described(source, sizes, backend, schedule=schedule)
     a, b = random(rows, 32, device=device).sign(), whole_numbers(rows, 32, device=device)
     state = 3
     expected = [state := a[t] * state + b[t] for t in reversed(range(rows))]
-    assert torch.equal(run(source, backend, a, b), torch.stack(expected[::-1]))
+    assert torch.equal(run(source, backend, a, b, schedule=schedule), torch.stack(expected[::-1]))
 
 
 def test_rows_are_scattered_with_wide_atomics(backend, device):
     source = "kernel f(g: f32[T, D], ids: i64[T], inout w: f32[V, D]) { w[ids[t], d] += g[t, d] }"
-    assert re.search(r"atomic add .* by 4 along", described(source, {"T": 50, "D": 36, "V": 9000}, backend))
+    tiles = (("d", Shape(1, 16, 4)), ("t", Shape(1, 8, 1)))
+    schedule = pinned(source, sizes := {"T": 50, "D": 36, "V": 9000}, backend, tiles=tiles)
+    assert re.search(r"atomic add .* by 4 along", described(source, sizes, backend, schedule=schedule))
     g, w = whole_numbers(50, 36, device=device), whole_numbers(9000, 36, device=device)
     ids = torch.arange(50, device=device) % 7 * 1000
     expected = w.index_add(0, ids, g)
-    run(source, backend, g, ids, w)
+    run(source, backend, g, ids, w, schedule=schedule)
     assert torch.equal(w, expected)
 
 
 def test_a_long_softmax_takes_its_maximum_and_sum_in_one_pass(backend, device):
     source = example("rows.k")
-    text = described(source, {"M": 4, "N": 20_000}, backend, "softmax")
+    sizes, tiles = {"M": 4, "N": 20_000}, (("n", Shape(2, 256, 4)),)
+    schedule = pinned(source, sizes, backend, "softmax", taking=["no"], tiles=tiles)
+    text = described(source, sizes, backend, "softmax", schedule=schedule)
     assert "1 launch" in text and text.count("in range(") == 2
     x = random(4, 20_000, device=device)
     x[1, :9000], x[2], x[3, 5] = -math.inf, -math.inf, math.inf
-    torch.testing.assert_close(run(source, backend, x, name="softmax"), x.softmax(1), atol=0, rtol=1e-5, equal_nan=True)
+    y = run(source, backend, x, name="softmax", schedule=schedule)
+    torch.testing.assert_close(y, x.softmax(1), atol=0, rtol=1e-5, equal_nan=True)
 
 
 def test_sibling_reductions_share_one_loop(backend, device):
     source = "kernel f(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(x[m, n] for n) + max(x[m, n] for n if x[m, n] < 2) }"
-    assert described(source, {"M": 3, "N": 20_000}, backend).count("load x_ptr") <= 2  # one, and one ahead of the loop
+    sizes, tiles = {"M": 3, "N": 20_000}, (("n", Shape(2, 256, 4)),)
+    schedule = pinned(source, sizes, backend, taking=["no"], tiles=tiles, loads_ahead=False)
+    assert described(source, sizes, backend, schedule=schedule).count("load x_ptr") == 1
     x = whole_numbers(3, 20_000, device=device)
-    assert torch.equal(run(source, backend, x), x.sum(1) + 1)
+    assert torch.equal(run(source, backend, x, schedule=schedule), x.sum(1) + 1)
 
 
 def test_a_row_that_is_no_power_of_two_is_padded_little(backend, device):
-    assert ("tile 5120" in described(example("rows.k"), {"M": 300, "N": 5000}, backend, "rmsnorm")) == (
-        backend == "tilelang"
-    )
+    source, sizes, tiles = example("scans.k"), {"M": 3, "N": 5000}, (("n", Shape(8, 256, 4)),)
+    schedule = pinned(source, sizes, backend, "cumsum_rows", taking=["no"], tiles=tiles)
+    text = described(source, sizes, backend, "cumsum_rows", schedule=schedule)
+    assert ("tile 5120" in text) == (backend == "tilelang")
     x = whole_numbers(3, 5000, device=device)
-    assert torch.equal(run(example("scans.k"), backend, x, name="cumsum_rows"), x.cumsum(1))
+    assert torch.equal(run(source, backend, x, name="cumsum_rows", schedule=schedule), x.cumsum(1))
 
 
 def test_a_large_histogram_counts_in_each_block(backend, device):
     source = "kernel f(k: i64[N], inout h: i64[100]) { forall i { if k[i] >= 0 { h[k[i]] += 2 } } }"
-    assert "a table of its own" in described(source, {"N": 20_001}, backend)
+    assert "a table of its own" in described(source, {"N": 2**26}, backend)
     keys = (random(20_001, device=device) * 10).long().clamp(max=99)
     counts = torch.ones(100, dtype=torch.int64, device=device)
-    run(source, backend, keys, counts)
+    run(source, backend, keys, counts, schedule=pinned(source, {"N": 20_001}, backend, tables=True))
     assert torch.equal(counts, 1 + 2 * torch.bincount(keys[keys >= 0], minlength=100))
 
 
@@ -127,11 +143,14 @@ def test_an_update_that_would_race_reads_a_copy(backend, device, size):
 @pytest.mark.parametrize("shape", [(3, 87_383), (87_383, 3)])
 def test_odd_rows_of_contiguous_tensors_still_move_in_vectors(backend, device, shape):
     source = "kernel f(inout x: bf16[M, N], s: f32[]) -> (y: f32[M, N]) { y[m, n] = x[m, n] * s; x[m, n] = -x[m, n] }"
-    text = described(source, dict(zip("MN", shape, strict=True)), backend)
+    sizes = dict(zip("MN", shape, strict=True))
+    schedule = pinned(source, sizes, backend, flatten=True, tiles=(("n", Shape(1, 128, 8)),))
+    text = described(source, sizes, backend, schedule=schedule)
     assert "0..M * N" in text.replace("N * M", "M * N") and "along" in text
     x = random(*shape, device=device).bfloat16()
     before = x.clone()
-    assert torch.equal(run(source, backend, x, torch.tensor(3.0, device=device)), before.float() * 3)
+    y = run(source, backend, x, torch.tensor(3.0, device=device), schedule=schedule)
+    assert torch.equal(y, before.float() * 3)
     assert torch.equal(x, -before)
 
 
