@@ -1,5 +1,6 @@
 """Finds the best picks for the rewrites, by changing one at a time and judging the whole plan that results."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +15,7 @@ from dslc.plan.passes import rewritten, starting_point
 from dslc.plan.schedule import LaunchSchedule, Option, Schedule, ScheduleError
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
-from dslc.plan.search.timer import LaunchTimer
+from dslc.plan.search.timer import LaunchTimer, OutOfEffort
 from dslc.program.ir import Statement, nodes_in
 from dslc.threads import cached_property
 
@@ -29,9 +30,11 @@ _PROMISING = 1.25  # a plan whose plain launches are this close to the best may 
 class Attempt:
     """The plan that some picks lead to. Its launches are only searched once they are asked for."""
 
-    def __init__(self, statements: list[Statement], context: Context, judge: Judge, known: Searches) -> None:
+    def __init__(
+        self, statements: list[Statement], context: Context, judge: Judge, known: Searches, limit: float = math.inf
+    ) -> None:
         self.context, self._judge = context, judge
-        self._timer = LaunchTimer(context, judge, known)
+        self._timer = LaunchTimer(context, judge, known, limit)
         statements = rewritten(statements, context)
         judge.effort += _NODE_EFFORT * len(nodes_in(*statements))
         self._groups = fuse(statements, context, self._timer)
@@ -101,7 +104,10 @@ def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Att
         picks = next((picks for picks in _neighbours(best.context.choices, pinned) if picks not in seen), None)
         if picks is None or (margin < 1 and judge.is_near(best.score, least)):
             break
-        attempt = Attempt(statements, base.fork(picks), judge, known)
+        try:
+            attempt = Attempt(statements, base.fork(picks), judge, known, limit + _EFFORT)
+        except OutOfEffort:
+            break
         seen += [picks, taken := attempt.context.choices.taken]
         if any(taken.get(site) != option for site, option in pinned.items()) or attempt.least > best.score * margin:
             continue

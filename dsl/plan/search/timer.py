@@ -11,9 +11,13 @@ _MOST_SHARED = 4  # the factor by which tiles and copies may cut a launch's arit
 _HOPELESS = 1.7  # times a rival's time: better tiles than the first few will not make up for that
 
 
+class OutOfEffort(Exception):
+    """Grouping has taken more effort than one more attempt is worth."""
+
+
 class LaunchTimer:
-    def __init__(self, context: Context, judge: Judge, searches: dict[Group, LaunchSearch]) -> None:
-        self._context, self._judge, self._searches = context, judge, searches
+    def __init__(self, context: Context, judge: Judge, searches: dict[Group, LaunchSearch], limit: float) -> None:
+        self._context, self._judge, self._searches, self._limit = context, judge, searches, limit
 
     def search(self, group: Group) -> LaunchSearch:
         if group not in self._searches:
@@ -21,6 +25,8 @@ class LaunchTimer:
         return self._searches[group]
 
     def time(self, group: Group, rival: float) -> float:
+        if self._judge.effort > self._limit:
+            raise OutOfEffort
         search = self.search(group)
         return search.best.score if search.best.score > _HOPELESS * rival else search.plain_score
 
