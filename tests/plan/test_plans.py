@@ -1,11 +1,14 @@
 """What reaches memory, and in how many launches."""
 
+import math
+
 import pytest
 from plan.planning import class_of, example, planned, program_of
 
 from dslc.lower import lower
 from dslc.plan import explain
 from dslc.program.expr import Const
+from dslc.program.ir import reads_in
 
 ROWS = {"M": 16384, "N": 8192}
 
@@ -23,11 +26,9 @@ def pipeline(*arguments, **options):
         ("rows.k", "rmsnorm", ROWS),
         ("rows.k", "rmsnorm", {"M": 1, "N": 4096}),
         ("rows.k", "softmax", ROWS),
-        ("rows.k", "softmax", {"M": 1024, "N": 131072}),
         ("silu_mul_quant.k", None, {"M": 8192, "N": 14336}),
         ("add_rmsnorm.k", "add_rmsnorm", {"...": 16384, "N": 8192}),
         ("add_rmsnorm.k", "add_rmsnorm_inplace", {"...": 16384, "N": 8192}),
-        ("add_rmsnorm.k", "add_rmsnorm_inplace", {"...": 4096, "N": 65536}),
         ("block_fp8.k", None, ROWS),
         ("selective_scan.k", None, {"B": 4, "T": 1024, "C": 2048}),
     ],
@@ -35,6 +36,21 @@ def pipeline(*arguments, **options):
 def test_one_launch_and_no_temporary(backend, file, name, sizes):
     made = pipeline(example(file), sizes, backend, name)
     assert (len(made.launches), made.temporaries) == (1, ())
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "sizes"),
+    [
+        ("rows.k", "softmax", {"M": 1024, "N": 131072}),
+        ("add_rmsnorm.k", "add_rmsnorm_inplace", {"...": 4096, "N": 65536}),
+    ],
+)
+def test_rows_too_long_for_a_block_take_two_passes_and_keep_only_their_statistics(backend, file, name, sizes):
+    plan = planned(example(file), sizes, backend, name)
+    points = math.prod(sizes.values())
+    assert all(plan.context.elements(tensor) * 100 < points for tensor in lower(plan).temporaries)
+    large = [any(plan.context.elements(r.tensor) >= points for r in reads_in(*s.group.statements)) for s in plan.stages]
+    assert sum(large) <= 2
 
 
 @pytest.mark.parametrize(
