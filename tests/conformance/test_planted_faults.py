@@ -14,9 +14,10 @@ from dslc.conform.trial import Subject, try_case
 from dslc.dtypes import F32
 from dslc.lower import arithmetic, combining, memory
 from dslc.plan import combiners, passes
+from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.program.build import const
 from dslc.program.expr import TRUE
-from dslc.runtime import emulation
+from dslc.runtime import emulation, variants
 from dslc.tile import ir
 
 ROWS = "(x: f32[M, N]) -> (y: f32[M]) {{ y[m] = {}(x[m, n] for n) }}"
@@ -52,6 +53,16 @@ def misprinted_in_cuda(right, wrong):
     return wrapped(tilelang_backend, "to_cuda", to_cuda)
 
 
+def with_whole_rows(tile):
+    launch = LaunchSchedule(("y_value", "y"), tiles=(("n", tile),))
+    schedule = Schedule(None, (("chunks of dimension 1 of x", "no"),), (launch,))
+
+    def plan(original, program, arguments, target):
+        return original(program, arguments, replace(target, schedule=schedule))
+
+    return wrapped(variants, "plan", plan)
+
+
 def truncating(divide, a, b, *bounds):
     return divide(a, b, (0, 1), (0, 1))
 
@@ -72,6 +83,7 @@ class Fault:
     case: int
     symptom: str = r"y\[.*\] is .*, expected"
     backend: str = "triton"
+    row: Shape | None = None  # the tile of `n`, for a fault that only some tiles reach
 
 
 FAULTS = {
@@ -116,11 +128,13 @@ FAULTS = {
         wrapped(combining, "masked", lambda _, keep, values, combiner: tuple(values)),
         "(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(exp(x[m, n]) for n) }",
         1,
+        row=Shape(8, 256),
     ),
     "a scan that loses its carry": Fault(
         wrapped(combining, "Carried", lambda carried, value, initial, _: carried(value, initial, initial)),
         "(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = cumsum(x[m, n], along=n) }",
-        6,
+        1,
+        row=Shape(1, 32),
     ),
     "an addition that is not atomic": Fault(
         wrapped(memory, "Atomic", lambda _, access, value, how: ir.Store(access, value)),
@@ -155,9 +169,11 @@ FAULTS = {
     "a wrong function": Fault(
         misprinted("libdevice.expm1(", "libdevice.exp("), MAP.format("f32", "f32", "expm1(x[i])"), 1
     ),
-    "a missing barrier": Fault(misprinted_in_cuda("__syncthreads();", ""), ROWS.format("sum"), 6, backend="tilelang"),
+    "a missing barrier": Fault(
+        misprinted_in_cuda("__syncthreads();", ""), ROWS.format("sum"), 6, backend="tilelang", row=Shape(4, 256)
+    ),
     "a shuffle from the wrong lane": Fault(
-        misprinted_in_cuda("shfl_xor", "shfl_up"), ROWS.format("sum"), 0, backend="tilelang"
+        misprinted_in_cuda("shfl_xor", "shfl_up"), ROWS.format("sum"), 0, backend="tilelang", row=Shape(1, 32)
     ),
 }
 
@@ -171,6 +187,8 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
         case = choose_case(definition, fault.case, 0, {}, BUDGETS["cpu"])
         return try_case(definition, case, [Subject(fault.backend)], "cpu")[Subject(fault.backend)]
 
+    if fault.row:
+        with_whole_rows(fault.row)(monkeypatch)
     assert verdicts().status == "pass"
     fault.plant(monkeypatch)
     verdict = verdicts()

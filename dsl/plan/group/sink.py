@@ -26,7 +26,7 @@ def sink_reductions(group: Group) -> Group:
     phases: list[Phase] = []
     sunk: dict[tuple[Index, ...], list[Statement]] = defaultdict(list)
     for phase in group.phases:
-        kept = []
+        kept: list[Statement] = []
         for store in phase.statements:
             inner = tuple(axis for axis in phase.inner if axis in store.axes)
             (sunk[inner] if sinks(store) else kept).append(store)
