@@ -81,7 +81,10 @@ def test_an_older_ptxas_does_not_contract_pairs(tmp_path, monkeypatch):
         monkeypatch.setenv("TRITON_PTXAS_BLACKWELL_PATH", str(TOOLS / "ptxas"))
 
     def listing():
-        return cuobjdump(dslc.load(EXAMPLES / "causal_conv.k", backend="triton").emit("cubin", launch=1), tmp_path)
+        source = """kernel f(a: bf16[N], b: bf16[N], c: bf16[N]) -> (y: bf16[N]) {
+            y[i] = a[i] * b[i] + b[i] * c[i] + a[i] * c[i]
+        }"""
+        return cuobjdump(dslc.compile(source, backend="triton").emit("cubin", launch=1), tmp_path)
 
     assert "FFMA" not in listing()
     monkeypatch.delitem(expressions._EXACT_F32_FUNCTIONS, "mul")
