@@ -8,6 +8,7 @@ from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
 from dslc.program.expr import Expr, Index, Reduce
+from dslc.program.ir import nodes_in
 from dslc.program.simplify import normal
 
 
@@ -15,12 +16,14 @@ def share_indices(group: Group, context: Context) -> Group:
     """Afterwards a row that is reduced and then scaled is read by one expression, and so loaded once."""
     pools: dict[tuple[Expr, Expr, bool], list[Index]] = defaultdict(list)
     done: dict[tuple[Expr, frozenset[tuple[Index, Index]]], Expr] = {}
+    indices = (node for node in nodes_in(*group.statements) if isinstance(node, Index))
+    bounding = {outer for index in indices for outer in index.free - {index}}  # these take one value at a time
 
     def bind(axes: Sequence[Index], outer: Mapping[Index, Index], *, serial: bool = False) -> dict[Index, Index]:
         names = dict(outer)
         for axis in axes:
             start, stop = rename(axis.start, names), rename(axis.stop, names)
-            pool = pools[start, stop, serial]
+            pool = pools[start, stop, serial or axis in bounding]
             free = [index for index in pool if index not in names.values()]
             if not free:
                 pool.append(context.index(axis.name, stop, start))
