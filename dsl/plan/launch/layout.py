@@ -72,6 +72,8 @@ class Layouts:
         if self._own_layout:
             shapes = self._as_the_backend_has_them(shapes, order, threads)
             placed = self._strides(shapes, order)
+            if any(shape.threads * stride > threads for shape, stride in zip(shapes, placed, strict=True)):
+                return f"the backend cannot lay these tiles out on {threads} threads"
         for nest in self._nests:
             if (held := prod([shapes[n].registers * shapes[n].vector for n in nest])) > _MOST_HELD:
                 return f"a thread would hold {held} points, and at most {_MOST_HELD} fit its registers"
