@@ -84,5 +84,7 @@ def loop_over(
         start, stop = (convert(lowering.wide(bound, outer), dtype) for bound in (index.start, index.stop))
         step = const(size, dtype)
         bind(lowering, scope, index, counter)
+    # An enclosing index whose one tile is empty has no value, and neither have the bounds that follow it.
+    stop = op("where", outer.valid(index.free - {index}), stop, start)
     yield scope
     outer.body.append(Loop(counter, start, stop, step, tuple(scope.carried), tuple(scope.body)))
