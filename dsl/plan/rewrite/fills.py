@@ -48,6 +48,8 @@ def _is_pointwise(store: Statement, context: Context) -> bool:
 def _over_zeros(store: Statement, earlier: list[Statement], context: Context) -> Statement:
     if store.guard == TRUE or store.tensor.role == "inout" or not _is_pointwise(store, context):
         return store
+    if store.tensor in context.unfilled:
+        return store
     if not all(disjoint(store.subscripts, other.subscripts, context.facts) for other in earlier):
         return store
     return replace(store, guard=TRUE, value=op("where", store.guard, store.value, const(0, store.value.dtype)))
