@@ -59,11 +59,11 @@ def _most_points(axis: Index, accesses: Sequence[Read | Statement], keep: Expr) 
 
 def _limits(axis: Index, access: Read | Statement) -> Iterator[Expr]:
     for subscript, size in zip(access.subscripts, access.tensor.shape, strict=True):
-        if on_host(size) and (repeats := _repeats(subscript, axis)):
+        if on_host(size) and (repeats := repeats_of(subscript, axis)):
             yield op("mul", size, repeats)
 
 
-def _repeats(subscript: Expr, axis: Index) -> int | None:
+def repeats_of(subscript: Expr, axis: Index) -> int | None:
     """How many values of `axis` at most give a subscript one value."""
     varying = [(monomial, step) for monomial, step in poly(subscript).terms if axis in free_in(monomial)]
     if len(varying) != 1 or len(varying[0][0]) != 1 or abs(varying[0][1]) > 2**12:
@@ -72,7 +72,7 @@ def _repeats(subscript: Expr, axis: Index) -> int | None:
         case Index() as index if index == axis:
             return 1
         case Op(name="floordiv", args=(value, Const(value=int(divisor)))) if 0 < divisor <= 2**12:
-            return divisor if _repeats(value, axis) == 1 else None
+            return divisor if repeats_of(value, axis) == 1 else None
     return None
 
 
