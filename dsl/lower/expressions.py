@@ -10,6 +10,7 @@ from dslc.lower.combining import key_of, lower_reduce, lower_scan
 from dslc.lower.division import coarsely_used, divide
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
+from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
 from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
@@ -38,6 +39,7 @@ class Lowering:
         raw = {unnamed(node.args[0]) for node in nodes if isinstance(node, Op) and node.name == "bitcast"}
         reads = [node for node in nodes if isinstance(node, Read) and node not in raw]
         self.runs = read_runs(reads, self.context) if self.context.target.fuse else {}
+        self.demands = demands(self.stage.group.statements, self.context) if self.context.target.fuse else {}
         self.coarse = coarsely_used(self.stage.group.statements)
         self._most_points = max(map(self.context.points, {node.free for node in nodes}))
         self._sources = sources

@@ -91,7 +91,7 @@ def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
         return _load_run(lowering, read, run, scope)[lane]
     key = read.tensor, read.version, read.subscripts
     if key not in scope.known:
-        source = access(lowering, read.tensor, read.subscripts, scope, indices)
+        source = access(lowering, read.tensor, read.subscripts, scope, indices, lowering.demands.get(key, TRUE))
         name = lowering.names.get(read, read.tensor.name)
         name = name if read.dtype.size >= 4 or read.dtype == BOOL else f"{name}_{read.dtype}"
         result = lowering.builder.value(name, read.dtype, axes_in(source.offset, source.mask))
