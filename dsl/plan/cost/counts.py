@@ -19,6 +19,7 @@ from dslc.program.expr import Tensor
 class Counts:
     blocks: float
     threads: float
+    straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
     # Of one thread, from start to end:
     arithmetic: float = 0
     indexing: float = 0
@@ -84,6 +85,8 @@ class Counting:
         if tables:
             counts.blocks = min(self._tiles, resident_blocks(layout.threads, target.card))
         self._rounds = self._tiles / counts.blocks
+        for length, ratio, size, trips in zip(lengths, profile.unevenness, sizes, self._trips, strict=True):
+            counts.straggling = max(counts.straggling, math.ceil(length * ratio / size) / trips - 1)
         self.traffic: dict[tuple[Tensor, bool], _Traffic] = {}
         self.rereads: list[tuple[Stream, float]] = []  # with the bytes of each
         self._spans: list[Stream] = []
@@ -183,9 +186,10 @@ class Counting:
             return accesses, elements
         if stream.kind != "load":
             warps = max(prod([self._layout.tiles[number].threads for number in stream.free]) / WARP, 1)
-            sectors *= counts.blocks * warps * passes
+            made = counts.blocks * warps * passes * stream.share
+            sectors *= made
             counts.cache_written += sectors * SECTOR
-            stored = elements * counts.blocks * warps * passes * WARP
+            stored = elements * made * WARP
             if stream.kind == "atomic":
                 # Lanes that data send to one place take turns.
                 turns = stored if stream.along < 0 else sectors
@@ -224,7 +228,7 @@ class Counting:
         if (own := tuple([values[number] for number in stream.free])) not in stream.footprints:
             pieces, run = touched(stream.strides, values, max(stream.accesses)[0] * stream.tensor.dtype.size)
             most = min(prod(own) * stream.accesses.total() * SECTOR, self._profile.bytes_of(stream.tensor) + SECTOR)
-            stream.footprints[own] = min(pieces * max(run + stream.slack, SECTOR), most), run
+            stream.footprints[own] = min(pieces * max(run + stream.slack, SECTOR), most) * stream.share, run
         return stream.footprints[own]
 
     def _footprint(self, stream: Stream, loop: Loop, passes: float) -> None:

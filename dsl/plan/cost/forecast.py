@@ -22,14 +22,17 @@ class Forecast:
     tables: Mapping[Tensor, int]
 
     def counting(self, values: Mapping[str, Number]) -> Counting:
-        return Counting(
-            Profile(self.survey, estimate_for(self.survey.context.program, values)), self.layout, self.tables
-        )
+        context = self.survey.context
+        estimate = estimate_for(context.program, values, context.estimate.supposed)
+        return Counting(Profile(self.survey, estimate), self.layout, self.tables)
 
 
-def estimate_for(program: Program, values: Mapping[str, Number]) -> Estimate:
+def estimate_for(
+    program: Program, values: Mapping[str, Number], supposed: Mapping[Tensor, Expr] | None = None
+) -> Estimate:
     """`values` has every size, and any of the scalars."""
     guess = Estimates(program, lambda size: int(values[size.name]))
+    guess.supposed.update(supposed or {})
 
     def estimate(value: Expr) -> int:
         known = on_host(value) and all(node.name in values for node in walk(value) if isinstance(node, Var))

@@ -11,6 +11,7 @@ from typing import Literal
 from dslc.dtypes import BOOL, F64, I64
 from dslc.operations import OPERATIONS
 from dslc.plan.analysis.accesses import accesses
+from dslc.plan.analysis.demand import shares
 from dslc.plan.analysis.lanes import Run, read_runs, store_runs
 from dslc.plan.combiners import combiner_of, first_item
 from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
@@ -42,6 +43,7 @@ class Stream:
     strides: tuple[Stride, ...] = ()
     slack: int = 0  # bytes by which a piece may straddle sectors
     line: int = 0  # of the source
+    share: float = 0  # of its points, those that a condition does not leave out
     footprints: dict[tuple[float, ...], tuple[float, float]] = field(default_factory=dict)  # counted so far
 
 
@@ -87,7 +89,9 @@ class Profile:
         self.estimate = estimate or context.estimate
         self.numbers = {index: number for number, index in enumerate(survey.indices)}
         self.lengths = [self.estimate(extent(index)) for index in survey.indices]
+        self.unevenness = [context.estimate.unevenness(extent(index)) for index in survey.indices]
         self.grid = tuple(number for index, number in self.numbers.items() if index in survey.grid)
+        self.shares = shares(survey.group.statements, context)
         self.paths = Paths(self.estimate)
         self.runs = read_runs(reads_in(*survey.group.statements), context) if context.target.fuse else {}
         self.stores = {phase: store_runs(phase.statements, context) for phase in survey.group.phases}
@@ -228,6 +232,7 @@ class _Walk:
                 loop.streams[family] = Stream(tensor, kind, profile.numbered(indices), number, line=line)
             loop.streams[family].accesses[run.width if run else 1, longest] += 1
             loop.streams[family].paths.append(paths)
+            loop.streams[family].share = max(loop.streams[family].share, profile.shares.get(access, 1))
         return depth
 
     def _settle(self, stream: Stream) -> None:

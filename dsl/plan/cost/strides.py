@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from dslc.plan.cost.cards import SECTOR
+from dslc.plan.estimates import data_in
 from dslc.program.build import on_host
 from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
 
@@ -42,6 +43,9 @@ class Paths:
     def _path(self, node: Expr) -> Path:
         if isinstance(node, Const):
             return Path(node.value if abs(node.value) < math.inf else 0)
+        if isinstance(node, Index) and data_in(node.start):
+            rows = sorted(node.start.free, key=_serial)
+            return Path(0, ((node, Motion()), *((row, Motion(scattered=True)) for row in rows)))
         if isinstance(node, Index):
             return Path(0, ((node, Motion()), *self(node.start).motions))
         if not node.free:

@@ -108,7 +108,8 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     waves = _most(_rounded_up(blocks / occupancy(counts, card, k), k), 1)
     times = {name: blocks * count / card.clock for name, count in cycles.items()}
     times["atomics"] = times["atomics"] + k.atomic_collision * counts.collisions / card.clock
-    times["latency"] = waves * lifetime / card.clock
+    # The last blocks have the card to themselves, and so run about twice as fast.
+    times["latency"] = (waves + counts.straggling / 2) * lifetime / card.clock
 
     moved = memory_bytes(counts, card, k)
     spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)

@@ -1,6 +1,7 @@
 """Times launches for grouping, and remembers them from one attempt to the next."""
 
 from dslc.plan.analysis.accesses import arithmetic, least_bytes, most_points
+from dslc.plan.analysis.demand import shares
 from dslc.plan.context import Context
 from dslc.plan.ir import Group
 from dslc.plan.schedule import LaunchSchedule
@@ -35,4 +36,6 @@ class LaunchTimer:
         work = max(most_points(store, context) * max(arithmetic(store.value), 1) for store in statements)
         busy = min(context.points(group.grid), card.multiprocessors) / card.multiprocessors
         computing = work / _MOST_SHARED / (busy * card.instructions_per_byte * card.bandwidth)
-        return max(self._judge.least(*least_bytes(statements, context.estimate, temporaries=True)), computing)
+        share = min(shares(statements, context).values(), default=1)
+        read, written = least_bytes(statements, context.estimate, temporaries=True)
+        return max(self._judge.least(read * share, written * share), computing)
