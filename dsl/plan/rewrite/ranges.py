@@ -6,6 +6,7 @@ The host can then spread it over blocks. Going a little past that dimension make
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.rewrite.split import moved
 from dslc.program.bounds import restrict_faults
@@ -52,4 +53,7 @@ def _wider(axis: Index, roots: Sequence[Expr], store: Statement | None, context:
         if at == axis
     )
     size = next((size for size in sizes if context.facts.at_most(axis.start, size)), None)
-    return None if size is None else context.index(axis.name, context.op("add", size, _PAST), axis.start)
+    options = {True: Work(), False: Work(context.launch_bytes)}
+    if size is None or not context.choose(f"widen {axis.name}", options):
+        return None
+    return context.index(axis.name, context.op("add", size, _PAST), axis.start)
