@@ -7,7 +7,7 @@ from dslc.lower.arithmetic import convert
 from dslc.lower.expressions import Lowering
 from dslc.lower.scope import Scope
 from dslc.plan.launch.private import counts, table_size
-from dslc.program.build import all_of, const, op, product
+from dslc.program.build import all_of, cast, const, op, product
 from dslc.program.expr import Expr, Tensor
 from dslc.tile.ir import Access, Atomic, Barrier, Buffer, Carried, Histogram, Load, Position, Store
 
@@ -52,6 +52,6 @@ class Table:
             root.body += [Barrier(), Load(self._totals, Access(self._shared, self._bins))]
         size = convert(lowering.wide(product(self._tensor.shape), root), I32)
         mask = all_of([op("lt", self._bins, size), op("ne", self._totals, 0)])
-        value = convert(self._totals, self._tensor.dtype)
+        value = cast(self._totals, self._tensor.dtype)
         value = value if self._step is None else op("mul", value, self._step)
         root.body.append(Atomic(Access(lowering.builder.buffer(self._tensor), self._bins, mask), value, "add"))

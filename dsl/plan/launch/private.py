@@ -17,13 +17,16 @@ def possible_tables(group: Group, context: Context) -> dict[Tensor, int]:
     if len(group.phases) > 1 or group.phases[0].inner or not group.grid or not context.target.fuse:
         return {}
     tables: dict[Tensor, int] = {}
-    room = context.target.card.shared_bytes // 2  # the rest is for reductions
+    room = _most_bins(context)
     for tensor in dict.fromkeys(store.tensor for store in group.statements if store.accumulate):
         stores = [store for store in group.statements if store.tensor == tensor]
-        bins = table_size(tensor, context)
-        if bins and _suits(stores, bins, context) and bins * 4 <= room:
-            tables[tensor], room = bins, room - bins * 4
+        if fits_table(stores, context) and (bins := table_size(tensor, context)) and bins <= room:
+            tables[tensor], room = bins, room - bins
     return tables
+
+
+def _most_bins(context: Context) -> int:
+    return context.target.card.shared_bytes // 2 // I32.size  # the other half is for reductions
 
 
 def resident_blocks(threads: int, card: Card) -> int:
@@ -37,13 +40,17 @@ def table_size(tensor: Tensor, context: Context) -> int | None:
 
 
 def counts(stores: list[Statement]) -> bool:
-    """Whether stores add the same integer at each point, so that a table need only count the points."""
+    """Whether stores add the same constant at each point, so that a table need only count the points."""
     step = stores[0].value
-    return isinstance(step, Const) and not step.dtype.is_float and all(store.value == step for store in stores)
+    return isinstance(step, Const) and all(store.value == step for store in stores)
 
 
-def _suits(stores: list[Statement], bins: int, context: Context) -> bool:
+def fits_table(stores: list[Statement], context: Context) -> bool:
+    """Whether a block could make these stores, which are all to one tensor, to a table."""
     features, tensor = context.target.features, stores[0].tensor
+    bins = table_size(tensor, context)
+    if bins is None or bins > _most_bins(context):
+        return False
     if any(store.accumulate != "add" for store in stores) or context.layout(tensor).dense < len(tensor.shape):
         return False
     if features.shared_atomics:

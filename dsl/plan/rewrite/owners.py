@@ -35,6 +35,10 @@ class Slots:
         return election, Read(I64, owners, 1, self.key, const(-1))
 
 
+def starts_as_zeros(store: Statement) -> bool:
+    return store.version == 1 and store.tensor.role != "inout"
+
+
 def slots_for(store: Statement, context: Context) -> Slots | None:
     """None where the points that choose a row cannot be counted before launch."""
     if any(isinstance(node, Scan) for node in walk(store.guard, *store.subscripts)):
