@@ -9,9 +9,12 @@ from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.common import share_common_values
 from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import add_fills, drop_dead_stores, merge_branches
+from dslc.plan.rewrite.gathers import gather_scatters
 from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
+from dslc.plan.rewrite.inverse import invert_row_scatters
 from dslc.plan.rewrite.online import fuse_exponential_sums
 from dslc.plan.rewrite.order import order_statements, separate_indices
+from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.split import split_groups
 from dslc.plan.rewrite.windows import unroll_windows
@@ -30,7 +33,9 @@ GENERAL: tuple[Pass, ...] = (
 
 # The same, with the rewrites that make it fast.
 FUSED: tuple[Pass, ...] = (
+    gather_scatters,
     resolve_accumulation,
+    invert_row_scatters,
     merge_branches,
     add_fills,
     drop_dead_stores,
@@ -46,6 +51,7 @@ FUSED: tuple[Pass, ...] = (
     separate_indices,
     fuse_exponential_sums,
     drop_dead_stores,
+    spread_ragged_ranges,
     cut_into_chunks,
     split_groups,
 )
