@@ -25,6 +25,7 @@ from dslc.conform.trial import REFERENCE, Subject, Verdict, shrink, try_case
 from dslc.conform.workers import Crash, run_tasks
 from dslc.errors import CompileError
 from dslc.plan import plan
+from dslc.plan.choices import Work
 from dslc.plan.classes import classify
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -58,6 +59,11 @@ def planned_at_random(seed):
     return patch("dslc.runtime.variants.plan", partial(plan, doubt=1.5, seed=seed))
 
 
+def started_at_random(seed):
+    """The search starts from any option of each rewrite, also from those that only large sizes would repay."""
+    return patch.object(Work, "in_bytes", lambda work, card: Random(f"{seed} {work}").random())
+
+
 def judge(text, seed, backends):
     """Each subject's verdict on one case."""
     definition = define(text)
@@ -70,6 +76,7 @@ def judge(text, seed, backends):
         with (
             planned_for_larger_sizes(seed) if fuse and seed % 3 == 1 else nullcontext(),
             planned_at_random(seed) if fuse and seed % 2 == 0 else nullcontext(),
+            started_at_random(seed) if fuse and seed % 4 == 0 else nullcontext(),
         ):
             found = try_case(definition, case, [Subject(name, fuse) for name in backends], DEVICE)
         verdicts |= {replace(subject, fuse=fuse): verdict for subject, verdict in found.items()}

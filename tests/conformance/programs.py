@@ -198,19 +198,30 @@ class Writer(Expressions):
         operator = self.pick(["+=", "+=", "+=", "max=", "min=", "="])
         kept = [index for index in scope.indices if self.chance(0.4)][:2]
         places = [(index.extent, index.name) for index in kept]
+        condition = None
         if operator == "=" or self.chance(0.7):
             size = self.pick([*self.sizes[:2], "8", "256"])
             at = self.positions(scope, [index for index in scope.indices if index not in kept])
             if operator != "=" and self.chance(0.5):
                 at = self.pick(["{} % {}", "clamp({}, 0, {} - 1)"]).format(self.value("int", scope, 1), size)
+            elif operator != "=" and self.chance(0.4):
+                at = self.computed_place([index for index in scope.indices if index not in kept] or scope.indices)
+                condition, scope = f"if 0 <= {at} < {size}", scope.conditioned
             places.insert(self.pick([0, len(places)]), (size, at))
         kinds = KINDS if operator == "=" else KINDS[:-1]
         tensor = self.target([size for size, _ in places], final, kinds, filled=operator in ("max=", "min="))
         left = f"{tensor.name}[{', '.join(at for _, at in places)}]" if places else tensor.name
         if operator == "+=" and self.chance(0.25):
             self.wrote(tensor)
-            return [f"{left} += 1"]
-        return self.assignment(tensor, left, scope, operator)
+            lines = [f"{left} += 1"]
+        else:
+            lines = self.assignment(tensor, left, scope, operator)
+        return braced(condition, lines) if condition else lines
+
+    def computed_place(self, indices):
+        """A subscript that the indices alone decide, and that may leave its dimension."""
+        forms = ["{0} + {1}", "2 * {0} + {1}", "{0} - {1} + 3", "3 * {0} + 2 * {1}", "{0} // 3", "{0} % 5"]
+        return self.pick(forms).format(indices[0].name, indices[-1].name)
 
 
 def place(name, indices):
