@@ -17,6 +17,7 @@ from dslc.program.poly import count_of, extent, poly
 Items = Sequence[Expr]
 Combining = TypeVar("Combining", Reduce, Scan)
 _OPERATION = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+_LOG2_E = math.log2(math.e)
 
 
 def expand_combiners(statements: list[Statement], context: Context) -> list[Statement]:
@@ -93,17 +94,36 @@ def simple(how: str, dtype: DType) -> Combiner:
     return _combiner(how, [(identity, dtype)], lambda a, b: [op(operation, a[0], b[0])], commutative=True)
 
 
-def exponential_sum(dtype: DType) -> Combiner:
-    """Pairs (top, total) that stand for total * exp(top), with one exponential a step."""
+def exponential_sum(dtype: DType, rate: float | None = _LOG2_E, *, depths: bool = False) -> Combiner:
+    """Tuples (top, total), where `total` sums `exp2(rate * (v - top))`, with one exponential a step.
+
+    Two more items come with `depths`, or without a `rate` (which must be above 0). The third sums those terms times
+    `top - v`, or else carries any rate along. The fourth is the lowest `v`.
+    """
 
     def results(a: Items, b: Items) -> Items:
-        gap = op("where", op("eq", a[0], b[0]), const(0, dtype), op("abs", op("sub", a[0], b[0])))
+        rises, level, gap = op("gt", a[0], b[0]), op("eq", a[0], b[0]), op("abs", op("sub", a[0], b[0]))
+        top, exp2 = op("max", a[0], b[0]), "rough_exp2" if dtype == F32 else "exp2"
+        if rate is None:
+            own = op("max", a[2], b[2])
+            scale = op(exp2, op("where", level, const(0, dtype), op("neg", op("mul", gap, own))))
+            # An empty side is infinitely far below, which only a rate above 0 turns into a scale of 0.
+            joined = [op("where", op("eq", y[1], 0), x[1], op("fma", y[1], scale, x[1])) for x, y in ((a, b), (b, a))]
+            return top, op("where", rises, *joined), own, op("min", a[3], b[3])
+        gap = op("where", level, const(0, dtype), gap)
         # The product's rounding grows with the gap, just as the difference's does, and a term shrinks far faster.
-        scale = op("rough_exp2" if dtype == F32 else "exp2", op("mul", gap, -math.log2(math.e)))
-        total = op("where", op("gt", a[0], b[0]), op("fma", b[1], scale, a[1]), op("fma", a[1], scale, b[1]))
-        return op("max", a[0], b[0]), total
+        scale = op(exp2, op("mul", gap, -rate))
 
-    return _combiner("exp_sum", [(-math.inf, dtype), (0, dtype)], results, commutative=True)
+        def rescaled(item: int) -> Expr:
+            return op("where", rises, op("fma", b[item], scale, a[item]), op("fma", a[item], scale, b[item]))
+
+        if not depths:
+            return top, rescaled(1)
+        sunk = op("mul", op("where", rises, b[1], a[1]), scale)
+        return top, rescaled(1), op("fma", op("min", gap, dtype.largest), sunk, rescaled(2)), op("min", a[3], b[3])
+
+    more = [-math.inf, math.inf] if rate is None else [0, math.inf] if depths else []
+    return _combiner("exp_sum", [(value, dtype) for value in (-math.inf, 0, *more)], results, commutative=True)
 
 
 def _arguments(dtypes: Sequence[DType]) -> tuple[Items, Items]:
@@ -127,7 +147,7 @@ def _reduction(node: Reduce, how: str, context: Context) -> Expr:
     match how:
         case "mean":
             total = _reduction(node, "sum", context)
-            return op("div", total, cast(_count(node, context), total.dtype))
+            return op("div", total, cast(point_count(node, context), total.dtype))
         case "logsumexp":
             pair = replace(node, how=exponential_sum(node.dtype), values=(value, const(1, node.dtype)))
             top, total = items(pair)
@@ -182,8 +202,13 @@ def _sum_type(value: Expr, axes: Sequence[Index], context: Context) -> DType:
     return I32 if fits((low * points, high * points), I32) else I64
 
 
-def _count(node: Reduce, context: Context) -> Expr:
-    if node.filter == TRUE and not any(axis.free & set(node.axes) - {axis} for axis in node.axes):
+def is_box(node: Reduce) -> bool:
+    """Whether the points are all combinations of the ranges' values."""
+    return node.filter == TRUE and not any(axis.free & set(node.axes) - {axis} for axis in node.axes)
+
+
+def point_count(node: Reduce, context: Context) -> Expr:
+    if is_box(node):
         lengths = [count_of(axis) for axis in node.axes]
         return product(length if context.facts.at_most(0, length) else op("max", length, 0) for length in lengths)
     return _reduction(Reduce(I64, "sum", node.axes, (cast(node.filter, I64),)), "sum", context)

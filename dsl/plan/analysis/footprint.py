@@ -8,7 +8,7 @@ from functools import lru_cache
 from dslc.plan.context import Context
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import const, on_host, op
-from dslc.program.expr import TRUE, Const, Expr, Index, free_in, rewriter
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Tensor, free_in, rewriter
 from dslc.program.ir import Statement
 from dslc.program.poly import Poly, extent, poly
 from dslc.program.prove import Facts
@@ -46,6 +46,8 @@ def determined(a: Subscripts, b: Subscripts, axes: tuple[Index, ...], facts: Fac
     known: set[Index] = set()
 
     def decides(axis: Index, here: Expr, there: Expr) -> bool:
+        if (owners := _owners(here, axis)) and owners == _owners(there, axis):
+            return True
         mine, theirs = poly(here).linear_in(axis), poly(there).linear_in(axis)
         if not (mine and theirs and mine[0].terms and mine[0] == theirs[0] and on_host(mine[0].expr())):
             return False
@@ -60,6 +62,20 @@ def determined(a: Subscripts, b: Subscripts, axes: tuple[Index, ...], facts: Fac
     }:
         known |= found
     return frozenset(known)
+
+
+def claimed(owner: Read, axis: Index) -> Expr:
+    """The subscript at which `owner` is read if that names this very point, and else one that is out of range."""
+    return op("where", op("eq", owner, axis), *owner.subscripts, -1)
+
+
+def _owners(subscript: Expr, axis: Index) -> tuple[Tensor, int, Expr] | None:
+    """For a `claimed` subscript, the table of owners. It has one owner a row, so no two points meet there."""
+    match subscript:
+        case Op(name="where", args=(Op(name="eq", args=(Read(subscripts=(_,)) as owner, _)), _, _)):
+            if not owner.fill.free and owner.dtype == axis.dtype and subscript == claimed(owner, axis):
+                return owner.tensor, owner.version, owner.fill
+    return None
 
 
 def is_injective(store: Statement, facts: Facts) -> bool:

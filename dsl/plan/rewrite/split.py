@@ -1,18 +1,21 @@
 """Splits an axis in two, and rows into the groups that `n // G` names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import permutations
 
 from dslc.plan.analysis.accesses import accesses, most_points
+from dslc.plan.analysis.exchanges import spans
+from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.program.bounds import is_rectangular, restrict_faults
-from dslc.program.build import all_of, ceil_div, const, op
-from dslc.program.expr import TRUE, Const, Expr, Index, Op, Scan, Tensor, free_in, walk
-from dslc.program.ir import Statement
+from dslc.program.bounds import inside, is_rectangular, restrict_faults
+from dslc.program.build import all_of, ceil_div, const, on_host, op, unnamed
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, Read, Scan, Tensor, free_in, rewriter, walk
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import count_of, may_wrap, poly
-from dslc.program.simplify import Rewrite
-
-_LEAST_GROUP = 5  # a shorter inner axis would cost the wide accesses
+from dslc.program.simplify import Rewrite, normalizer
+from dslc.program.text import show
 
 
 def pieces(axis: Index, length: int, context: Context) -> tuple[Index, Index, Expr, Expr]:
@@ -48,14 +51,14 @@ def moved(statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrit
 
 def split_groups(statements: list[Statement], context: Context) -> list[Statement]:
     """Gives a statement over `n` the axes `g` and `k` of its neighbours that use `g * G + k` or `n // G`."""
-    grouped: dict[tuple[Tensor, int], int] = {}
+    grouped: dict[tuple[Tensor, int], Expr] = {}
 
     def note(statement: Statement) -> None:
         points = most_points(statement, context)
         for tensor, subscripts in accesses([statement]):
             for dim, subscript in enumerate(subscripts):
-                whole = context.points(free_in(subscripts)) >= points
-                if tensor.role != "input" and whole and (length := _group_length(subscript)):
+                everywhere = context.points(free_in(subscripts)) >= points
+                if tensor.role != "input" and everywhere and (length := _group_length(subscript)):
                     grouped.setdefault((tensor, dim), length)
 
     for statement in statements:
@@ -63,29 +66,87 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
     result = []
     for statement in statements:
         scanned = {node.along for node in walk(*statement.expressions) if isinstance(node, Scan)}
+        whole = scanned | spans([statement]).keys()
         for axis in statement.axes if all(map(is_rectangular, statement.axes)) else ():
-            if axis.start == const(0) and axis not in scanned and (length := _wanted_length(statement, axis, grouped)):
-                outer, inner, old, real = pieces(axis, length, context)
-                statement = moved(statement, axis, (outer, inner), context.substitution({axis: old}), real)
-                note(statement)
+            if axis.start == const(0) and axis not in whole and (split := _split(statement, axis, grouped, context)):
+                note(statement := split.map(rewriter(partial(_unchecked, context))))
         result.append(statement)
     return result
 
 
-def _group_length(subscript: Expr) -> int | None:
-    match poly(subscript).terms:
-        case (((Index(),), length), ((Index(stop=Const(value=stop)) as inner,), 1)) if inner.start == const(0):
-            return length if length == stop and length >= _LEAST_GROUP else None
+def _unchecked(context: Context, node: Expr) -> Expr:
+    """A group's number is plainly in range where the quotient was not."""
+    if isinstance(node, Read) and node.guard != FALSE and all(isinstance(at, Index) for at in node.subscripts):
+        safe = inside(node.subscripts, node.tensor.shape, context.facts) == TRUE
+        return replace(node, guard=FALSE, span=None) if safe else node
+    return node
+
+
+def _group_length(subscript: Expr) -> Expr | None:
+    """`G`, for `g * G + k` with `k in 0..G`."""
+    indices = [atom for atom in poly(subscript).atoms if isinstance(atom, Index)]
+    for outer, inner in permutations(indices) if len(indices) == 2 else ():
+        if inner.start == const(0) and poly(subscript) == poly(outer) * poly(inner.stop) + poly(inner):
+            return poly(inner.stop).expr()
     return None
 
 
-def _wanted_length(statement: Statement, axis: Index, grouped: dict[tuple[Tensor, int], int]) -> int | None:
-    for tensor, subscripts in accesses([statement]):
-        for dim, subscript in enumerate(subscripts):
-            match poly(subscript).expr():
-                case Op(name="floordiv", args=(index, Const(value=int(length)))) if index == axis:
-                    if tensor.role != "input" and length >= _LEAST_GROUP:
-                        return length
-                case Index() if subscript == axis and (tensor, dim) in grouped:
-                    return grouped[tensor, dim]
+def _split(
+    statement: Statement, axis: Index, grouped: Mapping[tuple[Tensor, int], Expr], context: Context
+) -> Statement | None:
+    for length, shared in _lengths(statement, axis, grouped):
+        count = None if isinstance(length, Const) else _exact_count(axis, length, context)
+        if not (count or (isinstance(length, Const) and length.value > 1)):
+            continue
+        points = context.points(statement.axes)
+        # Apart, the statements read a row twice. Together, a short group costs the wide accesses.
+        narrow = context.estimate(length) * 4 <= context.target.access_bytes
+        options = {False: Work(points * shared), True: Work(2 * points * narrow)}
+        if not context.choose(f"groups of {show(length)}", options):
+            continue
+        if isinstance(length, Const):
+            outer, inner, old, real = pieces(axis, int(length.value), context)
+            return moved(statement, axis, (outer, inner), context.substitution({axis: old}), real)
+        assert count
+        outer, inner = context.index(f"{axis.name}_piece", count), context.index(axis.name, length)
+        known: dict[Expr, Expr] = {axis: (poly(outer) * poly(length) + poly(inner)).expr()}
+        for node in nodes_in(statement):
+            if isinstance(node, Op) and node.name in ("floordiv", "mod") and _divisor(node, axis) == length:
+                known[node] = outer if node.name == "floordiv" else inner
+        return moved(statement, axis, (outer, inner), normalizer(context.facts, known), TRUE)
     return None
+
+
+def _lengths(
+    statement: Statement, axis: Index, grouped: Mapping[tuple[Tensor, int], Expr]
+) -> Iterator[tuple[Expr, bool]]:
+    """The lengths of groups along an axis, each with whether another statement has those groups too."""
+    places: list[Read | Statement] = [*reads_in(statement), statement]
+    for place in (place for place in places if place.tensor.role != "input"):
+        for dim, subscript in enumerate(place.subscripts):
+            node = unnamed(subscript)
+            if isinstance(node, Op) and node.name == "floordiv" and (length := _divisor(node, axis)):
+                yield length, isinstance(place, Read)
+            elif subscript == axis and (place.tensor, dim) in grouped:
+                yield grouped[place.tensor, dim], True
+
+
+def _divisor(node: Op, axis: Index) -> Expr | None:
+    return poly(node.args[1]).expr() if unnamed(node.args[0]) == axis and on_host(node.args[1]) else None
+
+
+def _exact_count(axis: Index, length: Expr, context: Context) -> Expr | None:
+    """How many groups of a run-time length make up an axis, if they certainly do."""
+    facts = context.facts
+
+    def divides(divisor: Expr) -> bool:
+        if isinstance(divisor, Const):
+            return divisor.value > 0 and facts.multiple(axis.stop) % int(divisor.value) == 0
+        return facts.at_most(1, divisor) and facts.holds(op("eq", op("mod", axis.stop, divisor), 0))
+
+    match length:
+        case Op(name="floordiv", args=(whole, count)) if facts.equal(whole, axis.stop) and divides(count):
+            return count
+    if (parts := poly(axis.stop).linear_in(length)) and not parts[1].terms and facts.at_most(0, length):
+        return parts[0].expr()
+    return context.op("floordiv", axis.stop, length) if divides(length) else None

@@ -1,0 +1,38 @@
+"""Prints a Swap: as moves between a thread's registers, or as a trade with one other thread."""
+
+from dslc.backends.tilelang.body import Body
+from dslc.backends.tilelang.collectives import Collectives
+from dslc.backends.tilelang.tiles import count, layout
+from dslc.program.build import op
+from dslc.tile.ir import Axis, Function, Swap, TileReduce, Value
+
+
+def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
+    axis, distance = swap.axis, swap.distance
+    if distance < axis.vector:
+        _within_thread(body, swap, distance)
+    elif distance >= axis.vector * axis.threads:
+        _within_thread(body, swap, distance // axis.threads)
+    else:
+        _between_threads(body, collectives, swap, distance // axis.vector * axis.stride)
+
+
+def _within_thread(body: Body, swap: Swap, distance: int) -> None:
+    """`distance` counts the positions that a thread holds. Padding may lack a partner, and then takes the last."""
+    axes, held, counter = layout(swap.result.axes, swap.axis), swap.axis.held, body.names.counter(0)
+    source, result = body.array_of(swap.value, axes, f"{swap.result.name}_own"), body.declare(swap.result, axes)
+    position = f"{counter} % {held} ^ {distance}"
+    position = f"T.min({position}, {held - 1})" if held % (2 * distance) else f"({position})"
+    with body.block(f"for {counter} in T.unroll({count(axes)}):"):
+        body.line(f"{result.name}[{counter}] = {source.name}[{counter} // {held} * {held} + {position}]")
+
+
+def _between_threads(body: Body, collectives: Collectives, swap: Swap, stride: int) -> None:
+    """Of both threads' bits together, the other's are left once its own are taken out. In a warp, CUDA sees that."""
+    dtype, axes = swap.result.dtype, swap.result.axes
+    own = body.temporary(f"{swap.result.name}_own", swap.value, array=True)
+    both = Value(dtype, body.names.fresh(f"{swap.result.name}_both"), axes)
+    a, b = (Value(dtype, side) for side in "ab")
+    either = Function(f"xor_{dtype}", (a,), (b,), (), (op("xor", a, b),))
+    collectives.reduce(TileReduce((both,), (own,), Axis("pair", threads=2, stride=stride), either))
+    body.define(swap.result, op("xor", both, own))
