@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import prod
 
 from dslc.plan.cost.cards import LINE, PAGE, SECTOR, WARP
+from dslc.plan.cost.compiling import compile_seconds
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream
 from dslc.plan.cost.strides import touched
 from dslc.plan.launch.layout import Layout
@@ -40,6 +41,8 @@ class Counts:
     addresses: float = 0
     points: float = 0
     code: float = 0  # instructions, with each loop once
+    # Of the printed kernel:
+    compiling: float = 0  # seconds, roughly
     # Of the launch, in bytes:
     read: float = 0
     written: float = 0
@@ -94,6 +97,7 @@ class Counting:
         for loop in profile.loops(layout.looped):
             fullness[loop] = self._loop(loop, *fullness[loop.parent])
         counts.indexing += 8 * max(len(profile.grid) - 1, 0) * self._rounds  # takes the block's number apart
+        counts.compiling = compile_seconds(profile, layout)
         self._memory()
         for bins in tables.values():
             counts.atomic_sectors += counts.blocks * bins * 4 / SECTOR

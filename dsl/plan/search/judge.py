@@ -7,6 +7,7 @@ from dslc.plan.cost.timing import least_microseconds, microseconds, pressure, wa
 from dslc.plan.target import Target
 
 _LONGEST_CODE = 3000  # instructions of a thread, past which compiling takes seconds
+_LONGEST_COMPILE = 3  # seconds, which are worth a tenth of a launch's time
 _SAFE_PRESSURE = 0.75  # below which hardly any kernel spills, whereas at 1.25 about half do
 _REGISTER_RISK = 1e-4  # of two plans that seem equal, the one with fewer registers is more seldom misjudged
 _NEAR = 1.025  # a plan this close to the least possible time is not worth more searching
@@ -26,7 +27,7 @@ class Judge:
 
     def score(self, counts: Counts) -> float:
         """The time, made worse by code that takes long to compile, and by the risk that registers spill."""
-        slow_to_compile = (counts.code / _LONGEST_CODE) ** 2 / 10
+        slow_to_compile = ((counts.code / _LONGEST_CODE) ** 2 + (counts.compiling / _LONGEST_COMPILE) ** 4) / 10
         risk = max(pressure(counts, self._card, self._constants) - _SAFE_PRESSURE, 0) ** 2
         risk += _REGISTER_RISK * wanted_registers(counts, self._constants)
         return self.doubted(self.time(counts) * (1 + slow_to_compile + risk))
