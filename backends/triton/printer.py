@@ -123,8 +123,10 @@ class _Printer:
     def _access(self, access: ir.Access, frame: Frame) -> list[str]:
         """The pointers, with the whole shape of `frame`, and then the mask if there is one."""
         pointers = Code(access.buffer.name)
-        if access.offset != const(0, access.offset.dtype):
-            pointers = infix(pointers, "+", self._spell.loose(access.offset, frame))
+        start, shift = ir.split_shift(access.offset)
+        for term in (start, const(shift, start.dtype)):
+            if term != const(0, start.dtype):
+                pointers = infix(pointers, "+", self._spell.loose(term, frame))
         if ir.axes_in(access.offset) != set(frame):
             pointers = call("tl.broadcast_to", pointers, shape(frame))
         mask = self._spell.typed(access.mask, frame) if access.mask != TRUE else None

@@ -131,8 +131,8 @@ class _Binder:
     def _needs_name(self, node: Expr, new: Expr) -> bool:
         if isinstance(node, Const | Value):
             return False
-        if node in self.builder.labels:
-            return True
+        if node in self.builder.labels or node in self.builder.unnamed:
+            return node in self.builder.labels
         return isinstance(node, Op) and (self.uses[node] > 1 or sum(isinstance(n, Op) for n in walk(new)) >= _LONGEST)
 
     def _bound(self, node: Expr, value: Expr, depth: int) -> Value:

@@ -27,6 +27,7 @@ class Builder:
         self.shared: list[Buffer] = []
         self.labels: dict[Expr, str] = {}  # values that get a line and a name of their own
         self.hints: dict[Expr, str] = {}  # names for values that turn out to need one
+        self.unnamed: set[Expr] = set()  # values that are written out wherever they are used
         self.comments: dict[Expr, str] = {}
         self.axes: list[Axis] = []
         self.axis_of = self._tile_axes()

@@ -21,10 +21,13 @@ from dslc.program.bounds import inside
 from dslc.program.build import all_of, conjuncts, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in
 from dslc.program.ir import Statement
-from dslc.tile.ir import Access, Atomic, Instruction, Let, Load, Pack, Position, Store, Unpack, axes_in
+from dslc.program.poly import poly
+from dslc.tile.ir import Access, Atomic, Instruction, Let, Load, Pack, Position, Store, Unpack, axes_in, split_shift
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
+
+_FARTHEST_SHIFT = 1024  # elements
 
 
 def access(
@@ -51,8 +54,15 @@ def access(
 
 
 def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope: Scope) -> Expr:
-    """Scalar terms come first, so that a tile adds them once."""
+    """Scalar terms come first, so that a tile adds them once, and a constant last, so that a window has one address."""
     layout = lowering.context.layout(tensor)
+    shift = 0
+    if layout.unit is not None and subscripts[layout.unit].free:
+        # The rest is then no greater than the whole, and so cannot wrap.
+        shift = (at := poly(subscripts[layout.unit])).offset % _FARTHEST_SHIFT
+        subscripts = [
+            (at - shift).expr() if shift and dim == layout.unit else own for dim, own in enumerate(subscripts)
+        ]
     dtype = I64 if layout.wide else I32
     terms = []
     for dim, subscript in enumerate(subscripts):
@@ -71,7 +81,13 @@ def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope
     for term in sorted(terms, key=lambda term: len(axes_in(term))):
         total = index_op("add", total, lowering.builder.offset_of(tensor, term))
         lowering.builder.offset_of(tensor, total)
-    return total
+    return _shifted(lowering, total, shift)
+
+
+def _shifted(lowering: Lowering, offset: Expr, shift: int) -> Expr:
+    if shift:
+        lowering.builder.unnamed.add(offset := index_op("add", offset, shift))
+    return offset
 
 
 def _factors(value: Expr) -> list[Expr]:
@@ -102,7 +118,9 @@ def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
 
 def _over_run(place: Access, run: Run, lowering: Lowering) -> Access:
     axis = lowering.builder.lanes(run.width)
-    return replace(place, offset=index_op("add", place.offset, Position(axis)), along=axis, width=run.width)
+    start, shift = split_shift(place.offset)
+    lanes = _shifted(lowering, lowering.builder.hinted("offset", index_op("add", start, Position(axis))), shift)
+    return replace(place, offset=lanes, along=axis, width=run.width)
 
 
 def _load_run(lowering: Lowering, read: Read, run: Run, scope: Scope) -> tuple[Expr, ...]:

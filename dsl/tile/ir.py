@@ -30,7 +30,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from dslc.dtypes import I32, DType
-from dslc.program.expr import TRUE, Expr, walk
+from dslc.program.expr import TRUE, Const, Expr, Op, walk
 
 
 @dataclass(frozen=True)
@@ -311,6 +311,14 @@ def axes_in(*exprs: Expr) -> set[Axis]:
         elif isinstance(node, Position):
             used.add(node.axis)
     return used
+
+
+def split_shift(offset: Expr) -> tuple[Expr, int]:
+    """An offset without the constant that it ends in, and that constant, which a load or a store adds for free."""
+    match offset:
+        case Op(name="index_add", args=(start, Const(value=int(shift)))):
+            return start, shift
+    return offset, 0
 
 
 def instructions(body: tuple[Instruction, ...]) -> Iterator[Instruction]:
