@@ -30,8 +30,8 @@ def forward(
     done: dict[Expr, Expr] = {}
     reads = reads_in(statement)
     counts = Counter((read.tensor, read.version) for read in reads)
-    shifted = {(r.tensor, r.version) for r in reads if not all(isinstance(at, Const | Index) for at in r.subscripts)}
-    costly = {key for key in shifted if key in stores and not is_cheap(stores[key], counts[key] - 1, context)}
+    shifted = {key for r in reads if (key := (r.tensor, r.version)) in stores and _is_shifted(r, stores[key])}
+    costly = {key for key in shifted if not is_cheap(stores[key], counts[key] - 1, context)}
     stores = {key: store for key, store in stores.items() if key not in costly} if costly else stores
 
     def rewrite(node: Expr) -> Expr:
@@ -41,6 +41,11 @@ def forward(
         return done[node]
 
     return statement.map(rewrite)
+
+
+def _is_shifted(read: Read, store: Statement) -> bool:
+    pairs = zip(read.subscripts, store.subscripts, strict=True)
+    return not all(isinstance(at, Const | Index) or at == own for at, own in pairs)
 
 
 def _value_of(read: Read, stores: Stores, grid: Collection[Index], context: Context, repeating: bool) -> Expr | None:
