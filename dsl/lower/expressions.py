@@ -14,11 +14,12 @@ from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
 from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
-from dslc.program.build import const, op, unnamed
+from dslc.program.build import const, on_host, op, unnamed
 from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.floats import finite_range
-from dslc.program.intervals import fits
+from dslc.program.intervals import fits, whole
 from dslc.program.ir import nodes_in
+from dslc.program.poly import poly
 from dslc.tile.ir import Function
 
 _BY_NEWTON = {"sigmoid": newton.sigmoid, "sqrt": newton.square_root}
@@ -118,6 +119,8 @@ class Lowering:
     def _operation(self, node: Op, scope: Scope) -> Expr:
         if node.name == "bitcast":
             return widen(arithmetic.bitcast(self.stored(node.args[0], scope), node.dtype))
+        if (test := self._against_shifted_limit(node)) != node:
+            return self.wide(test, scope)
         args = [self.wide(arg, scope) for arg in node.args]
         bounds = [self.context.intervals(arg) for arg in node.args]
         if node.name == "cast":
@@ -132,6 +135,17 @@ class Lowering:
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))
+
+    def _against_shifted_limit(self, node: Op) -> Expr:
+        """`i + 3 < N` as `i < N - 3`, so that the points of a window need no addition each for their masks."""
+        if node.name not in ("lt", "le", "gt", "ge") or node.args[0].dtype != I64:
+            return node
+        value, limit = node.args
+        if not (value.free and (shift := poly(value).offset) and on_host(limit)):
+            return node
+        sides = [(poly(side) - shift).expr() for side in node.args]
+        wraps = any(self.context.intervals(side) == whole(I64) for side in (*node.args, *sides))
+        return node if wraps or abs(shift) > I32.largest else op(node.name, *sides)
 
     def _cast(self, node: Op, value: Expr) -> Expr:
         source = node.args[0]
