@@ -53,7 +53,7 @@ def test_a_long_window_keeps_its_filter_and_its_pairs(backend, device):
         y[n] = mean(x[n + k] for k in 0..70 if x[n + k] > 0)
         z[n] = logsumexp(x[n + k] for k in 0..70)
     }"""
-    schedule = pinned(source, {"N": 500}, backend, taking=["passes"])
+    schedule = pinned(source, {"N": 500}, backend, taking=["passes", 8])
     text = described(source, {"N": 500}, backend, schedule=schedule)
     assert "y_rows" in text and "z_rows" in text
     windows = (x := whole_numbers(500, device=device)).unfold(0, 70, 1)

@@ -1,5 +1,6 @@
 """Finds the parts of a sliding window that its neighbours have too, so that an earlier pass can reduce them once."""
 
+import math
 from dataclasses import dataclass, replace
 
 from dslc.plan.combiners import combiner_of, fixed_points, items, masked
@@ -9,8 +10,8 @@ from dslc.program.build import const
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Reduce, Scan, free_in, walk
 from dslc.program.poly import poly
 
-_MOST_BLOCKS = 16
 _BLOCK_UNIT = 8  # points, so that blocks start as aligned as the window does
+_OFFERED = 2  # sizes
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,17 @@ def sliding_rows(node: Reduce, context: Context) -> Parts | None:
     return None
 
 
-def sliding_blocks(node: Reduce, context: Context) -> Parts | None:
+def block_sizes(node: Reduce) -> dict[int, int]:
+    """The best few sizes of blocks for a window on one axis, each with the steps that a point then takes."""
+    length = (fixed_points(node.axes) or 0) if len(node.axes) == 1 and combiner_of(node).commutative else 0
+    sizes = range(_BLOCK_UNIT, min(length // 2, 2 * math.isqrt(length) + _BLOCK_UNIT) + 1, _BLOCK_UNIT)
+    steps = {size: size + sum(divmod(length, size)) for size in sizes}
+    return {size: steps[size] for size in sorted(steps, key=steps.__getitem__)[:_OFFERED]}
+
+
+def sliding_blocks(node: Reduce, size: int, context: Context) -> Parts | None:
     """Equal blocks of a long window on one axis, if it sees its offset and a position only by sum or difference."""
     offset, length = node.axes[0], fixed_points(node.axes) or 0
-    if len(node.axes) > 1 or length < 2 * _BLOCK_UNIT or not combiner_of(node).commutative:
-        return None
     for position in _positions(node):
         for sign, lead in ((1, poly(offset.start)), (-1, poly(const(1)) - poly(offset.stop))):
             ends = poly(position.start) + lead, poly(position.stop) + lead + (length - 1)
@@ -65,14 +72,13 @@ def sliding_blocks(node: Reduce, context: Context) -> Parts | None:
             values = tuple(map(move, masked(node.filter, node.values, combiner_of(node))))
             if offset not in free_in(values) and context.length(position) >= length:
                 whole = replace(items(node)[0], values=values, filter=TRUE)
-                return _in_blocks(whole, point, position, (poly(position) + lead).expr(), length, context)
+                return _in_blocks(whole, point, position, (poly(position) + lead).expr(), size, context)
     return None
 
 
-def _in_blocks(node: Reduce, point: Index, position: Index, first: Expr, length: int, context: Context) -> Parts:
-    """`node` has its values by `point`, of which the window takes `length` from `first` on."""
-    size = -(-length // (_MOST_BLOCKS * _BLOCK_UNIT)) * _BLOCK_UNIT
-    count, rest = divmod(length, size)
+def _in_blocks(node: Reduce, point: Index, position: Index, first: Expr, size: int, context: Context) -> Parts:
+    """`node` has its values by `point`, which the window takes from `first` on."""
+    count, rest = divmod(fixed_points(node.axes) or 0, size)
 
     def steps(number: int) -> Index:
         return replace(node.axes[0], start=const(0), stop=const(number))

@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
-from dslc.plan.analysis.accesses import LOAD_COST, arithmetic
+from dslc.plan.analysis.accesses import LOAD_COST, arithmetic, power_above
 from dslc.plan.choices import Work
 from dslc.plan.combiners import Items, combine, combiner_of, fixed_points, items, masked
 from dslc.plan.context import Context
-from dslc.plan.rewrite.sliding import Parts, slides_with, sliding_blocks, sliding_rows
+from dslc.plan.rewrite.sliding import Parts, block_sizes, slides_with, sliding_blocks, sliding_rows
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, rewriter, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
@@ -32,7 +32,9 @@ def unroll_windows(statements: list[Statement], context: Context) -> list[Statem
         points = fixed_points(node.axes)
         if points is not None and points <= 1 and _can_copy(node):
             return _unrolled(node, context)
-        found = (sliding_rows(node, context) or sliding_blocks(node, context)) if node.free <= set(axes) else None
+        sizes, found = block_sizes(node), None
+        if node.free <= set(axes):
+            found = sliding_blocks(node, next(iter(sizes)), context) if sizes else sliding_rows(node, context)
         options = _forms(node, found, context)
         lengths = (
             " x ".join(str(fixed_points([axis]) or show(extent(axis))) for axis in node.axes)
@@ -48,6 +50,9 @@ def unroll_windows(statements: list[Statement], context: Context) -> list[Statem
                 if form == "rows"
                 else node
             )
+        if len(sizes) > 1:
+            works = {size: Work(instructions=steps) for size, steps in sizes.items()}
+            found = sliding_blocks(node, context.choose(f"blocks of {lengths}", works), context) or found
         if found.inner not in passes:
             own = [found.row if axis == found.position else axis for axis in axes if axis in node.free]
             values = [lowered(part, own) for part in items(found.inner)]
@@ -117,10 +122,14 @@ def _unrolled(node: Reduce, context: Context) -> Expr:
         return masked(move(node.filter), [move(value) for value in node.values], combiner)
 
     def joined(parts: list[Items]) -> Items:
-        return reduce(lambda a, b: combine(combiner.results, a, b), parts) if parts else combiner.identity
+        """By runs whose lengths are powers of two, since neighbouring windows have those in common."""
+        if len(parts) < 2:
+            return parts[0] if parts else combiner.identity
+        half = power_above(len(parts)) // 2
+        return combine(combiner.results, joined(parts[:half]), joined(parts[half:]))
 
     rows = [[at(*point, offset) for offset in offsets(last)] for point in itertools.product(*map(offsets, outer))]
-    if combiner.serial:
-        return joined([point for row in rows for point in row])[node.item]
+    if combiner.serial and (points := [point for row in rows for point in row]):
+        return reduce(partial(combine, combiner.results), points)[node.item]
     # Row by row, so that neighbouring windows have rows in common.
     return joined([joined(row) for row in rows])[node.item]
