@@ -84,7 +84,7 @@ class _Accumulator:
     def added(self, totals: Items, scope: Scope) -> Items:
         lowering, node, combiner = self._lowering, self.node, self.combiner
         if not combiner.commutative:
-            return _apply(lowering, combiner, totals, self._in_order(scope))
+            return _apply(lowering, combiner, totals, self._in_order(scope), step=not self._tiled)
         # Choosing afterwards costs nothing, since the hardware predicates the step.
         keep, values = self._points(scope)
         rising = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
@@ -145,7 +145,10 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
         return results
     assert node.along in scope.coordinates
     carry = tuple(builder.value(f"{name}_carry", total.dtype, axes_in(*totals)) for total in totals)
-    scope.carried += map(Carried, carry, combiner.identity, _apply(lowering, combiner, carry, totals))
+    after = _apply(lowering, combiner, carry, totals, step=axis is None)
+    scope.carried += map(Carried, carry, combiner.identity, after)
+    if axis is None:
+        return carry if node.exclusive else after
     return _apply(lowering, combiner, carry, results)
 
 

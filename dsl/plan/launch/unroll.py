@@ -5,23 +5,26 @@ interleaved accesses into wide ones. Along a scan, threads then trade only the t
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import cast
 
 from dslc.plan.analysis.accesses import accesses, arithmetic, fastest_overall
 from dslc.plan.analysis.alignment import widest
 from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items, masked
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
+from dslc.plan.rewrite.delays import is_delay
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
-from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import nodes_in
 from dslc.program.poly import extent, poly
-from dslc.program.simplify import Rewrite, normalizer
+from dslc.program.simplify import Rewrite, normal
 
+Moves = Sequence[tuple[Rewrite, Expr]]  # for each copy: its version of an expression, and where it is within range
 MOST_NODES = 2400  # of a phase after unrolling, which bounds compile time
 _COUNTS = (2, 4, 8)
 
@@ -30,11 +33,11 @@ def why_not_unrolled(group: Group, axis: Index) -> str | None:
     nodes = nodes_in(*group.statements)
     if not is_rectangular(axis) or any(isinstance(node, Index) and axis in node.free - {node} for node in nodes):
         return "a range that data or another index decide is involved"
-    scans = [node for node in nodes if isinstance(node, Scan)]
-    if any((scan.along, scan.reverse) != (axis, scans[0].reverse) for scan in scans):
-        return "a scan runs along another index, or scans run both ways"
-    if scans and any(isinstance(node, Reduce) for node in nodes):
-        return "the launch both scans and reduces"
+    for node in nodes:
+        if isinstance(node, Reduce) and axis in node.axes:
+            combiner = combiner_of(node)
+            if combiner.serial or not (combiner.commutative or axis == node.axes[-1]):
+                return "its points are combined in order"
     return None
 
 
@@ -110,34 +113,47 @@ def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Contex
 
 def unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:
     outer, inner, old, real = pieces(axis, copies, context)
-    points = [(at(old), at(real)) for at in (context.substitution({inner: const(copy)}) for copy in range(copies))]
-    group = group.map(rewriter(partial(_over_pieces, axis, outer, points, context)))
-    known: list[dict[Expr, Expr]] = [{axis: old} for old, _ in points]
+    places = [context.substitution({inner: const(copy)}) for copy in range(copies)]
+    known: list[dict[Expr, Expr]] = [{axis: at(old)} for at in places]
+    moves = [(partial(_copy_of, own), at(real)) for own, at in zip(known, places, strict=True)]
+    for node in nodes_in(*group.statements):
+        if isinstance(node, Scan) and node.along == axis:
+            made = _delayed(node, outer, moves) if is_delay(node) else _scanned_serially(node, outer, moves)
+        elif isinstance(node, Reduce) and axis in node.axes:
+            made = [_over_pieces(node, axis, outer, moves, context)] * copies
+        elif not any(child in known[0] for child in node.children):
+            continue
+        elif axis in node.free:
+            made = [normal(node.map(move), context.facts) for move, _ in moves]
+        else:
+            made = [normal(node.map(moves[0][0]), context.facts)] * copies
+        for own, copy in zip(known, made, strict=True):
+            own[node] = copy
+    return _repeated(group, axis, outer, moves)
 
-    def moves() -> list[tuple[Rewrite, Expr]]:
-        return [(normalizer(context.facts, own), real) for own, (_, real) in zip(known, points, strict=True)]
 
-    for scan in nodes_in(*group.statements):
-        if isinstance(scan, Scan):
-            for own, value in zip(known, _scanned_serially(scan, outer, moves()), strict=True):
-                own[scan] = value
-    return _repeated(group, axis, outer, moves())
+def _copy_of(known: Mapping[Expr, Expr], node: Expr) -> Expr:
+    return known.get(node, node)
 
 
-def _over_pieces(axis: Index, outer: Index, points: Sequence[tuple[Expr, Expr]], context: Context, node: Expr) -> Expr:
+def _over_pieces(node: Reduce, axis: Index, outer: Index, moves: Moves, context: Context) -> Expr:
     """A reduction over `axis` becomes one over `outer`, of the total of each piece."""
-    if not (isinstance(node, Reduce) and axis in node.axes):
-        return node
     combiner, parts = combiner_of(node), []
-    for old, real in points:
-        keep, *values = restrict_faults(map(context.substitution({axis: old}), (node.filter, *node.values)), real)
+    for move, real in moves:
+        keep, *values = restrict_faults(map(move, (node.filter, *node.values)), real)
         parts.append(masked(context.op("and", real, keep), values, combiner))
     total = reduce(partial(combine, combiner.results), parts)
-    axes = tuple(outer if own == axis else own for own in node.axes)
+    axes = tuple(outer if own == axis else cast(Index, moves[0][0](own)) for own in node.axes)
     return replace(node, how=replace(combiner, step=()), axes=axes, values=tuple(total), filter=TRUE)
 
 
-def _scanned_serially(scan: Scan, outer: Index, moves: Sequence[tuple[Rewrite, Expr]]) -> list[Expr]:
+def _delayed(delay: Scan, outer: Index, moves: Moves) -> list[Expr]:
+    """Only a piece's first point needs a value from the pass before."""
+    *earlier, last = (move(delay.values[0]) for move, _ in moves)
+    return [replace(delay, along=outer, values=(last,)), *earlier]
+
+
+def _scanned_serially(scan: Scan, outer: Index, moves: Moves) -> list[Expr]:
     """The scan at each point of a piece. Only the pieces' totals are scanned across threads."""
     combiner = combiner_of(scan)
     # Points past the end come first in reverse, and otherwise reach no real point.
@@ -157,13 +173,13 @@ def _scanned_serially(scan: Scan, outer: Index, moves: Sequence[tuple[Rewrite, E
     return results[order]
 
 
-def _repeated(group: Group, axis: Index, outer: Index, moves: list[tuple[Rewrite, Expr]]) -> Group:
+def _repeated(group: Group, axis: Index, outer: Index, moves: Moves) -> Group:
     def swapped(axes: tuple[Index, ...]) -> tuple[Index, ...]:
-        return tuple(outer if own == axis else own for own in axes)
+        return tuple(outer if own == axis else cast(Index, moves[0][0](own)) for own in axes)
 
     phases = []
     for phase in group.phases:
-        statements = [s for s in phase.statements if axis not in s.axes]
+        statements = [s.map(moves[0][0]) for s in phase.statements if axis not in s.axes]
         for move, real in moves:
             statements += [moved(s, axis, [outer], move, real) for s in phase.statements if axis in s.axes]
         phases.append(Phase(swapped(phase.inner), tuple(statements)))
