@@ -15,7 +15,9 @@ from dslc.plan.rewrite.inverse import invert_row_scatters
 from dslc.plan.rewrite.online import fuse_exponential_sums
 from dslc.plan.rewrite.order import order_statements, separate_indices
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
+from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.ranges import widen_ranges
+from dslc.plan.rewrite.rolling import roll_windows
 from dslc.plan.rewrite.split import split_groups
 from dslc.plan.rewrite.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
@@ -48,6 +50,8 @@ FUSED: tuple[Pass, ...] = (
     order_statements,
     share_common_values,
     inline_temporaries,
+    roll_windows,
+    split_periods,
     separate_indices,
     fuse_exponential_sums,
     drop_dead_stores,

@@ -29,7 +29,7 @@ class Writer(Expressions):
             if number == count - 1:
                 self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
             else:
-                self.lines += self.pick([*kinds, self.row_statistics, self.leading])()
+                self.lines += self.pick([*kinds, self.windows, self.periods, self.row_statistics, self.leading])()
         # Every size is a dimension alone somewhere, so that the arguments give it.
         parameters = ", ".join([f"shape: bool[{', '.join(s for s in self.sizes if s in 'MNK')}]", *self.parameters])
         outputs = ", ".join(tensor.declaration for tensor in self.outputs)
@@ -111,6 +111,33 @@ class Writer(Expressions):
             f"{top.name}[m in 0..M] = {first}({element} {clause})",
             f"{total.name}[m in 0..M] = sum({second.format(f'{element} - {top.name}[m]')} {clause})",
         ]
+
+    def windows(self):
+        """Windows down the columns, each over the one before it, and a total of the last."""
+        kind, lines = self.pick(["float", "float", "int"]), []
+        last = self.input(kind, ["M", "N"])
+        for stem in "t" * self.pick([0, 1, 1, 2]) + "y":
+            mode = self.pick([f"fill({self.pick(LITERALS[kind][:4])})"] * 3 + ["clamp", "reflect"])
+            row = self.pick(["m + p", "m + p", "m - p", "m + 2 * p", "2 * m + p"])
+            column, across = self.pick([("n", "")] * 3 + [("n + q", ", q in -1..=1")])
+            read = f"{last.name}.{mode}"
+            term = f"{read}[{row}, {column}]" + self.pick(["", " * (p + 2)"])
+            window = f"{self.pick(['sum', 'max'])}({term} for p in {self.pick(['-1..=1', '0..4', '-3..0'])}{across})"
+            last = self.tensor(stem, kind, ["M", "N"])
+            lines.append(f"{last.name}[m in 0..M, n in 0..N] = {last.dtype}({window})")
+            self.wrote(last)
+        total = self.tensor("y", kind, ["2", "N"])
+        self.outputs += [last, total]
+        return [*lines, f"{total.name}[k, n] = max({read}[m + k, n] - {read}[m - 1, n] for m in 0..M)"]
+
+    def periods(self):
+        """A scan that starts afresh at regular intervals."""
+        kind, period = self.pick(["float", "int"]), self.pick([2, 3, 8])
+        source, result = self.input(kind, ["M", "N"]), self.tensor("y", kind, ["M", "N"])
+        along, (reverse, first) = self.pick("mn"), self.pick([("false", 0), ("true", period - 1), ("true", 0)])
+        options = f"along={along}, reverse={reverse}, reset={along} % {period} == {first}"
+        self.outputs.append(result)
+        return [f"{result.name}[m, n] = {self.pick(['cumsum', 'cummax'])}({source.name}[m, n], {options})"]
 
     def leading(self):
         """Over any leading dimensions, which only a subscript can name."""

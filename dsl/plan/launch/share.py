@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dslc.plan.analysis.accesses import accesses
 from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
@@ -46,4 +47,15 @@ def share_indices(group: Group, context: Context) -> Group:
         statements = (statement.map(lambda expr: rename(expr, names)) for statement in phase.statements)
         return Phase(tuple(names[axis] for axis in phase.inner), tuple(statements))
 
-    return replace(group, phases=tuple(map(renamed, group.phases)))
+    return replace(group, phases=tuple(renamed(part) for phase in group.phases for part in _reductions_last(phase)))
+
+
+def _reductions_last(phase: Phase) -> list[Phase]:
+    """A reduction that is stored beside a loop's stores comes after that loop, so that it can ride in it."""
+    within = tuple(store for store in phase.statements if not set(store.axes).isdisjoint(phase.inner))
+    written = {store.tensor for store in within}
+    beside = tuple(store for store in phase.statements if store not in within)
+    reduces = any(isinstance(node, Reduce) for node in nodes_in(*beside))
+    if not (within and reduces and written.isdisjoint(tensor for tensor, _ in accesses(beside))):
+        return [phase]
+    return [Phase(phase.inner, within), Phase((), beside)]

@@ -14,6 +14,7 @@ from dslc.plan.choices import Work
 from dslc.plan.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import LINE
+from dslc.plan.rewrite.delays import walks
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular, restrict_faults
@@ -120,7 +121,7 @@ def _stores_beside(
     for store in statements:
         if store in cut or any((read.tensor, read.version) in late for read in reads_in(store)):
             late.add((store.tensor, store.version))
-        elif all(map(is_rectangular, store.axes)):
+        elif all(map(is_rectangular, store.axes)) and not walks(store):
             scanned = {node.along for node in walk(*store.expressions) if isinstance(node, Scan)}
             if axis := next((axis for axis in store.axes if names[axis] == name and axis not in scanned), None):
                 beside[store] = axis
@@ -160,13 +161,14 @@ def _options(
     rows_reduced = any(isinstance(other.value, Reduce) for other in beside)
     # A block that takes whole rows shares their reads as it is.
     shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
+    shared *= not any(isinstance(other.value, Scan) for other in beside)  # its loop could not take the chunks' sums
 
     def work(chunks: int) -> Work:
         blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
         idle = card.multiprocessors / blocks
         if chunks == 1:
             return Work(size * max(idle, 1 + idle / 4) + shared)
-        again = size * isinstance(store.value, Scan)
+        again = size * any(isinstance(each.value, Scan) for each in cut)
         partial = 8 * chunks * all_results + 16 * LINE * blocks / 8
         return Work((size + again) * max(idle, 1 + idle / 4) + partial + context.launch_bytes)
 

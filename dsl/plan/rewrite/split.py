@@ -9,6 +9,7 @@ from dslc.plan.analysis.accesses import accesses, most_points
 from dslc.plan.analysis.exchanges import spans
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
+from dslc.plan.rewrite.delays import walks
 from dslc.program.bounds import inside, is_rectangular, restrict_faults
 from dslc.program.build import all_of, ceil_div, const, on_host, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, Read, Scan, Tensor, free_in, rewriter, walk
@@ -67,7 +68,7 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
     for statement in statements:
         scanned = {node.along for node in walk(*statement.expressions) if isinstance(node, Scan)}
         whole = scanned | spans([statement]).keys()
-        for axis in statement.axes if all(map(is_rectangular, statement.axes)) else ():
+        for axis in statement.axes if all(map(is_rectangular, statement.axes)) and not walks(statement) else ():
             if axis.start == const(0) and axis not in whole and (split := _split(statement, axis, grouped, context)):
                 note(statement := split.map(rewriter(partial(_unchecked, context))))
         result.append(statement)
