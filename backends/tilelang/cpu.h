@@ -223,6 +223,16 @@ inline void AtomicAddx4(float *address, const float *values) {
   AtomicAddx2(address, values), AtomicAddx2(address + 2, values + 2);
 }
 
+inline int take_ticket(int *counter) { return (*counter)++; }
+inline void release_count(int *counter, int step) { *counter += step; }
+inline void await_count(int *counter, int least) {
+  if (*counter >= least) return;
+  emulation::fault = "deadlock: a block waits for one that has not started";
+  emulation::pause(emulation::DONE);
+}
+inline void load_last(void *run, const void *from) { *(int4 *)run = *(const int4 *)from; }
+inline void store_last(void *to, const void *run) { *(int4 *)to = *(const int4 *)run; }
+
 namespace tl {
 template <class Vector> Vector load_global_256(const Vector *address) { return *address; }
 template <class Vector> void store_global_256(Vector *address, const Vector &value) { *address = value; }

@@ -62,6 +62,39 @@ __device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" :
 #endif
 """
 
+# Counters through which blocks wait for each other.
+_COUNTERS = """
+#ifdef __CUDACC__
+__device__ inline int take_ticket(int *counter) { return atomicAdd(counter, 1); }
+__device__ inline void release_count(int *counter, int step) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], %1;" : : "l"(counter), "r"(step) : "memory");
+}
+__device__ inline void await_count(int *counter, int least) {
+  for (int seen;; __nanosleep(100)) {
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    if (seen >= least) return;
+  }
+}
+#endif
+"""
+
+# Accesses of 16 bytes, which the caches then give up first.
+_LAST_USES = """
+#ifdef __CUDACC__
+__device__ __forceinline__ void load_last(void *run, const void *from) {
+  int4 w;
+  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w) : "l"(from) : "memory");
+  *(int4 *)run = w;
+}
+__device__ __forceinline__ void store_last(void *to, const void *run) {
+  int4 w = *(const int4 *)run;
+  asm volatile("st.global.cs.v4.b32 [%4], {%0, %1, %2, %3};"
+               : : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "l"(to) : "memory");
+}
+#endif
+"""
+
 # An older TileLang moves 256 bits only on sm_100 and later. On earlier cards, these overloads win over its own.
 _WIDE_ACCESSES = """
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 1000
@@ -203,6 +236,26 @@ def _max(a, b):
 def _rough(name, value):
     """The hardware's estimate of a function."""
     return T.call_extern(T.float32, f"rough_{name}", value)
+
+
+def _ticket(counter):
+    return T.call_extern(T.int32, "take_ticket", T.address_of(counter))
+
+
+def _release(counter, step):
+    return T.call_extern("handle", "release_count", T.address_of(counter), step)
+
+
+def _wait(counter, least):
+    return T.call_extern("handle", "await_count", T.address_of(counter), least)
+
+
+def _load_last(run, source):
+    return T.call_extern("handle", "load_last", T.address_of(run), T.address_of(source))
+
+
+def _store_last(target, run):
+    return T.call_extern("handle", "store_last", T.address_of(target), T.address_of(run))
 
 
 @T.macro

@@ -8,7 +8,9 @@ from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
 from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
 from dslc.program.build import all_of, cast, op
 from dslc.program.expr import TRUE, Expr
-from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Value
+from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Ticket, Value, Wait
+
+_HINTED_BYTES = 16  # of the accesses that can say that they are the last
 
 
 def stored_type(dtype: DType) -> DType:
@@ -28,7 +30,10 @@ def print_load(body: Body, load: Load) -> None:
     tile = body.declare(result, axes)
     width = _width(access)
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
-        body.line(f"{_run(access, tile, nest, width)} = {_place(body, access, offset, nest, width)}")
+        if _is_hinted(access):
+            body.line(f"_load_last({nest.element(tile)}, {_place(body, access, offset, nest, 1)})")
+        else:
+            body.line(f"{_run(access, tile, nest, width)} = {_place(body, access, offset, nest, width)}")
 
 
 def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
@@ -48,8 +53,28 @@ def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
     spanned = [axis for axis in axes if axis == access.along or axis in body.kernel.axes_of(value)]
     tile = body.array_of(value, tuple(spanned), f"{access.buffer.name.removesuffix('_ptr')}_new")
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
-        lanes = width if isinstance(write, Store) else 1  # a wide atomic is given its first elements
+        lanes = width if isinstance(write, Store) and not _is_hinted(access) else 1  # a call gets the first elements
         body.line(_write(write, _place(body, access, offset, nest, lanes), _run(access, tile, nest, lanes), width))
+
+
+def print_ticket(body: Body, ticket: Ticket, thread: Value) -> None:
+    slot = body.names.fresh(f"{ticket.result.name}_slot")
+    body.line(f"{slot} = _shared((1,), T.int32)")
+    with _each_access(body, (), [ticket.access.offset, op("eq", thread, 0)]) as nest:
+        body.line(f"{slot}[0] = _ticket({_place(body, ticket.access, ticket.access.offset, nest, 1)})")
+    body.line("T.sync_threads()")
+    body.line(f"{body.declare(ticket.result).name} = {slot}[0]")
+
+
+def print_wait(body: Body, wait: Wait) -> None:
+    offset, mask, least = exprs = [body.prepared(expr) for expr in (wait.access.offset, wait.access.mask, wait.least)]
+    with _each_access(body, layout(body.kernel.axes_of(offset, mask, least)), exprs) as nest:
+        body.line(f"_wait({_place(body, wait.access, offset, nest, 1)}, {body.show(least, nest)})")
+    body.line("T.sync_threads()")
+
+
+def _is_hinted(access: Access) -> bool:
+    return access.last_use and _width(access) * access.buffer.dtype.size == _HINTED_BYTES
 
 
 def _width(access: Access) -> int:
@@ -89,5 +114,7 @@ def _moved(array: str, access: Access, width: int) -> str:
 
 def _write(write: Store | Atomic, place: str, value: str, width: int) -> str:
     if isinstance(write, Store):
-        return f"{place} = {value}"
+        return f"_store_last({place}, {value})" if _is_hinted(write.access) else f"{place} = {value}"
+    if write.releases:
+        return f"_release({place}, {value})"
     return f"T.atomic_{write.how}{f'x{width}' if width > 1 else ''}({place}, {value})"

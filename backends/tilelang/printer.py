@@ -4,7 +4,7 @@ from dslc.backends.base import Source
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.expressions import type_name
-from dslc.backends.tilelang.memory import print_load, print_write, stored_type
+from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write, stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names, with_library
 from dslc.backends.tilelang.tiles import Tile, layout, weighted_sum
@@ -15,7 +15,13 @@ from dslc.program.expr import Const, Op, walk
 from dslc.tile import ir
 
 # The C code that the library's functions need.
-_PRELUDES = {"_INTRINSICS": {"_where", "_min", "_max"}, "_INTEGERS": {"_sealed", "_abs"}, "_ESTIMATES": {"_rough"}}
+_PRELUDES = {
+    "_INTRINSICS": {"_where", "_min", "_max"},
+    "_INTEGERS": {"_sealed", "_abs"},
+    "_ESTIMATES": {"_rough"},
+    "_COUNTERS": {"_ticket", "_release", "_wait"},
+    "_LAST_USES": {"_load_last", "_store_last"},
+}
 
 
 @deep_recursion()
@@ -122,6 +128,10 @@ class _Printer:
                 print_load(self.body, instruction)
             case ir.Store() | ir.Atomic():
                 print_write(self.body, instruction, self.thread)
+            case ir.Ticket():
+                print_ticket(self.body, instruction, self.thread)
+            case ir.Wait():
+                print_wait(self.body, instruction)
             case ir.TileReduce():
                 self.collectives.reduce(instruction)
             case ir.TileScan():

@@ -88,6 +88,14 @@ class Memory:
         return places
 
 
+def check_counters(pointers: Handle, least: Handle) -> None:
+    """Blocks run one after another, so a counter that is too low would stay so."""
+    assert pointers.memory
+    waiting = Handle(least.data > 0)
+    if (pointers.memory.elements[pointers.memory.places(pointers, waiting)] < least.data[waiting.data]).any():
+        raise RuntimeError("deadlock: a block waits for one that has not started")
+
+
 def _unsigned(data: Array) -> Array:
     return data.view(f"u{data.itemsize}")
 
@@ -247,6 +255,8 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         assert pointers.memory
         pointers.memory.elements[pointers.memory.places(pointers, mask)] = values.data[mask.data]
 
-    def create_atomic_rmw(self, how: Any, pointers: Handle, values: Handle, mask: Handle, *_: object) -> None:
+    def create_atomic_rmw(self, how: Any, pointers: Handle, values: Handle, mask: Handle, *_: object) -> Handle:
         assert pointers.memory
+        before = self.create_masked_load(pointers, mask)
         _ATOMICS[how.name].at(pointers.memory.elements, pointers.memory.places(pointers, mask), values.data[mask.data])
+        return before

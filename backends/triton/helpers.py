@@ -10,6 +10,7 @@ from dslc.operations import ESTIMATES, Operation
 _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
 SEALS = {I32: "_sealed", I64: "_sealed_i64"}
+WAIT = "_wait"
 
 
 def _function(head: str, *statements: str) -> tuple[str, str]:
@@ -51,6 +52,20 @@ def {name}(x):
         bits = (tl.inline_asm_elementwise(one, "=r,r", [x], tl.int32, True, 1) >> 8).to(tl.int8)
     return bits.to(tl.{TO_FP8[name]}, bitcast=True)''',
     )
+
+
+_WAIT = f'''@triton.jit
+def {WAIT}(counters, least):
+    # Goes on once each counter has reached `least`. Where that is 0, nothing is read.
+    poll: tl.constexpr = """{{
+        .reg .pred met;
+        setp.le.s32 met, $2, 0; mov.b32 $0, 0; @met bra done;
+        again: ld.acquire.gpu.global.s32 $0, [$1]; setp.ge.s32 met, $0, $2; @met bra done;
+        nanosleep.u32 100; bra again;
+        done:
+    }}"""
+    tl.inline_asm_elementwise(poll, "=&r,l,r", [counters, least], tl.int32, False, 1)
+    tl.debug_barrier()'''
 
 
 def _estimate(row: Operation) -> tuple[str, str]:
@@ -101,6 +116,7 @@ HELPERS = dict(
             'return tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [x], tl.int64, True, 1)',
         ),
         *map(_estimate, ESTIMATES.values()),
+        (WAIT, _WAIT),
         _function("_isnan(a)", "return a != a"),
         _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
         _function(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
-from dslc.backends.triton.helpers import HELPERS, definitions, join_name, split_name
+from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
 from dslc.backends.triton.interface import launch_keywords, parameter_name, type_name
 from dslc.backends.triton.vectors import Vectors, needed_multiples, run_width
 from dslc.backends.wrapping import INDENT, wrap
@@ -96,9 +96,17 @@ class _Printer:
             case ir.Let(result, value):
                 self._assign([result], self._spell.tile(value, result.axes))
             case ir.Load(result, access):
-                self._assign([result], call("tl.load", *self._access(access, result.axes)))
+                self._assign([result], call("tl.load", *self._access(access, result.axes), *_eviction(access)))
             case ir.Store() | ir.Atomic():
                 self._write(instruction)
+            case ir.Ticket(result, access):
+                self._assign([result], call("tl.atomic_add", *self._access(access, ()), 1, 'sem="relaxed"'))
+            case ir.Wait(access, least):
+                frame = self._kernel.axes_of(access.offset, access.mask, least)
+                counters = self._access(ir.Access(access.buffer, access.offset), frame)
+                self._line(
+                    self._spell.call(WAIT, *counters, self._spell.tile(op("where", access.mask, least, 0), frame))
+                )
             case ir.TileReduce():
                 self._reduce(instruction)
             case ir.TileScan():
@@ -150,9 +158,10 @@ class _Printer:
             pointers, *mask = self._access(access, frame)
         value = self._spell.argument(write.value, frame)
         if isinstance(write, ir.Store):
-            self._line(call("tl.store", pointers, value, *mask))
+            self._line(call("tl.store", pointers, value, *mask, *_eviction(access)))
         else:
-            self._line(call(f"tl.atomic_{write.how}", pointers, value, *mask, 'sem="relaxed"'))
+            ordering = "release" if write.releases else "relaxed"
+            self._line(call(f"tl.atomic_{write.how}", pointers, value, *mask, f'sem="{ordering}"'))
 
     def _reduce(self, reduce: ir.TileReduce) -> None:
         frame = self._kernel.axes_of(*reduce.results, ir.Position(reduce.axis))
@@ -262,6 +271,10 @@ def _header(kernel: ir.Kernel) -> list[str]:
             promise = f"a multiple of {parameter.multiple}" if parameter.multiple > 1 else ""
         lines.append(f"{INDENT}{parameter_name(parameter)}: {annotation},{promise and '  # '}{promise}")
     return [*lines, "):"]
+
+
+def _eviction(access: ir.Access) -> list[str]:
+    return ['eviction_policy="evict_first"'] * access.last_use
 
 
 def _sole_operation(function: ir.Function) -> Op | None:

@@ -11,8 +11,8 @@ from triton.language.extra.cuda import libdevice
 from triton.language.semantic import TritonSemantic
 
 from dslc.backends.parsing import PARSING
-from dslc.backends.triton.arrays import Array, Handle, array_type, rounded_once
-from dslc.backends.triton.helpers import SEALS, TO_FP8
+from dslc.backends.triton.arrays import Array, Handle, array_type, check_counters, rounded_once
+from dslc.backends.triton.helpers import SEALS, TO_FP8, WAIT
 from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, listed, loop
 from dslc.operations import ESTIMATES
 
@@ -182,6 +182,8 @@ class _Tracer:
                 return self._invoke(arguments[0].to, getattr(tl, TO_FP8[name]))
             case ast.Name(name) if name in SEALS.values():  # the same
                 return arguments[0]
+            case ast.Name(name) if name == WAIT:  # the same
+                return self._recorder.do(check_counters, *_handles(arguments))
             case ast.Name(name) if row := ESTIMATES.get(name[1:]):  # the same
                 operand = self._semantic.to_tensor(arguments[0])
                 return self._map(partial(rounded_once, row.torch), operand, operand.type)

@@ -1,7 +1,8 @@
 """What the parts of lowering share while they build one kernel: names, axes, parameters and faults."""
 
+import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dslc.dtypes import I32, I64, DType
 from dslc.errors import Span
@@ -12,7 +13,7 @@ from dslc.plan.analysis.alignment import stride_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
 from dslc.program.build import cast, const, op
-from dslc.program.expr import Expr, Index, Tensor, Var
+from dslc.program.expr import Const, Expr, Index, Tensor, Var
 from dslc.program.intervals import fits
 from dslc.program.text import fault_message
 from dslc.tile.ir import Access, Axis, Buffer, Position, Scalar, Store, Value
@@ -34,6 +35,15 @@ class Builder:
         self._faults = faults
         self._lanes: dict[int, Axis] = {}
         self._written = {context.storage(store.tensor) for store in stage.group.statements}
+
+    def for_links(self, stages: Sequence[Stage]) -> list["Builder"]:
+        """A builder for each of the stages that share this one's kernel. The first stage is this one's own."""
+        self._written |= {self.context.storage(store.tensor) for stage in stages for store in stage.group.statements}
+        builders = [self, *(copy.copy(self) for _ in stages[1:])]
+        for builder, stage in zip(builders[1:], stages[1:], strict=True):
+            builder.stage, builder._lanes = stage, {}
+            builder.axis_of = builder._tile_axes()
+        return builders
 
     def _tile_axes(self) -> dict[Index, Axis]:
         tiles = {index: tile for index, tile in self.stage.tiles.items() if tile.size > 1}
@@ -100,6 +110,10 @@ class Builder:
         multiple = self.context.facts.multiple(variable) if variable.is_size else 1
         name = variable.name if variable.name.strip(".") else "leading"
         return self._scalar(cast(variable, variable.dtype.widened), name, dtype, multiple & -multiple)
+
+    def from_host(self, name: str, count: Expr) -> Expr:
+        """A count of blocks or rows, which the host works out once for all blocks."""
+        return const(count.value, I32) if isinstance(count, Const) else self._scalar(count, name, I32)
 
     def stride(self, tensor: Tensor, dim: int) -> Value:
         layout = self.context.layout(tensor)

@@ -17,7 +17,7 @@ from dslc.lower.loops import bind, bind_tile, tile_count
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
-from dslc.lower.scope import Scope
+from dslc.lower.scope import Coordinate, Scope
 from dslc.lower.sealing import seal_negations
 from dslc.lower.tables import Table
 from dslc.plan.analysis.footprint import determined, disjoint
@@ -28,18 +28,37 @@ from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
-from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Loop, Scalar, buffers_in, values_in
+from dslc.tile.ir import (
+    Atomic,
+    Barrier,
+    Buffer,
+    Comment,
+    If,
+    Instruction,
+    Kernel,
+    Loop,
+    Scalar,
+    Value,
+    buffers_in,
+    values_in,
+)
 
 
 def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> Launch:
-    context = plan.context
-    builder = Builder(stage, context, faults)
+    builder = Builder(stage, plan.context, faults)
     name, block = builder.names.new(name), builder.value("block", I32)
-    lowering, root = Lowering(builder, plan.sources), Scope()
+    body, blocks = lower_block(Lowering(builder, plan.sources), block, {})
+    return finished(name, builder, block, body, blocks)
+
+
+def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) -> tuple[tuple[Instruction, ...], Expr]:
+    """What a block does, and how many blocks there are for the `given` values of some indices of the grid."""
+    stage, root = lowering.stage, Scope()
     for index, tile in stage.tiles.items():
         if tile.resident:
             bind(lowering, root, index, lowering.wide(index.start, root))
-    grid = [index for index in stage.tiles if index in lowering.counted]
+    root.coordinates |= {index: Coordinate(value, TRUE) for index, value in given.items()}
+    grid = [index for index in stage.tiles if index in lowering.counted and index not in given]
     blocks = product(tile_count(lowering, index) for index in grid)
     if stage.private:
         blocks = _persistent(lowering, root, grid, block, blocks)
@@ -49,7 +68,11 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> 
             _peeled(lowering, root, grid[0], block)
         else:
             _phases(lowering, root, {})
-    body = load_ahead(tuple(root.body), builder) if stage.loads_ahead else tuple(root.body)
+    return load_ahead(tuple(root.body), lowering.builder) if stage.loads_ahead else tuple(root.body), blocks
+
+
+def finished(name: str, builder: Builder, block: Value, body: tuple[Instruction, ...], blocks: Expr) -> Launch:
+    context = builder.context
     body = seal_floats(body if context.target.card.converts_fp8 else without_fp8(body, builder), builder)
     body = seal_negations(bind_values(body, builder))
     used = {*buffers_in(body), *values_in(body)}
@@ -60,7 +83,7 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> 
         tuple(parameters[source] for source in sources),
         tuple(builder.shared),
         tuple(builder.axes),
-        stage.threads,
+        builder.stage.threads,
         block,
         body,
         context.target.fast_math,

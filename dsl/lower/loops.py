@@ -29,7 +29,7 @@ def tile_count(lowering: Lowering, index: Index) -> Expr:
     return count if facts.at_most(0, count) else op("max", count, 0)
 
 
-def _type_of(lowering: Lowering, index: Index) -> DType:
+def type_of(lowering: Lowering, index: Index) -> DType:
     ends = [*lowering.context.intervals(index.start), *lowering.context.intervals(index.stop)]
     return I32 if fits((min(ends) - _OVERHANG, max(ends) + _OVERHANG), I32) else I64
 
@@ -37,7 +37,7 @@ def _type_of(lowering: Lowering, index: Index) -> DType:
 def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     """Gives `index`, in `scope`, the values of the tile that starts at `first`."""
     builder, tile, outer = lowering.builder, lowering.stage.tiles[index], scope.parent or scope
-    value = convert(first, _type_of(lowering, index))
+    value = convert(first, type_of(lowering, index))
     position = builder.position(index) if index in builder.axis_of else const(0, I32)
     if tile.full:
         valid = TRUE
@@ -53,7 +53,7 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
 
 def bind_tile(lowering: Lowering, scope: Scope, index: Index, number: Expr) -> None:
     """Binds the tile with this number, counting from the start of the range."""
-    start = convert(lowering.wide(index.start, scope.parent or scope), _type_of(lowering, index))
+    start = convert(lowering.wide(index.start, scope.parent or scope), type_of(lowering, index))
     skipped = index_op("mul", convert(number, start.dtype), lowering.stage.tiles[index].size)
     bind(lowering, scope, index, index_op("add", start, skipped))
 
@@ -66,7 +66,7 @@ def loop_over(
 
     With `any_order`, a second pass runs backward, to begin with what the cache holds from the first.
     """
-    builder, scope, dtype = lowering.builder, Scope(outer), _type_of(lowering, index)
+    builder, scope, dtype = lowering.builder, Scope(outer), type_of(lowering, index)
     nodes = walk(*roots, stop=lambda node: index not in node.free)
     directions = {node.reverse for node in nodes if isinstance(node, Scan) and node.along == index}
     backward = directions.pop() if directions else any_order and index in lowering.looped

@@ -29,6 +29,24 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A launch's place in a chain. The links of a chain share one kernel, in which blocks wait for each other.
+
+    All links divide their blocks into the same rows. A block starts once the earlier links have finished its row.
+    """
+
+    number: int  # from 0
+    rows: tuple[tuple[Index, Expr], ...]  # indices of the grid, each with how many of its values one row has
+    streams: bool  # it goes through the data, rather than through partial results
+    looks_back: bool = False  # a block also needs what the earlier links make of all rows before its own
+    backward: bool = False  # the last row comes first
+
+    @property
+    def indices(self) -> list[Index]:
+        return [index for index, _ in self.rows]
+
+
+@dataclass(frozen=True)
 class Group:
     """The statements of one launch. Blocks divide `grid`, and each runs the phases in order.
 
@@ -39,6 +57,7 @@ class Group:
     phases: tuple[Phase, ...] = ()
     members: tuple[str, ...] = ()  # the names of its statements, those that it only forwards too
     reason: str = field(default="", compare=False)  # why it is no part of an earlier launch
+    link: Link | None = None
 
     @property
     def statements(self) -> list[Statement]:
@@ -73,7 +92,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Stage:
-    """One launch."""
+    """One launch, or one link of a chain."""
 
     group: Group
     tiles: Mapping[Index, Tile]  # for every index, outermost first
@@ -84,6 +103,7 @@ class Stage:
     private: tuple[Tensor, ...] = ()  # accumulated in a table for each block, which then takes many tiles
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
+    lag: int = 0  # blocks by which a link stays behind the one before it, so that it seldom has to wait
 
 
 @dataclass(frozen=True)
@@ -93,3 +113,13 @@ class Plan:
     schedule: Schedule  # pinning it gives this plan again
     microseconds: float  # predicted, for the largest sizes of the class
     sources: Mapping[str, str] = field(default_factory=dict)  # the text that defines each temporary
+
+    @property
+    def launches(self) -> list[list[Stage]]:
+        """The stages of each kernel."""
+        launches: list[list[Stage]] = []
+        for stage in self.stages:
+            if not (stage.group.link and stage.group.link.number):
+                launches.append([])
+            launches[-1].append(stage)
+        return launches

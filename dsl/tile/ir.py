@@ -104,6 +104,8 @@ class Access:
 
     With `along`, each aligned run of `width` positions on that axis has one mask value, and consecutive offsets that
     start at an address aligned to the run's bytes (32 at most). `width` divides the axis's `vector`.
+
+    `last_use` is a hint that the caches should give these elements up first.
     """
 
     buffer: Buffer
@@ -111,6 +113,7 @@ class Access:
     mask: Expr = TRUE
     along: Axis | None = None
     width: int = 1
+    last_use: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,11 +145,36 @@ class Store:
 
 @dataclass(frozen=True)
 class Atomic:
-    """As Store, but combines, with relaxed ordering. `add` is for the four wide types, the others for i32 and i64."""
+    """As Store, but combines, with relaxed ordering. `add` is for the four wide types, the others for i32 and i64.
+
+    One that `releases` adds to a single i32. What the block did before its last Barrier then happens before all that
+    follows a Wait which sees this sum, or a later one.
+    """
 
     access: Access
     value: Expr
     how: Literal["add", "max", "min"]
+    releases: bool = False
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Adds 1 to a single i32, once for the block. All threads get the value from before. It has no mask."""
+
+    result: Value
+    access: Access
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Goes on once each i32 element is `least` or more, which is above 0. It ends in a Barrier.
+
+    Only the releases of blocks with earlier Tickets may be waited for. Those blocks have started, so they will finish
+    whatever else runs on the card. An emulator runs blocks one by one, and reports a Wait that is not met at once.
+    """
+
+    access: Access
+    least: Expr
 
 
 @dataclass(frozen=True)
@@ -276,9 +304,8 @@ class Barrier:
     """The block's accesses before this, to any buffer, happen before those after it."""
 
 
-Instruction = (
-    Comment | Let | Load | Store | Atomic | TileReduce | TileScan | Histogram | Unpack | Pack | Loop | If | Barrier
-)
+Accessing = Load | Store | Atomic | Ticket | Wait
+Instruction = Comment | Let | Accessing | TileReduce | TileScan | Histogram | Unpack | Pack | Loop | If | Barrier
 
 
 @dataclass(frozen=True)
@@ -350,8 +377,10 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
     match instruction:
         case Let():
             return replace(instruction, value=change(instruction.value))
-        case Load():
+        case Load() | Ticket():
             return replace(instruction, access=place(instruction.access))
+        case Wait():
+            return Wait(place(instruction.access), change(instruction.least))
         case Store() | Atomic():
             return replace(instruction, access=place(instruction.access), value=change(instruction.value))
         case Unpack():
@@ -373,7 +402,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
 def results(instruction: Instruction) -> tuple[Value, ...]:
     """The values that are visible after an instruction."""
     match instruction:
-        case Let() | Load() | Histogram() | Pack():
+        case Let() | Load() | Ticket() | Histogram() | Pack():
             return (instruction.result,)
         case TileReduce() | Unpack():
             return instruction.results
@@ -387,7 +416,7 @@ def results(instruction: Instruction) -> tuple[Value, ...]:
 
 
 def buffers_in(body: tuple[Instruction, ...]) -> set[Buffer]:
-    return {step.access.buffer for step in instructions(body) if isinstance(step, Load | Store | Atomic)}
+    return {step.access.buffer for step in instructions(body) if isinstance(step, Accessing)}
 
 
 def values_in(body: tuple[Instruction, ...]) -> set[Value]:

@@ -47,7 +47,7 @@ def _typed(value: ir.Value) -> str:
 def _access(access: ir.Access) -> str:
     width = f" by {access.width} along {access.along.name}" if access.along else ""
     mask = "" if access.mask == TRUE else f" if {_show(access.mask)}"
-    return f"{access.buffer.name}[{_show(access.offset)}]{width}{mask}"
+    return f"{access.buffer.name}[{_show(access.offset)}]{width}{mask}{' for the last time' * access.last_use}"
 
 
 def _instruction(step: ir.Instruction) -> list[str]:
@@ -62,7 +62,11 @@ def _instruction(step: ir.Instruction) -> list[str]:
         case ir.Store():
             return [f"store {_show(step.value)} to {_access(step.access)}"]
         case ir.Atomic():
-            return [f"atomic {step.how} {_show(step.value)} to {_access(step.access)}"]
+            return [f"atomic {step.how} {_show(step.value)} to {_access(step.access)}{', releasing' * step.releases}"]
+        case ir.Ticket():
+            return [f"{defined} = ticket from {_access(step.access)}"]
+        case ir.Wait():
+            return [f"wait for {_show(step.least)} in {_access(step.access)}"]
         case ir.TileReduce() | ir.TileScan():
             if isinstance(step, ir.TileReduce):
                 verb = "reduce in each thread" if step.each_thread else "reduce"

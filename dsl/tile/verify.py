@@ -18,9 +18,11 @@ from dslc.tile.ir import (
     Position,
     Scalar,
     Store,
+    Ticket,
     TileReduce,
     TileScan,
     Value,
+    Wait,
     axes_in,
     operands,
     results,
@@ -85,6 +87,9 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
         case Store() | Atomic():
             _access(instruction.access, instruction.value, kernel)
             _require(instruction.access.buffer.written, "a read-only buffer is written", instruction.access.buffer)
+        case Ticket(access=access, result=count) | Wait(access=access, least=count):
+            _access(access, count, kernel)
+            _require(count.dtype == I32 and access.buffer.written, "a counter is no i32, or read-only", access.buffer)
         case TileReduce() | TileScan():
             for result, value, argument in zip(
                 instruction.results, instruction.values, instruction.function.earlier, strict=True
