@@ -1,11 +1,12 @@
 """Cuts long reductions and scans into chunks that blocks take on their own, and combines those in a fixed order.
 
 All that runs along one dimension of the data is cut alike. Stores that do not need the result are cut too, so that
-they can share a launch, and a read, with the chunks' partial results.
+they can share a launch, and a read, with the chunks' partial results. In a plan that is to be chained,
+the chunks are short, and the context learns which statements go through the data.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -14,7 +15,9 @@ from dslc.plan.choices import Work
 from dslc.plan.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import LINE
+from dslc.plan.ir import name_of
 from dslc.plan.rewrite.delays import walks
+from dslc.plan.rewrite.rereads import chain_works, chooses_chain, chunk_work, dependants
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular, restrict_faults
@@ -35,11 +38,19 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
     names = _dimensions(statements, context)
     lengths: dict[str, int] = {}
     riding: dict[Statement, dict[Index, int]] = {}
-    for name in _by_promise(cuttable, names, context):
-        cut = {store: axis for store, axes in cuttable.items() for axis in axes if names[axis] == name}
-        beside = _stores_beside(statements, cut, names, name, context)
-        options = _options(cut, beside, {axis: lengths[n] for axis, n in names.items() if n in lengths}, context)
-        length = context.choose(f"chunks of {name}", options, _is_length)
+    dimensions = {
+        name: {store: axis for store, axes in cuttable.items() for axis in axes if names[axis] == name}
+        for name in _by_promise(cuttable, names, context)
+    }
+    chained = _chained(statements, dimensions, names, context)
+    for name, cut in dimensions.items():
+        # Other chunks than the chain's would divide its rows.
+        beside = _stores_beside(statements, cut, names, name, context) if name in chained or not chained else {}
+        others = {axis: lengths[n] for axis, n in names.items() if n in lengths}
+        options = _options(cut, beside, others, context, chained=name in chained)
+        if chained and not any(_runs_along(store, chained, names) for store in cut):
+            options = _options_across_rows(cut)
+        length = context.choose(f"{'chained ' * bool(chained)}chunks of {name}", options, _is_length)
         if isinstance(length, int):
             lengths[name] = length
             for store, axis in beside.items():
@@ -47,7 +58,7 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
     result: list[Statement] = []
     shared: dict[Expr, list[Statement]] = {}  # the items of one tuple share their first passes
     for store in statements:
-        parts, node = [store], store.value
+        parts, streaming, node = [store], [store], store.value
         if cuts := {axis: lengths[names[axis]] for axis in cuttable.get(store, ()) if names[axis] in lengths}:
             assert isinstance(node, Reduce | Scan)
             whole, count = first_item(node), len(node.values)
@@ -57,8 +68,30 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
                 parts = shared[whole][:-count]
             last = shared[whole][node.item - count]
             parts.append(replace(store, axes=last.axes, subscripts=last.subscripts, value=last.value, guard=last.guard))
+            streaming = parts[:-1][:count] + parts[-1:] * isinstance(node, Scan)
         result += [_over_chunks(part, riding.get(store, {}), context) for part in parts]
+        if _runs_along(store, chained, names):
+            context.streaming |= set(map(name_of, streaming))
     return result
+
+
+def _chained(
+    statements: Sequence[Statement],
+    dimensions: Mapping[str, Mapping[Statement, Index]],
+    names: Mapping[Index, str],
+    context: Context,
+) -> set[str]:
+    """The dimensions along which data are read again, if that is to be done in chains."""
+    works = {}
+    for name, cut in dimensions.items():
+        later = [store for store in dependants(statements, cut) if _runs_along(store, {name}, names)]
+        if pair := chain_works(cut, later, context):
+            works[name] = pair
+    return set(works) if works and chooses_chain(*max(works.values()), context) else set()
+
+
+def _runs_along(store: Statement, dimensions: Collection[str], names: Mapping[Index, str]) -> bool:
+    return any(isinstance(node, Index) and names[node] in dimensions for node in walk(*store.expressions))
 
 
 def _is_length(option: Option) -> bool:
@@ -116,12 +149,10 @@ def _stores_beside(
     context: Context,
 ) -> dict[Statement, Index]:
     """The other statements along this dimension that need no result of those in `cut`, if they share its data."""
-    late: set[tuple[Tensor, int]] = set()
+    late = {*cut, *dependants(statements, cut)}
     beside = {}
     for store in statements:
-        if store in cut or any((read.tensor, read.version) in late for read in reads_in(store)):
-            late.add((store.tensor, store.version))
-        elif all(map(is_rectangular, store.axes)) and not walks(store):
+        if store not in late and all(map(is_rectangular, store.axes)) and not walks(store):
             scanned = {node.along for node in walk(*store.expressions) if isinstance(node, Scan)}
             if axis := next((axis for axis in store.axes if names[axis] == name and axis not in scanned), None):
                 beside[store] = axis
@@ -140,7 +171,12 @@ def _streams(along: Mapping[Statement, Index], context: Context) -> dict[Tensor,
 
 
 def _options(
-    cut: Mapping[Statement, Index], beside: Mapping[Statement, Index], others: Mapping[Index, int], context: Context
+    cut: Mapping[Statement, Index],
+    beside: Mapping[Statement, Index],
+    others: Mapping[Index, int],
+    context: Context,
+    *,
+    chained: bool,
 ) -> dict[int | str, Work]:
     """`others` has the lengths of the chunks that were chosen so far."""
     card, streams = context.target.card, _streams(cut, context)
@@ -165,6 +201,8 @@ def _options(
 
     def work(chunks: int) -> Work:
         blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
+        if chained:
+            return chunk_work(size, blocks)
         idle = card.multiprocessors / blocks
         if chunks == 1:
             return Work(size * max(idle, 1 + idle / 4) + shared)
@@ -175,7 +213,15 @@ def _options(
     top = min(power_above(length), _LONGEST_CHUNK * 2)
     lengths = {1 << bits: work(-(-length // (1 << bits))) for bits in range(top.bit_length() - 1)}
     best = sorted(lengths, key=lambda each: lengths[each].bytes)[:_OFFERED]
-    return {_WHOLE: work(1), **{each: lengths[each] for each in best}}
+    options: dict[int | str, Work] = {each: lengths[each] for each in best}
+    must_cut = chained and options and not others  # a chain needs chunks along some dimension
+    return options if must_cut else {_WHOLE: work(1), **options}
+
+
+def _options_across_rows(cut: Iterable[Statement]) -> dict[int | str, Work]:
+    """What combines a chain's rows comes after it. If the chain overwrites what that reads, each row saves its term."""
+    is_exposed = any(read.tensor.role == "inout" for read in reads_in(*cut))
+    return dict.fromkeys([1, _WHOLE] if is_exposed else [_WHOLE, 1], Work())
 
 
 def _over_chunks(store: Statement, lengths: Mapping[Index, int], context: Context) -> Statement:
@@ -231,14 +277,10 @@ def _scan_passes(
     axes = [chunk if axis == node.along else axis for axis in store.axes]
     total = Reduce(node.dtype, flipped(combiner) if node.reverse else combiner, (within,), values, real)
     total_stores, totals = zip(*_kept("part", total, axes, store, context), strict=True)
-    carry_stores, carries = zip(
-        *_kept(
-            "carry", replace(node, how=replace(combiner, step=()), along=chunk, values=totals), axes, store, context
-        ),
-        strict=True,
-    )
     previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
-    before = [previous(replace(carry, fill=start)) for carry, start in zip(carries, combiner.identity, strict=True)]
+    shifted = (previous(replace(read, fill=start)) for read, start in zip(totals, combiner.identity, strict=True))
+    carry = replace(node, how=replace(combiner, step=()), along=chunk, values=tuple(shifted))
+    carry_stores, before = zip(*_kept("carry", carry, axes, store, context), strict=True)
     local = items(replace(node, along=within, values=masked(real, values, combiner)))
     last = moved(
         replace(store, value=const(0)), node.along, (chunk, within), context.substitution({node.along: old}), real

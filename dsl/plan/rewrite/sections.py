@@ -1,0 +1,62 @@
+"""Prepares a plan that is to be chained, so that what combines partial results can run row by row.
+
+A scan of chunks' totals would need all of them. It becomes a tree of sections: each section has a total, and its own
+scan starts from a reduction of the totals before it. That order is fixed, whichever block finishes first.
+"""
+
+import math
+from dataclasses import replace
+
+from dslc.plan.analysis.accesses import power_above
+from dslc.plan.combiners import combine, combiner_of, first_item, flipped, items, masked
+from dslc.plan.context import Context
+from dslc.plan.ir import name_of
+from dslc.plan.rewrite.split import moved, pieces
+from dslc.program.bounds import is_rectangular, restrict_faults
+from dslc.program.build import const
+from dslc.program.expr import TRUE, Expr, Reduce, Scan, walk
+from dslc.program.ir import Statement, reads_in
+
+_LONGEST_SECTION = 64  # chunks, which then take little of the cache
+
+
+def cut_into_sections(statements: list[Statement], context: Context) -> list[Statement]:
+    partial = {store.tensor for store in statements if name_of(store) in context.streaming}
+    result: list[Statement] = []
+    shared: dict[Expr, list[Statement]] = {}  # the items of one tuple share their totals
+    for store in statements:
+        node = store.value
+        combines = name_of(store) not in context.streaming and any(r.tensor in partial for r in reads_in(store))
+        if not (combines and isinstance(node, Scan) and _can_be_cut(store, node)):
+            result.append(store)
+            continue
+        whole, count = first_item(node), len(node.values)
+        if whole not in shared:
+            shared[whole] = _in_sections(store, items(node)[0], context)
+            result += shared[whole][:count]
+        last = shared[whole][count + node.item]
+        result.append(replace(store, axes=last.axes, subscripts=last.subscripts, value=last.value, guard=last.guard))
+    return result
+
+
+def _can_be_cut(store: Statement, node: Scan) -> bool:
+    plain = node.free <= set(store.axes) and all(map(is_rectangular, store.axes)) and not combiner_of(node).serial
+    return plain and not any(isinstance(part, Scan) for part in walk(*node.values))
+
+
+def _in_sections(store: Statement, node: Scan, context: Context) -> list[Statement]:
+    """The totals, then `store` for each item."""
+    length = min(power_above(math.isqrt(context.length(node.along))), _LONGEST_SECTION)
+    section, within, old, real = pieces(node.along, max(length, 2), context)
+    move, combiner = context.substitution({node.along: old}), replace(combiner_of(node), step=())
+    forward = flipped(combiner) if node.reverse else combiner
+    values = tuple(restrict_faults(map(move, node.values), real))
+    axes = [section if axis == node.along else axis for axis in store.axes]
+    name, total = f"{store.tensor.name}_total", Reduce(node.dtype, forward, (within,), values, real)
+    stores, totals = zip(*(context.stored(name, part, axes, store) for part in items(total)), strict=True)
+    ends = (section.stop, context.op("add", section, 1)) if node.reverse else (section, 0)
+    earlier = context.index("earlier", *ends)
+    before = Reduce(node.dtype, forward, (earlier,), tuple(map(context.substitution({section: earlier}), totals)), TRUE)
+    local = replace(node, how=combiner, along=within, values=masked(real, values, combiner))
+    last = moved(replace(store, value=const(0)), node.along, (section, within), move, real)
+    return [*stores, *(replace(last, value=v) for v in combine(combiner.results, items(before), items(local)))]
