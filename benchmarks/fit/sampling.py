@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from dataclasses import asdict
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from queue import SimpleQueue
 from random import Random
 from typing import Any
@@ -22,6 +22,8 @@ from benchmarks.workloads.base import Arguments
 from dslc.backends import BACKENDS
 from dslc.lower import lower
 from dslc.plan import plan
+from dslc.plan.cost.chains import launch_counts
+from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.schedule import Schedule
 from dslc.plan.search.spread import spread
 from dslc.runtime import synchronize
@@ -106,13 +108,17 @@ class _Bench:
         planned = plan(call.program, self._class, self._variants.target(self.gpu.card, Choice(backend, schedule)))
         loaded = Loaded(self.gpu, BACKENDS[backend], call.signature, call.program, lower(planned))
         compile_seconds = time.monotonic() - start
+        values, target = call.binding.values, planned.context.target
+        # A chain comes after the launch that zeroes its counters, which the model does not count.
+        kernels = [loaded.launches[end - 1] for end in accumulate(1 + (len(each) > 1) for each in planned.launches)]
+        own = [[stage.forecast.counting(values).counts for stage in stages] for stages in planned.launches]
         launches = [
             {
-                "counts": asdict(stage.forecast.counting(call.binding.values).counts),
+                "counts": asdict(launch_counts(stages, links, estimate_for(call.program, values), target)),
                 "registers": _attribute(launch.function, _REGISTERS),
                 "spilled_bytes": _attribute(launch.function, _SPILLED_BYTES),
             }
-            for stage, launch in zip(planned.stages, loaded.launches, strict=True)
+            for stages, links, launch in zip(planned.launches, own, kernels, strict=True)
         ]
         with self._turn:
             return {"microseconds": self._time(loaded), "launches": launches, "compile_seconds": compile_seconds}

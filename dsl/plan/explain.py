@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from dslc.dtypes import Number
 from dslc.plan.analysis.accesses import least_bytes
-from dslc.plan.cost.counts import Counting
+from dslc.plan.cost.chains import launch_counts, start_microseconds
 from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.cost.strides import Estimate
 from dslc.plan.cost.timing import limits, memory_bytes, microseconds
 from dslc.plan.ir import Plan, Stage, Tile
+from dslc.program.build import const
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Index, Named, Reduce, Tensor
 from dslc.program.ir import Program, nodes_in, reads_in
@@ -34,7 +35,7 @@ def fewest_bytes(program: Program, values: Values) -> int:
 @deep_recursion()
 def predicted_microseconds(plan: Plan, values: Values) -> float:
     """For one call's own sizes, whereas `Plan.microseconds` is for its whole class."""
-    return sum(_LaunchCost(stage, plan, values).microseconds for stage in plan.stages)
+    return sum(_LaunchCost(stages, plan, values).microseconds for stages in plan.launches)
 
 
 def temporaries(plan: Plan) -> list[Tensor]:
@@ -44,28 +45,34 @@ def temporaries(plan: Plan) -> list[Tensor]:
 
 
 class _LaunchCost:
-    def __init__(self, stage: Stage, plan: Plan, values: Values) -> None:
-        card, constants = plan.context.target.card, plan.context.target.constants
-        self.counting: Counting = stage.forecast.counting(values)
-        counts, estimate = self.counting.counts, estimate_for(plan.context.program, values)
-        self.microseconds = microseconds(counts, card, constants)
+    def __init__(self, stages: Sequence[Stage], plan: Plan, values: Values) -> None:
+        target, estimate = plan.context.target, estimate_for(plan.context.program, values)
+        card, constants = target.card, target.constants
+        self.statements = [store for stage in stages for store in stage.group.statements]
+        countings = [stage.forecast.counting(values) for stage in stages]
+        self.rereads = [reread for counting in countings for reread in counting.rereads]
+        links = [counting.counts for counting in countings]
+        counts = launch_counts(stages, links, estimate, target)
+        start = start_microseconds(links, target) if len(stages) > 1 else 0
+        self.microseconds = start + microseconds(counts, card, constants)
         times = {"the launch itself": constants.launch, **limits(counts, card, constants)}
         self.bound = max(times, key=times.__getitem__)
         read = memory_bytes(counts, card, constants) - counts.written
         self.cached = counts.read + counts.far_reread + counts.reread - read  # of the second reads
-        least_read, least_written = least_bytes(stage.group.statements, estimate, temporaries=True)
+        least_read, least_written = least_bytes(self.statements, estimate, temporaries=True)
         self.read, self.written = max(read, least_read), max(counts.written, least_written)
 
 
 @deep_recursion()
 def explain(plan: Plan, values: Values) -> str:
-    program, count = plan.context.program, len(plan.stages)
-    estimate, costs = estimate_for(program, values), [_LaunchCost(stage, plan, values) for stage in plan.stages]
+    program, count = plan.context.program, len(plan.launches)
+    estimate, costs = estimate_for(program, values), [_LaunchCost(stages, plan, values) for stages in plan.launches]
     sizes = ", ".join(f"{size.name}={values[size.name]}" for size in program.sizes)
     heading = f"{program.name} on {plan.context.target.card.arch}{f' for {sizes}' if sizes else ''}"
     lines = [f"{heading}: {count} launch{'' if count == 1 else 'es'}"]
-    for number, (stage, cost) in enumerate(zip(plan.stages, costs, strict=True), 1):
-        own = [*_stage(stage, plan), *_traffic(stage, cost), *_read_before(plan, number, cost, estimate)]
+    for number, (stages, cost) in enumerate(zip(plan.launches, costs, strict=True), 1):
+        own = [line for stage in stages for line in _link(stage, plan, len(stages))]
+        own += [*_traffic(cost), *_read_before(plan, number, cost, estimate)]
         own.append(f"predicted time: {cost.microseconds:,.1f} us, bound by {cost.bound}")
         lines += ["", f"launch {number}", *(f"  {line}" for line in own)]
     moved = sum(cost.read + cost.written for cost in costs)
@@ -77,13 +84,21 @@ def explain(plan: Plan, values: Values) -> str:
     return "\n".join([*lines, *(f"\n{warning}" for warning in matrix_products(program, estimate))])
 
 
+def _link(stage: Stage, plan: Plan, count: int) -> list[str]:
+    if not (link := stage.group.link):
+        return _stage(stage, plan)
+    rows = ", ".join(index.name + f" // {show(band)}" * (band != const(1)) for index, band in link.rows)
+    title = f"link {link.number + 1} of {count} in a chain by {rows}" + f", {stage.lag} blocks behind" * bool(stage.lag)
+    return [title, *(f"  {line}" for line in _stage(stage, plan))]
+
+
 def _stage(stage: Stage, plan: Plan) -> list[str]:
     statements = stage.group.statements
     nodes = nodes_in(*statements)
     fused = [plan.sources[node.name] for node in nodes if isinstance(node, Named) and node.name in plan.sources]
     texts = dict.fromkeys(" ".join(text.split()) for text in (*fused, *(statement.text for statement in statements)))
     lines = [f"| {text}" for text in texts]
-    if stage.group.reason:
+    if stage.group.reason and not (stage.group.link and stage.group.link.number):
         lines.append(f"not fused with an earlier launch: {stage.group.reason}")
     reduced = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
     lines.append(f"{stage.threads} threads a block")
@@ -102,13 +117,13 @@ def _axis(index: Index, tile: Tile, in_grid: bool, reduced: bool) -> str:
     return f"{index.name} in {show(index.start)}..{show(index.stop)}: {'reduced, ' * reduced}{place}, {shape}"
 
 
-def _traffic(stage: Stage, cost: _LaunchCost) -> list[str]:
-    statements, lines = stage.group.statements, []
+def _traffic(cost: _LaunchCost) -> list[str]:
+    statements, lines = cost.statements, []
     for verb, places, size in (("reads", reads_in(*statements), cost.read), ("writes", statements, cost.written)):
         names = ", ".join(dict.fromkeys(place.tensor.name for place in places))
         lines += [f"{verb} {names}: {_size(size)}"] if names else []
     again: Counter[tuple[int, str]] = Counter()
-    for stream, size in cost.counting.rereads:
+    for stream, size in cost.rereads:
         again[stream.line, stream.tensor.name] += round(size)
     notable = sorted(place for place, size in again.items() if size > _NOTABLE * cost.read)
     lines += [f"line {line} reads `{name}` again: {_size(again[line, name])}" for line, name in notable]
@@ -120,14 +135,14 @@ def _traffic(stage: Stage, cost: _LaunchCost) -> list[str]:
 def _read_before(plan: Plan, number: int, cost: _LaunchCost, estimate: Estimate) -> list[str]:
     """The large inputs of a launch that an earlier one has read."""
 
-    def lines_of(stage: Stage) -> dict[Tensor, int]:
-        reads = [(read, store) for store in stage.group.statements for read in reads_in(store)]
+    def lines_of(stages: Sequence[Stage]) -> dict[Tensor, int]:
+        reads = [(read, store) for stage in stages for store in stage.group.statements for read in reads_in(store)]
         return {plan.context.storage(read.tensor): (read.span or store.span).line for read, store in reversed(reads)}
 
-    earlier = {tensor: at for at, stage in enumerate(plan.stages[: number - 1], 1) for tensor in lines_of(stage)}
+    earlier = {tensor: at for at, stages in enumerate(plan.launches[: number - 1], 1) for tensor in lines_of(stages)}
     return [
         f"line {line} reads `{tensor.name}` again, after launch {earlier[tensor]}"
-        for tensor, line in sorted(lines_of(plan.stages[number - 1]).items(), key=lambda pair: pair[1])
+        for tensor, line in sorted(lines_of(plan.launches[number - 1]).items(), key=lambda pair: pair[1])
         if tensor in earlier and _bytes_of(tensor, estimate) > _NOTABLE * cost.read
     ]
 

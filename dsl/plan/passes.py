@@ -18,6 +18,7 @@ from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.rolling import roll_windows
+from dslc.plan.rewrite.sections import cut_into_sections
 from dslc.plan.rewrite.split import split_groups
 from dslc.plan.rewrite.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
@@ -58,6 +59,7 @@ FUSED: tuple[Pass, ...] = (
     spread_ragged_ranges,
     cut_into_chunks,
     split_groups,
+    cut_into_sections,
 )
 
 

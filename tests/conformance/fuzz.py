@@ -27,6 +27,7 @@ from dslc.errors import CompileError
 from dslc.plan import plan
 from dslc.plan.choices import Work
 from dslc.plan.classes import classify
+from dslc.plan.schedule import Schedule, ScheduleError
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # The kinds of case, by number. Those with long rows or many rows reach the looped and split strategies.
@@ -56,7 +57,16 @@ def planned_for_larger_sizes(seed):
 
 def planned_at_random(seed):
     """Every legal schedule is right, so a cost model that errs wildly leads to strategies and tiles of all kinds."""
-    return patch("dslc.runtime.variants.plan", partial(plan, doubt=1.5, seed=seed))
+    doubting = partial(plan, doubt=1.5, seed=seed)
+
+    def chaining(program, arguments, target):
+        """For small arguments a chain loses by more than the model errs."""
+        try:
+            return doubting(program, arguments, replace(target, schedule=Schedule(choices=(("chain", True),))))
+        except ScheduleError:
+            return doubting(program, arguments, target)
+
+    return patch("dslc.runtime.variants.plan", chaining if seed % 4 == 0 else doubting)
 
 
 def started_at_random(seed):

@@ -313,3 +313,11 @@ def test_printed_host_code_means_what_the_language_does(expr, whole, real):
     printed = eval(text, scope)
     expected = evaluate(expr, values)
     assert printed == expected or (math.isnan(printed) and math.isnan(expected))
+
+
+def test_a_module_gives_each_call_of_a_chain_its_own_counters(standalone):
+    module = standalone("kernel total(x: f32[N]) -> (y: f32[N]) { y[i] = cumsum(x[i], along=i) }", N=2**27)
+    for length in (20_000, 4, 20_000):
+        x = torch.arange(length) % 7 - 3.0
+        assert torch.equal(module.total(x), x.cumsum(0))
+    assert [name.endswith("_reset") for name in module.launched] == [True, False] * 3

@@ -77,6 +77,16 @@ def most_points(statement: Statement, context: Context) -> int:
     return max(map(context.points, nests([statement])))
 
 
+def read_bytes(statements: Sequence[Statement], estimate: Callable[[Expr], int]) -> Counter[Tensor]:
+    """For each tensor, what the largest read of it takes."""
+    sizes: Counter[Tensor] = Counter()
+    for read in reads_in(*statements):
+        points = math.prod(estimate(extent(index)) for index in free_in(read.subscripts))
+        elements = min(points, math.prod(map(estimate, read.tensor.shape)))
+        sizes[read.tensor] = max(sizes[read.tensor], elements * read.tensor.dtype.size)
+    return sizes
+
+
 def least_bytes(
     statements: Sequence[Statement], estimate: Callable[[Expr], int], *, temporaries: bool
 ) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from dslc.plan.analysis.footprint import determined, disjoint
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.group.align import aligned
+from dslc.plan.group.chains import keeps_links_apart
 from dslc.plan.group.phases import Stores, appended, by_tensor, forward, raced
 from dslc.plan.group.places import Places, Roster
 from dslc.plan.ir import Group, Phase, name_of
@@ -90,6 +91,8 @@ def joins(
     ways = _ways(group, statement, values if rivals else {}, roster, before, context)
     found = []
     for joined, version in ways:
+        if not keeps_links_apart(draft.group, joined, statement, context):
+            continue
         same_loops = values is draft.values and len(joined.phases) == len(group.phases)
         same_loops &= joined.phases[-1].inner == group.phases[-1].inner
         new = {**({} if values is draft.values else values), (version.tensor, version.version): version}

@@ -23,7 +23,7 @@ def _can_flatten(group: Group, outer: Index, inner: Index, context: Context) -> 
     both = {outer, inner}
     if len(both & set(group.grid)) < 2 or {outer.start, inner.start} != {const(0)}:
         return False
-    if not all(context.facts.at_most(0, i.stop) for i in both):
+    if not all(context.facts.at_most(0, i.stop) for i in both) or (group.link and both & set(group.link.indices)):
         return False
     walked = {tensor for tensor, subscripts in accesses(group.statements) if not both.isdisjoint(free_in(subscripts))}
     for tensor, subscripts in accesses(group.statements):

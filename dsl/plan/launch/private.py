@@ -14,7 +14,7 @@ _MOST_COUNTED = 1024  # bins of the Histogram instruction, whose code grows with
 
 def possible_tables(group: Group, context: Context) -> dict[Tensor, int]:
     """The tensors, each with its bins."""
-    if len(group.phases) > 1 or group.phases[0].inner or not group.grid or not context.target.fuse:
+    if len(group.phases) > 1 or group.phases[0].inner or not group.grid or group.link or not context.target.fuse:
         return {}
     tables: dict[Tensor, int] = {}
     room = _most_bins(context)

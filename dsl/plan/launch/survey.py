@@ -52,6 +52,8 @@ class Survey:
             reasons |= dict.fromkeys(ordered, "its points are combined in order")
         scans = (node for node in nodes_in(*self.group.statements) if isinstance(node, Scan))
         reasons |= {scan.along: "each pass hands values to the next" for scan in scans if combiner_of(scan).serial}
+        if self.group.link:
+            reasons |= dict.fromkeys(self.group.link.indices, "it numbers the rows of a chain")
         if not self.context.target.fuse:
             reasons |= {index: "fusion is switched off" for index in self.indices if index not in self.grid}
         return reasons

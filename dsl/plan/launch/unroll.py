@@ -38,6 +38,8 @@ def why_not_unrolled(group: Group, axis: Index) -> str | None:
             combiner = combiner_of(node)
             if combiner.serial or not (combiner.commutative or axis == node.axes[-1]):
                 return "its points are combined in order"
+    if group.link and axis in group.link.indices:
+        return "it numbers the rows of a chain"
     return None
 
 

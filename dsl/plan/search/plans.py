@@ -9,10 +9,13 @@ from itertools import islice
 from dslc.plan.analysis.accesses import least_bytes
 from dslc.plan.choices import Choices
 from dslc.plan.context import Context
+from dslc.plan.group.chains import chained
 from dslc.plan.group.fuse import fuse
 from dslc.plan.ir import Group, Plan
 from dslc.plan.passes import rewritten, starting_point
+from dslc.plan.rewrite.rereads import CHAIN
 from dslc.plan.schedule import LaunchSchedule, Option, Schedule, ScheduleError
+from dslc.plan.search.chains import chains_in
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
 from dslc.plan.search.timer import LaunchTimer, OutOfEffort
@@ -37,31 +40,40 @@ class Attempt:
         self._timer = LaunchTimer(context, judge, known, limit)
         statements = rewritten(statements, context)
         judge.effort += _NODE_EFFORT * len(nodes_in(*statements))
-        self._groups = fuse(statements, context, self._timer)
+        self._groups = chained(fuse(statements, context, self._timer), context)
+        self._chains = chains_in(self._groups, context, judge)
+        self.lacks_chain = bool(context.choices.taken.get(CHAIN)) and not self._chains
         _check_members(context.target.schedule.launches, self._groups)
 
     @cached_property
     def launches(self) -> list[LaunchSearch]:
         searches, pinned = [], self.context.target.schedule.launches
+        judges = {at: own for chain in self._chains for at, own in enumerate(chain.judges, chain.places.start + 1)}
         for number, group in enumerate(self._groups, 1):
             own = next((launch for launch in pinned if set(launch.statements) & set(group.members)), None)
             with _about_launch(number):
                 searches.append(
-                    LaunchSearch(group, own, self.context, self._judge) if own else self._timer.search(group)
+                    LaunchSearch(group, own or LaunchSchedule(), self.context, judges.get(number, self._judge))
+                    if own or group.link
+                    else self._timer.search(group)
                 )
         return searches
 
     @property
     def least(self) -> float:
-        return sum(map(self._timer.least, self._groups))
+        return sum(map(self._timer.least, self._groups)) - sum(chain.most_saved for chain in self._chains)
 
     @property
     def plain_score(self) -> float:
-        return sum(launch.plain_score for launch in self.launches)
+        return sum(launch.plain_score for launch in self.launches) - self._gain
 
     @property
     def score(self) -> float:
-        return sum(launch.best.score for launch in self.launches)
+        return sum(launch.best.score for launch in self.launches) - self._gain
+
+    @property
+    def _gain(self) -> float:
+        return sum(chain.gain(self.launches) for chain in self._chains)
 
     def refine(self) -> None:
         for launch in self.launches:
@@ -83,17 +95,25 @@ class Attempt:
     def plan(self) -> Plan:
         context = self.context
         pairs = zip(self.launches, self._groups, strict=True)
-        stages = tuple(launch.within(context).stage(group.reason) for launch, group in pairs)
+        stages = [launch.within(context).stage(group.reason) for launch, group in pairs]
+        for chain in self._chains:
+            stages[chain.places] = chain.joined(stages, self.launches)
         statements = context.program.statements
         sources = {store.tensor.name: store.text for store in statements if store.tensor.role == "temporary"}
-        return Plan(context, stages, self.schedule(), self.score, sources)
+        return Plan(context, tuple(stages), self.schedule(), self.score, sources)
 
 
 def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Attempt]:
     """The chosen plan, then the others that were tried and might take less than `margin` times as long."""
     statements, pinned = starting_point(base), dict(base.target.schedule.choices)
     known: Searches = {}
-    best = Attempt(statements, base.fork(pinned), judge, known)
+    # A chain has other sites and launches, which a schedule that does not ask for one cannot mean.
+    first = {CHAIN: False, **pinned} if pinned or base.target.schedule.launches else {}
+    best = Attempt(statements, base.fork(first), judge, known)
+    if best.lacks_chain:
+        if pinned:
+            raise ScheduleError("schedule: no chain is legal, since these launches do not depend on each other by rows")
+        best = Attempt(statements, base.fork({CHAIN: False}), judge, known)
     best.context.choices.check(pinned)
     best.refine()
     attempts, seen = [best], [best.context.choices.taken]
@@ -109,7 +129,8 @@ def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Att
         except OutOfEffort:
             break
         seen += [picks, taken := attempt.context.choices.taken]
-        if any(taken.get(site) != option for site, option in pinned.items()) or attempt.least > best.score * margin:
+        is_legal = all(taken.get(site) == option for site, option in pinned.items()) and not attempt.lacks_chain
+        if not is_legal or attempt.least > best.score * margin:
             continue
         if attempt.plain_score < best.plain_score * _PROMISING * margin:
             attempt.refine()
@@ -122,7 +143,7 @@ def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Att
 def _neighbours(choices: Choices, pinned: Mapping[str, Option]) -> Iterator[dict[str, Option]]:
     """The picks with one changed. Every site's second option comes before any site's third."""
     moves = [(rank, site, option) for site, options in choices.offered.items() for rank, option in enumerate(options)]
-    moves.sort(key=lambda move: move[0])
+    moves.sort(key=lambda move: (move[0], move[1] != CHAIN))
     return ({**choices.taken, site: option} for _, site, option in moves if site not in pinned)
 
 
