@@ -7,6 +7,7 @@ from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write, stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names, with_library
+from dslc.backends.tilelang.swaps import print_swap
 from dslc.backends.tilelang.tiles import Tile, layout, weighted_sum
 from dslc.backends.wrapping import LINE_LENGTH, wrap
 from dslc.dtypes import I32
@@ -136,6 +137,8 @@ class _Printer:
                 self.collectives.reduce(instruction)
             case ir.TileScan():
                 self.collectives.scan(instruction)
+            case ir.Swap():
+                print_swap(self.body, self.collectives, instruction)
             case ir.Unpack(results, value):
                 source = self.body.array_of(value, layout(value.axes), value.name)
                 self.copy_lanes(source, [self.body.declare(result) for result in results], "{lane} = {whole}")

@@ -117,6 +117,12 @@ HELPERS = dict(
         ),
         *map(_estimate, ESTIMATES.values()),
         (WAIT, _WAIT),
+        _function(
+            "_swapped(tile, outer: tl.constexpr, inner: tl.constexpr)",
+            "# Of a pair's sum, the other's bits are left once its own are taken out.",
+            "pairs = tl.reshape(tile, [outer, 2, inner])",
+            "return tl.reshape(tl.sum(pairs, 1)[:, None, :] - pairs, tile.shape)",
+        ),
         _function("_isnan(a)", "return a != a"),
         _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
         _function(

@@ -111,6 +111,8 @@ class _Printer:
                 self._reduce(instruction)
             case ir.TileScan():
                 self._scan(instruction)
+            case ir.Swap():
+                self._swap(instruction)
             case ir.Histogram():
                 self._histogram(instruction)
             case ir.Unpack(results, value):
@@ -184,6 +186,12 @@ class _Printer:
         final = op("eq", ir.Position(scan.axis), 0 if scan.reverse else scan.axis.size - 1)
         for total, result in zip(scan.totals, scan.results, strict=False):
             self._assign([total], self._pick(result, final, dim))
+
+    def _swap(self, swap: ir.Swap) -> None:
+        frame = swap.result.axes
+        inner = swap.distance * math.prod(shape(frame[frame.index(swap.axis) + 1 :]))
+        outer = math.prod(shape(frame)) // (2 * inner)
+        self._assign([swap.result], self._spell.call("_swapped", self._spell.tile(swap.value, frame), outer, inner))
 
     def _pick(self, tile: ir.Value, chosen: Expr, dim: int) -> Code:
         """The element at the one chosen position. A sum of integers keeps every bit of it."""

@@ -8,6 +8,7 @@ from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import key_of, lower_reduce, lower_scan
 from dslc.lower.division import coarsely_used, divide
+from dslc.lower.exchange import lower_exchange
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.demand import demands
@@ -15,7 +16,7 @@ from dslc.plan.analysis.lanes import read_runs
 from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
 from dslc.program.build import const, on_host, op, unnamed
-from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var
+from dslc.program.expr import TRUE, Combiner, Const, Exchange, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.floats import finite_range
 from dslc.program.intervals import fits, whole
 from dslc.program.ir import nodes_in
@@ -103,6 +104,8 @@ class Lowering:
                 return self.builder.hinted(node.tensor.name, filled)
             case Reduce() | Scan():
                 return self._item(node, scope)
+            case Exchange():
+                return lower_exchange(self, node, scope)
             case Op():
                 return self._operation(node, scope)
         raise TypeError(f"cannot lower a {type(node).__name__}")

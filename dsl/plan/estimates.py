@@ -94,7 +94,9 @@ class Estimates:
 
     def _from_data(self, value: Expr, *, longest: bool = False) -> int:
         found = self._sampled(value, _COUNT, longest=longest)
-        return int(found.value) if isinstance(found, Const) and found.value > 0 else _BAG
+        if isinstance(found, Const) and (found.value > 0 or any(r.tensor in self.supposed for r in data_in(value))):
+            return int(found.value)
+        return _BAG
 
     def _longest(self, value: Expr, count: int) -> int:
         ends = [self._sampled(value, count, last=last) for last in (False, True)]

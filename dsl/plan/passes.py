@@ -6,16 +6,19 @@ from dslc.plan.combiners import expand_combiners
 from dslc.plan.context import Context
 from dslc.plan.rewrite.accumulate import resolve_accumulation
 from dslc.plan.rewrite.chunks import cut_into_chunks
+from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.common import share_common_values
+from dslc.plan.rewrite.exchange import exchange_partners, settle_exchanges
+from dslc.plan.rewrite.exponentials import merge_exponentials
 from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import add_fills, drop_dead_stores, merge_branches
 from dslc.plan.rewrite.gathers import gather_scatters
 from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
 from dslc.plan.rewrite.inverse import invert_row_scatters
-from dslc.plan.rewrite.online import fuse_exponential_sums
+from dslc.plan.rewrite.moments import merge_moments
 from dslc.plan.rewrite.order import order_statements, separate_indices
-from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.periods import split_periods
+from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.rolling import roll_windows
 from dslc.plan.rewrite.sections import cut_into_sections
@@ -39,12 +42,14 @@ FUSED: tuple[Pass, ...] = (
     gather_scatters,
     resolve_accumulation,
     invert_row_scatters,
+    claim_rows,
     merge_branches,
     add_fills,
     drop_dead_stores,
     expand_combiners,
     widen_ranges,
     unroll_windows,
+    exchange_partners,
     extract_combining,
     dissolve_temporaries,
     drop_dead_stores,
@@ -54,12 +59,14 @@ FUSED: tuple[Pass, ...] = (
     roll_windows,
     split_periods,
     separate_indices,
-    fuse_exponential_sums,
+    merge_exponentials,
+    merge_moments,
     drop_dead_stores,
     spread_ragged_ranges,
     cut_into_chunks,
     split_groups,
     cut_into_sections,
+    settle_exchanges,
 )
 
 

@@ -250,6 +250,38 @@ class Scan(Expr):
     item: int = 0
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Exchange(Expr):
+    """`value` at a partner's point: where `along` has these `bits` flipped, or with `fixed`, where it is `bits`.
+
+    Only the planner makes these. `along` starts at 0, and its range holds each point's partner.
+    """
+
+    _child_fields = ("value", "along")
+
+    dtype: DType
+    value: Expr
+    along: Index
+    bits: int
+    fixed: bool = False
+
+    @cached_property
+    def meaning(self) -> Expr:
+        """The same, computed afresh by each point."""
+        bits = Const(I64, self.bits)
+        partner = bits if self.fixed else Op(I64, "xor", (self.along, bits))
+        return rewriter(lambda node: node, {self.along: partner})(self.value)
+
+    def survives(self, change: Callable[[Index], Expr]) -> bool:
+        """Whether the partners stay the same if `change` replaces the indices."""
+        along = change(self.along)
+        alike = isinstance(along, Index) and along.children == self.along.children
+        return alike and not any(along in change(index).free for index in self.free - {self.along})
+
+    def map(self, change: Callable[[Expr], Expr]) -> Expr:
+        return super().map(change) if self.survives(change) else change(self.meaning)
+
+
 def walk(*roots: Expr, stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each node once, children first. A node that `stop` accepts is yielded, but not entered."""
     seen: set[Expr] = set()
@@ -288,7 +320,11 @@ def rewriter(rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = N
     def rewrite(root: Expr) -> Expr:
         if root not in done:
             for node in walk(root, stop=done.__contains__):
-                if node not in done:
+                if node in done:
+                    continue
+                if isinstance(node, Exchange):
+                    done[node] = rule(node.map(rewrite)) if node.survives(rewrite) else rewrite(node.meaning)
+                else:
                     done[node] = rule(node.map(done.__getitem__))
         return done[root]
 

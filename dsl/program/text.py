@@ -12,6 +12,7 @@ from dslc.program.expr import (
     TRUE,
     Argument,
     Const,
+    Exchange,
     Expr,
     Index,
     Named,
@@ -92,6 +93,9 @@ def _spell(node: Expr, operand: Callable[..., str]) -> tuple[str, str]:
             filled = node.fill != Const(node.dtype, node.dtype.convert(0))
             mode = f".{node.boundary}" if node.boundary else f".fill({operand(node.fill)})" if filled else ""
             return f"{_version(node.tensor, node.version)}{mode}[{listed(node.subscripts)}]", "atom"
+        case Exchange():
+            partner = node.bits if node.fixed else f"{node.along.name} ^ {node.bits}"
+            return f"exchange({operand(node.value)}, {node.along.name}={partner})", "atom"
         case Reduce():
             keep = "" if node.filter == TRUE else f" if {operand(node.filter)}"
             return _combining(node, f"{listed(node.values)} for {_ranges(node.axes, operand)}{keep}"), "atom"

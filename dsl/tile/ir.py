@@ -221,6 +221,16 @@ class TileScan:
 
 
 @dataclass(frozen=True)
+class Swap:
+    """Each position of `axis` gets the value (i32 or i64) of the one that differs from it in the bit `distance`."""
+
+    result: Value
+    value: Expr
+    axis: Axis
+    distance: int
+
+
+@dataclass(frozen=True)
 class Histogram:
     """Counts, in i32, how often each position of the result's one axis occurs in `bins` (i32) where `mask` holds.
 
@@ -305,7 +315,7 @@ class Barrier:
 
 
 Accessing = Load | Store | Atomic | Ticket | Wait
-Instruction = Comment | Let | Accessing | TileReduce | TileScan | Histogram | Unpack | Pack | Loop | If | Barrier
+Instruction = Comment | Let | Accessing | TileReduce | TileScan | Swap | Histogram | Unpack | Pack | Loop | If | Barrier
 
 
 @dataclass(frozen=True)
@@ -375,7 +385,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
         return replace(access, offset=change(access.offset), mask=change(access.mask))
 
     match instruction:
-        case Let():
+        case Let() | Swap():
             return replace(instruction, value=change(instruction.value))
         case Load() | Ticket():
             return replace(instruction, access=place(instruction.access))
@@ -402,7 +412,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
 def results(instruction: Instruction) -> tuple[Value, ...]:
     """The values that are visible after an instruction."""
     match instruction:
-        case Let() | Load() | Ticket() | Histogram() | Pack():
+        case Let() | Load() | Ticket() | Histogram() | Pack() | Swap():
             return (instruction.result,)
         case TileReduce() | Unpack():
             return instruction.results

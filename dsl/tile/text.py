@@ -73,6 +73,8 @@ def _instruction(step: ir.Instruction) -> list[str]:
             else:
                 verb = "scan in reverse" if step.reverse else "scan"
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
+        case ir.Swap():
+            return [f"{defined} = swap {_show(step.value)} at distance {step.distance} along {step.axis.name}"]
         case ir.Histogram():
             return [f"{defined} = histogram of {_show(step.bins)} if {_show(step.mask)}"]
         case ir.Unpack():

@@ -18,6 +18,7 @@ from dslc.tile.ir import (
     Position,
     Scalar,
     Store,
+    Swap,
     Ticket,
     TileReduce,
     TileScan,
@@ -82,6 +83,9 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
     match instruction:
         case Let():
             _assignment(instruction.result, instruction.value)
+        case Swap():
+            _assignment(instruction.result, instruction.value)
+            _require(instruction.distance < instruction.axis.size, "a partner is beyond its tile", instruction.result)
         case Load():
             _access(instruction.access, instruction.result, kernel)
         case Store() | Atomic():

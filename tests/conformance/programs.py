@@ -25,11 +25,12 @@ class Writer(Expressions):
         header = self.choose_sizes()
         count = self.pick([1, 1, 2, 2, 2, 3, 3, 4, 5])
         kinds = [self.temporary] * 5 + [self.store] * 3 + [self.block] * 3 + [self.scatter, self.scatter, self.named]
+        special = [self.windows, self.periods, self.row_statistics, self.leading, self.partners, self.chosen_rows]
         for number in range(count):
             if number == count - 1:
                 self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
             else:
-                self.lines += self.pick([*kinds, self.windows, self.periods, self.row_statistics, self.leading])()
+                self.lines += self.pick([*kinds, *special])()
         # Every size is a dimension alone somewhere, so that the arguments give it.
         parameters = ", ".join([f"shape: bool[{', '.join(s for s in self.sizes if s in 'MNK')}]", *self.parameters])
         outputs = ", ".join(tensor.declaration for tensor in self.outputs)
@@ -138,6 +139,32 @@ class Writer(Expressions):
         options = f"along={along}, reverse={reverse}, reset={along} % {period} == {first}"
         self.outputs.append(result)
         return [f"{result.name}[m, n] = {self.pick(['cumsum', 'cummax'])}({source.name}[m, n], {options})"]
+
+    def partners(self):
+        """Stages that each read a partner within a short row, as a butterfly or a small matrix does."""
+        kind, size = self.pick(["float", "int"]), self.pick([3, 4, 16, 128])
+        last, lines = self.input(kind, ["M", str(size)]), []
+        for stem in "t" * self.pick([0, 1, 2, 3]) + "y":
+            places = [f"k ^ {self.pick(range(1, size))}"] * 3 * (size != 3) + [str(self.pick(range(size)))]
+            own, other = (f"{last.name}[m, {at}]" for at in ("k", self.pick(places)))
+            value = self.pick(["where(k & 1 == 1, {1}, {0})", "max({0}, {1})", "min({0}, -{1})"]).format(own, other)
+            last = self.tensor(stem, kind, ["M", str(size)])
+            lines.append(f"{last.name}[m in 0..M, k in 0..{size}] = {last.dtype}({value})")
+            self.wrote(last)
+        self.outputs.append(last)
+        return lines
+
+    def chosen_rows(self):
+        """Rows that data choose are updated from themselves. Points that choose one row store the same."""
+        kind, chooser = self.pick(["float", "int"]), self.whole("M")
+        state, result = self.tensor("z", kind, ["8", "N"]), self.tensor("y", kind, ["M"])
+        row = f"{state.name}[clamp({self.input('int', ['M']).name}[{chooser.name}], 0, 7), {{}}]"
+        self.parameters.append(f"inout {state.declaration}")
+        self.outputs.append(result)
+        self.wrote(state)
+        update = f"{row.format('j in 0..N')} = min({row.format('N - 1 - j')}, max({row.format('k')} for k in 1..N))"
+        total = f"{result.name}[{chooser.name}] = max({row.format('k')} for k in 0..N)"
+        return braced(forall([chooser]), [update, total])
 
     def leading(self):
         """Over any leading dimensions, which only a subscript can name."""

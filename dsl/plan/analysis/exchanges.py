@@ -1,7 +1,7 @@
 """What a launch needs if its threads are to exchange values: tiles that hold both partners."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from dslc.plan.analysis.accesses import nests, power_above
 from dslc.plan.combiners import combiner_of
@@ -38,10 +38,10 @@ def keeps_exchanges(value: Expr, point: Mapping[Index, Expr]) -> bool:
     return all(node.survives(lambda index: point.get(index, index)) for node in found)
 
 
-def exchanges_fit(statements: Sequence[Statement], grid: Collection[Index], context: Context) -> bool:
+def exchanges_fit(statements: Iterable[Statement], grid: Collection[Index], context: Context) -> bool:
     """Whether there are such tiles. Indices over equal ranges may yet become one."""
-    needed = spans(statements) if any(map(context.choices.taken.get, SITES.values())) else {}
-    if not needed:
+    statements = list(statements) if any(map(context.choices.taken.get, SITES.values())) else []
+    if not (needed := spans(statements)):
         return True
     if any(math.prod(needed.get(index, 1) for index in {*nest, *grid}) > MOST_PARTNERS for nest in nests(statements)):
         return False

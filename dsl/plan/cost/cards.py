@@ -27,6 +27,7 @@ class Card:
     cache_bytes: int  # of the second level
     access_bytes: int = 16  # the widest load or store
     converts_fp8: bool = True
+    f64_cost: int = 3  # of an f64 operation, in f32 ones
     shared_bytes: int = 48 * 1024  # that a block may use without asking
     # Of one multiprocessor:
     registers: int = 65536
@@ -50,11 +51,15 @@ _CARDS = {
     card.arch: card
     for card in (
         Card("sm_80", 108, 2.04e6, 1410, 40 * _MB, converts_fp8=False),
-        Card("sm_86", 82, 0.94e6, 1700, 6 * _MB, converts_fp8=False, threads=1536, blocks=16),
-        Card("sm_89", 128, 1.01e6, 2520, 72 * _MB, threads=1536, blocks=24),
+        Card("sm_86", 82, 0.94e6, 1700, 6 * _MB, converts_fp8=False, f64_cost=64, threads=1536, blocks=16),
+        Card("sm_89", 128, 1.01e6, 2520, 72 * _MB, f64_cost=64, threads=1536, blocks=24),
         Card("sm_90", 132, 3.35e6, 1980, 50 * _MB),
-        *(Card(arch, 148, 8e6, 1965, 126 * _MB, access_bytes=32) for arch in ("sm_100", "sm_103", "sm_110")),
-        *(Card(arch, 170, 1.79e6, 2410, 96 * _MB, 32, threads=1536, blocks=24) for arch in ("sm_120", "sm_121")),
+        Card("sm_100", 148, 8e6, 1965, 126 * _MB, 32),
+        *(Card(arch, 148, 8e6, 1965, 126 * _MB, 32, f64_cost=64) for arch in ("sm_103", "sm_110")),
+        *(
+            Card(arch, 170, 1.79e6, 2410, 96 * _MB, 32, f64_cost=64, threads=1536, blocks=24)
+            for arch in ("sm_120", "sm_121")
+        ),
     )
 }
 _MEASURED_ARCH = "sm_90"  # lends its constants to the cards that have none of their own

@@ -9,7 +9,7 @@ from math import prod
 
 from dslc.plan.cost.cards import LINE, PAGE, SECTOR, WARP
 from dslc.plan.cost.compiling import compile_seconds
-from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream
+from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, Swap
 from dslc.plan.cost.strides import touched
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import resident_blocks
@@ -129,6 +129,8 @@ class Counting:
                 waiting += elements * (not met.isdisjoint(stored.intersection(stream.free)))
         for collective in loop.collectives:
             self._collective(collective, passes)
+        for swap in loop.swaps:
+            self._swap(swap, passes)
         ahead = self._layout.loads_ahead and loop.parent is not None and loop.waits > 0
         counts.arithmetic += arithmetic * passes
         counts.indexing += indexing * passes
@@ -166,6 +168,16 @@ class Counting:
             else:
                 counts.shuffles += steps * passes
             counts.code += steps
+
+    def _swap(self, swap: Swap, passes: float) -> None:
+        """Within a thread, values only change their names."""
+        counts, tile, points = self.counts, self._layout.tiles[swap.along], self._points(swap.free)
+        lanes = tile.threads - 1 if swap.fixed else swap.bits // tile.vector % tile.threads
+        across = lanes * tile.stride >= WARP
+        steps = points / (self._held[swap.along] if swap.fixed else 1) * (lanes.bit_count() + 2 * across)
+        counts.shuffles += steps * passes
+        counts.barriers += 2 * across * passes
+        counts.code += steps
 
     def _stream(self, stream: Stream, loop: Loop, passes: float) -> tuple[float, float]:
         """Counts a stream's bytes. Gives a thread's instructions and elements in one pass."""

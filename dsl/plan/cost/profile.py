@@ -14,17 +14,31 @@ from dslc.plan.analysis.accesses import accesses
 from dslc.plan.analysis.demand import shares
 from dslc.plan.analysis.lanes import Run, read_runs, store_runs
 from dslc.plan.combiners import combiner_of, first_item
+from dslc.plan.cost.cards import Card
 from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
 from dslc.plan.launch.riders import Host, riders_in
 from dslc.plan.launch.survey import Survey
-from dslc.program.expr import FALSE, Combiner, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.expr import (
+    FALSE,
+    Combiner,
+    Const,
+    Exchange,
+    Expr,
+    Index,
+    Op,
+    Read,
+    Reduce,
+    Scan,
+    Tensor,
+    free_in,
+    walk,
+)
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
 
 Numbers = tuple[int, ...]  # of indices, as `Survey.indices` orders them
 Kind = Literal["load", "store", "atomic"]
-_F64_COST = 3  # of an f64 operation, in f32 ones
 _BY_CONSTANT_COST = 3  # of a quotient or a remainder that is a product and a shift
 _BY_VARIABLE_COST = 20
 _BY_SHARED_COST = 4  # of a float quotient whose divisor's inverse serves many points
@@ -58,6 +72,16 @@ class Collective:
     scan: bool
 
 
+@dataclass(frozen=True)
+class Swap:
+    """An Exchange."""
+
+    free: Numbers
+    along: int
+    bits: int
+    fixed: bool
+
+
 @dataclass(eq=False)
 class Loop:
     """The kernel's body, or the body of a nest of loops."""
@@ -70,6 +94,7 @@ class Loop:
     carried: Counter[Numbers] = field(default_factory=Counter)  # words
     streams: dict[object, Stream] = field(default_factory=dict)
     collectives: list[Collective] = field(default_factory=list)
+    swaps: list[Swap] = field(default_factory=list)
     depths: dict[Expr, int] = field(default_factory=dict)  # of each node: the loads that it waits for in a row
     barriers: int = 0
     waits: int = 0
@@ -125,7 +150,7 @@ class Profile:
 class _Walk:
     def __init__(self, profile: Profile, looped: frozenset[Index]) -> None:
         self._profile, self._looped, self._context = profile, looped, profile.context
-        group = profile.survey.group
+        self._card, group = self._context.target.card, profile.survey.group
         self._riders = riders_in(group, looped) if self._context.target.fuse else {}
         self._accessed: set[object] = set()
         self._line = 0
@@ -192,21 +217,23 @@ class _Walk:
             return self._combine(node, loop, self._open(loop, node.axes, node))
         depth = self._within(node.children, loop)
         if isinstance(node, Scan):
-            words, cost = _weigh(combiner_of(node), step=False)
+            words, cost = _weigh(combiner_of(node), self._card, step=False)
             along, kept = (self._profile.numbers[node.along],), self._profile.numbered(node.free - {node.along})
             loop.collectives.append(Collective(kept, along, words, cost, scan=True))
             loop.arithmetic[free] += cost
             loop.carried[kept] += words * (node.along in self._looped)
+        elif isinstance(node, Exchange):
+            loop.swaps.append(Swap(free, self._profile.numbers[node.along], node.bits, node.fixed))
         elif isinstance(node, Op):
-            (loop.indexing if node.dtype in (I64, BOOL) else loop.arithmetic)[free] += _cost(node)
+            (loop.indexing if node.dtype in (I64, BOOL) else loop.arithmetic)[free] += _cost(node, self._card)
         return depth
 
     def _combine(self, node: Reduce, outer: Loop, inner: Loop) -> int:
         numbered, combiner = self._profile.numbered, combiner_of(node)
         depth = self._within((node.filter, *node.values), inner)
-        words, cost = _weigh(combiner, step=False)
+        words, cost = _weigh(combiner, self._card, step=False)
         points = numbered(node.free | set(node.axes))
-        inner.arithmetic[points] += _weigh(combiner, step=inner is not outer)[1]
+        inner.arithmetic[points] += _weigh(combiner, self._card, step=inner is not outer)[1]
         meeting = Collective(numbered(node.free), numbered(frozenset(node.axes)), words, cost, not combiner.commutative)
         (outer if combiner.commutative else inner).collectives.append(meeting)
         if inner is outer:
@@ -252,7 +279,7 @@ def _steps(lengths: Sequence[int], unit: int | None, size: int) -> list[float]:
     return steps
 
 
-def _cost(node: Op) -> int:
+def _cost(node: Op, card: Card) -> int:
     cost, divisor = OPERATIONS[node.name].cost, node.args[-1]
     if node.name in ("floordiv", "mod") and not node.dtype.is_float:
         if not isinstance(divisor, Const):
@@ -260,11 +287,11 @@ def _cost(node: Op) -> int:
         return 1 if abs(int(divisor.value)).bit_count() == 1 else _BY_CONSTANT_COST
     if node.name == "div" and divisor.free != node.free:
         cost = _BY_SHARED_COST
-    return cost * (_F64_COST if F64 in (node.dtype, divisor.dtype) else 1)
+    return cost * (card.f64_cost if F64 in (node.dtype, divisor.dtype) else 1)
 
 
-def _weigh(combiner: Combiner, *, step: bool) -> tuple[int, int]:
+def _weigh(combiner: Combiner, card: Card, *, step: bool) -> tuple[int, int]:
     """The words of a combiner's tuple, and the instructions of one application."""
     results = (step and combiner.step) or combiner.results
     words = sum(max(item.dtype.size // 4, 1) for item in combiner.identity)
-    return words, sum(_cost(node) for node in walk(*results) if isinstance(node, Op))
+    return words, sum(_cost(node, card) for node in walk(*results) if isinstance(node, Op))

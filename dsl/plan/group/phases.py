@@ -4,7 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
+from dslc.plan.analysis.exchanges import exchanges_fit, keeps_exchanges
 from dslc.plan.analysis.footprint import determined, disjoint, writer_of
 from dslc.plan.classes import SMALL_BATCH
 from dslc.plan.combiners import combiner_of
@@ -58,6 +60,8 @@ def _value_of(read: Read, stores: Stores, grid: Collection[Index], context: Cont
     if point is None or any(point[axis] != axis for axis in grid):
         return None
     changed = {axis: at for axis, at in point.items() if at != axis}
+    if not keeps_exchanges(store.value, changed):
+        return None
     for node in walk(store.value, stop=lambda node: node.free.isdisjoint(changed)):
         if isinstance(node, Scan) and node.along in point:
             along, others = point[node.along], [at for axis, at in point.items() if axis != node.along]
@@ -166,6 +170,8 @@ def appended(
     reads, near, last = reads_in(statement), roster.near(statement), len(group.phases) - 1
     earlier, beside = ([other for phase, other in near if (phase == last) == own] for own in (False, True))
     if stale(reads, before, context) or stale(reads, by_tensor(earlier), context):
+        return None
+    if not exchanges_fit(chain([statement], *(phase.statements for phase in group.phases)), group.grid, context):
         return None
     if group.phases and (merged := _merged(group, inner, statement, beside, context)):
         return replace(group, phases=(*group.phases[:-1], merged))

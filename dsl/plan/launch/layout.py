@@ -36,9 +36,10 @@ class Layouts:
         self._own_layout = context.target.features.own_layout
         self._most_points = 2 * context.target.card.block_points
         self._longest = [context.longest(index) for index in indices]
+        self._least = [survey.partners.get(index, 1) for index in indices]
         self._spans = [
-            power_above(max(context.length(index), longest if longest and longest <= SMALL_BATCH else 1))
-            for index, longest in zip(indices, self._longest, strict=True)
+            power_above(max(context.length(index), least, longest if longest and longest <= SMALL_BATCH else 1))
+            for index, longest, least in zip(indices, self._longest, self._least, strict=True)
         ]
         self._nests = [[number for number, index in enumerate(indices) if index in nest] for nest in survey.nests]
         self._mates = [
@@ -65,6 +66,9 @@ class Layouts:
 
     def laid_out(self, shapes: Shapes, order: tuple[int, ...]) -> Layout | str:
         """The layout, or why there is none."""
+        for index, shape, least in zip(self.survey.indices, shapes, self._least, strict=True):
+            if shape.size < least:
+                return f"a tile must hold {least} values of {self.survey.labels[index]}, which exchange theirs"
         placed = self._strides(shapes, order)
         threads = max([WARP, *(shape.threads * stride for shape, stride in zip(shapes, placed, strict=True))])
         if threads > MOST_THREADS:
@@ -83,7 +87,7 @@ class Layouts:
         for index, shape, stride, longest in zip(self.survey.indices, shapes, placed, self._longest, strict=True):
             registers, inner = shape.registers, index not in self.survey.grid
             fits = longest is not None and longest <= shape.size
-            if fits and longest and inner and not self._own_layout:
+            if fits and longest and inner and not (self._own_layout or index in self.survey.partners):
                 registers = -(-longest // (shape.threads * shape.vector))
             elif inner and not fits:
                 if index in self.survey.whole:
@@ -147,15 +151,17 @@ class Layouts:
             later_inner = not self._inner[number] and any(self._inner[n] and self._free[n] for n in order[position:])
             if not (index in self.survey.whole or (whole_rows and self._inner[number] and is_rectangular(index))):
                 registers = min(registers, 1 if later_inner else max(work // held // vector, 1))
-            shapes[number] = Shape(registers, own, vector)
+            shapes[number] = Shape(max(registers, self._least[number] // own // vector), own, vector)
         return tuple(shapes)
 
     def smallest(self) -> Shapes:
         """Shapes that are always legal."""
-        whole = self.survey.whole
-        return tuple(
-            Shape(span if index in whole else 1) for index, span in zip(self.survey.indices, self._spans, strict=True)
-        )
+        shapes: list[Shape] = []
+        for index, span, least, mates in zip(self.survey.indices, self._spans, self._least, self._mates, strict=True):
+            taken = prod([shape.threads for number, shape in enumerate(shapes) if number in mates])
+            threads = min(least, max(MOST_THREADS // taken, 1))
+            shapes.append(Shape((span if index in self.survey.whole else least) // threads, threads))
+        return tuple(shapes)
 
     def neighbours(self, shapes: Shapes) -> Iterator[Shapes]:
         """The shapes with one number doubled or halved, or both at once."""
@@ -227,4 +233,4 @@ class Layouts:
         tiled = [index for index, tile in zip(survey.indices, layout.tiles, strict=True) if tile.size > 1]
         plain = not any(self._inner) and not any(statement.accumulate for statement in survey.group.statements)
         unguided = all(tile.vector == 1 for tile in layout.tiles) and sum(map(survey.is_fast, tiled)) < 2
-        return self._own_layout and len(tiled) > 1 and plain and unguided
+        return self._own_layout and len(tiled) > 1 and plain and unguided and not survey.partners

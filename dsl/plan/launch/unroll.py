@@ -12,6 +12,7 @@ from typing import cast
 
 from dslc.plan.analysis.accesses import accesses, arithmetic, fastest_overall
 from dslc.plan.analysis.alignment import widest
+from dslc.plan.analysis.exchanges import spans
 from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items, masked
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
@@ -38,6 +39,8 @@ def why_not_unrolled(group: Group, axis: Index) -> str | None:
             combiner = combiner_of(node)
             if combiner.serial or not (combiner.commutative or axis == node.axes[-1]):
                 return "its points are combined in order"
+    if axis in spans(group.statements):
+        return "values are exchanged along it"
     if group.link and axis in group.link.indices:
         return "it numbers the rows of a chain"
     return None

@@ -10,7 +10,6 @@ from functools import partial
 from dslc.plan.analysis.footprint import claimed
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.estimates import seldom
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.owners import Slots
 from dslc.program.bounds import inside, is_rectangular, restrict_faults
@@ -68,6 +67,7 @@ def claim_rows(statements: list[Statement], context: Context) -> list[Statement]
         key, size = update.key, store.tensor.shape[update.dim]
         row = tuple(axis for axis in store.axes if axis != update.chooser)
         election, owner = Slots((key,), (size,), row, update.chooser, update.chooser.stop).elect(store, context)
+        context.estimate.supposed[owner.tensor] = update.chooser.start  # most points own their rows
         own, owns = claimed(owner, update.chooser), op("eq", owner, update.chooser)
         # Nobody owns a row that is out of range, and that stays a fault.
         counts = op("or", owns, op("not", inside([key], [size], context.facts)))
@@ -116,7 +116,7 @@ def _from_registers(update: _Update, value: Expr, stored: Expr, context: Context
         read: context.substitution(point or {})(value) for read, point in zip(reads, points, strict=True)
     }
     first = node.axes[0]
-    unless_stored = context.index(first.name, seldom(op("where", stored, first.start, first.stop)), first.start)
+    unless_stored = context.index(first.name, op("where", stored, first.start, first.stop), first.start)
     read_back = context.substitution({first: unless_stored})(node)
     return op("where", stored, rewriter(lambda part: part, known)(node), read_back)
 

@@ -24,7 +24,9 @@ def slow_axes(store: Statement, context: Context) -> list[Index]:
     nodes, value = nodes_in(store), store.value
     if store.checked or store.accumulate or any(isinstance(node, Read) and node.guard != FALSE for node in nodes):
         return []
-    if any(isinstance(node, Reduce | Scan | Exchange) and node != value for node in nodes) or isinstance(value, Scan | Exchange):
+    if any(isinstance(node, Reduce | Scan | Exchange) and node != value for node in nodes) or isinstance(
+        value, Scan | Exchange
+    ):
         return []
     if isinstance(value, Reduce) and not (combiner_of(value).commutative and len(value.values) == 1):
         return []
