@@ -28,6 +28,7 @@ class Choices:
         self._card = card
         self._wanted = wanted
         self.offered: dict[str, list[Option]] = {}  # the likeliest first
+        self.guesses: dict[tuple[str, Option], float] = {}  # each option's Work, in microseconds
         self.taken: dict[str, Option] = {}
 
     def choose(
@@ -37,6 +38,9 @@ class Choices:
         ranked = sorted(options, key=lambda option: options[option].in_bytes(self._card))
         offered = self.offered.setdefault(site, [])
         offered += [option for option in ranked if option not in offered]
+        for option, work in options.items():
+            guess = work.in_bytes(self._card) / self._card.bandwidth
+            self.guesses[site, option] = self.guesses.get((site, option), 0) + guess
         wanted = self._wanted.get(site, self.taken.get(site))
         fits = any(_same(wanted, option) for option in ranked) or (wanted is not None and legal and legal(wanted))
         if fits:

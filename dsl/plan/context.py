@@ -31,6 +31,7 @@ class Context:
         self.target = target
         self.assumptions: dict[Expr, None] = {}
         self.unfilled: set[Tensor] = set()
+        self.partial: frozenset[Tensor] = frozenset()  # the results of chunks, which a later launch combines
         self.streaming: frozenset[str] = frozenset()  # in a plan to be chained, the statements that go through the data
         self._bounded = arguments.bounded
         self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}

@@ -70,6 +70,8 @@ def joins(
     draft: Draft, statement: Statement, before: Mapping[Tensor, Sequence[Statement]], context: Context
 ) -> list[Join]:
     """The ways for a statement to join, if any. `before` has the stores of earlier launches."""
+    if any(read.tensor in context.partial and read.tensor in draft.stores for read in reads_in(statement)):
+        return []  # one block would take all chunks, as it does if there are none
     statement = aligned(statement, draft.group, draft.members, context)
     parallel = _parallel_axes(statement)
     rivals = list(draft.touched.near(statement.tensor, statement.subscripts))

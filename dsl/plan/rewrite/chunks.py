@@ -6,7 +6,7 @@ the chunks are short, and the context learns which statements go through the dat
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -243,9 +243,10 @@ def _in_chunks(store: Statement, lengths: Mapping[Index, int], context: Context)
 
 def _kept(
     name: str, node: Combining, axes: Sequence[Index], origin: Statement, context: Context
-) -> Iterator[tuple[Statement, Read]]:
-    for part in items(node):
-        yield context.stored(f"{origin.tensor.name}_{name}", part, axes, origin)
+) -> list[tuple[Statement, Read]]:
+    kept = [context.stored(f"{origin.tensor.name}_{name}", part, axes, origin) for part in items(node)]
+    context.partial |= {store.tensor for store, _ in kept}
+    return kept
 
 
 def _reduction_passes(

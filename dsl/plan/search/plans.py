@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import islice
 
 from dslc.plan.analysis.accesses import least_bytes
-from dslc.plan.choices import Choices
 from dslc.plan.context import Context
 from dslc.plan.group.chains import chained
 from dslc.plan.group.fuse import fuse
@@ -121,7 +120,7 @@ def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Att
     limit = judge.effort + _EFFORT
     # Pinned launches name statements, which other picks would change.
     while base.target.fuse and not base.target.schedule.launches and judge.effort < limit:
-        picks = next((picks for picks in _neighbours(best.context.choices, pinned) if picks not in seen), None)
+        picks = next((picks for picks in _neighbours(best, pinned) if picks not in seen), None)
         if picks is None or (margin < 1 and judge.is_near(best.score, least)):
             break
         try:
@@ -140,11 +139,18 @@ def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Att
     return sorted(attempts, key=lambda attempt: (attempt is not best, attempt.score))
 
 
-def _neighbours(choices: Choices, pinned: Mapping[str, Option]) -> Iterator[dict[str, Option]]:
-    """The picks with one changed. Every site's second option comes before any site's third."""
-    moves = [(rank, site, option) for site, options in choices.offered.items() for rank, option in enumerate(options)]
-    moves.sort(key=lambda move: (move[0], move[1] != CHAIN))
-    return ({**choices.taken, site: option} for _, site, option in moves if site not in pinned)
+def _neighbours(best: Attempt, pinned: Mapping[str, Option]) -> Iterator[dict[str, Option]]:
+    """The picks with one changed. First come the sites with most at stake, and the options that might be as good."""
+    choices, moves = best.context.choices, []
+    for site, options in choices.offered.items():
+        stake = choices.guesses.get((site, choices.taken[site]), best.score)
+        others = [option for option in options if option != choices.taken[site] and site not in pinned]
+        for rank, option in enumerate(others):
+            guess = choices.guesses[site, option]
+            promise = min(stake, best.score) * min(stake / max(guess, 1e-9), 1) / (1 + rank)
+            moves.append((math.inf if site == CHAIN else promise, site, option))  # a chain has sites of its own
+    moves.sort(key=lambda move: -move[0])
+    return ({**choices.taken, site: option} for _, site, option in moves)
 
 
 @contextmanager
