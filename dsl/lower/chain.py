@@ -110,10 +110,8 @@ class _Chain:
         ticket, period = builder.value("ticket", I32), builder.from_host("period", self._starts[-1])
         step = builder.labelled("step", op("floordiv", ticket, period))
         place = builder.labelled("place", op("mod", ticket, period))
-        arms: Body = ()
-        for role in reversed(self._roles):
-            own = self._arm(role, step, place)
-            arms = (ir.If(op("lt", place, self._start(role.link.number + 1)), own, arms),) if arms else own
+        # One after the other, since Python limits how deeply the printed branches can nest.
+        arms = [each for role in self._roles for each in self._arm(role, step, place)]
         return ir.Ticket(ticket, ir.Access(self._buffer, const(0, I32))), *arms
 
     def _start(self, number: int) -> Expr:
@@ -138,9 +136,12 @@ class _Chain:
             *(work if exists == TRUE else [ir.If(exists, work, wait * is_awaited)]),
             *(signal * is_awaited),
         )
+        tests = [op("ge", place, self._start(number))] if number else []
+        tests += [op("lt", place, self._start(number + 1))] if role is not self._roles[-1] else []
+        tests += [op("ge", serial, 0), op("lt", serial, index_op("mul", rows, share))]
         return (
             ir.Let(serial, index_op("sub", passed, builder.from_host(f"shift{number}", self._shifts[number]))),
-            ir.If(op("and", op("ge", serial, 0), op("lt", serial, index_op("mul", rows, share))), body),
+            ir.If(all_of(tests), body),
         )
 
     def _coordinates(self, role: _Role, row: Expr, within: Expr) -> tuple[list[ir.Let], Expr]:

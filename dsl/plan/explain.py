@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from dslc.dtypes import Number
-from dslc.plan.analysis.accesses import least_bytes
+from dslc.plan.analysis.accesses import accesses, least_bytes
 from dslc.plan.cost.chains import launch_counts, start_microseconds
 from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.cost.strides import Estimate
@@ -39,9 +39,9 @@ def predicted_microseconds(plan: Plan, values: Values) -> float:
 
 
 def temporaries(plan: Plan) -> list[Tensor]:
-    """The temporaries that reach memory."""
-    written = (plan.context.storage(store.tensor) for stage in plan.stages for store in stage.group.statements)
-    return [tensor for tensor in dict.fromkeys(written) if tensor.role == "temporary"]
+    """The temporaries that reach memory. One that is read only over an empty range may have no store."""
+    used = accesses(store for stage in plan.stages for store in stage.group.statements)
+    return list(dict.fromkeys(plan.context.storage(tensor) for tensor, _ in used if tensor.role == "temporary"))
 
 
 class _LaunchCost:
@@ -150,7 +150,8 @@ def _read_before(plan: Plan, number: int, cost: _LaunchCost, estimate: Estimate)
 def _temporaries(plan: Plan, estimate: Estimate) -> Sequence[str]:
     stores = [store for stage in plan.stages for store in stage.group.statements]
     lines = {plan.context.storage(store.tensor): store.span.line for store in stores}
-    return [f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, from line {lines[t]})" for t in temporaries(plan)]
+    stored = (tensor for tensor in temporaries(plan) if tensor in lines)
+    return [f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, from line {lines[t]})" for t in stored]
 
 
 def _bytes_of(tensor: Tensor, estimate: Estimate) -> int:

@@ -41,7 +41,8 @@ def test_run_takes_the_schedule(folder, dslc_command):
 
 
 def test_the_plan_counts_a_second_read_and_names_its_line(folder, dslc_command):
-    text = dslc_command("pair.k", "--kernel", "centre", "--emit", "plan", *SIZES).out
+    (folder / "twice.toml").write_text("[centre.choices]\nchain = false")
+    text = dslc_command("pair.k", "--kernel", "centre", "--emit", "plan", "--schedule", "twice.toml", *SIZES).out
     assert "line 4 reads `x` again" in text
     assert "bytes moved: 12.9 GB; the least possible is 8.6 GB" in text
     assert re.search(r"predicted time: [\d,.]+ us, bound by memory", text)

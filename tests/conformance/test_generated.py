@@ -3,7 +3,7 @@ from random import Random
 import pytest
 from conformance import fuzz
 from conformance.programs import programs, write_program
-from hypothesis import HealthCheck, given, settings, strategies
+from hypothesis import HealthCheck, Phase, given, settings, strategies
 
 from dslc.operations import IN_LANGUAGE
 from dslc.program.expr import Op, Read, Reduce, Scan, walk
@@ -12,8 +12,14 @@ SEEDS = strategies.integers(0, 1000)
 
 
 def quick(examples):
+    """Shrinking would take minutes. The long mode's `--reduce` does that."""
     return settings(
-        max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
     )
 
 
@@ -36,7 +42,7 @@ def test_tilelang_agrees_on_generated_programs(text, seed):
 
 def test_the_generator_reaches_the_whole_language():
     seen = set()
-    for seed in range(300):
+    for seed in range(400):
         definition = fuzz.define(write_program(Random(seed)))
         program = definition.program({constant.name: constant.default for constant in definition.signature.constants})
         seen |= {statement.accumulate for statement in program.statements}

@@ -55,8 +55,10 @@ def misprinted_in_cuda(right, wrong):
 
 def with_whole_rows(tile):
     launch = LaunchSchedule(("y_value", "y"), tiles=(("n", tile),))
-    schedule = Schedule(None, (("chunks of dimension 1 of x", "no"),), (launch,))
+    return Schedule(None, (("chunks of dimension 1 of x", "no"),), (launch,))
 
+
+def pinning(schedule):
     def plan(original, program, arguments, target):
         return original(program, arguments, replace(target, schedule=schedule))
 
@@ -83,7 +85,7 @@ class Fault:
     case: int
     symptom: str = r"y\[.*\] is .*, expected"
     backend: str = "triton"
-    row: Shape | None = None  # the tile of `n`, for a fault that only some tiles reach
+    schedule: Schedule | None = None  # under which the fault shows
 
 
 FAULTS = {
@@ -128,18 +130,19 @@ FAULTS = {
         wrapped(combining, "masked", lambda _, keep, values, combiner: tuple(values)),
         "(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(exp(x[m, n]) for n) }",
         1,
-        row=Shape(8, 256),
+        schedule=with_whole_rows(Shape(8, 256)),
     ),
     "a scan that loses its carry": Fault(
         wrapped(combining, "Carried", lambda carried, value, initial, _: carried(value, initial, initial)),
         "(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = cumsum(x[m, n], along=n) }",
         1,
-        row=Shape(1, 32),
+        schedule=with_whole_rows(Shape(1, 32)),
     ),
     "an addition that is not atomic": Fault(
         wrapped(memory, "Atomic", lambda _, access, value, how: ir.Store(access, value)),
         "(x: f32[N], at: i64[N], inout y: f32[M]) { y[at[i]] += x[i] }",
         1,
+        schedule=Schedule(choices=(("gather y", False),)),
     ),
     "a dropped bounds check": Fault(
         wrapped(memory, "check", lambda *_: None),
@@ -170,10 +173,18 @@ FAULTS = {
         misprinted("libdevice.expm1(", "libdevice.exp("), MAP.format("f32", "f32", "expm1(x[i])"), 1
     ),
     "a missing barrier": Fault(
-        misprinted_in_cuda("__syncthreads();", ""), ROWS.format("sum"), 6, backend="tilelang", row=Shape(4, 256)
+        misprinted_in_cuda("__syncthreads();", ""),
+        ROWS.format("sum"),
+        6,
+        backend="tilelang",
+        schedule=with_whole_rows(Shape(4, 256)),
     ),
     "a shuffle from the wrong lane": Fault(
-        misprinted_in_cuda("shfl_xor", "shfl_up"), ROWS.format("sum"), 0, backend="tilelang", row=Shape(1, 32)
+        misprinted_in_cuda("shfl_xor", "shfl_up"),
+        ROWS.format("sum"),
+        0,
+        backend="tilelang",
+        schedule=with_whole_rows(Shape(1, 32)),
     ),
 }
 
@@ -187,8 +198,8 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
         case = choose_case(definition, fault.case, 0, {}, BUDGETS["cpu"])
         return try_case(definition, case, [Subject(fault.backend)], "cpu")[Subject(fault.backend)]
 
-    if fault.row:
-        with_whole_rows(fault.row)(monkeypatch)
+    if fault.schedule:
+        pinning(fault.schedule)(monkeypatch)
     assert verdicts().status == "pass"
     fault.plant(monkeypatch)
     verdict = verdicts()

@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from plan.planning import described, run
+from plan.planning import described, pinned, run
+
+from dslc.plan.schedule import Shape
 
 EDGES = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, -1e-45, 1e-38, 3.4028234e38, -3.4028234e38])
 
@@ -28,14 +30,16 @@ def test_a_shared_divisor_still_divides_exactly(backend, device):
     source = """kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) {
         y[m, n] = x[m, n] / (d[m] * any(x[m, k] != 7 for k))
     }"""
-    assert "inverse" in described(source, {"M": 48, "N": 8000}, backend)
+    sizes = {"M": 48, "N": 8000}
+    schedule = pinned(source, sizes, backend, taking=["no"], tiles=(("n", Shape(8, 256, 4)),))
+    assert "inverse" in described(source, sizes, backend, schedule=schedule)
     x, d = floats((48, 8000), -96, 64), floats((48,), -50, 28)
     x[:, ::3] *= -1
     x[:, :2] = torch.tensor([0.0, -0.0])
     d[:4] = torch.tensor([2 - 2.0**-23, 1 + 2.0**-23, 2.0**-50, 2.0**28])
     d[36:44] = torch.tensor([0.0, -3.0, 1e-40, 3e38, math.inf, math.nan, 2.0**-51, 2.0**29])
     x[44], x[45, 9], x[46, 9], x[47] = floats((8000,), -127, -90), math.inf, math.nan, floats((8000,), 60, 128)
-    assert_same_bits(run(source, backend, x.to(device), d.to(device)), x / d[:, None])
+    assert_same_bits(run(source, backend, x.to(device), d.to(device), schedule=schedule), x / d[:, None])
 
 
 def test_division_by_an_odd_constant_is_exact_in_every_range(backend, device):
