@@ -126,9 +126,16 @@ def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scop
     inverse = builder.value("inverse", F32, axes_in(divisor))
     guess, result = (builder.value(name, F32, axes) for name in ("guess", "quotient"))
     steps = (Let(inverse, op("div", 1, divisor)), Let(guess, op("mul", dividend, inverse)))
-    merged = Merged(result, _corrected(guess, dividend, divisor, inverse), op("div", dividend, divisor))
+    merged = Merged(result, _corrected(guess, dividend, divisor, inverse), _beside_infinities(dividend, divisor))
     scope.body.append(If(_is_ordinary(lowering, dividend, divisor, scope), steps, (), (merged,)))
     return result
+
+
+def _beside_infinities(dividend: Expr, divisor: Expr) -> Expr:
+    """The card's division takes a long detour for an infinite dividend, and masked logits are full of those."""
+    finite = op("lt", op("abs", dividend), math.inf)
+    quotient = op("div", op("where", finite, dividend, 1), divisor)
+    return op("where", finite, quotient, op("mul", dividend, quotient))
 
 
 def _size_key(bits: Expr) -> Expr:

@@ -80,14 +80,17 @@ class Constants:
     base_registers: float
     loaded_registers: float
     kept_registers: float
+    scanned_registers: float
     point_registers: float
     address_registers: float
     code_registers: float  # for the root of the number of instructions
     squeeze: float  # how many times its limit a thread can want before it spills
     # Instructions for each counted thing.
     arithmetic: float
+    division: float
     indexing: float
     access: float
+    mask: float
     element: float
     shuffle: float
     scan_step: float
@@ -95,9 +98,12 @@ class Constants:
     loop_pass: float
     table_update: float
     prologue: float
+    long_code: float  # the share that is added once the code outgrows the instruction cache
     # Cycles.
     wait: float  # for memory
     wait_ahead: float  # the same, for a load that started a pass earlier
+    wait_each: float  # the same, for each access, since a thread does not start all at once
+    ticket: float  # the same, for a ticket and a turn in a chain
     barrier: float
     dependent_instruction: float
     block_latency: float
@@ -116,6 +122,9 @@ class Constants:
     spread: float  # the share that is lost when large blocks work far apart
     spread_bytes: float  # of a block that loses half of that
     piece: float  # bytes lost at each jump
+    torn: float  # the same again, for a store that starts within a sector
+    chained: float  # the share that is lost in a chain
+    small_blocks: float  # the same, with blocks of one warp
     cache_byte: float  # cycles of a multiprocessor for a byte from the second-level cache
     cache_write: float  # what a written byte costs there, in read ones
     unfilled: float  # the same, for each byte that a store leaves out of its sector
@@ -124,6 +133,7 @@ class Constants:
     # The whole.
     launch: float  # microseconds
     tail: float  # how much of a whole round of blocks the last few take
+    few_waves: float  # the share that is lost while the card fills and drains, if that is all it does
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
 
 

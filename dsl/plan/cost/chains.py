@@ -12,20 +12,19 @@ from dslc.plan.cost.strides import Estimate
 from dslc.plan.ir import Group, Stage
 from dslc.plan.target import Target
 
-_WAITS = 2  # more than a block of its own launch has: for its ticket, and for its row's counter
-_BARRIERS = 2
+_WAITS = 2  # that a block has in a chain: for its ticket, and for its row's counter
 _TRIP = 1300  # cycles that one wait takes while memory is busy
-_TICKET = 0.5  # collisions, since it takes one word of its sector
+_TICKET = 0.05  # collisions, since it takes one word of its sector
 _CACHE_SHARE = 0.55  # that keeps data for any multiprocessor, since the cache's two halves hold copies
 _USUAL_BLOCK = 16 * 1024  # bytes
 _STALLED = 0.5  # the share of a wait that other blocks cannot fill
 _HELD = 1 / 8  # of the registers, which hold data that waiting blocks have already loaded
 _SPENT = 0.5  # how long data stay in the cache after their last use, against data that are still needed
 
-_PEAKS = ("threads", "loaded", "kept", "addresses", "points")
+_PEAKS = ("threads", "loaded", "kept", "scanned", "addresses", "points")
 _TOTALS = (
     *("blocks", "code", "read", "written", "cache_read", "cache_written", "reread", "far_reread"),
-    *("unfilled", "pieces", "atomic_sectors", "collisions"),
+    *("unfilled", "pieces", "torn", "compiling", "atomic_sectors", "collisions"),
 )  # all other counts are those of an average block
 
 
@@ -84,8 +83,7 @@ def as_link(counts: Counts, threads: int, cached: float) -> Counts:
     return replace(
         counts,
         threads=max(counts.threads, threads),
-        waits=counts.waits + _WAITS,
-        barriers=counts.barriers + _BARRIERS,
+        tickets=1,
         collisions=counts.collisions + _TICKET * counts.blocks,
         read=max(counts.read - cached, 0),
     )

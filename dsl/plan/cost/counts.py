@@ -23,8 +23,10 @@ class Counts:
     straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
     # Of one thread, from start to end:
     arithmetic: float = 0
+    division: float = 0
     indexing: float = 0
     accesses: float = 0
+    masked: float = 0  # of those
     elements: float = 0  # that those load or store
     shuffles: float = 0
     scan_steps: float = 0
@@ -34,10 +36,12 @@ class Counts:
     barriers: float = 0
     waits: float = 0
     waits_ahead: float = 0
+    tickets: float = 0  # 1 in a chain
     lines: float = 0  # of the first-level cache, which its warp touches
     # Of one thread, at its fullest:
     loaded: float = 0  # words
     kept: float = 0  # words that have to outlast a pass or a reduction
+    scanned: float = 0  # words
     addresses: float = 0
     points: float = 0
     code: float = 0  # instructions, with each loop once
@@ -53,6 +57,7 @@ class Counts:
     block_bytes: float = 0  # that one block touches
     far_reread: float = 0  # by a later block, after more than the cache holds
     pieces: float = 0  # jumps in memory
+    torn: float = 0  # written pieces that start within a sector, which another block then completes
     atomic_sectors: float = 0
     collisions: float = 0  # atomics on the busiest sector
 
@@ -83,6 +88,7 @@ class Counting:
         self._trips = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
         self._in_tile = [min(pair) for pair in zip(lengths, sizes, strict=True)]
         self._in_block = [self._in_tile[n] if n in profile.grid else length for n, length in enumerate(lengths)]
+        self._overhanging = {n for n, size in enumerate(sizes) if profile.multiples[n] % size}
         self._tiles = float(prod([self._trips[number] for number in profile.grid]))
         self.counts = counts = Counts(self._tiles, layout.threads)
         if tables:
@@ -114,8 +120,12 @@ class Counting:
         """Counts one body. Gives the words that it has loaded, and those that it keeps, for the loops within it."""
         counts, points = self.counts, self._points
         passes = prod([self._trips[number] for number in loop.around]) * self._rounds
-        arithmetic = sum([cost * points(free) for free, cost in loop.arithmetic.items()])
-        indexing = sum([cost * points(free) for free, cost in loop.indexing.items()])
+        totals = vars(counts)
+        for (unit, free), cost in loop.work.items():
+            held = points(free)
+            totals[unit] += cost * held * passes
+            counts.code += cost * held
+            counts.points = max(counts.points, held)
         kept = outer_kept + sum([words * points(free) for free, words in loop.carried.items()])
         met = {number for each in loop.collectives for number in each.axes if each.scan or number not in self._looping}
         stored = {number for stream in loop.streams.values() if stream.kind != "load" for number in stream.free}
@@ -124,6 +134,7 @@ class Counting:
             accesses, elements = self._stream(stream, loop, passes)
             addresses += accesses
             counts.elements += elements * passes
+            counts.masked += accesses * passes * (not self._overhanging.isdisjoint(stream.free))
             if stream.kind == "load":
                 loaded += max(elements * stream.tensor.dtype.size / 4, accesses)
                 waiting += elements * (not met.isdisjoint(stored.intersection(stream.free)))
@@ -132,18 +143,15 @@ class Counting:
         for swap in loop.swaps:
             self._swap(swap, passes)
         ahead = self._layout.loads_ahead and loop.parent is not None and loop.waits > 0
-        counts.arithmetic += arithmetic * passes
-        counts.indexing += indexing * passes
         counts.accesses += addresses * passes
         counts.passes += passes * bool(loop.parent or self._tables)
         counts.barriers += loop.barriers * passes
         counts.waits += (loop.waits - ahead) * passes
         counts.waits_ahead += ahead * passes
-        counts.code += arithmetic + indexing + addresses
+        counts.code += addresses
         counts.loaded = max(counts.loaded, loaded)
         counts.kept = max(counts.kept, kept + waiting + outer_loaded + loaded * ahead)
         counts.addresses = max(counts.addresses, addresses)
-        counts.points = max([counts.points, *map(points, loop.arithmetic)])
         return outer_loaded + loaded, kept
 
     @property
@@ -163,6 +171,7 @@ class Counting:
             steps = lines * (rounds + 2 * across) * (collective.words + collective.cost / 2)
             if collective.scan:
                 steps *= tile.registers
+                counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words)
                 counts.scan_steps += steps * passes
                 counts.arithmetic += lines * self._held[number] * collective.cost * passes * (tile.threads > 1)
             else:
@@ -261,6 +270,7 @@ class Counting:
             counts.cache_read += total * _missed(whole, card.near_bytes / 2) if total > 2 * whole else total
             counts.cache_read += again * self._tiles * _missed(block * WARP, card.near_bytes)
         counts.pieces += whole / min(max(run, SECTOR), PAGE)
+        counts.torn += whole / max(run, SECTOR) * (stream.kind != "load" and stream.slack > SECTOR / 4)
         traffic = self.traffic.setdefault((stream.tensor, stream.kind != "load"), _Traffic())
         earlier = traffic.whole
         traffic.whole = min(earlier + whole, profile.bytes_of(stream.tensor) + SECTOR)

@@ -8,13 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dslc.dtypes import BOOL, F64, I64
-from dslc.operations import OPERATIONS
 from dslc.plan.analysis.accesses import accesses
 from dslc.plan.analysis.demand import shares
 from dslc.plan.analysis.lanes import Run, read_runs, store_runs
 from dslc.plan.combiners import combiner_of, first_item
-from dslc.plan.cost.cards import Card
+from dslc.plan.cost.instructions import Unit, cost_of, unit_of
 from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
 from dslc.plan.launch.riders import Host, riders_in
@@ -39,9 +37,6 @@ from dslc.program.poly import extent
 
 Numbers = tuple[int, ...]  # of indices, as `Survey.indices` orders them
 Kind = Literal["load", "store", "atomic"]
-_BY_CONSTANT_COST = 3  # of a quotient or a remainder that is a product and a shift
-_BY_VARIABLE_COST = 20
-_BY_SHARED_COST = 4  # of a float quotient whose divisor's inverse serves many points
 
 
 @dataclass(eq=False)
@@ -89,8 +84,7 @@ class Loop:
     parent: Loop | None = None
     own: frozenset[Index] = frozenset()
     around: Numbers = ()  # its own indices and those of the loops that hold it
-    arithmetic: Counter[Numbers] = field(default_factory=Counter)  # instructions, by the indices that they vary with
-    indexing: Counter[Numbers] = field(default_factory=Counter)
+    work: Counter[tuple[Unit, Numbers]] = field(default_factory=Counter)  # instructions, by what they vary with
     carried: Counter[Numbers] = field(default_factory=Counter)  # words
     streams: dict[object, Stream] = field(default_factory=dict)
     collectives: list[Collective] = field(default_factory=list)
@@ -114,6 +108,7 @@ class Profile:
         self.estimate = estimate or context.estimate
         self.numbers = {index: number for number, index in enumerate(survey.indices)}
         self.lengths = [self.estimate(extent(index)) for index in survey.indices]
+        self.multiples = [context.facts.multiple(extent(index)) for index in survey.indices]
         self.unevenness = [context.estimate.unevenness(extent(index)) for index in survey.indices]
         self.grid = tuple(number for index, number in self.numbers.items() if index in survey.grid)
         self.shares = shares(survey.group.statements, context)
@@ -208,32 +203,37 @@ class _Walk:
             return 0
         if isinstance(node, Read):
             run = self._profile.runs[node][0] if node in self._profile.runs else None
-            loop.arithmetic[free] += node.dtype.size < 4
+            loop.work["arithmetic", free] += node.dtype.size < 4
             if self._profile.is_masked(node):
-                loop.indexing[free] += 1 + (node.guard != FALSE)
+                loop.work["indexing", free] += 1 + (node.guard != FALSE)
             indices = free_in(node.subscripts)
             return 1 + self._access(node, run, indices, loop.owner(indices))
         if isinstance(node, Reduce):
             return self._combine(node, loop, self._open(loop, node.axes, node))
         depth = self._within(node.children, loop)
         if isinstance(node, Scan):
-            words, cost = _weigh(combiner_of(node), self._card, step=False)
+            words, cost = _words(combiner_of(node)), self._apply(combiner_of(node).results, free, loop)
             along, kept = (self._profile.numbers[node.along],), self._profile.numbered(node.free - {node.along})
             loop.collectives.append(Collective(kept, along, words, cost, scan=True))
-            loop.arithmetic[free] += cost
             loop.carried[kept] += words * (node.along in self._looped)
         elif isinstance(node, Exchange):
             loop.swaps.append(Swap(free, self._profile.numbers[node.along], node.bits, node.fixed))
         elif isinstance(node, Op):
-            (loop.indexing if node.dtype in (I64, BOOL) else loop.arithmetic)[free] += _cost(node, self._card)
+            loop.work[unit_of(node), free] += cost_of(node, self._card)
         return depth
+
+    def _apply(self, results: Sequence[Expr], free: Numbers, loop: Loop) -> int:
+        """Counts a combiner's instructions for each point, and gives their number."""
+        costs = [(unit_of(node), cost_of(node, self._card)) for node in walk(*results) if isinstance(node, Op)]
+        for unit, cost in costs:
+            loop.work[unit, free] += cost
+        return sum(cost for _, cost in costs)
 
     def _combine(self, node: Reduce, outer: Loop, inner: Loop) -> int:
         numbered, combiner = self._profile.numbered, combiner_of(node)
         depth = self._within((node.filter, *node.values), inner)
-        words, cost = _weigh(combiner, self._card, step=False)
-        points = numbered(node.free | set(node.axes))
-        inner.arithmetic[points] += _weigh(combiner, self._card, step=inner is not outer)[1]
+        words, points = _words(combiner), numbered(node.free | set(node.axes))
+        cost = self._apply((inner is not outer and combiner.step) or combiner.results, points, inner)
         meeting = Collective(numbered(node.free), numbered(frozenset(node.axes)), words, cost, not combiner.commutative)
         (outer if combiner.commutative else inner).collectives.append(meeting)
         if inner is outer:
@@ -279,19 +279,5 @@ def _steps(lengths: Sequence[int], unit: int | None, size: int) -> list[float]:
     return steps
 
 
-def _cost(node: Op, card: Card) -> int:
-    cost, divisor = OPERATIONS[node.name].cost, node.args[-1]
-    if node.name in ("floordiv", "mod") and not node.dtype.is_float:
-        if not isinstance(divisor, Const):
-            return _BY_VARIABLE_COST
-        return 1 if abs(int(divisor.value)).bit_count() == 1 else _BY_CONSTANT_COST
-    if node.name == "div" and divisor.free != node.free:
-        cost = _BY_SHARED_COST
-    return cost * (card.f64_cost if F64 in (node.dtype, divisor.dtype) else 1)
-
-
-def _weigh(combiner: Combiner, card: Card, *, step: bool) -> tuple[int, int]:
-    """The words of a combiner's tuple, and the instructions of one application."""
-    results = (step and combiner.step) or combiner.results
-    words = sum(max(item.dtype.size // 4, 1) for item in combiner.identity)
-    return words, sum(_cost(node, card) for node in walk(*results) if isinstance(node, Op))
+def _words(combiner: Combiner) -> int:
+    return sum(max(item.dtype.size // 4, 1) for item in combiner.identity)

@@ -5,6 +5,7 @@ from dslc.plan.cost.counts import Counts
 
 _SCHEDULERS = 4  # of a multiprocessor, each of which issues one warp's instruction in a cycle
 _REGISTER_UNIT = 8
+_CACHED_CODE = 1500  # instructions
 
 
 def _least(a: float, b: float) -> float:
@@ -27,6 +28,7 @@ def _register_limit(counts: Counts, card: Card) -> float:
 def wanted_registers(counts: Counts, k: Constants) -> float:
     """What a thread would take if there were no limit."""
     data = k.loaded_registers * counts.loaded + k.kept_registers * counts.kept + k.point_registers * counts.points
+    data = data + k.scanned_registers * counts.scanned
     code: float = k.code_registers * counts.code**0.5
     return k.base_registers + data + k.address_registers * counts.addresses + code
 
@@ -65,11 +67,13 @@ def _streaming(read: float, written: float, card: Card, k: Constants) -> float:
 
 def _instructions(counts: Counts, k: Constants) -> float:
     """Of one thread."""
-    return (
+    return (1 + k.long_code * _share_beyond(counts.code, _CACHED_CODE)) * (
         k.prologue
         + k.arithmetic * counts.arithmetic
+        + k.division * counts.division
         + k.indexing * counts.indexing
         + k.access * counts.accesses
+        + k.mask * counts.masked
         + k.element * counts.elements
         + k.shuffle * counts.shuffles
         + k.scan_step * counts.scan_steps
@@ -96,7 +100,8 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     }
     # A block also waits, and its steps follow each other. Only other blocks can fill those gaps.
     cold = _share_beyond(counts.read + counts.written, k.warm_share * card.cache_bytes)
-    waiting = (k.wait * counts.waits + k.wait_ahead * counts.waits_ahead) * (1 + cold) / 2
+    waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + k.wait_each * counts.accesses
+    waiting = (waiting + k.ticket * counts.tickets) * (1 + cold) / 2
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
     working = k.transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
     lifetime = (
@@ -113,7 +118,9 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
 
     moved = memory_bytes(counts, card, k)
     spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)
-    wasted = moved / (counts.read + counts.written + 1) + k.piece * counts.pieces / (moved + 1) + spread
+    jumps = (k.piece * counts.pieces + k.torn * counts.torn) / (moved + 1)
+    wasted = moved / (counts.read + counts.written + 1) + jumps + spread
+    wasted = wasted + k.chained * counts.tickets + k.small_blocks / warps
     return {"memory": _streaming(counts.read, counts.written, card, k) * wasted, **times}
 
 
@@ -126,7 +133,8 @@ def microseconds(counts: Counts, card: Card, k: Constants) -> float:
     parts = list(limits(counts, card, k).values())
     scale = sum(parts)  # keeps the powers in range
     combined: float = scale * sum([(part / scale) ** k.overlap for part in parts]) ** (1 / k.overlap)
-    return k.launch + combined
+    waves = counts.blocks / card.multiprocessors / occupancy(counts, card, k)
+    return k.launch + combined * (1 + k.few_waves / (1 + waves))
 
 
 def least_microseconds(read: float, written: float, card: Card, k: Constants) -> float:
