@@ -50,7 +50,8 @@ class Batch:
     @property
     def source(self) -> str:
         at = "[i, n]" if self.probes[0].reduction else "[i]"
-        inputs = ", ".join(f"{name}: {dtype}{list(self.shape)}" for name, dtype in self.inputs.items())
+        shape = f"[{_ROWS}, N]" if self.probes[0].reduction else f"[{_POINTS}]"  # a fixed length might be unrolled
+        inputs = ", ".join(f"{name}: {dtype}{shape}" for name, dtype in self.inputs.items())
         outputs = ", ".join(f"y{k}: {probe.result}[{self.shape[0]}]" for k, probe in enumerate(self.probes))
         lines = [
             f"y{k}[i] = {probe.text([name + at for name in names])}"
@@ -71,7 +72,7 @@ def _schedule(batch: Batch) -> Schedule:
     if batch.probes[0].reduction:
         across = _COLUMNS // vector
         tiles = (("n", Shape(1, across, vector)), ("i", Shape(1, _THREADS // across, 1)))
-    return Schedule(launches=(LaunchSchedule(tuple(f"y{k}" for k in range(len(batch.probes))), tiles=tiles),))
+    return Schedule(launches=(LaunchSchedule(tiles=tiles),))
 
 
 def groups(probes: Sequence[Probe], seed: int) -> list[list[Probe]]:

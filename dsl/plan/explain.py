@@ -58,7 +58,9 @@ class _LaunchCost:
         times = {"the launch itself": constants.launch, **limits(counts, card, constants)}
         self.bound = max(times, key=times.__getitem__)
         read = memory_bytes(counts, card, constants) - counts.written
-        self.cached = counts.read + counts.far_reread + counts.reread - read  # of the second reads
+        self.cached = (
+            counts.read + counts.far_reread + counts.reread + constants.evicted * counts.evicted - read
+        )  # of the second reads
         least_read, least_written = least_bytes(self.statements, estimate, temporaries=True)
         self.read, self.written = max(read, least_read), max(counts.written, least_written)
 

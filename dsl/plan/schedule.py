@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dslc.errors import ArgumentError
+from dslc.threads import cached_property
 
 Option = bool | int | str
 
@@ -40,6 +41,14 @@ class Schedule:
     backend: str | None = None
     choices: tuple[tuple[str, Option], ...] = ()  # the option taken at each site of a rewrite
     launches: tuple[LaunchSchedule, ...] = ()
+
+    def launch_of(self, statement: str) -> LaunchSchedule | None:
+        """A launch that names no statements takes all that no other one names."""
+        return self._homes.get(statement) or self._homes.get("")
+
+    @cached_property
+    def _homes(self) -> dict[str, LaunchSchedule]:
+        return {name: launch for launch in self.launches for name in launch.statements or [""]}
 
 
 UNPINNED = Schedule()

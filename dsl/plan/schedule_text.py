@@ -53,6 +53,8 @@ def from_table(table: object, place: str = "") -> Schedule:
     names = [name for launch in launches for name in launch.statements]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ScheduleError(f"schedule: {place} names the statement {twice[0]} twice")
+    if sum(not launch.statements for launch in launches) > 1:
+        raise ScheduleError(f'schedule: all launches of {place} but one must name their statements, as in ["y"]')
     return Schedule(backend, choices, launches)
 
 
@@ -67,10 +69,7 @@ def _launch_table(launch: LaunchSchedule) -> Table:
 
 def _launch(table: object, place: str) -> LaunchSchedule:
     known = _table(table, place, _LAUNCH_READERS)
-    launch = LaunchSchedule(**{key: _LAUNCH_READERS[key](value, f"{place}.{key}") for key, value in known.items()})
-    if not launch.statements:
-        raise ScheduleError(f'schedule: {place} must name its statements, as in statements = ["y"]')
-    return launch
+    return LaunchSchedule(**{key: _LAUNCH_READERS[key](value, f"{place}.{key}") for key, value in known.items()})
 
 
 def _typed(value: object, place: str, kind: type[_Value]) -> _Value:

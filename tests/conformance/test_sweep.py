@@ -65,6 +65,11 @@ def test_a_slice_passes(everything):
     assert report.passed and report.nests >= 32 and report.backends == tuple(BACKENDS), str(report)
 
 
+def test_a_whole_kernel_of_reductions_passes(everything):
+    report = sweep(next(group for group in groups(everything, 0) if group[0].reduction), backends=["triton"])
+    assert report.passed and report.nests > 16, str(report)
+
+
 def test_a_lost_negation_is_named_with_an_input(backend, lost_negation):
     report = sweep([p for p in probes(EXTREMES) if not p.stored and p.reduction in ("", "max")], backends=[backend])
     found = {finding.nest: finding.message for finding in report.findings}

@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 import torch
 import torch.nn.functional as F
-from plan.planning import definition_of, planned
+from plan.planning import definition_of
 from plan.test_chains import CUMSUM, GROUPS, REVERSE, SHIFT, SOFTMAX
 
 from dslc.plan.schedule import Schedule
@@ -75,10 +75,9 @@ def test_a_long_reverse_recurrence(backend):
 
 
 def printed(source, sizes, backend, path):
-    made = planned(source, sizes, backend)
-    assert len(made.launches) < len(made.stages)
     arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
-    path.write_text(module_source([(Variants(definition_of(source)), sizes)], Choice(backend), arch))
+    path.write_text(module_source([(Variants(definition_of(source)), sizes, Choice(backend, CHAINED))], arch))
+    assert "ticket" in path.read_text()
     spec = importlib.util.spec_from_file_location(path.stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module.f

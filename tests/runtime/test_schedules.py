@@ -54,6 +54,16 @@ def test_statements_that_cannot_share_a_launch_are_refused():
         dslc.compile(source, schedule=text).emit("ir")
 
 
+def test_a_launch_without_statements_takes_all_that_no_other_names():
+    source = """kernel k(x: f32[M, N]) -> (y: f32[M], z: f32[N], w: f32[M]) {
+        y[m] = max(x[m, n] for n); z[n] = x[0, n]; w[m] = 1
+    }"""
+    text = '[k]\nlaunch = [{ statements = ["z"] }, { tiles.n.threads = 512 }]'
+    plan = dslc.compile(source, schedule=text).emit("plan", defines={"M": 4096, "N": 4096})
+    first, second = plan.split("launch 2")
+    assert "w[m] = 1" in first and "512 threads" in first and "z[n]" in second and "2 launches" in plan
+
+
 def test_a_schedule_serves_other_classes_of_arguments(backend, device):
     text = dslc.compile(CENTRE, backend=backend).emit("schedule", defines={"M": 4096, "N": 64})
     x = torch.randn(301, 3, generator=torch.Generator().manual_seed(0)).to(device).T
@@ -104,7 +114,7 @@ def test_without_a_schedule_an_operator_keeps_the_name_that_exported_programs_ho
         ("[negate.choices]\nsplit = 1.5", {}, r"choices.split must be .* got 1.5"),
         ("[negate.choices]\nsplit = 2", {}, "no choice 'split'"),
         ("[negate.launch]\n", {}, "launch must be an array"),
-        ("[[negate.launch]]\n", {}, "must name its statements"),
+        ("[[negate.launch]]\n" * 2, {}, "must name their statements"),
         (LAUNCH * 2, {}, "statement y twice"),
         (LAUNCH.replace('"y"', '"z"'), {}, "no statement z"),
         (LAUNCH + "flatten = 1", {}, r"launch\[1\].flatten must be true or false"),

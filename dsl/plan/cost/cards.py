@@ -105,6 +105,7 @@ class Constants:
     wait_each: float  # the same, for each access, since a thread does not start all at once
     ticket: float  # the same, for a ticket and a turn in a chain
     barrier: float
+    barrier_warp: float  # the same, for each warp of the block
     dependent_instruction: float
     block_latency: float
     block_start: float  # between two blocks on one multiprocessor
@@ -113,6 +114,7 @@ class Constants:
     transfer: float  # that a block waits for each of its bytes
     in_step: float  # that a block takes for each cycle of its instructions
     in_step_at_barriers: float  # the same again, if its warps wait for each other
+    in_step_in_chains: float  # the same again, if later links wait for it
     atomic_sector: float
     atomic_collision: float
     # Memory.
@@ -123,8 +125,9 @@ class Constants:
     spread_bytes: float  # of a block that loses half of that
     piece: float  # bytes lost at each jump
     torn: float  # the same again, for a store that starts within a sector
-    chained: float  # the share that is lost in a chain
-    small_blocks: float  # the same, with blocks of one warp
+    evicted: float  # corrects the count of that name
+    stalled: float  # likewise
+    small_blocks: float  # the share that is lost with blocks of one warp
     cache_byte: float  # cycles of a multiprocessor for a byte from the second-level cache
     cache_write: float  # what a written byte costs there, in read ones
     unfilled: float  # the same, for each byte that a store leaves out of its sector

@@ -107,7 +107,9 @@ def chain_counts(links: Sequence[Counts], reuse: Reuse, lag: float, target: Targ
     counts = Counts(**{name: joined(name) for name in parts[0]})
     others = max((counts.read + counts.written + counts.far_reread) / reuse.size - 1, 0)
     stalled = max(reuse.stalled(lag, target, link) for link in links)
-    counts.far_reread += sum(reuse.by_link) * (reuse.lost(lag, target, others) + stalled)
+    counts.evicted, counts.stalled = (
+        sum(reuse.by_link) * share for share in (reuse.lost(lag, target, others), stalled)
+    )
     return counts
 
 

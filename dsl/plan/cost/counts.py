@@ -56,6 +56,8 @@ class Counts:
     reread: float = 0  # in a later pass of one block
     block_bytes: float = 0  # that one block touches
     far_reread: float = 0  # by a later block, after more than the cache holds
+    evicted: float = 0  # that a later link of a chain no longer finds in the cache
+    stalled: float = 0  # that memory could have moved while links wait for each other
     pieces: float = 0  # jumps in memory
     torn: float = 0  # written pieces that start within a sector, which another block then completes
     atomic_sectors: float = 0

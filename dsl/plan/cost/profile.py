@@ -20,7 +20,6 @@ from dslc.plan.launch.survey import Survey
 from dslc.program.expr import (
     FALSE,
     Combiner,
-    Const,
     Exchange,
     Expr,
     Index,

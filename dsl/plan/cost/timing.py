@@ -48,14 +48,15 @@ def occupancy(counts: Counts, card: Card, k: Constants) -> float:
     return _most(_least(_least(card.blocks, card.threads / counts.threads), by_registers), 1)
 
 
-def _rereads_lost(counts: Counts, card: Card, k: Constants) -> float:
+def lost_rereads(counts: Counts, card: Card, k: Constants) -> float:
     running = _least(counts.blocks, occupancy(counts, card, k) * card.multiprocessors)
     return counts.reread * _share_beyond(running * counts.block_bytes, k.cache_share * card.cache_bytes)
 
 
 def memory_bytes(counts: Counts, card: Card, k: Constants) -> float:
     """The bytes that pass to and from memory, if the cache starts out holding none of them."""
-    return counts.read + counts.written + counts.far_reread + _rereads_lost(counts, card, k)
+    again = counts.far_reread + k.evicted * counts.evicted
+    return counts.read + counts.written + again + lost_rereads(counts, card, k)
 
 
 def _streaming(read: float, written: float, card: Card, k: Constants) -> float:
@@ -103,10 +104,10 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + k.wait_each * counts.accesses
     waiting = (waiting + k.ticket * counts.tickets) * (1 + cold) / 2
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
+    in_step = in_step + k.in_step_in_chains * counts.tickets
     working = k.transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
-    lifetime = (
-        k.block_latency + waiting + k.barrier * counts.barriers + k.dependent_instruction * instructions + working
-    )
+    meeting = (k.barrier + k.barrier_warp * warps) * counts.barriers
+    lifetime = k.block_latency + waiting + meeting + k.dependent_instruction * instructions + working
 
     # The blocks and the waves of the busiest multiprocessor.
     blocks = _rounded_up(counts.blocks / card.multiprocessors, k)
@@ -118,9 +119,9 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
 
     moved = memory_bytes(counts, card, k)
     spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)
-    jumps = (k.piece * counts.pieces + k.torn * counts.torn) / (moved + 1)
-    wasted = moved / (counts.read + counts.written + 1) + jumps + spread
-    wasted = wasted + k.chained * counts.tickets + k.small_blocks / warps
+    lost = (k.stalled * counts.stalled + k.piece * counts.pieces + k.torn * counts.torn) / (moved + 1)
+    wasted = moved / (counts.read + counts.written + 1) + lost + spread
+    wasted = wasted + k.small_blocks / warps
     return {"memory": _streaming(counts.read, counts.written, card, k) * wasted, **times}
 
 

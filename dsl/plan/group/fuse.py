@@ -14,7 +14,7 @@ from dslc.plan.ir import Group, Phase, name_of
 from dslc.plan.rewrite.extract import save_reads, scans_as_reductions
 from dslc.plan.schedule import ScheduleError
 from dslc.program.expr import Read, Tensor
-from dslc.program.ir import Statement, reads_in
+from dslc.program.ir import Statement, nodes_in, reads_in
 
 _LOOK_BACK = 8  # launches, which keeps compile time linear
 
@@ -22,6 +22,9 @@ _LOOK_BACK = 8  # launches, which keeps compile time linear
 class Timer(Protocol):
     def time(self, group: Group, rival: float) -> float:
         """A launch's predicted time, which may be rough if it is far above `rival`."""
+
+    def spend(self, nodes: int) -> None:
+        """Notes that so many nodes were rewritten."""
 
     def least(self, group: Group) -> float:
         """A bound below that time, which is much quicker to find."""
@@ -44,7 +47,7 @@ class _Grouping:
         self._statements, self._context, self._timer = statements, context, timer
         self._reads = [reads_in(statement) for statement in statements]
         self._last_read = {read.tensor: at for at, reads in enumerate(self._reads) for read in reads}
-        self._homes = {name: launch for launch in context.target.schedule.launches for name in launch.statements}
+        self._launch_of = context.target.schedule.launch_of
         self.drafts: list[Draft] = []
         self.refusals: list[str] = []  # of launches that the schedule asks for
 
@@ -64,9 +67,8 @@ class _Grouping:
         """Gives None if the statement has joined a launch, and else why not."""
         statement, drafts = self._statements[position], self.drafts
         name = name_of(statement)
-        home = self._homes.get(name)
-        mates = set(home.statements) if home else set()
-        wanted = next((draft for draft in drafts if not mates.isdisjoint(draft.group.members)), None) if home else None
+        home = self._launch_of(name)
+        wanted = next((d for d in drafts if self._launch_of(d.group.members[0]) is home), None) if home else None
         reason = ""
         for at in reversed(range(0 if home else max(len(drafts) - _LOOK_BACK, 0), len(drafts))):
             draft = drafts[at]
@@ -75,6 +77,8 @@ class _Grouping:
             else:
                 before = by_tensor(store for earlier in drafts[:at] for store in earlier.members)
                 options = joins(draft, statement, before, self._context)
+                values = [value for option in options for value in option.values.values()]
+                self._timer.spend(len(nodes_in(*values)) * len(self._reads[position]))
                 if best := self._best(draft, options, position, forced=bool(home)):
                     draft.accept(best)
                     return None

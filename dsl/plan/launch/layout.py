@@ -135,6 +135,13 @@ class Layouts:
             for threads, lead in ((128, 1024), (512, 1024), (256, 16)):
                 yield self._filled(order, threads, 8, lead, whole_rows=True)
             yield self._filled(order, 128, 32, 32, whole_rows=False)
+        indices = self.survey.indices
+        if along := [n for n in order[1:] if indices[n] in self.survey.scanned and self._free[n]]:
+            # Down columns, a block takes one cache line of each row, and each thread a few rows in turn.
+            for lead, vector in ((8, 4), (16, 2)):
+                shapes = list(self._filled(order, 16 * lead, 1, lead, whole_rows=False))
+                shapes[along[0]] = shapes[along[0]]._replace(vector=min(vector, self._spans[along[0]]))
+                yield tuple(shapes)
 
     def _filled(self, order: Sequence[int], threads: int, work: int, lead: int, *, whole_rows: bool) -> Shapes:
         shapes = [Shape()] * len(self._spans)

@@ -12,8 +12,8 @@ from dslc.program.ir import Statement, reads_in
 
 CHAIN = "chain"  # the site
 
-_HOPELESS = 3  # times the bytes that are wasted without a chain
-_OVERHEAD = 0.15  # of a chain, as a share of the bytes that it reads again
+_HOPELESS = 2  # times the bytes that are wasted without a chain
+_OVERHEAD = 0.25  # of a chain, as a share of the bytes that it reads again
 _BLOCK_OVERHEAD = 4096  # bytes that memory could have moved while a block of a chain waits
 _WIDEST_BLOCK = 256 * 1024  # bytes, with which the running blocks would fill the cache
 

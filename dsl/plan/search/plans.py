@@ -1,7 +1,7 @@
 """Finds the best picks for the rewrites, by changing one at a time and judging the whole plan that results."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -35,21 +35,22 @@ class Attempt:
     def __init__(
         self, statements: list[Statement], context: Context, judge: Judge, known: Searches, limit: float = math.inf
     ) -> None:
-        self.context, self._judge = context, judge
+        self.context, self._judge, start = context, judge, judge.effort
         self._timer = LaunchTimer(context, judge, known, limit)
         statements = rewritten(statements, context)
         judge.effort += _NODE_EFFORT * len(nodes_in(*statements))
         self._groups = chained(fuse(statements, context, self._timer), context)
+        self.effort = judge.effort - start  # about what an attempt with other picks would take
         self._chains = chains_in(self._groups, context, judge)
         self.lacks_chain = bool(context.choices.taken.get(CHAIN)) and not self._chains
         _check_members(context.target.schedule.launches, self._groups)
 
     @cached_property
     def launches(self) -> list[LaunchSearch]:
-        searches, pinned = [], self.context.target.schedule.launches
+        searches, launch_of = [], self.context.target.schedule.launch_of
         judges = {at: own for chain in self._chains for at, own in enumerate(chain.judges, chain.places.start + 1)}
         for number, group in enumerate(self._groups, 1):
-            own = next((launch for launch in pinned if set(launch.statements) & set(group.members)), None)
+            own = launch_of(group.members[0])
             with _about_launch(number):
                 searches.append(
                     LaunchSearch(group, own or LaunchSchedule(), self.context, judges.get(number, self._judge))
@@ -104,51 +105,93 @@ class Attempt:
 
 def search(base: Context, judge: Judge, margin: float = _LEAST_GAIN) -> list[Attempt]:
     """The chosen plan, then the others that were tried and might take less than `margin` times as long."""
-    statements, pinned = starting_point(base), dict(base.target.schedule.choices)
-    known: Searches = {}
-    # A chain has other sites and launches, which a schedule that does not ask for one cannot mean.
-    first = {CHAIN: False, **pinned} if pinned or base.target.schedule.launches else {}
-    best = Attempt(statements, base.fork(first), judge, known)
-    if best.lacks_chain:
-        if pinned:
-            raise ScheduleError("schedule: no chain is legal, since these launches do not depend on each other by rows")
-        best = Attempt(statements, base.fork({CHAIN: False}), judge, known)
-    best.context.choices.check(pinned)
-    best.refine()
-    attempts, seen = [best], [best.context.choices.taken]
-    least = judge.least(*least_bytes(base.program.statements, base.estimate, temporaries=False))
-    limit = judge.effort + _EFFORT
+    state = _Search(base, judge, margin)
+    best = state.first()
     # Pinned launches name statements, which other picks would change.
-    while base.target.fuse and not base.target.schedule.launches and judge.effort < limit:
-        picks = next((picks for picks in _neighbours(best, pinned) if picks not in seen), None)
-        if picks is None or (margin < 1 and judge.is_near(best.score, least)):
-            break
+    if base.target.fuse and not base.target.schedule.launches:
+        best = state.improved(best, _EFFORT)
+        best = state.chained(best) or best
+    return sorted(state.attempts, key=lambda attempt: (attempt is not best, attempt.score))
+
+
+class _Search:
+    def __init__(self, base: Context, judge: Judge, margin: float) -> None:
+        self._base, self._judge, self._margin = base, judge, margin
+        self._statements, self._pinned = starting_point(base), dict(base.target.schedule.choices)
+        self._least = judge.least(*least_bytes(base.program.statements, base.estimate, temporaries=False))
+        self._known: Searches = {}
+        self._seen: list[dict[str, Option]] = []
+        self.attempts: list[Attempt] = []
+
+    def first(self) -> Attempt:
+        """A chain has other sites and launches, which a schedule that does not ask for one cannot mean."""
+        attempt = Attempt(self._statements, self._base.fork({CHAIN: False, **self._pinned}), self._judge, self._known)
+        if attempt.lacks_chain:
+            raise ScheduleError("schedule: no chain is legal, since these launches do not depend on each other by rows")
+        attempt.context.choices.check(self._pinned)
+        attempt.refine()
+        self._seen.append(attempt.context.choices.taken)
+        self.attempts.append(attempt)
+        return attempt
+
+    def improved(self, best: Attempt, effort: int) -> Attempt:
+        limit = self._judge.effort + effort
+        while self._judge.effort < limit and best.effort < _EFFORT and not self._is_good_enough(best):
+            picks = next(
+                (picks for picks in _neighbours(best, {CHAIN, *self._pinned}) if picks not in self._seen), None
+            )
+            if picks is None:
+                break
+            attempt = self._tried(picks, best, limit + _EFFORT)
+            if attempt and attempt.score < best.score * _LEAST_GAIN:
+                best = attempt
+        return best
+
+    def chained(self, best: Attempt) -> Attempt | None:
+        """A chain that is better, if there is one. It has sites of its own, and so a search of its own."""
+        choices = best.context.choices
+        if CHAIN in self._pinned or True not in choices.offered.get(CHAIN, ()) or self._is_good_enough(best):
+            return None
+        if best.effort >= _EFFORT:
+            return None
+        attempt = self._tried({**choices.taken, CHAIN: True}, best, self._judge.effort + _EFFORT)
+        if attempt and attempt.score < best.score * _PROMISING:
+            attempt = self.improved(attempt, _EFFORT // 2)
+        return attempt if attempt and attempt.score < best.score * _LEAST_GAIN else None
+
+    def _is_good_enough(self, best: Attempt) -> bool:
+        return self._margin < 1 and self._judge.is_near(best.score, self._least)
+
+    def _tried(self, picks: dict[str, Option], best: Attempt, limit: float) -> Attempt | None:
+        """None if the picks are not legal, cannot be better than `best`, or take too long to judge."""
+        self._seen.append(picks)
         try:
-            attempt = Attempt(statements, base.fork(picks), judge, known, limit + _EFFORT)
+            attempt = Attempt(self._statements, self._base.fork(picks), self._judge, self._known, limit)
         except OutOfEffort:
-            break
-        seen += [picks, taken := attempt.context.choices.taken]
-        is_legal = all(taken.get(site) == option for site, option in pinned.items()) and not attempt.lacks_chain
-        if not is_legal or attempt.least > best.score * margin:
-            continue
-        if attempt.plain_score < best.plain_score * _PROMISING * margin:
+            return None
+        self._seen.append(taken := attempt.context.choices.taken)
+        is_legal = all(taken.get(site) == option for site, option in self._pinned.items()) and not attempt.lacks_chain
+        if not is_legal or attempt.least > best.score * self._margin:
+            return None
+        if attempt.plain_score < best.plain_score * _PROMISING * self._margin:
             attempt.refine()
-        attempts.append(attempt)
-        if attempt.score < best.score * _LEAST_GAIN:
-            best = attempt
-    return sorted(attempts, key=lambda attempt: (attempt is not best, attempt.score))
+        self.attempts.append(attempt)
+        return attempt
 
 
-def _neighbours(best: Attempt, pinned: Mapping[str, Option]) -> Iterator[dict[str, Option]]:
+def _neighbours(best: Attempt, fixed: Collection[str]) -> Iterator[dict[str, Option]]:
     """The picks with one changed. First come the sites with most at stake, and the options that might be as good."""
     choices, moves = best.context.choices, []
-    for site, options in choices.offered.items():
-        stake = choices.guesses.get((site, choices.taken[site]), best.score)
-        others = [option for option in options if option != choices.taken[site] and site not in pinned]
-        for rank, option in enumerate(others):
-            guess = choices.guesses[site, option]
-            promise = min(stake, best.score) * min(stake / max(guess, 1e-9), 1) / (1 + rank)
-            moves.append((math.inf if site == CHAIN else promise, site, option))  # a chain has sites of its own
+    for site in (site for site in choices.offered if site not in fixed):
+        taken = choices.taken[site]
+        stake = choices.guesses.get((site, taken), best.score)
+        others = [option for option in choices.offered[site] if option != taken]
+        for option in others:
+            likeness = min(stake / max(choices.guesses[site, option], 1e-9), 1)
+            # Another length changes less than another strategy does, and the guesses rank lengths better.
+            lengths = [each for each in (taken, *others[: others.index(option)]) if type(each) is int]
+            weight = likeness / (1 + 2 * len(lengths)) if type(option) is int else math.sqrt(likeness)
+            moves.append((min(stake, best.score) * weight, site, option))
     moves.sort(key=lambda move: -move[0])
     return ({**choices.taken, site: option} for _, site, option in moves)
 

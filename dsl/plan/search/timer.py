@@ -25,9 +25,13 @@ class LaunchTimer:
             self._searches[group] = LaunchSearch(group, LaunchSchedule(), self._context, self._judge)
         return self._searches[group]
 
-    def time(self, group: Group, rival: float) -> float:
+    def spend(self, nodes: int) -> None:
+        self._judge.effort += nodes
         if self._judge.effort > self._limit:
             raise OutOfEffort
+
+    def time(self, group: Group, rival: float) -> float:
+        self.spend(0)
         search = self.search(group)
         return search.best.score if search.best.score > _HOPELESS * rival else search.plain_score
 
