@@ -9,7 +9,7 @@ from dslc.plan.analysis.accesses import accesses, least_bytes
 from dslc.plan.cost.chains import launch_counts, start_microseconds
 from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.cost.strides import Estimate
-from dslc.plan.cost.timing import limits, memory_bytes, microseconds
+from dslc.plan.cost.timing import limits, lost_rereads, memory_bytes, microseconds
 from dslc.plan.ir import Plan, Stage, Tile
 from dslc.program.build import const
 from dslc.program.depth import deep_recursion
@@ -58,9 +58,7 @@ class _LaunchCost:
         times = {"the launch itself": constants.launch, **limits(counts, card, constants)}
         self.bound = max(times, key=times.__getitem__)
         read = memory_bytes(counts, card, constants) - counts.written
-        self.cached = (
-            counts.read + counts.far_reread + counts.reread + constants.evicted * counts.evicted - read
-        )  # of the second reads
+        self.cached = counts.reread - lost_rereads(counts, card, constants)
         least_read, least_written = least_bytes(self.statements, estimate, temporaries=True)
         self.read, self.written = max(read, least_read), max(counts.written, least_written)
 

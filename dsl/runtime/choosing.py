@@ -25,7 +25,7 @@ from dslc.runtime.variants import Choice, Variants, is_installed
 
 _SHORTLIST = 6  # schedules of each backend
 _NEARBY = (Tuning(work=1), Tuning(threads=1), Tuning(work=-1), Tuning(threads=-1))
-_TIE = 1.02  # a later backend, which compiles more slowly, has to be faster by this factor
+_GUESSED_LAYOUT = 1.05  # by which a chosen plan tends to be slower than predicted, if the backend lays it out itself
 
 
 class Chooser:
@@ -60,12 +60,15 @@ class Chooser:
             except ScheduleError as error:  # what is pinned may suit another backend
                 refusals.append(error)
                 continue
-            wins = time is None or self.plan(choice).microseconds * _TIE < time
+            wins = not found or self._expected(choice) < self._expected(found[0])
             found.insert(0 if wins else len(found), choice)
         if not found:
             missing = ToolchainError("no GPU backend is installed: `dslc doctor` says what each needs")
             raise refusals[0] if refusals else missing
         return found
+
+    def _expected(self, choice: Choice) -> float:
+        return self.plan(choice).microseconds * (_GUESSED_LAYOUT if BACKENDS[choice.backend].features.own_layout else 1)
 
     def shortlist(self, backend: str) -> Sequence[Choice]:
         """What is worth timing on one backend: the model's choice, then other strategies, then other tiles."""

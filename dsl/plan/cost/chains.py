@@ -107,9 +107,8 @@ def chain_counts(links: Sequence[Counts], reuse: Reuse, lag: float, target: Targ
     counts = Counts(**{name: joined(name) for name in parts[0]})
     others = max((counts.read + counts.written + counts.far_reread) / reuse.size - 1, 0)
     stalled = max(reuse.stalled(lag, target, link) for link in links)
-    counts.evicted, counts.stalled = (
-        sum(reuse.by_link) * share for share in (reuse.lost(lag, target, others), stalled)
-    )
+    counts.evicted = sum(reuse.by_link) * reuse.lost(lag, target, others)
+    counts.stalled = sum(reuse.by_link) * stalled
     return counts
 
 

@@ -137,10 +137,8 @@ class _Search:
     def improved(self, best: Attempt, effort: int) -> Attempt:
         limit = self._judge.effort + effort
         while self._judge.effort < limit and best.effort < _EFFORT and not self._is_good_enough(best):
-            picks = next(
-                (picks for picks in _neighbours(best, {CHAIN, *self._pinned}) if picks not in self._seen), None
-            )
-            if picks is None:
+            untried = (picks for picks in _neighbours(best, {CHAIN, *self._pinned}) if picks not in self._seen)
+            if (picks := next(untried, None)) is None:
                 break
             attempt = self._tried(picks, best, limit + _EFFORT)
             if attempt and attempt.score < best.score * _LEAST_GAIN:
