@@ -31,8 +31,13 @@ def total(**options):
     assert dslc.compile(TOTAL, **options)(torch.ones(4, 64)).tolist() == [64] * 4
 
 
-@pytest.mark.parametrize(("second", "chosen"), [(50, "second"), (99, "first"), (200, "first")])
-def test_auto_takes_the_faster_plan_and_on_a_near_tie_the_first(card, monkeypatch, second, chosen):
+@pytest.mark.parametrize(
+    ("second", "own_layout", "chosen"),
+    [(99, True, "second"), (101, True, "first"), (103, False, "second"), (110, False, "first")],
+)
+def test_auto_takes_the_faster_plan_and_doubts_a_guessed_layout(card, monkeypatch, second, own_layout, chosen):
+    backend = card.backends["second"]
+    monkeypatch.setattr(backend, "features", replace(backend.features, own_layout=own_layout))
     plan, times = choosing.Chooser.plan, {"first": 100, "second": second}
     monkeypatch.setattr(choosing.Chooser, "plan", lambda self, c: replace(plan(self, c), microseconds=times[c.backend]))
     total()

@@ -1,5 +1,6 @@
 """What the search asks of the cost model."""
 
+import math
 from random import Random
 
 from dslc.plan.cost.counts import Counts
@@ -8,7 +9,8 @@ from dslc.plan.target import Target
 
 _LONGEST_CODE = 3000  # instructions of a thread, past which compiling takes seconds
 _LONGEST_COMPILE = 3  # seconds, which are worth a tenth of a launch's time
-_SAFE_PRESSURE = 0.75  # below which hardly any kernel spills, whereas at 1.25 about half do
+_SAFE_PRESSURE = 0.6  # below which hardly any kernel spills, whereas at 1.25 about half do
+_NARROW_RISK = 0.04  # for each halving of the accesses' width, which a faster memory than the fitted one would feel
 _REGISTER_RISK = 1e-4  # of two plans that seem equal, the one with fewer registers is more seldom misjudged
 _NEAR = 1.025  # a plan this close to the least possible time is not worth more searching
 _NEAR_MICROSECONDS = 0.7
@@ -18,7 +20,7 @@ class Judge:
     """With `doubt`, it errs by random factors of about e to that power. Tests and fitting meet other plans that way."""
 
     def __init__(self, target: Target, doubt: float = 0, seed: int = 0) -> None:
-        self._card, self._constants = target.card, target.constants
+        self._card, self._constants, self._access_bytes = target.card, target.constants, target.access_bytes
         self._doubt, self._random = doubt, Random(seed)
         self.effort = 0  # spent so far, in units of about ten microseconds; it is counted so that plans repeat
 
@@ -26,10 +28,12 @@ class Judge:
         return microseconds(counts, self._card, self._constants)
 
     def score(self, counts: Counts) -> float:
-        """The time, made worse by code that takes long to compile, and by the risk that registers spill."""
+        """The time, made worse by code that takes long to compile, by the risk of spills, and by narrow accesses."""
         slow_to_compile = ((counts.code / _LONGEST_CODE) ** 2 + (counts.compiling / _LONGEST_COMPILE) ** 4) / 10
         risk = max(pressure(counts, self._card, self._constants) - _SAFE_PRESSURE, 0) ** 2
         risk += _REGISTER_RISK * wanted_registers(counts, self._constants)
+        capacity = counts.accesses * counts.threads * counts.blocks * self._access_bytes
+        risk += _NARROW_RISK * math.log2(max(capacity / (counts.cache_read + counts.cache_written + 1), 1))
         return self.doubted(self.time(counts) * (1 + slow_to_compile + risk))
 
     def doubted(self, time: float) -> float:
