@@ -1,7 +1,13 @@
-"""The one table of scalar operations. It drives typing, the reference, lowering and both printers."""
+"""The one table of scalar operations. It drives typing, the reference, derivatives, lowering and both printers."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
+
+# From the result's gradient `g`, the result `y` and the operands, each a `Term`, to the operands' gradients.
+Derivative = Callable[..., tuple[Any, ...]]
 
 
 class Typing(Enum):
@@ -28,10 +34,45 @@ class Operation:
     ptx: str = ""  # for an estimate that only the compiler itself uses: the instruction, in f32
     exact: bool = True  # gives the same bits on every backend
     cost: int = 1  # roughly, instructions in f32
+    derivative: Derivative | None = None  # on floats
 
 
-def _library(name: str, cost: int, *, arity: int = 1, exact: bool = False, libdevice: str = "") -> Operation:
-    return Operation(name, arity, Typing.FLOAT, torch=name, libdevice=libdevice or name, exact=exact, cost=cost)
+def _library(name: str, cost: int, derivative: Derivative, arity: int = 1) -> Operation:
+    return Operation(name, arity, Typing.FLOAT, "", name, name, exact=False, cost=cost, derivative=derivative)
+
+
+def _rounding(name: str, libdevice: str = "") -> Operation:
+    return Operation(name, 1, Typing.FLOAT, torch=name, libdevice=libdevice or name)
+
+
+def _extreme(loses: str) -> Derivative:
+    def derivative(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
+        share = a.op("eq", b).op("where", g * 0.5, g)
+        return share.only(~a.op(loses, b)), share.only(~b.op(loses, a))
+
+    return derivative
+
+
+def _power(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    is_flat = a.op("eq", 0).op("and", b.op("ge", 0))
+    return (g * b * a.op("pow", b - 1)).only(b.op("ne", 0)), (g * y * a.op("log")).only(~is_flat)
+
+
+def _remainder(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    return g, -g * a.op("floordiv", b)
+
+
+def _absolute(g: Any, y: Any, a: Any) -> tuple[Any, ...]:
+    return (a.op("lt", 0).op("where", -g, g).only(y.op("gt", 0)),)
+
+
+def _angle(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    scaled = g / (a * a + b * b)
+    return scaled * b, -scaled * a
+
+
+def _error_function(g: Any, y: Any, a: Any) -> tuple[Any, ...]:
+    return (g * (-a * a).op("exp") * (2 / math.sqrt(math.pi)),)
 
 
 def _estimate(name: str, torch: str, instruction: str) -> Operation:
@@ -42,14 +83,14 @@ def _estimate(name: str, torch: str, instruction: str) -> Operation:
 OPERATIONS = {
     operation.name: operation
     for operation in (
-        Operation("add", 2, Typing.NUMERIC, "+", "add"),
-        Operation("sub", 2, Typing.NUMERIC, "-", "sub"),
-        Operation("mul", 2, Typing.NUMERIC, "*", "mul"),
-        Operation("neg", 1, Typing.NUMERIC, "-", "neg"),
-        Operation("div", 2, Typing.FLOAT, "/", "div", cost=10),
+        Operation("add", 2, Typing.NUMERIC, "+", "add", derivative=lambda g, y, a, b: (g, g)),
+        Operation("sub", 2, Typing.NUMERIC, "-", "sub", derivative=lambda g, y, a, b: (g, -g)),
+        Operation("mul", 2, Typing.NUMERIC, "*", "mul", derivative=lambda g, y, a, b: (g * b, g * a)),
+        Operation("neg", 1, Typing.NUMERIC, "-", "neg", derivative=lambda g, y, a: (-g,)),
+        Operation("div", 2, Typing.FLOAT, "/", "div", cost=10, derivative=lambda g, y, a, b: (g / b, -(g / b) * y)),
         Operation("floordiv", 2, Typing.NUMERIC, "//", cost=10),
-        Operation("mod", 2, Typing.NUMERIC, "%", cost=10),
-        Operation("pow", 2, Typing.FLOAT, "**", "pow", "pow", exact=False, cost=60),
+        Operation("mod", 2, Typing.NUMERIC, "%", cost=10, derivative=_remainder),
+        Operation("pow", 2, Typing.FLOAT, "**", "pow", "pow", exact=False, cost=60, derivative=_power),
         Operation("and", 2, Typing.BITWISE, "&", "bitwise_and"),
         Operation("or", 2, Typing.BITWISE, "|", "bitwise_or"),
         Operation("xor", 2, Typing.BITWISE, "^", "bitwise_xor"),
@@ -62,34 +103,42 @@ OPERATIONS = {
         Operation("ge", 2, Typing.COMPARISON, ">=", "ge"),
         Operation("eq", 2, Typing.COMPARISON, "==", "eq"),
         Operation("ne", 2, Typing.COMPARISON, "!=", "ne"),
-        Operation("abs", 1, Typing.NUMERIC, torch="abs"),
-        Operation("min", 2, Typing.NUMERIC, torch="minimum"),
-        Operation("max", 2, Typing.NUMERIC, torch="maximum"),
-        Operation("where", 3, Typing.SELECT),
-        Operation("fma", 3, Typing.FLOAT),
-        Operation("sqrt", 1, Typing.FLOAT, torch="sqrt", cost=10),
-        Operation("sigmoid", 1, Typing.FLOAT, torch="sigmoid", exact=False, cost=20),
+        Operation("abs", 1, Typing.NUMERIC, torch="abs", derivative=_absolute),
+        Operation("min", 2, Typing.NUMERIC, torch="minimum", derivative=_extreme("gt")),
+        Operation("max", 2, Typing.NUMERIC, torch="maximum", derivative=_extreme("lt")),
+        Operation("where", 3, Typing.SELECT, derivative=lambda g, y, c, a, b: (None, g.only(c), g.only(~c))),
+        Operation("fma", 3, Typing.FLOAT, derivative=lambda g, y, a, b, c: (g * b, g * a, g)),
+        Operation("sqrt", 1, Typing.FLOAT, torch="sqrt", cost=10, derivative=lambda g, y, a: (g * 0.5 / y,)),
+        Operation(
+            "sigmoid",
+            1,
+            Typing.FLOAT,
+            torch="sigmoid",
+            exact=False,
+            cost=20,
+            derivative=lambda g, y, a: (g * y * (1 - y),),
+        ),
         Operation("isnan", 1, Typing.PREDICATE, torch="isnan"),
         Operation("isinf", 1, Typing.PREDICATE, torch="isinf"),
-        Operation("cast", 1, Typing.CONVERSION),
+        Operation("cast", 1, Typing.CONVERSION, derivative=lambda g, y, a: (g,)),
         Operation("bitcast", 1, Typing.CONVERSION, cost=0),
-        _library("floor", 1, exact=True),
-        _library("ceil", 1, exact=True),
-        _library("trunc", 1, exact=True),
-        _library("round", 1, exact=True, libdevice="rint"),
-        _library("rsqrt", 4),
-        _library("exp", 8),
-        _library("exp2", 4),
-        _library("expm1", 20),
-        _library("log", 20),
-        _library("log2", 20),
-        _library("log1p", 25),
-        _library("sin", 30),
-        _library("cos", 30),
-        _library("tan", 40),
-        _library("atan2", 40, arity=2),
-        _library("tanh", 20),
-        _library("erf", 25),
+        _rounding("floor"),
+        _rounding("ceil"),
+        _rounding("trunc"),
+        _rounding("round", libdevice="rint"),
+        _library("rsqrt", 4, lambda g, y, a: (g * y * y * y * -0.5,)),
+        _library("exp", 8, lambda g, y, a: (g * y,)),
+        _library("exp2", 4, lambda g, y, a: (g * y * math.log(2),)),
+        _library("expm1", 20, lambda g, y, a: (g * (y + 1),)),
+        _library("log", 20, lambda g, y, a: (g / a,)),
+        _library("log2", 20, lambda g, y, a: (g / (a * math.log(2)),)),
+        _library("log1p", 25, lambda g, y, a: (g / (a + 1),)),
+        _library("sin", 30, lambda g, y, a: (g * a.op("cos"),)),
+        _library("cos", 30, lambda g, y, a: (-g * a.op("sin"),)),
+        _library("tan", 40, lambda g, y, a: (g * (y * y + 1),)),
+        _library("atan2", 40, _angle, arity=2),
+        _library("tanh", 20, lambda g, y, a: (g * (1 - y * y),)),
+        _library("erf", 25, _error_function),
         _estimate("inverse", "reciprocal", "rcp"),
         _estimate("rsqrt", "rsqrt", "rsqrt"),
         _estimate("exp2", "exp2", "ex2"),

@@ -11,10 +11,11 @@ from dslc.check.mistakes import Mismatch, Mistake, did_you_mean
 from dslc.check.operators import BY_FUNCTION, apply, select
 from dslc.check.reductions import REDUCTIONS, built_in_reduction, user_reduction
 from dslc.check.scans import SCANS, built_in_scan, linear_recurrence, user_scan
-from dslc.check.values import Literal, Scalar, Value, common_type, convert, explicit_cast, typed
+from dslc.check.values import Literal, Scalar, Value, common_type, convert, explicit_cast, float_type, typed
 from dslc.dtypes import BOOL, BY_NAME, F64, INTEGER_OF_SIZE
 from dslc.program import build
 from dslc.program.expr import TRUE, Expr
+from dslc.program.steering import KINKED, steered
 from dslc.syntax import tree
 
 _FOREIGN_FUNCTIONS = {
@@ -70,13 +71,44 @@ def _extreme(node: tree.Call, context: Context) -> Value:
     if node.clauses or len(node.arguments) == 1:
         return built_in_reduction(node, context)
     check_form(node, max(len(node.arguments), 2), usage=f"{name}(a, b)")
-    return reduce(lambda a, b: build.op(name, a, b), _alike(node, context))
+    values = _alike(node, context)
+    best = reduce(lambda a, b: build.op(name, a, b), values)
+    if len(values) == 2 or not best.dtype.is_float:
+        return best
+    # Ties share the gradient evenly, which taking two at a time would not do.
+    won = [build.op("not", build.op("lt" if name == "max" else "gt", value, best)) for value in values]
+    total = _sum(build.op("where", wins, value, 0) for wins, value in zip(won, values, strict=True))
+    return steered(best, build.op("div", total, _sum(build.cast(wins, best.dtype) for wins in won)), KINKED)
+
+
+def _sum(terms: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: build.op("add", a, b), terms)
 
 
 def _clamp(node: tree.Call, context: Context) -> Expr:
     check_form(node, 3, usage="clamp(v, lo, hi)")
     value, low, high = _alike(node, context)
-    return build.op("min", build.op("max", value, low), high)
+    # At a bound, the whole gradient goes to the value.
+    within = build.op("and", build.op("ge", value, low), build.op("le", value, high))
+    above = build.op("or", build.op("gt", value, high), build.op("lt", high, low))
+    guide = build.op("where", within, value, build.op("where", above, high, low))
+    return steered(build.op("min", build.op("max", value, low), high), guide, KINKED)
+
+
+def _detach(node: tree.Call, context: Context) -> Scalar:
+    check_form(node, 1, usage="detach(value)")
+    value = context.scalar(node.arguments[0])
+    return value if isinstance(value, Literal) else steered(value, build.const(0, value.dtype.widened))
+
+
+def _with_gradient(node: tree.Call, context: Context) -> Expr:
+    check_form(node, 2, usage="with_gradient(value, like)")
+    value, guide = (context.scalar(argument) for argument in node.arguments)
+    if not value.dtype.is_float:
+        hint = "only floats have gradients: cast it, as in `f32(...)`"
+        raise Mismatch(f"`with_gradient` takes a float, and this is {value.dtype}", hint, node.arguments[0].span)
+    dtype = float_type([value, guide])
+    return steered(convert(value, dtype) if isinstance(value, Literal) else value, convert(guide, dtype))
 
 
 def _where(node: tree.Call, context: Context) -> Scalar:
@@ -122,6 +154,8 @@ BUILT_INS: dict[str, Callable[[tree.Call, Context], Value]] = {
     "min": _extreme,
     "max": _extreme,
     "clamp": _clamp,
+    "detach": _detach,
+    "with_gradient": _with_gradient,
     "where": _where,
     "bitcast": _bitcast,
     "largest": _largest,

@@ -18,6 +18,7 @@ from dslc.program.expr import Const, Expr, Tensor, Var, rewriter, walk
 from dslc.program.ir import Program
 from dslc.program.prove import Facts
 from dslc.program.signature import LEADING, Constant, Parameter, Signature
+from dslc.program.steering import plain
 from dslc.syntax import tree
 
 
@@ -27,6 +28,7 @@ class Outcome:
     mistakes: tuple[Mistake, ...]
     broken_requires: tuple[Mistake, ...]
     warnings: tuple[Diagnostic, ...]
+    steered: Program | None  # as `program`, with the nodes that only derivatives look at
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,15 @@ class Template:
     def check(self, settings: Mapping[str, Setting], absent: frozenset[str]) -> Outcome:
         """An integer or a bool that `settings` lacks is taken to have whatever value makes the kernel right."""
         state = State(evaluate, self.functions, has_leading=LEADING.name in self.signature.sizes)
-        program = None
+        programs = None
         try:
-            program = _Check(self, settings, Context(state)).run(absent)
+            programs = _Check(self, settings, Context(state)).run(absent)
         except Excess as excess:
             state.mistakes.append(excess)
         complete = not (state.mistakes or state.broken_requires or state.unknowns)
         found = tuple(without_echoes(state.mistakes)), tuple(state.broken_requires), tuple(state.warnings)
-        return Outcome(program if complete else None, *found)
+        program, steered = programs if programs and complete else (None, None)
+        return Outcome(program, *found, steered)
 
 
 class _Check:
@@ -57,7 +60,8 @@ class _Check:
         self._settings = settings
         self._context, self._state = context, context.state
 
-    def run(self, absent: frozenset[str]) -> Program | None:
+    def run(self, absent: frozenset[str]) -> tuple[Program, Program] | None:
+        """The plain Program, and the steered one."""
         kernel, state = self._kernel, self._state
         self._bind_header(absent)
         run_statements(kernel.body, self._context)
@@ -69,9 +73,11 @@ class _Check:
         state.mistakes += mistakes
         if state.mistakes or state.broken_requires:
             return None
-        program = assemble(self._without_body(), state, sizes, facts.given(*state.assumed))
+        steered = assemble(self._without_body(), state, sizes, facts.given(*state.assumed))
+        program = plain(steered)
         try:
-            return replace(program, requirements=(*program.requirements, *bounds.subscript_requirements(program)))
+            requirements = (*program.requirements, *bounds.subscript_requirements(program))
+            return replace(program, requirements=requirements), replace(steered, requirements=requirements)
         except CompileError as error:
             state.mistakes += [Mismatch(d.message, d.hint, d.span, d.notes) for d in error.diagnostics]
             return None

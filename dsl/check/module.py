@@ -37,14 +37,21 @@ class Definition:
 
     def program(self, constants: Mapping[str, DType | int | bool], absent: frozenset[str] = frozenset()) -> Program:
         """The Program for a value of every compile-time parameter, without the `absent` optional tensors."""
+        return self._programs(constants, absent)[0]
+
+    def steered_program(self, constants: Mapping[str, Setting], absent: frozenset[str] = frozenset()) -> Program:
+        """The same, with the nodes that only derivatives look at."""
+        return self._programs(constants, absent)[1]
+
+    def _programs(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> tuple[Program, Program]:
         span = self._template.kernel.span
         settings = {constant.name: _setting(constant, constants, span) for constant in self.signature.constants}
         if needed := absent - _optional(self.signature):
             raise CompileError([Diagnostic(span, f"`{min(needed)}` is not an optional tensor")])
         outcome = self._check(settings, absent)
-        if outcome.program is None:
+        if outcome.program is None or outcome.steered is None:
             raise _error(outcome.broken_requires or outcome.mistakes, outcome.warnings, span)
-        return outcome.program
+        return outcome.program, outcome.steered
 
     def _check(self, settings: Mapping[str, Setting], absent: frozenset[str]) -> Outcome:
         key = frozenset(settings.items()), absent

@@ -44,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=min(len(os.sched_getaffinity(0)), _MOST_JOBS),
         help="worker processes; 0 runs all in this one (default: one a core)",
     )
+    parser.add_argument("--no-gradients", action="store_true", help="check only the kernels themselves")
     parser.add_argument("--json", action="store_true", help="print every outcome as JSON")
 
 
@@ -66,6 +67,7 @@ def _survey(arguments: argparse.Namespace) -> "Report":
         seed=arguments.seed,
         cases=arguments.cases if arguments.case is None else [arguments.case],
         compile_for_sm_100=arguments.case is None,
+        gradients=not arguments.no_gradients,
         jobs=arguments.jobs,
         progress=partial(_show_progress, "cases"),
     )

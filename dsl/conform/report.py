@@ -19,6 +19,7 @@ class Outcome:
     defines: Mapping[str, str]
     verdict: Verdict
     command: str  # repeats it
+    gradients: bool = False  # whether it is those that were checked
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,8 @@ class Report:
     @property
     def passed(self) -> bool:
         """Whether nothing failed, and each backend passed some case of each kernel."""
-        ran = {
-            (o.file, o.kernel, o.backend) for o in self.outcomes if o.verdict.status == "pass" and o.case is not None
-        }
+        runs = [outcome for outcome in self.outcomes if outcome.case is not None and not outcome.gradients]
+        ran = {(o.file, o.kernel, o.backend) for o in runs if o.verdict.status == "pass"}
         return bool(ran) and all(
             o.verdict.status != "fail" and (o.file, o.kernel, o.backend) in ran for o in self.outcomes
         )
@@ -47,14 +47,16 @@ class Report:
 
     def _table(self) -> str:
         backends = list(dict.fromkeys(outcome.backend for outcome in self.outcomes))
-        rows = [["kernel", *backends, "sm_100", "comparison"]]
+        rows = [["kernel", *backends, "gradients", "sm_100", "comparison"]]
         for file, kernel in dict.fromkeys((outcome.file, outcome.kernel) for outcome in self.outcomes):
             own = [outcome for outcome in self.outcomes if (outcome.file, outcome.kernel) == (file, kernel)]
+            derived = [outcome for outcome in own if outcome.gradients]
+            own = [outcome for outcome in own if not outcome.gradients]
             runs = [[o for o in own if o.backend == backend and o.case is not None] for backend in backends]
             tallies = [sum((outcome.verdict.tally for outcome in run), Tally()) for run in runs]
             compiles = [outcome for outcome in own if outcome.case is None]
             worst = max(tallies, key=lambda tally: (tally.mismatches, tally.elements))
-            rows.append([f"{file}:{kernel}", *map(_cell, [*runs, compiles]), _comparison(worst)])
+            rows.append([f"{file}:{kernel}", *map(_cell, [*runs, derived, compiles]), _comparison(worst)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -64,10 +66,11 @@ class Report:
         for outcome in self.outcomes:
             if (status := outcome.verdict.status) != "pass":
                 what = "compiled for sm_100" if outcome.case is None else f"case {outcome.case}"
+                what = f"gradients of {what}" if outcome.gradients else what
                 defines = "".join(f" {name}={value}" for name, value in outcome.defines.items())
                 heading = f"{status.upper()}: {outcome.file}:{outcome.kernel} on {outcome.backend}, {what}"
                 body = indent(f"{outcome.verdict.message}\nto repeat: {outcome.command}", "  ")
-                key = outcome.file, outcome.kernel, outcome.backend, status, outcome.case is None
+                key = outcome.file, outcome.kernel, outcome.backend, status, outcome.case is None, outcome.gradients
                 details.setdefault(key, f"{heading}{f', with{defines}' if defines else ''}\n{body}")
         return list(details.values())
 

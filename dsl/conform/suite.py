@@ -12,6 +12,7 @@ import torch
 from dslc.backends import BACKENDS
 from dslc.check import Definition, read
 from dslc.conform.cases import RECIPES, Case, NoCase, choose_case
+from dslc.conform.gradients import try_gradients
 from dslc.conform.report import Outcome, Report
 from dslc.conform.trial import REFERENCE, Subject, Verdict, describe, shrink, try_case, unavailable
 from dslc.conform.workers import Crash, run_tasks
@@ -23,6 +24,7 @@ from dslc.syntax.source import read_file
 
 # The most points that a case computes. The bounds are computed on the CPU in either case.
 BUDGETS = {"cpu": 1 << 16, "cuda": 1 << 19}
+_GRADIENT_CASES = (0, 1, 4)  # the kinds with round sizes, odd sizes and transposed views
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class _Task:
     pinned: Mapping[str, Any]
     seed: int
     device: str
+    gradients: bool = False
 
     def outcome(self, backend: str, verdict: Verdict, case: Case | None = None) -> Outcome:
         name = self.definition.signature.name
@@ -41,7 +44,7 @@ class _Task:
         words = ["dslc", "conform", self.file, "--kernel", name, "--backend", backend, "--seed", str(self.seed)]
         words += ["--cases", "1"] if self.number is None else ["--case", str(self.number)]
         words += [word for key, value in defines.items() for word in ("-D", f"{key}={value}")]
-        return Outcome(self.file, name, backend, self.number, defines, verdict, shlex.join(words))
+        return Outcome(self.file, name, backend, self.number, defines, verdict, shlex.join(words), self.gradients)
 
     def for_all(self, verdict: Verdict) -> list[Outcome]:
         return [self.outcome(backend, verdict) for backend in self.backends]
@@ -66,6 +69,7 @@ def survey(
     seed: int = 0,
     cases: int | Sequence[int] | None = None,
     compile_for_sm_100: bool = True,
+    gradients: bool = True,
     jobs: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
@@ -73,7 +77,7 @@ def survey(
 
     `backends` defaults to all that are registered, and the reference always runs. `defines` pins sizes, scalars and
     compile-time parameters. `cases` is a count or the cases' numbers, by default one of each kind. `jobs` is a number
-    of worker processes; with 0, all runs in this one.
+    of worker processes; with 0, all runs in this one. With `gradients`, some of the cases check those too.
     """
     device = "cuda" if torch.cuda.is_available() else "cpu"
     names = tuple(backend_named(name).name for name in backends or BACKENDS if name != REFERENCE.backend)
@@ -84,6 +88,8 @@ def survey(
     for (file, definition), own in zip(found, shares, strict=True):
         task = _Task(file, definition, None, names, check_values(definition.signature, own), seed, device)
         tasks += [replace(task, number=number) for number in numbers]
+        derived = [number for number in numbers if gradients and number % len(RECIPES) in _GRADIENT_CASES]
+        tasks += [replace(task, number=number, gradients=True) for number in derived]
         tasks += [task] * compile_for_sm_100
     results: dict[int, list[Outcome]] = {}
     for (position, task), result in run_tasks(_perform, enumerate(tasks), jobs):
@@ -114,7 +120,8 @@ def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:
         ]
     if task.number is None:
         return [task.outcome(name, unavailable(name) or _compile(task, case, name)) for name in task.backends]
-    verdicts = try_case(task.definition, case, [Subject(name) for name in task.backends], task.device)
+    trial = try_gradients if task.gradients else try_case
+    verdicts = trial(task.definition, case, [Subject(name) for name in task.backends], task.device)
     return [task.outcome(subject.backend, verdict, case) for subject, verdict in verdicts.items()]
 
 
@@ -132,7 +139,7 @@ def _with_smallest_failures(pairs: Sequence[tuple[_Task, Outcome]], jobs: int) -
     outcomes = [outcome for _, outcome in pairs]
     firsts: dict[object, tuple[int, _Task, Outcome]] = {}
     for position, (task, outcome) in enumerate(pairs):
-        if outcome.verdict.status == "fail" and outcome.case is not None:
+        if outcome.verdict.status == "fail" and outcome.case is not None and not task.gradients:
             firsts.setdefault((outcome.file, outcome.kernel, outcome.backend), (position, task, outcome))
     for (position, _, _), smallest in run_tasks(_shrink, firsts.values(), jobs):
         if not isinstance(smallest, Crash):

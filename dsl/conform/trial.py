@@ -15,6 +15,7 @@ from dslc.conform.compare import Tally, disagreement, tally
 from dslc.conform.oracle import Expectation, Undecidable, expect
 from dslc.conform.sizes import halved, unmet
 from dslc.conform.views import Placed, View, as_viewed, place
+from dslc.derive import Derived
 from dslc.errors import ToolchainError
 from dslc.program.expr import Tensor
 from dslc.program.ir import Program
@@ -58,7 +59,9 @@ class _Wrong(Exception):
     """A backend broke a rule."""
 
 
-def try_case(definition: Definition, case: Case, subjects: Sequence[Subject], device: str) -> dict[Subject, Verdict]:
+def try_case(
+    definition: Definition | Derived, case: Case, subjects: Sequence[Subject], device: str
+) -> dict[Subject, Verdict]:
     """Verdicts for the reference and `subjects`, over each kind of data in the case's recipe."""
     program = definition.program(case.constants, case.absent)
     verdicts = {subject: unavailable(subject.backend) for subject in (REFERENCE, *subjects)}

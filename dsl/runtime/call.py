@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch.autograd import forward_ad
+from torch._subclasses.fake_tensor import is_fake
 
 from dslc.backends.standalone.overlap import extent, overlap, overlaps_itself
-from dslc.errors import ArgumentError, Error
+from dslc.errors import ArgumentError
 from dslc.plan.classes import ArgumentClass, classify
 from dslc.plan.cost.cards import Card
 from dslc.program.ir import Program
@@ -95,8 +95,6 @@ def check_call(variants: Variants, arguments: Arguments) -> Call:
     signature = variants.definition.signature
     device = common_device(arguments)
     binding = bind_tensors(signature, arguments.tensors, check_values(signature, arguments.values))
-    refuse_gradients(signature.name, arguments.tensors)
-    refuse_tangents(signature.name, arguments.tensors)
     program = variants.program(binding)
     check_requirements(program, binding)
     call = Call(signature, arguments, binding, program, device)
@@ -117,6 +115,17 @@ def bind_tensors(signature: Signature, tensors: Mapping[str, torch.Tensor], valu
     return bind(signature, shaped, values, absent)
 
 
+def is_traced(value: object) -> bool:
+    """Whether a scalar or a size has no value yet. A float that varies between calls is traced as a tensor."""
+    return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) or is_fake(value)
+
+
+def bind_traced(signature: Signature, arguments: Arguments) -> Binding:
+    traced = {name: value for name, value in arguments.values.items() if is_traced(value)}
+    plain = check_values(signature, {name: value for name, value in arguments.values.items() if name not in traced})
+    return bind_tensors(signature, arguments.tensors, plain | traced)
+
+
 def common_device(arguments: Arguments) -> torch.device:
     devices = [(name, tensor.device) for name, tensor in arguments.tensors.items()]
     if arguments.device is not None or not devices:
@@ -133,23 +142,10 @@ def common_device(arguments: Arguments) -> torch.device:
     return expected
 
 
-def refuse_gradients(kernel: str, tensors: Mapping[str, torch.Tensor]) -> None:
-    for name, tensor in tensors.items():
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise Error(
-                f"{kernel}: {name} requires a gradient, and kernels have no derivatives. Use torch.no_grad(), "
-                f"pass {name}.detach(), or give it a backward kernel in a torch.autograd.Function."
-            )
-
-
-def refuse_tangents(kernel: str, tensors: Mapping[str, torch.Tensor]) -> None:
-    """Forward mode takes a missing tangent for a derivative of zero."""
-    for name, tensor in tensors.items():
-        if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
-            raise Error(
-                f"{kernel}: {name} carries a forward-mode tangent, and kernels have no derivatives. "
-                f"Pass {name}.detach(), or give it a jvp in a torch.autograd.Function."
-            )
+def refuse_out(signature: Signature, tensors: Mapping[str, torch.Tensor]) -> None:
+    """For a call that has derivatives."""
+    if any(output.name in tensors for output in signature.outputs):
+        raise ArgumentError("out: it cannot be used while an argument has a derivative; leave it out, or use no_grad")
 
 
 def footprint(tensor: torch.Tensor) -> Footprint:

@@ -21,9 +21,9 @@ from dslc.program.expr import Expr
 from dslc.program.signature import Parameter, Signature
 from dslc.reference import torch_dtype
 from dslc.runtime.arguments import Arguments, Convention
-from dslc.runtime.call import bind_tensors, common_device, refuse_gradients, refuse_tangents
+from dslc.runtime.autograd import has_derivative
+from dslc.runtime.call import bind_traced, common_device, is_traced, refuse_out
 from dslc.runtime.traced_overlap import refuse_overlap
-from dslc.runtime.values import check_values
 from dslc.threads import fork_waiting_lock
 
 _NAMESPACE = "dslc"
@@ -32,7 +32,6 @@ _SCHEMA_WORDS = ("self", "Ellipsis", "NoneType")  # reserved there, beside Pytho
 _TORCH_DTYPES = {name: torch_dtype(dtype) for name, dtype in BY_NAME.items()}
 _MOST_ARGUMENTS = 64
 _OUT_SHAPES = "out shapes"  # an argument that no name of a kernel can clash with
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # Operators are never taken back: a compiled graph may outlive the Kernel that it was traced from.
 _library = torch.library.Library(_NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -43,6 +42,7 @@ _lock = fork_waiting_lock()
 def needs_dispatcher(tensor: torch.Tensor) -> bool:
     """Whether a tensor only stands for data, as fake, distributed and batched ones do."""
     wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
+    wrapped = wrapped or torch._C._functorch.is_legacy_batchedtensor(tensor)
     return wrapped or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
@@ -53,8 +53,14 @@ class CustomOp:
     `varying` does too, and takes floats as CPU tensors, since torch.compile fixes the value of a `float` argument.
     """
 
-    def __init__(self, run: Callable[..., Any], convention: Convention, identity: str) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: Callable[..., Any],
+        train: Callable[[Arguments], Sequence[torch.Tensor]],
+        convention: Convention,
+        identity: str,
+    ) -> None:
+        self._run, self._train = run, train
         self._convention = convention
         signature = self._signature = convention.signature
         self._names = [*(parameter.name for parameter in signature.parameters), *convention.keywords]
@@ -83,7 +89,8 @@ class CustomOp:
 
     def call(self, arguments: Arguments) -> Sequence[torch.Tensor]:
         """Calls the operator, and gives its outputs. torch.compile traces this."""
-        refuse_gradients(self._signature.name, arguments.tensors)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments.tensors.values()):
+            refuse_out(self._signature, arguments.tensors)
         given = {**arguments.tensors, **arguments.values}
         if self._convention.takes_device:
             given["device"] = common_device(arguments)
@@ -112,7 +119,7 @@ class CustomOp:
         if outs and self._takes_shapes and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             given[_OUT_SHAPES] = [number for out in outs for number in (out.dim(), *out.shape)]
             kind = "shaped"
-        if torch.compiler.is_dynamo_compiling() and any(_varies(given.get(name)) for name in self._floats):
+        if any(_varies(given.get(name)) for name in self._floats):
             given.update({name: _as_tensor(given[name]) for name in self._floats if name in given})
             kind = "varying"
         return self._overloads.get(kind, operator)(*[given.get(name) for name in self._arguments(kind)])
@@ -176,17 +183,17 @@ class CustomOp:
 
     def _autograd(self, kind: str, keys: torch._C.DispatchKeySet, *args: Any) -> Any:
         tensors = {name: value for name, value in self._given(kind, args).items() if isinstance(value, torch.Tensor)}
-        refuse_gradients(self._signature.name, tensors)
-        refuse_tangents(self._signature.name, tensors)
+        if any(map(has_derivative, tensors.values())):
+            keywords = self._keywords(kind, args, lambda number: number if is_traced(number) else number.item())
+            outputs = self._train(self._convention.sort((), keywords))
+            return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
         with torch._C._AutoDispatchBelowAutograd():
             return self._overloads[kind].redispatch(keys & torch._C._after_autograd_keyset, *args)
 
     def _fake(self, kind: str, *args: Any) -> Any:
         signature = self._signature
         arguments = self._convention.sort((), self._keywords(kind, args, lambda _: 0))  # no shape depends on these
-        symbolic: dict[str, Any] = {name: v for name, v in arguments.values.items() if isinstance(v, _SYMBOLIC)}
-        plain = check_values(signature, {name: v for name, v in arguments.values.items() if name not in symbolic})
-        binding = bind_tensors(signature, arguments.tensors, plain | symbolic)
+        binding = bind_traced(signature, arguments)
         device = common_device(arguments)
         outputs = [
             torch.empty(binding.shape(output), dtype=torch_dtype(binding.dtype(output)), device=device)
@@ -210,12 +217,16 @@ def _free_floats(signature: Signature) -> list[str]:
 
 
 def _varies(value: object) -> bool:
-    """Under Dynamo, a float is symbolic once it has changed between calls."""
+    """Under Dynamo, a float is symbolic once it has changed between calls. Derived kernels then get its tensor."""
+    if not torch.compiler.is_dynamo_compiling():
+        return isinstance(value, torch.Tensor) and is_traced(value)
     return isinstance(value, float) and not torch.fx.experimental.symbolic_shapes.has_static_value(value)
 
 
-def _as_tensor(number: float) -> torch.Tensor:
+def _as_tensor(number: float | torch.Tensor) -> torch.Tensor:
     """Arithmetic keeps a float symbolic, where `torch.tensor` and `torch.scalar_tensor` fix its value."""
+    if isinstance(number, torch.Tensor):
+        return number
     return torch.ones((), dtype=torch.float64 if isinstance(number, float) else torch.int64, device="cpu") * number
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, overload
 
 import torch
@@ -16,11 +17,13 @@ from torch.compiler import is_dynamo_compiling
 from dslc.backends import BACKENDS
 from dslc.backends.standalone.names import python_names
 from dslc.check import Definition
+from dslc.derive import Derived
 from dslc.errors import ArgumentError, CompileError
 from dslc.plan.cost.cards import DEFAULT_ARCH
 from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
 from dslc.plan.target import Tuning
-from dslc.runtime.arguments import Convention, spread
+from dslc.runtime.arguments import Arguments, Convention, spread
+from dslc.runtime.autograd import Maker, has_derivative, is_transformed, wants_derivatives
 from dslc.runtime.call import check_call
 from dslc.runtime.custom_op import CustomOp, needs_dispatcher
 from dslc.runtime.emit import default_backend, emit
@@ -28,6 +31,7 @@ from dslc.runtime.pinning import ScheduleSource, schedules_for, settle_backend
 from dslc.runtime.prepared import NUMBER_TYPES, Prepared
 from dslc.runtime.results import outputs_type
 from dslc.runtime.runner import Runner
+from dslc.runtime.training import Training
 from dslc.runtime.variants import Choice, Variants
 
 Defines = Mapping[str, object] | None
@@ -49,7 +53,7 @@ class Kernel:
 
     def __init__(
         self,
-        definition: Definition,
+        definition: Definition | Derived,
         *,
         backend: str = "auto",
         fast_math: bool = False,
@@ -78,7 +82,11 @@ class Kernel:
         self._runner = Runner(self._variants, self._choice, tune)
         self._prepared: dict[object, Prepared] = {}
         self._result = outputs_type(tuple(python_names(output.name for output in signature.outputs).values()))
-        self._op = CustomOp(self, self._convention, repr((definition.source, backend, self._options)))
+        like_this = partial(Kernel, backend=backend, fast_math=fast_math, tune=tune, fuse=fuse)
+        self._training = Training(self._variants, Maker(definition.source, like_this))
+        self._op = CustomOp(
+            self, self._training.call, self._convention, repr((definition.source, backend, self._options))
+        )
         self.__name__ = self.name
         self.__doc__ = signature.doc or signature.text
         self.__signature__ = self._convention.python_signature()
@@ -122,6 +130,8 @@ class Kernel:
     def _first_call(self, args: Sequence[Any], keywords: Mapping[str, Any], form: object, slots: list[Any]) -> Any:
         with _naming(self.name):
             arguments = self._convention.sort(args, keywords)
+            if wants_derivatives(arguments.tensors) and not self._is_batched_out(arguments):
+                return self._bundle(self._training.call(arguments))
             if any(map(needs_dispatcher, arguments.tensors.values())):
                 return self._bundle(self._op.call(arguments))
             call = check_call(self._variants, arguments)
@@ -139,7 +149,15 @@ class Kernel:
 
     def _dispatch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """The way of a call that PyTorch traces or watches."""
-        return self._bundle(self._op.call(self._convention.sort(args, keywords)))
+        arguments = self._convention.sort(args, keywords)
+        if not is_dynamo_compiling() and is_transformed(arguments.tensors.values()):
+            return self._first_call(args, keywords, None, [])
+        return self._bundle(self._op.call(arguments))
+
+    def _is_batched_out(self, arguments: Arguments) -> bool:
+        """Without derivatives, `vmap` takes `out=` too, through the operator."""
+        has_out = any(output.name in arguments.tensors for output in self.definition.signature.outputs)
+        return has_out and not any(map(has_derivative, arguments.tensors.values()))
 
     @property
     def op(self) -> torch._ops.OpOverload:
@@ -171,7 +189,7 @@ class Kernel:
         flags += ", with a schedule" * ("schedule" in self._options)
         return f"<dslc {self.definition.signature.text}, backend={self.backend!r}{flags}>"
 
-    def __getstate__(self) -> tuple[Definition, dict[str, Any]]:
+    def __getstate__(self) -> tuple[Definition | Derived, dict[str, Any]]:
         return self.definition, {"backend": self.backend, **self._options}
 
     def __setstate__(self, state: tuple[Definition, dict[str, Any]]) -> None:

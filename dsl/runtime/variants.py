@@ -9,6 +9,7 @@ from dslc.backends import BACKENDS
 from dslc.backends.base import Backend
 from dslc.backends.standalone.dimensions import names_in
 from dslc.check import Definition, Module
+from dslc.derive import Derived
 from dslc.errors import ArgumentError, CompileError, Diagnostic, Span, ToolchainError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
@@ -35,7 +36,7 @@ class Choice:
 class Variants:
     """Remembers what has been derived from one definition. Two threads may derive a thing twice, but keep one."""
 
-    def __init__(self, definition: Definition, *, fast_math: bool = False, fuse: bool = True) -> None:
+    def __init__(self, definition: Definition | Derived, *, fast_math: bool = False, fuse: bool = True) -> None:
         self.definition = definition
         self.fast_math = fast_math
         self.fuse = fuse

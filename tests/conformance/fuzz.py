@@ -20,6 +20,7 @@ from conformance.programs import write_program
 from dslc.backends import BACKENDS
 from dslc.check import read
 from dslc.conform.cases import RECIPES, NoCase, choose_case
+from dslc.conform.gradients import has_gradients, try_gradients
 from dslc.conform.suite import BUDGETS
 from dslc.conform.trial import REFERENCE, Subject, Verdict, shrink, try_case
 from dslc.conform.workers import Crash, run_tasks
@@ -93,12 +94,39 @@ def judge(text, seed, backends):
     return verdicts
 
 
+def gradient_case(definition, seed):
+    return choose_case(definition, seed % 5, seed, {}, BUDGETS[DEVICE] // 16)
+
+
+def judge_gradients(text, seed, backends):
+    definition = define(text)
+    try:
+        case = gradient_case(definition, seed)
+    except NoCase as error:
+        return {REFERENCE: Verdict("not run", str(error))}
+    with planned_for_larger_sizes(seed) if seed % 3 == 1 else nullcontext():
+        return try_gradients(definition, case, [Subject(name) for name in backends], DEVICE)
+
+
+def differentiable_program(seed):
+    """The first program from this seed that has a float on both sides."""
+    random = Random(seed)
+    while True:
+        definition = define(text := write_program(random))
+        if has_gradients(definition.program({each.name: each.default for each in definition.signature.constants})):
+            return text
+
+
+def program_of(seed, gradients):
+    return differentiable_program(seed) if gradients else write_program(Random(seed))
+
+
 def attempt(task):
-    seed, backends, deadline = task
+    seed, backends, deadline, gradients = task
     if time.time() > deadline:
         return None
     try:
-        return judge(write_program(Random(seed)), seed, backends)
+        return (judge_gradients if gradients else judge)(program_of(seed, gradients), seed, backends)
     except CompileError as error:
         return {REFERENCE: Verdict("fail", f"the checker refused it:\n{error}")}
 
@@ -146,15 +174,18 @@ def tidied(text):
     return text.replace("(, ", "(").replace(" -> ()", "")
 
 
-def reduce_failure(text, seed, subject):
+def reduce_failure(text, seed, subject, gradients=False):
     """A smaller program, and sizes, on which `subject` still fails."""
     definition = define(text)
-    case = case_for(definition, seed, subject.fuse)
-    case, verdict = shrink(definition, case, subject, DEVICE) or (case, None)
+    if gradients:
+        case, verdict = gradient_case(definition, seed), None
+    else:
+        case = case_for(definition, seed, subject.fuse)
+        case, verdict = shrink(definition, case, subject, DEVICE) or (case, None)
     tried = set()
     while True:
         for other in (tidied(other) for other in simpler(text)):
-            if other not in tried and (found := failure_of(other, case, subject)):
+            if other not in tried and (found := failure_of(other, case, subject, gradients)):
                 text, verdict = other, found
                 break
             tried.add(other)
@@ -162,26 +193,26 @@ def reduce_failure(text, seed, subject):
             return text, case, verdict
 
 
-def failure_of(text, case, subject):
+def failure_of(text, case, subject, gradients):
     try:
         definition = define(text)
         case = choose_case(definition, case.number, case.seed, case.values, BUDGETS[DEVICE])
     except (CompileError, KeyError, NoCase):
         return None
-    verdict = try_case(definition, case, [subject], DEVICE)[subject]
-    return verdict if verdict.status == "fail" else None
+    verdict = (try_gradients if gradients else try_case)(definition, case, [subject], DEVICE).get(subject)
+    return verdict if verdict and verdict.status == "fail" else None
 
 
-def show_failure(seed, failures, reduce):
-    text = write_program(Random(seed))
+def show_failure(seed, failures, reduce, gradients):
+    text = program_of(seed, gradients)
     print(f"\n# seed {seed}\n{text}", end="")
     for subject, verdict in failures.items():
         print(f"{subject}: {verdict.message}")
     subject = next(iter(failures))
-    backend = f" --backend {subject.backend}" * (subject.backend in BACKENDS)
+    backend = f" --backend {subject.backend}" * (subject.backend in BACKENDS) + " --gradients" * gradients
     print(f"to repeat: PYTHONPATH=tests python -m conformance.fuzz --first {seed} --count 1{backend} --reduce")
     if reduce:
-        text, case, verdict = reduce_failure(text, seed, subject)
+        text, case, verdict = reduce_failure(text, seed, subject, gradients)
         print(f"\n# reduced: case {case.number}, {case.defines}\n{text}{(verdict or failures[subject]).message}")
 
 
@@ -193,19 +224,21 @@ def main(words=None):
     parser.add_argument("--backend", action="append", choices=[*BACKENDS, "reference"], help="by default, all")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes; 0 runs all in this one")
     parser.add_argument("--reduce", action="store_true", help="also finds a smaller program for each failure")
+    parser.add_argument("--gradients", action="store_true", help="checks the programs' gradients instead")
     options = parser.parse_args(words)
     backends = [name for name in options.backend or BACKENDS if name != "reference"]
     started, counts = time.time(), Counter()
-    tasks = [
-        (seed, backends, started + options.seconds) for seed in range(options.first, options.first + options.count)
-    ]
-    for (seed, _, _), verdicts in run_tasks(attempt, tasks, options.jobs):
+    seeds = range(options.first, options.first + options.count)
+    tasks = [(seed, backends, started + options.seconds, options.gradients) for seed in seeds]
+    for (seed, *_), verdicts in run_tasks(attempt, tasks, options.jobs):
         if isinstance(verdicts, Crash):
             verdicts = {Subject(name): Verdict("fail", verdicts.message) for name in backends or ["reference"]}
         statuses = {verdict.status for verdict in verdicts.values()} if verdicts else {"not started"}
         counts[min(statuses)] += 1  # in this order: fail, not run, pass
         if "fail" in statuses:
-            show_failure(seed, {s: v for s, v in verdicts.items() if v.status == "fail"}, options.reduce)
+            show_failure(
+                seed, {s: v for s, v in verdicts.items() if v.status == "fail"}, options.reduce, options.gradients
+            )
             sys.stdout.flush()
         if counts.total() % 25 == 0 and verdicts:
             print(f"{counts.total()} of {options.count} programs, {time.time() - started:.0f} s", file=sys.stderr)

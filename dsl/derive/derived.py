@@ -1,0 +1,51 @@
+"""Lets a derived Program stand where the Definition of a written kernel does."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cache
+
+from dslc.program.depth import deep_recursion
+from dslc.program.expr import Tensor, Var
+from dslc.program.ir import Program
+from dslc.program.signature import Parameter, Signature
+from dslc.program.steering import plain
+from dslc.program.text import show_program, show_tensor
+
+
+class Derived:
+    """`build` makes the Program without some of the `optional` tensors. `origin` tells apart what it comes from."""
+
+    @deep_recursion()
+    def __init__(self, origin: str, build: Callable[[frozenset[str]], Program], optional: Collection[str] = ()) -> None:
+        self.steered = cache(build)
+        self._plain = cache(lambda absent: replace(plain(self.steered(absent)), constants=()))
+        whole = self.steered(frozenset())
+        self.source = f"{origin}\n{show_program(whole)}"
+        parameters, outputs = (
+            tuple(_parameter(entry, entry.name in optional) for entry in entries)
+            for entries in (whole.parameters, whole.outputs)
+        )
+        text = f"{whole.name}({_listed(whole.parameters)}) -> ({_listed(whole.outputs)})"
+        sizes = tuple(size.name for size in whole.sizes)
+        self.signature = Signature(whole.name, "", text, (), parameters, outputs, sizes)
+
+    @classmethod
+    def of(cls, origin: str, program: Program) -> "Derived":
+        return cls(origin, lambda _: program)
+
+    @deep_recursion()
+    def program(self, constants: Mapping[str, object], absent: frozenset[str] = frozenset()) -> Program:
+        return self._plain(absent)
+
+    def steered_program(self, constants: Mapping[str, object], absent: frozenset[str] = frozenset()) -> Program:
+        return self.steered(absent)
+
+
+def _parameter(entry: Tensor | Var, optional: bool) -> Parameter:
+    return Parameter(entry.name, entry.dtype, entry.shape if isinstance(entry, Tensor) else None, optional=optional)
+
+
+def _listed(entries: tuple[Tensor | Var, ...]) -> str:
+    return ", ".join(
+        show_tensor(each) if isinstance(each, Tensor) else f"{each.name}: {each.dtype}" for each in entries
+    )

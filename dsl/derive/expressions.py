@@ -1,0 +1,102 @@
+"""Takes a gradient from the top of an expression down to the elements that it reads."""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+from dslc.derive.flows import Flow, merged, narrowed
+from dslc.derive.reductions import through_reduction
+from dslc.derive.scans import through_scan
+from dslc.derive.tape import Tape
+from dslc.derive.terms import Term
+from dslc.operations import OPERATIONS
+from dslc.program.bounds import inside
+from dslc.program.build import cast, const, named, op
+from dslc.program.expr import FALSE, Argument, Expr, Index, Named, Op, Read, Reduce, Scan, walk
+from dslc.program.steering import is_steered
+
+
+class Expressions:
+    """`is_variable` tells the Reads or Arguments whose gradients are wanted."""
+
+    def __init__(self, tape: Tape, is_variable: Callable[[Expr], bool]) -> None:
+        self.tape = tape
+        self._is_variable = is_variable
+        self._varies: dict[Expr, bool] = {}
+
+    def varies(self, root: Expr) -> bool:
+        for node in walk(root, stop=self._varies.__contains__):
+            if node not in self._varies:
+                below = any(self._varies[child] for child in _carriers(node))
+                self._varies[node] = node.dtype.is_float and (below or self._is_variable(node))
+        return self._varies[root]
+
+    def pull(self, root: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
+        """The flow that reaches each variable. The deepest node comes first, and so has heard from all of its users."""
+        waiting: dict[Expr, list[Flow]] = {}
+        queue: list[tuple[int, int, Expr]] = []
+        numbers = itertools.count()
+
+        def send(node: Expr, flow: Flow) -> None:
+            if self.varies(node) and flow.guard != FALSE:
+                if node not in waiting:
+                    heapq.heappush(queue, (-node.depth, next(numbers), node))
+                flow = replace(flow, value=cast(flow.value, node.dtype.widened))
+                waiting.setdefault(node, []).append(flow)
+
+        send(root, flow)
+        while queue:
+            node = heapq.heappop(queue)[2]
+            for flow in _by_axes([narrowed(each, node.free, self.tape) for each in _by_axes(waiting.pop(node))]):
+                if self._is_variable(node):
+                    yield node, flow
+                for operand, onward in self._through(node, flow):
+                    send(operand, onward)
+
+    def slopes(self, result: Expr, items: Collection[int]) -> dict[Expr, Expr]:
+        """The derivatives of a Combiner's result by these items of its operands, without those that are 0."""
+        inner = Expressions(self.tape, lambda node: isinstance(node, Argument) and node.item in items)
+        return {node: flow.everywhere() for node, flow in inner.pull(result, Flow(frozenset(), const(1, result.dtype)))}
+
+    def _through(self, node: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
+        match node:
+            case Named():
+                yield node.value, flow.then(named(f"d_{node.name}", flow.value))
+            case Op() if is_steered(node):
+                yield node.args[1], flow
+            case Op():
+                rule = OPERATIONS[node.name].derivative
+                terms = rule(Term(flow.value), Term(node), *map(Term, node.args)) if rule else ()
+                for operand, term in zip(node.args, terms, strict=True):
+                    if term is not None:
+                        yield operand, flow.then(term.value, term.guard)
+            case Read() if self.varies(node.fill):
+                outside = op("not", inside(node.subscripts, node.tensor.shape, self.tape.facts))
+                yield node.fill, flow.then(flow.value, outside)
+            case Reduce():
+                yield from through_reduction(node, flow, self.tape)
+            case Scan():
+                yield from through_scan(node, flow, self)
+
+
+def _carriers(node: Expr) -> tuple[Expr, ...]:
+    """The children through which a gradient can pass."""
+    match node:
+        case Op() if is_steered(node):
+            return node.args[1:]
+        case Op():
+            return node.args if OPERATIONS[node.name].derivative else ()
+        case Read():
+            return (node.fill,)
+        case Reduce() | Scan():
+            return node.values
+    return node.children
+
+
+def _by_axes(flows: list[Flow]) -> list[Flow]:
+    groups: dict[frozenset[Index], list[Flow]] = defaultdict(list)
+    for flow in flows:
+        groups[flow.axes].append(flow)
+    return [merged(group) for group in groups.values()]

@@ -1,0 +1,84 @@
+"""The gradient that reaches a value, at each point where the value is used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from dslc.derive.tape import Tape, in_order
+from dslc.program.bounds import is_rectangular
+from dslc.program.build import all_of, any_of, conjuncts, op, unnamed
+from dslc.program.expr import TRUE, Expr, Index, Op, Reduce, Scan, walk
+
+
+@dataclass(frozen=True)
+class Flow:
+    """`value` at each point of `axes` where `guard` holds, and exactly 0 elsewhere.
+
+    Once a flow has been summed or stored, all that is left of its guard is that it is 0. That sum is the `source` of
+    the flows after it: where it is 0, they are 0 too, even if a derivative on the way is NaN or infinite.
+    """
+
+    axes: frozenset[Index]
+    value: Expr
+    guard: Expr = TRUE
+    source: Expr | None = None
+
+    @property
+    def is_partial(self) -> bool:
+        return self.guard != TRUE or self.source is not None
+
+    def then(self, value: Expr, guard: Expr = TRUE) -> Flow:
+        return replace(self, value=value, guard=all_of([self.guard, guard]))
+
+    def guarded(self) -> Expr:
+        """The value where the guard holds."""
+        if self.source is None or _copied(self.value) == _copied(self.source):
+            return self.value
+        # Testing the source alone would be right too, but its own derivative would not be.
+        return op("where", op("and", op("isnan", self.value), op("eq", self.source, 0)), 0, self.value)
+
+    def everywhere(self) -> Expr:
+        return op("where", self.guard, self.guarded(), 0)
+
+
+def _copied(value: Expr) -> Expr:
+    while isinstance(value := unnamed(value), Op) and value.name in ("neg", "cast"):
+        value = value.args[0]
+    return value
+
+
+def added(terms: Sequence[Expr]) -> Expr:
+    return reduce(lambda a, b: op("add", a, b), terms)
+
+
+def merged(flows: Sequence[Flow]) -> Flow:
+    """The sum of flows over the same axes."""
+    if len(flows) == 1:
+        return flows[0]
+    shared = [test for test in conjuncts(flows[0].guard) if all(test in conjuncts(flow.guard) for flow in flows)]
+    own = [replace(flow, guard=all_of(test for test in conjuncts(flow.guard) if test not in shared)) for flow in flows]
+    if len({flow.source for flow in own}) == 1 and all(flow.guard == TRUE for flow in own):
+        return replace(flows[0], value=added([flow.value for flow in flows]))
+    total = added([flow.everywhere() for flow in own])
+    guard = all_of([*shared, any_of(flow.guard for flow in own)])
+    uncertain = all(flow.is_partial for flow in own) and any(flow.source is not None for flow in own)
+    return Flow(flows[0].axes, total, guard, total if uncertain else None)
+
+
+def scanned_axes(*values: Expr) -> set[Index]:
+    return {node.along for node in walk(*values) if isinstance(node, Scan)}
+
+
+def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
+    """Summed over all axes but these. A scan runs along an axis of its statement, which so cannot be summed here."""
+    excess, value = in_order(flow.axes - axes), flow.guarded()
+    if not excess or not scanned_axes(value, flow.guard).isdisjoint(excess):
+        return flow
+    tests = conjuncts(flow.guard)
+    keep = all_of(test for test in tests if not test.free <= axes)
+    bound, move = tape.renamed(excess)
+    total = Reduce(value.dtype, "sum", bound, (move(value),), move(keep))
+    uncertain = flow.source is not None or keep != TRUE or not all(map(is_rectangular, excess))
+    return Flow(axes, total, all_of(test for test in tests if test.free <= axes), total if uncertain else None)

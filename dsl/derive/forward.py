@@ -1,0 +1,78 @@
+"""The forward pass of training. It also gives the statistics that the backward pass would compute again."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from dslc.derive.reverse import Backward
+from dslc.derive.shapes import with_roles
+from dslc.derive.tape import Tape
+from dslc.operations import OPERATIONS, ORDERED_POINTS
+from dslc.plan.combiners import fixed_points
+from dslc.program.bounds import conditioned
+from dslc.program.build import unnamed
+from dslc.program.depth import deep_recursion
+from dslc.program.expr import Expr, Op, Read, Reduce, Scan, Tensor, Var, walk
+from dslc.program.ir import Program, Statement, reads_in
+from dslc.program.runaway import without_runaways
+from dslc.program.signature import LEADING
+
+_ROUNDED = ("add", "sub", "div", "sqrt")  # differently under fast_math, as their neighbours allow
+
+
+@dataclass(frozen=True)
+class Forward:
+    name: str  # of the kernel
+    program: Program
+    saved: tuple[Tensor, ...]  # its last outputs
+
+    def backward(self, wrt: Collection[str]) -> Backward:
+        return Backward(self.program, wrt, self.saved, f"{self.name}_backward")
+
+
+@deep_recursion()
+def forward_of(program: Program) -> Forward:
+    """`program` is pure."""
+    tape = Tape(program)
+    tape.extract(conditioned(without_runaways(program), tape.facts), _is_statistic)
+    whole = replace(tape.program(program), name=f"{program.name}_forward")
+    stores = Counter(store.tensor for store in whole.statements)
+    offered = [store.tensor for store in whole.statements if stores[store.tensor] == 1 and _may_save(store)]
+
+    def saving(tensors: list[Tensor]) -> Forward:
+        outputs = {tensor: replace(tensor, role="output") for tensor in tensors}
+        saver = with_roles(whole, outputs)
+        return Forward(program.name, saver, saver.outputs[len(program.outputs) :])
+
+    backward = saving(offered).backward(differentiable(program))
+    absent = [seed.name for output, seed in backward.seeds.items() if output in backward.saved]
+    read = {each.tensor.name for each in reads_in(*backward.program(absent).statements)} if offered else set()
+    return saving([tensor for tensor in offered if tensor.name in read])
+
+
+def differentiable(program: Program) -> list[str]:
+    """The parameters that can have a gradient."""
+    return [entry.name for entry in program.parameters if isinstance(entry, Tensor) and entry.dtype.is_float]
+
+
+def _is_statistic(node: Expr) -> bool:
+    """A long reduction whose result has fewer dimensions than what it reads, and so is cheap to keep."""
+    if not isinstance(node, Reduce) or (fixed_points(node.axes) or ORDERED_POINTS + 1) <= ORDERED_POINTS:
+        return False
+    rank = max((len(read.subscripts) for read in walk(node) if isinstance(read, Read)), default=0)
+    # The backward pass finds the winner of a `max` by its value, which it must compute to the same bits.
+    return len(node.free) < rank and (node.how not in ("max", "min") or all(map(_repeats, walk(*node.values))))
+
+
+def _repeats(node: Expr) -> bool:
+    if isinstance(node, Op) and node.name in OPERATIONS and node.dtype.is_float:
+        return OPERATIONS[node.name].exact and node.name not in _ROUNDED
+    return node.tensor.role == "input" if isinstance(node, Read) else not isinstance(node, Reduce | Scan)
+
+
+def _may_save(store: Statement) -> bool:
+    """A shape has `...` only at its start, and a float that changes between calls must not decide one."""
+    shape = store.tensor.shape
+    floats = any(isinstance(node, Var) and node.dtype.is_float for node in walk(*shape))
+    fits = store.tensor.role == "temporary" and LEADING not in shape[1:] and not floats
+    return fits and not store.accumulate and _is_statistic(unnamed(store.value))

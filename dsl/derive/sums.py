@@ -1,0 +1,125 @@
+"""Adds up the flows that reach the elements of one tensor, in as few statements as can be."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from dslc.derive.flows import Flow, merged, scanned_axes
+from dslc.derive.tape import Tape, in_order
+from dslc.plan.analysis.footprint import determined, disjoint
+from dslc.program.bounds import is_rectangular
+from dslc.program.build import all_of, cast, const, op
+from dslc.program.expr import TRUE, Expr, Index, Tensor, free_in, walk
+from dslc.program.ir import Statement
+from dslc.program.poly import may_wrap, poly
+from dslc.program.simplify import Rewrite
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one read sends back to the elements that it read."""
+
+    subscripts: tuple[Expr, ...]
+    flow: Flow
+    origin: Statement
+
+    @property
+    def axes(self) -> tuple[Index, ...]:
+        used = [node for node in walk(*self.subscripts) if isinstance(node, Index) and node in self.flow.axes]
+        return tuple(dict.fromkeys([*used, *in_order(self.flow.axes)]))
+
+
+def point_at(
+    place: Sequence[Expr], axes: Sequence[Index], subscripts: Sequence[Expr], tape: Tape
+) -> tuple[Rewrite, Expr] | None:
+    """Solves `subscripts == place` for the axes: the way to that point, and the condition that there is one."""
+    if not all(is_rectangular(axis) and not may_wrap(axis) for axis in axes):
+        return None
+    point: dict[Index, Expr] = {}
+    tests: list[Expr] = []
+    waiting = list(zip(subscripts, place, strict=True))
+    while solvable := [pair for pair in waiting if _step(pair[0], point, tape)]:
+        at, wanted = min(solvable, key=lambda pair: pair[0].depth)
+        waiting.remove((at, wanted))
+        [axis], step = at.free - point.keys(), _step(at, point, tape)
+        gap = op("sub", wanted, tape.substitution({**point, axis: const(0)})(at))
+        gap = tape.substitution({})(op("mul", gap, 1 if step > 0 else -1))
+        point[axis] = op("floordiv", gap, abs(step))
+        tests += [op("eq", op("mod", gap, abs(step)), 0), op("ge", point[axis], axis.start)]
+        tests.append(op("lt", point[axis], axis.stop))
+    if point.keys() != set(axes):
+        return None
+    move = tape.substitution(point)
+    tests += [op("eq", wanted, move(at)) for at, wanted in waiting]
+    return move, all_of(test for test in tests if not tape.facts.holds(test))
+
+
+def _step(at: Expr, known: dict[Index, Expr], tape: Tape) -> int:
+    """By how much a subscript moves with its one unknown axis, or 0 if it is not so simple."""
+    if len(unknown := at.free - known.keys()) != 1:
+        return 0
+    [axis] = unknown
+    step, rest = poly(at).linear_in(axis) or (None, None)
+    if step is None or rest is None or axis in free_in(rest.atoms):
+        return 0
+    # A sum that may wrap could not be taken apart again, unless the step is 1.
+    return step.constant or 0 if abs(step.constant or 0) == 1 or tape.facts.is_exact(at) else 0
+
+
+def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
+    """Stores the sum in `target`, which holds zeros, with one rounding. Tells whether some of it may be left out."""
+    shares = _joined(shares, tape)
+    if target.role == "output" and _are_apart(shares, tape):
+        for share in shares:
+            tape.origin, flow = share.origin, share.flow
+            tape.store(target, share.axes, share.subscripts, cast(flow.guarded(), target.dtype), flow.guard)
+        return True
+    axes = tape.axes_for(target)
+    gathers = [_gathered(share, axes, tape) for share in shares]
+    scatters = [share for share, gather in zip(shares, gathers, strict=True) if gather is None]
+    dense = merged(found) if (found := [gather for gather in gathers if gather]) else None
+    is_exact = target.dtype == target.dtype.widened or len(scatters) + bool(dense) == 1
+    total = target if is_exact else tape.temporary(f"{target.name}_wide", target.dtype.widened, target.shape)
+    tape.origin = shares[-1].origin
+    if dense:
+        tape.store(total, axes, axes, cast(dense.everywhere(), total.dtype))
+    for share in scatters:
+        tape.origin = share.origin
+        tape.store(total, share.axes, share.subscripts, share.flow.guarded(), share.flow.guard, "add")
+    if total != target:
+        tape.store(target, axes, axes, cast(tape.latest(total, axes), target.dtype))
+    return dense is None or dense.is_partial
+
+
+def _joined(shares: Sequence[Share], tape: Tape) -> list[Share]:
+    """One share for all that name the same elements, whatever they call their indices."""
+    common: dict[tuple[int, Expr, Expr], Index] = {}
+    groups: dict[tuple[tuple[Expr, ...], frozenset[Index]], list[Share]] = defaultdict(list)
+    for share in shares:
+        new: dict[Index, Index] = {}
+        for position, axis in enumerate(share.axes):
+            ends = tuple(map(tape.substitution(new), axis.children))
+            new[axis] = common.setdefault((position, ends[0], ends[1]), tape.index(axis.name, *ends))
+        move = tape.substitution(new)
+        flow = _moved(share.flow, frozenset(new.values()), move)
+        groups[tuple(map(move, share.subscripts)), flow.axes].append(replace(share, flow=flow))
+    return [Share(at, merged([share.flow for share in group]), group[0].origin) for (at, _), group in groups.items()]
+
+
+def _moved(flow: Flow, axes: frozenset[Index], move: Rewrite, guard: Expr = TRUE) -> Flow:
+    return Flow(axes, move(flow.value), all_of([guard, move(flow.guard)]), flow.source and move(flow.source))
+
+
+def _are_apart(shares: Sequence[Share], tape: Tape) -> bool:
+    """Whether each element hears from one point at most."""
+    if any(determined(each.subscripts, each.subscripts, each.axes, tape.facts) != each.flow.axes for each in shares):
+        return False
+    return all(disjoint(a.subscripts, b.subscripts, tape.facts) for a, b in combinations(shares, 2))
+
+
+def _gathered(share: Share, axes: tuple[Index, ...], tape: Tape) -> Flow | None:
+    """The share as each element sees it, if an element hears from one point at most."""
+    flow = share.flow
+    solved = None if scanned_axes(flow.everywhere()) else point_at(axes, share.axes, share.subscripts, tape)
+    return solved and _moved(flow, frozenset(axes), *solved)

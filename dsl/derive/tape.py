@@ -1,0 +1,158 @@
+"""The statements of a Program that is being derived, and its new names, indices and temporaries."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from dslc.dtypes import BOOL, DType
+from dslc.errors import Span
+from dslc.plan.analysis.footprint import is_injective
+from dslc.program.bounds import inside, is_rectangular
+from dslc.program.build import all_of, const, op, unnamed
+from dslc.program.expr import TRUE, Expr, Index, Named, Read, Reduce, Scan, Tensor, Var, walk
+from dslc.program.ir import Program, Statement, nodes_in
+from dslc.program.poly import count_of
+from dslc.program.prove import Facts
+from dslc.program.simplify import Rewrite, normalizer
+
+_NOTHING = Statement(Tensor("", BOOL, (), "temporary"), 1, (), (), TRUE, Span("", 1, 1, 1, ""), "")
+
+
+def element(tensor: Tensor, version: int, subscripts: Iterable[Expr]) -> Read:
+    """A read that cannot fault: outside the tensor it gives 0."""
+    return Read(tensor.dtype, tensor, version, tuple(subscripts), const(0, tensor.dtype))
+
+
+def in_order(axes: Iterable[Index]) -> tuple[Index, ...]:
+    """Each after those that its range uses."""
+    return tuple(sorted(axes, key=lambda axis: (len(axis.free), axis.serial)))
+
+
+def fresh_name(wish: str, taken: set[str]) -> str:
+    numbered = (f"{wish}_{number}" for number in itertools.count(2))
+    name = next(name for name in itertools.chain([wish], numbered) if name not in taken)
+    taken.add(name)
+    return name
+
+
+def names_of(program: Program) -> set[str]:
+    entries: tuple[Tensor | Var, ...] = (*program.parameters, *program.outputs, *program.temporaries, *program.sizes)
+    return {entry.name for entry in entries}
+
+
+class Tape:
+    def __init__(self, program: Program) -> None:
+        self.facts = Facts(requirement.condition for requirement in program.requirements)
+        # New statements say that they derive from this one.
+        self.origin = next(reversed(program.statements), _NOTHING)
+        self.statements: list[Statement] = []
+        self.temporaries: list[Tensor] = []
+        self.versions: Counter[Tensor] = Counter()
+        self.names = names_of(program)
+        self._kept: dict[Expr, Expr] = {}
+        indices = [node for node in nodes_in(*program.statements) if isinstance(node, Index)]
+        self._serials = itertools.count(1 + max((index.serial for index in indices), default=0))
+        self._letters = {index.stop: index.name for index in reversed(indices)}
+
+    def index(self, name: str, start: Expr, stop: Expr) -> Index:
+        return Index(name, next(self._serials), start, stop)
+
+    def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
+        return tuple(self.index(self._letters.get(size, "i"), const(0), size) for size in tensor.shape)
+
+    def substitution(self, known: Mapping[Index, Expr]) -> Rewrite:
+        return normalizer(self.facts, dict[Expr, Expr](known.items()))
+
+    def renamed(self, axes: Sequence[Index]) -> tuple[tuple[Index, ...], Rewrite]:
+        """New indices over the same ranges, so that no index is ever both bound and free in one expression."""
+        new: dict[Index, Index] = {}
+        for axis in axes:
+            move = self.substitution(new)
+            new[axis] = self.index(axis.name, move(axis.start), move(axis.stop))
+        return tuple(new.values()), self.substitution(new)
+
+    def temporary(self, wish: str, dtype: DType, shape: Iterable[Expr]) -> Tensor:
+        self.temporaries.append(tensor := Tensor(fresh_name(wish, self.names), dtype, tuple(shape), "temporary"))
+        return tensor
+
+    def add(self, statement: Statement) -> None:
+        self.versions[statement.tensor] = statement.version
+        self.statements.append(statement)
+        whole = isinstance(value := unnamed(statement.value), Reduce | Scan) and value.free == set(statement.axes)
+        if whole and statement.guard == TRUE and not statement.accumulate and is_injective(statement, self.facts):
+            self._kept.setdefault(value, element(statement.tensor, statement.version, statement.subscripts))
+
+    def store(
+        self,
+        tensor: Tensor,
+        axes: Sequence[Index],
+        subscripts: Sequence[Expr],
+        value: Expr,
+        guard: Expr = TRUE,
+        accumulate: Literal["add", "max", "min"] | None = None,
+    ) -> None:
+        """A store that cannot fault: outside the tensor it is skipped."""
+        guard = all_of([guard, inside(subscripts, tensor.shape, self.facts.given(guard))])
+        place = tensor, self.versions[tensor] + 1, tuple(axes), tuple(subscripts)
+        self.add(Statement(*place, value, self.origin.span, self.origin.text, guard, accumulate))
+
+    def latest(self, tensor: Tensor, subscripts: Iterable[Expr]) -> Read:
+        return element(tensor, self.versions[tensor], subscripts)
+
+    def known(self, value: Expr) -> Expr:
+        """A read of `value`, if a statement has stored it."""
+        return self._kept.get(value, value)
+
+    def kept(self, wish: str, value: Expr) -> Expr:
+        """A read of `value` from a temporary. Over ragged ranges no temporary can hold it, and it stays as it is."""
+        if value not in self._kept and all(map(is_rectangular, value.free)):
+            axes = self._as_read(value)
+            sizes = [count_of(axis) for axis in axes]
+            shape = [size if self.facts.at_most(0, size) else op("max", size, 0) for size in sizes]
+            tensor = self.temporary(wish, value.dtype, shape)
+            subscripts = [self.substitution({})(op("sub", axis, axis.start)) for axis in axes]
+            self.store(tensor, axes, subscripts, value)
+            self._kept[value] = self.latest(tensor, subscripts)
+        return self.known(value)
+
+    @staticmethod
+    def _as_read(value: Expr) -> list[Index]:
+        """The free indices, in the order of the dimensions of the largest tensor that is read."""
+        reads = [node for node in walk(value) if isinstance(node, Read)]
+        largest = max(reads, key=lambda read: len(read.free), default=None)
+        inner = [node for node in walk(*largest.subscripts) if node in value.free] if largest else []
+        return sorted(in_order(value.free), key=lambda axis: inner.index(axis) if axis in inner else -1)
+
+    def extract(self, statements: Iterable[Statement], wanted: Callable[[Expr], bool]) -> None:
+        """Adds the statements, after giving each wanted node a statement of its own."""
+        done: dict[Expr, Expr] = {}
+        for self.origin in statements:
+            origin = self.origin
+            nodes = list(walk(*origin.expressions, stop=done.__contains__))
+            names = {node.value: node.name for node in nodes if isinstance(node, Named)}
+            whole = unnamed(origin.value) if self._is_definition(origin) else None
+            for node in nodes:
+                if node not in done:
+                    done[node] = new = node.map(done.__getitem__)
+                    if node != whole and wanted(node):
+                        done[node] = self.kept(names.get(node) or f"{origin.tensor.name}_{label(node)}", new)
+            self.add(origin.map(done.__getitem__))
+
+    @staticmethod
+    def _is_definition(store: Statement) -> bool:
+        plain = store.tensor.role == "temporary" and store.guard == TRUE and not store.accumulate
+        return plain and store.subscripts == store.axes and store.value.free == set(store.axes)
+
+    def program(self, program: Program) -> Program:
+        """`program` with this tape's statements."""
+        return replace(
+            program, temporaries=(*program.temporaries, *self.temporaries), statements=tuple(self.statements)
+        )
+
+
+def label(node: Expr) -> str:
+    if not isinstance(node, Reduce | Scan):
+        return "term"
+    return node.how if isinstance(node.how, str) else node.how.name
