@@ -143,10 +143,10 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
             for position, original in originals.items():
                 arguments[position].copy_(original)
             run, results = contender(arguments)
-            returned, record["memory"][label] = _with_peak_memory(partial(lineup.call, label, run), settings.tiny)
+            returned, record["memory"][label] = with_peak_memory(partial(lineup.call, label, run), settings.tiny)
             _check(row, label, results(returned), expected)
             del returned
-            record["times"][label] = _wall_microseconds(run) if settings.tiny else time_call(run)
+            record["times"][label] = wall_microseconds(run) if settings.tiny else time_call(run)
         except Exception as error:
             record["errors"][label] = describe(error)
     return _with_own_figures(record, lineup)
@@ -177,7 +177,7 @@ def _check(row: Row, label: str, results: list[Tensor], expected: list[Tensor]) 
         compare_norms(results, expected, _PEER_TOLERANCE)
 
 
-def _with_peak_memory(run: Callable[[], Any], tiny: bool) -> tuple[Any, int]:
+def with_peak_memory(run: Callable[[], Any], tiny: bool) -> tuple[Any, int]:
     if tiny:
         return run(), 0
     torch.cuda.reset_peak_memory_stats()
@@ -185,7 +185,7 @@ def _with_peak_memory(run: Callable[[], Any], tiny: bool) -> tuple[Any, int]:
     return run(), torch.cuda.max_memory_allocated() - before
 
 
-def _wall_microseconds(run: Callable[[], Any]) -> float:
+def wall_microseconds(run: Callable[[], Any]) -> float:
     start = time.perf_counter()
     run()
     return (time.perf_counter() - start) * 1e6
@@ -206,5 +206,5 @@ def machine(settings: Settings) -> dict[str, Any]:
     """The card, and its bytes a second in a copy, read plus written."""
     if settings.tiny:
         source = torch.zeros(2**20)
-        return {"card": "CPU emulation", "bandwidth": 2e6 * source.nbytes / _wall_microseconds(source.clone)}
+        return {"card": "CPU emulation", "bandwidth": 2e6 * source.nbytes / wall_microseconds(source.clone)}
     return {"card": torch.cuda.get_device_name(), "bandwidth": copy_bandwidth()}

@@ -53,6 +53,10 @@ def _extreme(loses: str) -> Derivative:
     return derivative
 
 
+def _product(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    return (g * 2 * a, None) if a == b else (g * b, g * a)
+
+
 def _power(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, ...]:
     is_flat = a.op("eq", 0).op("and", b.op("ge", 0))
     return (g * b * a.op("pow", b - 1)).only(b.op("ne", 0)), (g * y * a.op("log")).only(~is_flat)
@@ -85,7 +89,7 @@ OPERATIONS = {
     for operation in (
         Operation("add", 2, Typing.NUMERIC, "+", "add", derivative=lambda g, y, a, b: (g, g)),
         Operation("sub", 2, Typing.NUMERIC, "-", "sub", derivative=lambda g, y, a, b: (g, -g)),
-        Operation("mul", 2, Typing.NUMERIC, "*", "mul", derivative=lambda g, y, a, b: (g * b, g * a)),
+        Operation("mul", 2, Typing.NUMERIC, "*", "mul", derivative=_product),
         Operation("neg", 1, Typing.NUMERIC, "-", "neg", derivative=lambda g, y, a: (-g,)),
         Operation("div", 2, Typing.FLOAT, "/", "div", cost=10, derivative=lambda g, y, a, b: (g / b, -(g / b) * y)),
         Operation("floordiv", 2, Typing.NUMERIC, "//", cost=10),

@@ -1,5 +1,7 @@
 """What a standalone module is printed from."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,6 +9,15 @@ from dslc.lower.pipeline import Pipeline
 from dslc.plan.classes import ArgumentClass
 from dslc.program.ir import Program
 from dslc.program.signature import Signature
+
+
+@dataclass(frozen=True)
+class Training:
+    """The functions that a call goes to if an argument requires a gradient."""
+
+    forward: Export
+    backward: Export
+    wrt: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class Case:
     arguments: ArgumentClass  # that `planned` is for
     planned: Pipeline
     general: Pipeline  # right for any arguments
+    training: Training | None = None
 
 
 @dataclass(frozen=True)

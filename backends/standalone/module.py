@@ -26,7 +26,10 @@ def print_module(exports: Sequence[Export], backend: Backend, arch: str) -> str:
 
 class _Module:
     def __init__(self, exports: Sequence[Export], backend: Backend) -> None:
-        self._exports = exports
+        trainings = [case.training for export in exports for case in export.cases if case.training]
+        passes = [export for each in trainings for export in (each.forward, each.backward)]
+        self._exports = exports = [*exports, *passes]
+        self._passes = {export.signature.name for export in passes}
         self._backend = backend
         self._faults: list[str] = []
         self._fault_bases: dict[tuple[str, ...], int] = {}
@@ -34,6 +37,7 @@ class _Module:
         self._sources: list[Source] = []
         # What the host code may refer to, which no parameter or local may hide.
         self._globals = {"math", "torch", *(name for name in excerpts() if name.startswith("_"))}
+        self._globals |= {"functools"} if passes else set()
         self._taken = {*excerpts(), *(export.signature.name for export in exports)}
         for export in exports:
             for case in export.cases:
@@ -54,10 +58,9 @@ class _Module:
         device_code = [*helpers, *(source.definition for source in self._sources)]
         imports = {line for source in self._sources for line in source.imports}
         public = self._public_names([*imports, *device_code])
-        functions = [
-            text for export in self._exports for text in self._functions(export, public[export.signature.name])
-        ]
+        functions = [text for export in self._exports for text in self._functions(export, public)]
         support = needed_by(names_used("\n".join(functions)) | {"synchronize"}, supplied={"_FAULTS"})
+        imports |= {"import functools"} if "functools.partial(" in "\n".join(functions) and self._passes else set()
         imports |= {excerpt.text for excerpt in support if excerpt.is_import}
         synchronize = fresh_name("synchronize", public)
         copied = [e.text.replace("def synchronize(", f"def {synchronize}(") for e in support if not e.is_import]
@@ -110,12 +113,19 @@ class _Module:
             ]
         )
 
-    def _functions(self, export: Export, name: str) -> Iterator[str]:
+    def _functions(self, export: Export, public: dict[str, str]) -> Iterator[str]:
         """The public function. With optional tensors it only chooses among private ones, which follow."""
+        name = public[export.signature.name]
         cases = {case.absent: fresh_name(self._fresh(_case_name(name, case)), ()) for case in export.cases}
-        reserved = self._globals | {*cases.values()}
+        reserved = self._reserved(public) | {*cases.values()}
         header = _Header(export, reserved)
-        bodies = [Body(export, case, header.names, header.out, reserved, self).lines() for case in export.cases]
+        bodies = [
+            [
+                *self._training(case, header, public),
+                *Body(export, case, header.names, header.out, reserved, self).lines(),
+            ]
+            for case in export.cases
+        ]
         if len(bodies) == 1:
             yield _definition(name, header.declared, [*docstring(_describe(export)), *bodies[0]])
             return
@@ -128,6 +138,29 @@ class _Module:
         for case, body in zip(export.cases, bodies, strict=True):
             yield _definition(cases[case.absent], header.passed, body)
 
+    def _reserved(self, public: dict[str, str]) -> set[str]:
+        return self._globals | {public[name] for name in self._passes}
+
+    def _training(self, case: Case, header: _Header, public: dict[str, str]) -> list[str]:
+        if case.training is None:
+            return []
+        passes = []
+        for export in (case.training.forward, case.training.backward):
+            own, function = _Header(export, self._reserved(public)), public[export.signature.name]
+            sizes = "".join(f", {own.names[name]}={header.names[name]}" for name in own.keywords)
+            passes.append(f"functools.partial({function}{sizes})" if sizes else function)
+        program, names = case.program, header.names
+        arguments = [
+            f"({', '.join(passes)})",
+            f"{{{', '.join(f'{string(each.name)}: {names[each.name]}' for each in program.parameters)}}}",
+            f"wrt=[{', '.join(map(string, case.training.wrt))}]",
+            f"inout=[{', '.join(string(each.name) for each in program.interface if each.role == 'inout')}]",
+            f"outputs={len(program.outputs)}",
+            f"out={header.out if program.outputs else None}",
+        ]
+        test = f"if _has_gradient({', '.join(names[name] for name in case.training.wrt)}):"
+        return [test, *indented(call_lines("return _train", arguments))]
+
 
 class _Header:
     """A function's parameters: the kernel's, then the sizes that only a keyword can give, and `out`."""
@@ -135,7 +168,7 @@ class _Header:
     def __init__(self, export: Export, reserved: set[str]) -> None:
         parameters = export.signature.parameters
         bound = [find_sizes(case.program, export.sizes.keys()) for case in export.cases]
-        keywords = list(dict.fromkeys(name for sizes in bound for name in sizes.keywords))
+        keywords = self.keywords = list(dict.fromkeys(name for sizes in bound for name in sizes.keywords))
         wishes = [*(parameter.name for parameter in parameters), *keywords]
         self.names: dict[str, str] = {}
         for wish in wishes:

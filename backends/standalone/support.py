@@ -28,9 +28,9 @@ def _check_tensor(name: str, tensor: Any, dtype: torch.dtype, rank: int, or_more
     if tensor.dim() < rank or (tensor.dim() > rank and not or_more):
         raise ArgumentError(f"{name}: expected rank {rank}{' or more' * or_more}, got shape {tuple(tensor.shape)}")
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError(f"{name} requires a gradient, and kernels have no derivatives: use torch.no_grad()")
+        raise RuntimeError(f"{name} requires a gradient, and this module has none: print it with --grad")
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise RuntimeError(f"{name} carries a forward-mode tangent, and kernels have no derivatives: detach it")
+        raise RuntimeError(f"{name} carries a forward-mode tangent, which a printed module cannot follow: detach it")
     needed = tensor.storage_offset() * tensor.itemsize + extent(*_footprint(tensor))
     if tensor.numel() and (tensor._is_zerotensor() or tensor.untyped_storage().nbytes() < needed):
         raise ArgumentError(f"{name}: expected a tensor with memory behind all of its elements")
@@ -232,3 +232,46 @@ def synchronize() -> None:
     for device in list(_records):
         torch.cuda.synchronize(device)
         _raise_fault(device)
+
+
+def _has_gradient(*tensors: Any) -> bool:
+    return torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in tensors)
+
+
+class _Trained(torch.autograd.Function):
+    """`forward` gives `count` results, then statistics. `backward` gives the gradients of the arguments `wrt`."""
+
+    @staticmethod
+    def forward(ctx: Any, forward: Any, backward: Any, count: int, wrt: list[int], *arguments: Any) -> Any:
+        results = forward(*arguments)
+        results = results if isinstance(results, tuple) else (results,)
+        ctx.run, ctx.wrt, ctx.floats = backward, wrt, [each.is_floating_point() for each in results[:count]]
+        ctx.numbers = {at: each for at, each in enumerate(arguments) if not isinstance(each, torch.Tensor)}
+        ctx.save_for_backward(
+            *(each if isinstance(each, torch.Tensor) else None for each in arguments + results[count:])
+        )
+        return results[:count]
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *seeds: torch.Tensor) -> Any:
+        saved = [ctx.numbers.get(at, each) for at, each in enumerate(ctx.saved_tensors)]
+        floats = [seed for seed, is_float in zip(seeds, ctx.floats, strict=True) if is_float]
+        results = ctx.run(*saved, *(seed.clone() if seed._is_zerotensor() else seed.resolve_neg() for seed in floats))
+        gradients = dict(zip(ctx.wrt, results if isinstance(results, tuple) else [results], strict=True))
+        return tuple(gradients.get(at - 4) for at in range(len(ctx.needs_input_grad)))
+
+
+def _train(passes: Any, arguments: dict[str, Any], wrt: list[str], inout: list[str], outputs: int, out: Any) -> Any:
+    if out is not None:
+        raise ArgumentError("out: it cannot be used while an argument requires a gradient")
+    for name, argument in arguments.items():
+        if name not in wrt and _has_gradient(argument):
+            raise ArgumentError(f"{name} requires a gradient, and this module gives those of {', '.join(wrt)}")
+        if name in inout and _has_gradient(argument) and argument.is_leaf:
+            raise ArgumentError(f"{name}: it is written in place, which a leaf that requires a gradient cannot be")
+    given = [argument.clone() if name in inout else argument for name, argument in arguments.items()]
+    results = _Trained.apply(*passes, outputs + len(inout), [list(arguments).index(name) for name in wrt], *given)
+    for name, result in zip(inout, results[outputs:], strict=True):
+        arguments[name].copy_(result)
+    return results[0] if outputs == 1 else results[:outputs] or None

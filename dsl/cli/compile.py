@@ -9,6 +9,7 @@ from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, w
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
+from dslc.runtime.derivatives import gradient_source
 from dslc.runtime.emit import emit, forms, module_source
 from dslc.runtime.pinning import settle_backend
 from dslc.runtime.values import share_defines
@@ -20,9 +21,10 @@ _EXAMPLES = """examples:
   dslc rope.k --emit plan -D T=16384         explain each launch for these sizes
   dslc rope.k --emit schedule -o rope.toml   write down what the planner chose
   dslc rope.k --schedule rope.toml           and pin it
+  dslc rope.k --emit grad --wrt x            print the backward kernel
   dslc rope.k --emit ptx --arch sm_90 -D E=f16
 """
-_LANGUAGES = {"source": "python", "cuda": "cuda", "ptx": "ptx", "ir": "k", "schedule": "toml"}
+_LANGUAGES = {"source": "python", "cuda": "cuda", "ptx": "ptx", "ir": "k", "grad": "k", "schedule": "toml"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,12 +33,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=list(BACKENDS), help=f"default: the schedule's, or {next(iter(BACKENDS))}")
     parser.add_argument("--arch", default=DEFAULT_ARCH, help="the GPU to compile for (default: %(default)s)")
     parser.add_argument("--emit", choices=forms(), default="source", help="default: %(default)s")
+    parser.add_argument("--grad", action="store_true", help="make the module's functions differentiable")
+    parser.add_argument(
+        "--wrt",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        metavar="X,W",
+        help="the inputs that get gradients, for --grad and --emit grad (default: every float tensor)",
+    )
     parser.add_argument("--launch", type=int, metavar="N", help="emit only the Nth launch, counting from 1")
     parser.add_argument("-o", "--output", metavar="PATH", default=STANDARD_STREAM, help="default: standard output")
 
 
 def run(arguments: argparse.Namespace) -> int:
     card_for(arguments.arch)
+    if arguments.grad and arguments.emit != "source":
+        raise UsageError("--grad is for the module; --emit grad prints the derived kernels")
+    if arguments.wrt is not None and not (arguments.grad or arguments.emit == "grad"):
+        raise UsageError("--wrt goes with --grad or --emit grad")
     if arguments.output != STANDARD_STREAM:
         check_output(arguments.output, source_paths(arguments))
     elif arguments.emit == "cubin" and sys.stdout.isatty():
@@ -62,7 +75,9 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
         choice = Choice(*settle_backend(arguments.backend or schedule.backend or usual, schedule))
         kernels.append((Variants(definition, fast_math=arguments.fast_math), own, choice))
     if arguments.emit == "source" and arguments.launch is None:
-        return module_source(kernels, arguments.arch)
+        return module_source(kernels, arguments.arch, grad=arguments.grad, wrt=arguments.wrt)
+    if arguments.emit == "grad" and arguments.launch is None:
+        return gradient_source([(variants, own) for variants, own, _ in kernels], arguments.wrt)
     if len(kernels) > 1 and arguments.emit == "cubin":
         raise UsageError(f"a cubin holds one kernel: add --kernel {'|'.join(d.signature.name for d in schedules)}")
     parts = [

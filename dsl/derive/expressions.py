@@ -49,7 +49,8 @@ class Expressions:
         send(root, flow)
         while queue:
             node = heapq.heappop(queue)[2]
-            for flow in _by_axes([narrowed(each, node.free, self.tape) for each in _by_axes(waiting.pop(node))]):
+            arrived = [narrowed(each, node.free, self.tape) for each in self._by_axes(waiting.pop(node))]
+            for flow in self._by_axes(arrived):
                 if self._is_variable(node):
                     yield node, flow
                 for operand, onward in self._through(node, flow):
@@ -60,6 +61,12 @@ class Expressions:
         inner = Expressions(self.tape, lambda node: isinstance(node, Argument) and node.item in items)
         return {node: flow.everywhere() for node, flow in inner.pull(result, Flow(frozenset(), const(1, result.dtype)))}
 
+    def _by_axes(self, flows: list[Flow]) -> list[Flow]:
+        groups: dict[frozenset[Index], list[Flow]] = defaultdict(list)
+        for flow in flows:
+            groups[flow.axes].append(flow)
+        return [merged(group, self.tape) for group in groups.values()]
+
     def _through(self, node: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
         match node:
             case Named():
@@ -68,7 +75,7 @@ class Expressions:
                 yield node.args[1], flow
             case Op():
                 rule = OPERATIONS[node.name].derivative
-                terms = rule(Term(flow.value), Term(node), *map(Term, node.args)) if rule else ()
+                terms = rule(Term(flow.value), Term(self.tape.known(node)), *map(Term, node.args)) if rule else ()
                 for operand, term in zip(node.args, terms, strict=True):
                     if term is not None:
                         yield operand, flow.then(term.value, term.guard)
@@ -93,10 +100,3 @@ def _carriers(node: Expr) -> tuple[Expr, ...]:
         case Reduce() | Scan():
             return node.values
     return node.children
-
-
-def _by_axes(flows: list[Flow]) -> list[Flow]:
-    groups: dict[frozenset[Index], list[Flow]] = defaultdict(list)
-    for flow in flows:
-        groups[flow.axes].append(flow)
-    return [merged(group) for group in groups.values()]

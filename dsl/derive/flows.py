@@ -53,7 +53,7 @@ def added(terms: Sequence[Expr]) -> Expr:
     return reduce(lambda a, b: op("add", a, b), terms)
 
 
-def merged(flows: Sequence[Flow]) -> Flow:
+def merged(flows: Sequence[Flow], tape: Tape) -> Flow:
     """The sum of flows over the same axes."""
     if len(flows) == 1:
         return flows[0]
@@ -61,10 +61,17 @@ def merged(flows: Sequence[Flow]) -> Flow:
     own = [replace(flow, guard=all_of(test for test in conjuncts(flow.guard) if test not in shared)) for flow in flows]
     if len({flow.source for flow in own}) == 1 and all(flow.guard == TRUE for flow in own):
         return replace(flows[0], value=added([flow.value for flow in flows]))
-    total = added([flow.everywhere() for flow in own])
-    guard = all_of([*shared, any_of(flow.guard for flow in own)])
+    if len(own) == 2 and _are_opposite(own[0].guard, own[1].guard, tape):
+        total, guard = op("where", own[0].guard, own[0].guarded(), own[1].guarded()), all_of(shared)
+    else:
+        total, guard = added([flow.everywhere() for flow in own]), all_of([*shared, any_of(flow.guard for flow in own)])
     uncertain = all(flow.is_partial for flow in own) and any(flow.source is not None for flow in own)
     return Flow(flows[0].axes, total, guard, total if uncertain else None)
+
+
+def _are_opposite(first: Expr, second: Expr, tape: Tape) -> bool:
+    other = op("not", first)
+    return other == second or (tape.facts.given(other).holds(second) and tape.facts.given(second).holds(other))
 
 
 def scanned_axes(*values: Expr) -> set[Index]:

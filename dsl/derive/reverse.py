@@ -39,7 +39,7 @@ class Backward:
         """`absent` names the seeds that are left out, and count as 0."""
         seeds = {output: seed for output, seed in self.seeds.items() if seed.name not in absent}
         tape = Tape(self.forward)
-        tape.names |= {tensor.name for tensor in (*self.seeds.values(), *self.gradients.values())}
+        tape.names |= {tensor.name for tensor in (*seeds.values(), *self.gradients.values())}
         _Reversal(self.forward, seeds, self.gradients, tape).run()
         whole = tape.program(replace(self.forward, outputs=(*self.forward.outputs, *self.gradients.values())))
         roles = {t: replace(t, role="input" if t in self.saved else "temporary") for t in self.forward.outputs}
@@ -159,7 +159,7 @@ class _Reversal:
             later = [each for each in layer.hidden if not disjoint(each.subscripts, store.subscripts, self._tape.facts)]
             guard = all_of(op("not", self._overwrites(each, store.subscripts) or FALSE) for each in later)
             flows.append(Flow(frozenset(store.axes), value, guard, value if layer.is_partial else None))
-        return merged(flows)
+        return merged(flows, self._tape)
 
     def _is_last(self, store: Statement) -> Expr:
         """Of the points that store to one element, the last gets its gradient."""

@@ -78,8 +78,9 @@ def batched(program: Program, inputs: Collection[str]) -> Program:
         return tensor.role != "input" or tensor.name in inputs
 
     def rule(node: Expr) -> Expr:
-        is_own = isinstance(node, Read) and has_batch(node.tensor)
-        return replace(node, subscripts=(member, *node.subscripts)) if isinstance(node, Read) and is_own else node
+        if isinstance(node, Read) and has_batch(node.tensor):
+            return replace(node, subscripts=(member, *node.subscripts))
+        return node
 
     wide = with_tensors(program, lambda t: replace(t, shape=(size, *t.shape)) if has_batch(t) else t, rule)
     statements = (replace(s, axes=(member, *s.axes), subscripts=(member, *s.subscripts)) for s in wide.statements)

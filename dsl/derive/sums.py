@@ -78,7 +78,7 @@ def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
     axes = tape.axes_for(target)
     gathers = [_gathered(share, axes, tape) for share in shares]
     scatters = [share for share, gather in zip(shares, gathers, strict=True) if gather is None]
-    dense = merged(found) if (found := [gather for gather in gathers if gather]) else None
+    dense = merged(found, tape) if (found := [gather for gather in gathers if gather]) else None
     is_exact = target.dtype == target.dtype.widened or len(scatters) + bool(dense) == 1
     total = target if is_exact else tape.temporary(f"{target.name}_wide", target.dtype.widened, target.shape)
     tape.origin = shares[-1].origin
@@ -104,7 +104,7 @@ def _joined(shares: Sequence[Share], tape: Tape) -> list[Share]:
         move = tape.substitution(new)
         flow = _moved(share.flow, frozenset(new.values()), move)
         groups[tuple(map(move, share.subscripts)), flow.axes].append(replace(share, flow=flow))
-    return [Share(at, merged([share.flow for share in group]), group[0].origin) for (at, _), group in groups.items()]
+    return [Share(at, merged([each.flow for each in same], tape), same[0].origin) for (at, _), same in groups.items()]
 
 
 def _moved(flow: Flow, axes: frozenset[Index], move: Rewrite, guard: Expr = TRUE) -> Flow:

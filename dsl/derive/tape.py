@@ -11,7 +11,7 @@ from dslc.errors import Span
 from dslc.plan.analysis.footprint import is_injective
 from dslc.program.bounds import inside, is_rectangular
 from dslc.program.build import all_of, const, op, unnamed
-from dslc.program.expr import TRUE, Expr, Index, Named, Read, Reduce, Scan, Tensor, Var, walk
+from dslc.program.expr import TRUE, Expr, Index, Named, Op, Read, Reduce, Scan, Tensor, Var, walk
 from dslc.program.ir import Program, Statement, nodes_in
 from dslc.program.poly import count_of
 from dslc.program.prove import Facts
@@ -80,7 +80,8 @@ class Tape:
     def add(self, statement: Statement) -> None:
         self.versions[statement.tensor] = statement.version
         self.statements.append(statement)
-        whole = isinstance(value := unnamed(statement.value), Reduce | Scan) and value.free == set(statement.axes)
+        value = unnamed(statement.value)
+        whole = isinstance(value, Op | Reduce | Scan) and value.free == set(statement.axes)
         if whole and statement.guard == TRUE and not statement.accumulate and is_injective(statement, self.facts):
             self._kept.setdefault(value, element(statement.tensor, statement.version, statement.subscripts))
 

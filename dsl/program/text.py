@@ -27,7 +27,7 @@ from dslc.program.expr import (
 from dslc.program.ir import Program, Statement, nodes_in
 
 _LEVELS = ("or", "and", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "**", "atom")
-_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
+PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 _LONG = 120  # characters
 
 Labels = Callable[[Expr], str | None]
@@ -57,7 +57,7 @@ def show(expr: Expr, label: Labels = lambda _: None) -> str:
         if uses[node] > 1 and len(text) > _LONG:
             repeated[node] = f"${len(repeated) + 1}"
             return f"({repeated[node]} := {text})"
-        return f"({text})" if _PRECEDENCE[symbol] <= above else text
+        return f"({text})" if PRECEDENCE[symbol] <= above else text
 
     return operand(expr)
 
@@ -81,11 +81,11 @@ def _spell(node: Expr, operand: Callable[..., str]) -> tuple[str, str]:
             return f"bitcast({listed(node.args)}, {node.dtype})", "atom"
         case Op() if symbol := getattr(OPERATIONS.get(node.name.removeprefix("index_")), "symbol", ""):
             if len(node.args) == 1:
-                text = operand(node.args[0], _PRECEDENCE["*"])
+                text = operand(node.args[0], PRECEDENCE["*"])
                 return (f"not {text}", "and") if node.dtype == BOOL else (f"{symbol}{text}", "unary")
             symbol = node.name if node.dtype == BOOL and node.name in ("and", "or") else symbol
-            level = _PRECEDENCE[symbol]
-            chains = symbol != "**" and level != _PRECEDENCE["<"]
+            level = PRECEDENCE[symbol]
+            chains = symbol != "**" and level != PRECEDENCE["<"]
             return f"{operand(node.args[0], level - chains)} {symbol} {operand(node.args[1], level)}", symbol
         case Op():
             return f"{node.name}({listed(node.args)})", "atom"

@@ -102,8 +102,7 @@ class _Pullback:
 
         derived = Derived(maker.origin, program, seeds)
         kernel = maker.kernel(derived)
-        self.needed = [each.name for each in backward.forward.interface if each.name in used]
-        self.needed = [name for name in self.needed if name in {each.name for each in program(frozenset()).parameters}]
+        self.needed = [each.name for each in program(frozenset()).parameters if each.name in used - seeds]
         self._pure = cache(lambda absent: Pure(derived.steered(absent), maker, lambda: kernel))
 
     def gradients(self, saved: Tensors, seeds: Mapping[str, torch.Tensor | None], values: Values) -> Tensors:
