@@ -24,7 +24,7 @@ LARGE = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads":
 
 @contextmanager
 def dslc_kernels(backend: str = "auto") -> Iterator[None]:
-    """Within this, every Llama model runs on the kernels of llama.k. They are for inference only."""
+    """Within this, every Llama model runs on the kernels of llama.k."""
     norm, rotate, swiglu = (dslc.load(KERNELS, name=name, backend=backend) for name in ("norm", "rotate", "swiglu"))
 
     def norm_forward(module: Any, x: Tensor) -> Any:
@@ -46,8 +46,8 @@ def dslc_kernels(backend: str = "auto") -> Iterator[None]:
         yield
 
 
-def build(shape: dict[str, Any], device: str, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    """A function from tokens to the logits of a model with two layers."""
+def new_model(shape: dict[str, Any], device: str, dtype: torch.dtype) -> Any:
+    """Two layers, with the same weights each time."""
     torch.manual_seed(0)
     with torch.device(device):
         model = LlamaForCausalLM(LlamaConfig(vocab_size=1024, num_hidden_layers=2, **shape)).to(dtype).eval()
@@ -55,7 +55,26 @@ def build(shape: dict[str, Any], device: str, dtype: torch.dtype) -> Callable[[T
     for module in model.modules():
         if isinstance(module, modeling_llama.LlamaRMSNorm):
             module.weight.uniform_(0.5, 1.5)  # ones would hide a mistake
+    return model
+
+
+def build(shape: dict[str, Any], device: str, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """A function from tokens to logits."""
+    model = new_model(shape, device, dtype)
     return lambda tokens: model(tokens, use_cache=False).logits
+
+
+def train(tokens: Tensor, steps: int) -> list[float]:
+    """The losses of a small model while it learns these tokens by heart."""
+    model = new_model(SMALL, str(tokens.device), torch.float32).requires_grad_().train()
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
 
 
 def relative_error(logits: Tensor, expected: Tensor) -> float:
@@ -73,10 +92,17 @@ def main() -> None:
     parser.add_argument("--backend", nargs="+", default=["triton", "tilelang"], help="the backends to compare")
     parser.add_argument("--compile", action="store_true", help="also run each under torch.compile")
     parser.add_argument("--time", action="store_true", help="time 8192 tokens through layers of Llama 3 8B, in bf16")
+    parser.add_argument("--train", type=int, metavar="STEPS", help="train instead, and show the losses")
     options = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if options.time and device == "cpu":
         parser.error("--time needs a CUDA device")
+    if options.train:
+        tokens = torch.randint(1024, (2, 19), device=device)
+        for name in ("stock", *options.backend):
+            with nullcontext() if name == "stock" else dslc_kernels(name):
+                print(f"{name:9}", *(f"{loss:.4f}" for loss in train(tokens, options.train)), flush=True)
+        return
 
     model = build(LARGE, device, torch.bfloat16) if options.time else build(SMALL, device, torch.float32)
     tokens = torch.randint(1024, (4, 2048) if options.time else (2, 19), device=device)

@@ -86,6 +86,26 @@ def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
     tests = conjuncts(flow.guard)
     keep = all_of(test for test in tests if not test.free <= axes)
     bound, move = tape.renamed(excess)
-    total = Reduce(value.dtype, "sum", bound, (move(value),), move(keep))
+    # Outside the sum, a factor that another sum gives does not make this one wait for it.
+    factors = _factors(value, axes)
+    inner = [factor for factor in factors if not factor.free <= axes] or factors
+    total = Reduce(value.dtype, "sum", bound, (move(_multiplied(inner)),), move(keep))
+    value = _multiplied([total, *(factor for factor in factors if factor not in inner)])
     uncertain = flow.source is not None or keep != TRUE or not all(map(is_rectangular, excess))
-    return Flow(axes, total, all_of(test for test in tests if test.free <= axes), total if uncertain else None)
+    return Flow(axes, value, all_of(test for test in tests if test.free <= axes), total if uncertain else None)
+
+
+def _factors(value: Expr, axes: frozenset[Index]) -> list[Expr]:
+    """One at most uses other indices than `axes`. A product that has no factor to spare stays whole."""
+    if isinstance(value, Op) and value.name in ("mul", "neg") and not value.free <= axes:
+        outer: list[Expr] = []
+        inner: list[Expr] = []
+        for factor in _factors(value.args[0], axes) + list(value.args[1:]):
+            (outer if factor.free <= axes else inner).append(factor)
+        if outer:
+            return [*outer, op("neg", _multiplied(inner)) if value.name == "neg" else _multiplied(inner)]
+    return [value]
+
+
+def _multiplied(factors: Sequence[Expr]) -> Expr:
+    return reduce(lambda a, b: op("mul", a, b), factors)

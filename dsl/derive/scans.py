@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from dslc.derive.flows import Flow, added, scanned_axes
 from dslc.derive.reductions import wins
-from dslc.derive.tape import Tape, label
+from dslc.derive.tape import Tape
 from dslc.dtypes import BOOL, DType
 from dslc.plan.combiners import combine, items, simple
 from dslc.program.build import cast, const, op
@@ -38,8 +38,11 @@ def through_scan(node: Scan, flow: Flow, expressions: Expressions) -> Iterator[t
         yield term, onward
         yield initial, onward.then(op("mul", total, factor), line.starts)
         if expressions.varies(factor):
-            earlier = op("where", line.starts, initial, line.previous(line.state(node)))
-            yield factor, onward.then(op("mul", total, earlier))
+            # A recurrence of its own, since reading a neighbour's state would send all states through memory.
+            factors = op("where", line.starts, 0, line.previous(factor))
+            terms = op("where", line.starts, initial, line.previous(term))
+            earlier = replace(node, values=(factors, terms, const(0, node.dtype)))
+            yield factor, onward.then(op("mul", total, line.state(earlier, "before")))
     else:
         yield from _through_combiner(node, gradient, line, expressions)
 
@@ -88,8 +91,8 @@ class _Line:
     def flow(self, value: Expr) -> Flow:
         return Flow(self.axes, value, source=value if self._is_partial else None)
 
-    def state(self, scan: Scan) -> Expr:
-        return self._tape.kept(f"{self._tape.origin.tensor.name}_{label(scan)}", scan)
+    def state(self, scan: Scan, part: str = "state") -> Expr:
+        return self._tape.kept(f"{self._tape.origin.tensor.name}_{part}", scan)
 
     def next(self, value: Expr) -> Expr:
         return self._shifted(value, self._step)

@@ -109,7 +109,7 @@ class _Pullback:
         given = {self._seeds[name].name: seed for name, seed in seeds.items() if seed is not None}
         if not given:
             return {}
-        absent = frozenset(seed.name for seed in self._seeds.values()) - given.keys()
+        absent = frozenset(seed.name for seed in self._seeds.values() if seed.name not in given)
         results = self._pure(absent)({**saved, **given}, values)
         return {tensor.name: result for tensor, result in zip(self._backward.gradients, results, strict=True)}
 

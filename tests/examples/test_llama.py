@@ -31,3 +31,10 @@ def test_every_kernel_is_swapped_in_and_out_again(stock, monkeypatch):
         model(tokens)
     model(tokens)
     assert called == ["norm", "rotate", "rotate", "norm", "swiglu"] * 2 + ["norm"]
+
+
+def test_the_loss_follows_the_stock_models(stock, backend):
+    expected = llama.train(stock[1], 3)
+    with llama.dslc_kernels(backend):
+        assert llama.train(stock[1], 3) == pytest.approx(expected, rel=1e-5)
+    assert expected[-1] < 0.95 * expected[0]

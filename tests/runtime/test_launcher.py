@@ -65,8 +65,7 @@ def test_a_tangent_does_not_pass_for_a_prepared_call(card):
     scale, x = dslc.compile(SCALE), torch.ones(3, 8)
     with forward_ad.dual_level():
         assert torch.equal(scale(x), x * 2)
-        with pytest.raises(dslc.Error, match="tangent"):
-            scale(forward_ad.make_dual(x, x))
+        assert torch.equal(forward_ad.unpack_dual(scale(forward_ad.make_dual(x, x + 1))).tangent, (x + 1) * 2)
 
 
 def test_small_batches_share_a_plan_and_its_code(card, monkeypatch):
@@ -150,8 +149,7 @@ def test_the_fast_path_checks_overlap_and_gradients_and_bumps_versions(card):
     scale, x = dslc.compile(SCALE), torch.rand(2, 2, requires_grad=True)
     with torch.no_grad():
         scale(x)
-    with pytest.raises(dslc.Error, match="gradient"):
-        scale(x)
+    assert torch.equal(torch.autograd.grad(scale(x).sum(), x)[0], torch.full((2, 2), 2.0))
 
 
 def test_the_table_of_prepared_calls_is_bounded(card, monkeypatch):

@@ -222,34 +222,6 @@ def test_writes_bump_versions_and_work_in_inference_mode(name, device):
     assert fresh.tolist() == [3] * 4
 
 
-def test_a_gradient_is_refused_and_never_dropped(device):
-    gate, x = dslc.compile(GATE), torch.rand(4, device=device, requires_grad=True)
-    for call in (gate, gate.op):
-        with pytest.raises(dslc.Error, match="x requires a gradient"):
-            call(x)
-        with torch.no_grad():
-            assert torch.equal(call(x), halves_product(x))
-    with pytest.raises(Exception, match="requires a gradient"):
-        torch.compile(lambda x: gate(x), backend="aot_eager", fullgraph=True)(x)
-
-
-def test_a_tangent_is_refused_and_never_taken_for_zero(device):
-    gate, x = dslc.compile(GATE), torch.rand(4, device=device)
-    gate(x)
-    for derivative in (
-        lambda: torch.func.jvp(gate, (x,), (x,)),
-        lambda: torch.func.jacfwd(gate)(x),
-        lambda: torch.func.jvp(torch.vmap(gate), (x[None],), (x[None],)),
-    ):
-        with pytest.raises(dslc.Error, match="x carries a forward-mode tangent"):
-            derivative()
-    with forward_ad.dual_level():
-        for call in (gate, gate.op):
-            assert torch.equal(call(x), halves_product(x))
-            with pytest.raises(dslc.Error, match="x carries a forward-mode tangent"):
-                call(forward_ad.make_dual(x, x))
-
-
 def test_a_function_may_bring_its_own_derivatives(device):
     gate, x = dslc.compile(GATE), torch.rand(4, device=device)
 

@@ -45,11 +45,11 @@ class Emulated(TritonBackend):
 def standalone(tmp_path, monkeypatch):
     monkeypatch.setitem(BACKENDS, "emulated", backend := Emulated())
 
-    def load(source, **defines):
+    def load(source, *, grad=False, wrt=None, **defines):
         kernels = [(Variants(definition), defines) for definition in read(source, "user.k").kernels.values()]
         module = types.ModuleType("standalone")
         (path := tmp_path / "standalone.py").write_text(
-            text := module_source([(*each, Choice("emulated")) for each in kernels], "sm_90")
+            text := module_source([(*each, Choice("emulated")) for each in kernels], "sm_90", grad=grad, wrt=wrt)
         )
         exec(compile(text, path, "exec"), vars(module))
         module.launched, record = [], torch.zeros(1, dtype=torch.int32)
@@ -321,3 +321,35 @@ def test_a_module_gives_each_call_of_a_chain_its_own_counters(standalone):
         x = torch.arange(length) % 7 - 3.0
         assert torch.equal(module.total(x), x.cumsum(0))
     assert [name.endswith("_reset") for name in module.launched] == [True, False] * 3
+
+
+def test_a_module_with_gradients_trains(standalone):
+    module = standalone(
+        """kernel norm(inout x: f32[..., N], w: f32[N] = none, eps: f32 = 0.5) -> (y: f32[..., K], top: i64[...]) {
+            inv[...] = rsqrt(mean(x[..., n] ** 2 for n) + eps)
+            top[...] = argmax(x[..., n] for n)
+            x[..., n] = x[..., n] * inv[...] * where(w is none, 1, w[n])
+            y[..., k] = x[..., 0] * k
+        }
+        kernel norm_backward(x: i32[N]) -> (y: i32[N]) { y[i] = -x[i] }""",
+        grad=True,
+    )
+    x, w = (torch.randn(shape, requires_grad=True) for shape in [(2, 3, 8), 8])
+    for learned in ([x, w], [x]):
+        y, top = module.norm(written := x * 1, *learned[1:], K=4)
+        normed = torch.nn.functional.rms_norm(x, [8], *learned[1:], eps=0.5)
+        losses = [(a.sin().sum() + b.sum()) for a, b in [(written, y), (normed, normed[..., :1] * torch.arange(4))]]
+        torch.testing.assert_close(*(torch.autograd.grad(loss, learned) for loss in losses))
+        assert torch.equal(top, x.argmax(-1))
+    assert module.norm_backward(torch.ones(1, dtype=torch.int32)).item() == -1
+
+
+def test_a_module_refuses_a_gradient_that_it_was_not_printed_for(standalone):
+    module = standalone(
+        "kernel times(a: f32[N], b: f32[N]) -> (y: f32[N]) { y[i] = a[i] * b[i] }", grad=True, wrt=["a"]
+    )
+    a, b = torch.rand(4, requires_grad=True), torch.rand(4)
+    assert torch.equal(torch.autograd.grad(module.times(a, b).sum(), a)[0], b)
+    for arguments in [(a, a), (b, a)]:
+        with pytest.raises((RuntimeError, ValueError), match="b requires a gradient"):
+            module.times(*arguments)

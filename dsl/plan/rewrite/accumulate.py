@@ -53,4 +53,6 @@ def _as_reduction(store: Statement, context: Context) -> Statement | None:
     always = own.axes != store.axes and store.tensor.role != "inout" and not store.checked
     old = cast(plain_read(store.tensor, store.version - 1, store.subscripts), own.value.dtype)
     new = cast(op(store.accumulate, old, own.value), store.tensor.dtype)
+    if always and store.accumulate == "add" and store.version > 1 and old.dtype.is_float:
+        new = op("where", own.guard, new, cast(old, new.dtype))  # adding a sum of nothing would turn -0.0 into 0.0
     return replace(own, guard=TRUE if always else own.guard, value=new, accumulate=None)
