@@ -57,7 +57,7 @@ def _step(name: str, function: Callable[..., Any], tiny: bool, *, wide: bool = F
         if not seeds:
             seeds.extend(data.normal(*each.shape, dtype=torch.bfloat16).to(each.dtype) for each in outputs)
         gradients = torch.autograd.grad(outputs, [given[at] for at in learned], seeds)
-        return [*(each.detach() for each in outputs), *gradients]
+        return [each.detach() for each in (*outputs, *gradients)]
 
     return step
 

@@ -16,6 +16,7 @@ from dslc.plan.cost.timing import microseconds, registers, wanted_registers
 _TIME_ERROR = 0.15
 _ORDER_ERROR = 0.03  # against the row's other schedules
 _REGISTER_ERROR = 0.25
+_ROUNDS = 2
 _DRIFT = 0.4  # of a constant from its present value, which it keeps if the samples say nothing of it
 
 
@@ -40,14 +41,22 @@ class _Table:
         self._owners = np.repeat(np.arange(len(samples)), [len(sample["launches"]) for sample in samples])
         self.measured = np.array([sample["microseconds"] for sample in samples])
         self.rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
+        self._weights = self._nearness(self.measured)  # the order of slow schedules hardly matters
+
+    def heed(self, constants: Constants) -> None:
+        """A slow schedule does matter if these constants take it for a fast one."""
+        self._weights = np.maximum(self._weights, self._nearness(self.predicted(constants)) ** 4)
+
+    def _nearness(self, times: Any) -> Any:
+        least = np.array([times[self.rows == row].min() for row in range(self.rows.max() + 1)])
+        return (least[self.rows] / times) ** 2
 
     def predicted(self, constants: Constants) -> Any:
         return np.bincount(self._owners, np.asarray(microseconds(self._counts, self._card, constants)))
 
     def errors(self, constants: Constants) -> Any:
         errors = np.log(self.predicted(constants) / self.measured)
-        fastest = np.array([self.measured[self.rows == row].min() for row in range(self.rows.max() + 1)])
-        weights = (fastest[self.rows] / self.measured) ** 2  # the order of slow schedules hardly matters
+        weights = self._weights
         typical = np.bincount(self.rows, errors * weights) / np.bincount(self.rows, weights)
         taken = np.where(
             self._spills, wanted_registers(self._counts, constants), registers(self._counts, self._card, constants)
@@ -68,7 +77,11 @@ def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:
     def errors(drifts: Any) -> Any:
         return np.concatenate([table.errors(constants(drifts)), drifts / _DRIFT])
 
-    return constants(least_squares(errors, np.zeros(len(present)), loss="soft_l1", bounds=(-3, 3), max_nfev=60).x)
+    drifts = np.zeros(len(present))
+    for _ in range(_ROUNDS):
+        table.heed(constants(drifts))
+        drifts = least_squares(errors, drifts, loss="soft_l1", bounds=(-3, 3), max_nfev=25).x
+    return constants(drifts)
 
 
 def quality(samples: Sequence[Sample], constants: Constants) -> str:

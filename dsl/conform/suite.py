@@ -43,6 +43,7 @@ class _Task:
         defines = case.defines if case else {key: str(value).lower() for key, value in self.pinned.items()}
         words = ["dslc", "conform", self.file, "--kernel", name, "--backend", backend, "--seed", str(self.seed)]
         words += ["--cases", "1"] if self.number is None else ["--case", str(self.number)]
+        words += ["--no-gradients"] * (self.number is not None and not self.gradients)
         words += [word for key, value in defines.items() for word in ("-D", f"{key}={value}")]
         return Outcome(self.file, name, backend, self.number, defines, verdict, shlex.join(words), self.gradients)
 

@@ -20,7 +20,7 @@ from dslc.lower.combining import reduce_tile
 from dslc.lower.scope import Scope
 from dslc.plan.combiners import product_of, simple
 from dslc.program.build import all_of, const, op
-from dslc.program.expr import Const, Expr, Named, Op
+from dslc.program.expr import Const, Expr, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import Statement, nodes_in
 from dslc.tile.ir import Axis, If, Let, Merged, axes_in
 
@@ -126,9 +126,16 @@ def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scop
     inverse = builder.value("inverse", F32, axes_in(divisor))
     guess, result = (builder.value(name, F32, axes) for name in ("guess", "quotient"))
     steps = (Let(inverse, op("div", 1, divisor)), Let(guess, op("mul", dividend, inverse)))
-    merged = Merged(result, _corrected(guess, dividend, divisor, inverse), _beside_infinities(dividend, divisor))
+    usual = _beside_infinities(dividend, divisor) if _is_given(node.args[1]) else op("div", dividend, divisor)
+    merged = Merged(result, _corrected(guess, dividend, divisor, inverse), usual)
     scope.body.append(If(_is_ordinary(lowering, dividend, divisor, scope), steps, (), (merged,)))
     return result
+
+
+def _is_given(divisor: Expr) -> bool:
+    """As a temperature is. Beside a statistic of the dividends, infinities are too rare to spend registers on."""
+    nodes = walk(divisor)
+    return not any(isinstance(n, Reduce | Scan) or (isinstance(n, Read) and n.tensor.role != "input") for n in nodes)
 
 
 def _beside_infinities(dividend: Expr, divisor: Expr) -> Expr:

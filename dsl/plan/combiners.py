@@ -272,18 +272,21 @@ def _plain_scan(node: Scan) -> Scan:
 
 
 def _linear(dtype: DType) -> Combiner:
-    """A product of finite factors, as the last item says, leaves a zero alone even if it has overflowed."""
+    """A product of finite factors leaves a zero alone, even if it has overflowed.
+
+    The last item is what the factors make of a zero: 0, or NaN if one is not finite. A bool would cost more to move.
+    """
 
     def step(a: Items, b: Items) -> Items:
-        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1]), op("and", a[2], b[2])
+        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1]), op("add", a[2], b[2])
 
     def results(a: Items, b: Items) -> Items:
-        factor, state, finite = step(a, b)
-        stays = [op("and", op("eq", earlier, 0), b[2]) for earlier in a[:2]]
-        return op("where", stays[0], 0, factor), op("where", stays[1], b[1], state), finite
+        factor, state, zero = step(a, b)
+        is_zero = [op("eq", earlier, 0) for earlier in a[:2]]
+        return op("where", is_zero[0], b[2], factor), op("where", is_zero[1], op("add", b[1], b[2]), state), zero
 
-    combiner = _combiner("linrec", [(1, dtype), (0, dtype), (True, BOOL)], results)
-    return replace(combiner, step=tuple(step(*_arguments([dtype, dtype, BOOL]))))
+    combiner = _combiner("linrec", [(1, dtype), (0, dtype), (0, dtype)], results)
+    return replace(combiner, step=tuple(step(*_arguments([dtype] * 3))))
 
 
 def _linear_values(node: Scan, context: Context) -> tuple[Expr, ...]:
@@ -294,7 +297,7 @@ def _linear_values(node: Scan, context: Context) -> tuple[Expr, ...]:
     return (
         op("where", starts, const(0, node.dtype), factor),
         op("where", starts, op("add", op("mul", factor, initial), term), term),
-        _is_finite(factor),
+        op("mul", factor, 0),
     )
 
 

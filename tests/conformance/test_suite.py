@@ -78,15 +78,27 @@ def test_the_command_prints_a_table_and_says_where_it_ran(double, capsys):
     assert main(["conform", double, "--backend", "triton", "--cases", "2", "--jobs", "0"]) == 0
     output, progress = capsys.readouterr()
     heading, row, _, summary = output.splitlines()
-    assert heading.split() == ["kernel", "reference", "triton", "sm_100", "comparison"]
-    assert row.removeprefix(f"{double}:double").split() == ["ok", "2/2", "ok", "2/2", "ok", "1/1", "bit", "for", "bit"]
-    assert summary == "5 passed, 0 failed, 0 not run, in emulation on the CPU"
-    assert progress.splitlines()[-1] == "3 of 3 cases"
+    assert heading.split() == ["kernel", "reference", "triton", "gradients", "sm_100", "comparison"]
+    assert row.removeprefix(f"{double}:double").split() == [
+        "ok",
+        "2/2",
+        "ok",
+        "2/2",
+        "ok",
+        "4/4",
+        "ok",
+        "1/1",
+        "bit",
+        "for",
+        "bit",
+    ]
+    assert summary == "9 passed, 0 failed, 0 not run, in emulation on the CPU"
+    assert progress.splitlines()[-1] == "5 of 5 cases"
 
 
 def test_a_failure_is_shrunk_and_its_command_repeats_it(double, monkeypatch, capsys):
     monkeypatch.setitem(BACKENDS, "broken", Broken(spoils_column_five))
-    report = survey(double, backends=["broken"], cases=[1], compile_for_sm_100=False)
+    report = survey(double, backends=["broken"], cases=[1], compile_for_sm_100=False, gradients=False)
     [failure] = [outcome for outcome in report.outcomes if outcome.verdict.status == "fail"]
     assert (failure.backend, failure.defines["M"], failure.defines["N"]) == ("broken", "1", "6")
     assert "y[0, 5] is 7.0, expected" in failure.verdict.message
@@ -110,7 +122,7 @@ def test_a_backend_that_cannot_run_does_not_pass(double, monkeypatch):
     monkeypatch.setitem(BACKENDS, "missing", Missing())
     report = survey(double, backends=["missing"], cases=1)
     assert not report.passed
-    assert "1 passed, 0 failed, 2 not run" in str(report)
+    assert "2 passed, 0 failed, 3 not run" in str(report)
     assert "install it" in str(report)
 
 

@@ -103,10 +103,13 @@ class Constants:
     wait: float  # for memory
     wait_ahead: float  # the same, for a load that started a pass earlier
     wait_each: float  # the same, for each access, since a thread does not start all at once
+    wait_each_ahead: float  # the same, where loads start in the pass before
+    wait_in_scan: float  # more for each, in a loop that scans and does not load ahead
     ticket: float  # the same, for a ticket and a turn in a chain
     barrier: float
     barrier_warp: float  # the same, for each warp of the block
     dependent_instruction: float
+    independent: float  # how much each word that a thread holds lets its instructions overlap
     block_latency: float
     block_start: float  # between two blocks on one multiprocessor
     line: float

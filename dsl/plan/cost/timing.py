@@ -101,13 +101,17 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     }
     # A block also waits, and its steps follow each other. Only other blocks can fill those gaps.
     cold = _share_beyond(counts.read + counts.written, k.warm_share * card.cache_bytes)
-    waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + k.wait_each * counts.accesses
+    # Among a scan's many tests, the assembler has too few predicates to start a pass's loads together.
+    in_turn = k.wait_in_scan * (counts.scanned > 0) * (counts.passes > 0)
+    each = (k.wait_each + in_turn) * (counts.waits_ahead == 0) + k.wait_each_ahead * (counts.waits_ahead > 0)
+    waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + each * counts.accesses
     waiting = (waiting + k.ticket * counts.tickets) * (1 + cold) / 2
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
     in_step = in_step + k.in_step_in_chains * counts.tickets
     working = k.transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
     meeting = (k.barrier + k.barrier_warp * warps) * counts.barriers
-    lifetime = k.block_latency + waiting + meeting + k.dependent_instruction * instructions + working
+    dependent = k.dependent_instruction * instructions / (1 + k.independent * (counts.loaded + counts.kept))
+    lifetime = k.block_latency + waiting + meeting + dependent + working
 
     # The blocks and the waves of the busiest multiprocessor.
     blocks = _rounded_up(counts.blocks / card.multiprocessors, k)

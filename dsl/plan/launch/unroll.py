@@ -28,6 +28,7 @@ from dslc.program.simplify import Rewrite, normal
 Moves = Sequence[tuple[Rewrite, Expr]]  # for each copy: its version of an expression, and where it is within range
 MOST_NODES = 2400  # of a phase after unrolling, which bounds compile time
 _COUNTS = (2, 4, 8)
+_SCAN_COUNTS = (4, 8, 16)
 
 
 def why_not_unrolled(group: Group, axis: Index) -> str | None:
@@ -58,7 +59,7 @@ def unrollings(group: Group, context: Context) -> dict[Index, list[int]]:
             counts = _along_row(group, reads, axis, context)
         else:
             scanned = any(isinstance(node, Scan) and node.along == axis for node in nodes)
-            counts = list(_COUNTS) if scanned or _slides(reads, axis) or axis == ignored else []
+            counts = list(_SCAN_COUNTS if scanned else _COUNTS if _slides(reads, axis) or axis == ignored else ())
         counts = [count for count in counts if count <= context.length(axis)]
         if counts and not why_not_unrolled(group, axis):
             found[axis] = counts

@@ -34,6 +34,7 @@ class Judge:
         risk += _REGISTER_RISK * wanted_registers(counts, self._constants)
         capacity = counts.accesses * counts.threads * counts.blocks * self._access_bytes
         risk += _NARROW_RISK * math.log2(max(capacity / (counts.cache_read + counts.cache_written + 1), 1))
+        risk += _NARROW_RISK * math.log2(1 + counts.unfilled / (counts.written + 1))
         return self.doubted(self.time(counts) * (1 + slow_to_compile + risk))
 
     def doubted(self, time: float) -> float:

@@ -42,7 +42,8 @@ class TileSearch:
         orders = self.layouts.orders()
         for order in orders:
             for shapes in self.layouts.starts(order):
-                self._try(shapes, order)
+                if (start := self._try(shapes, order)) and start.layout.looped and survey.scanned:
+                    self._try(shapes, order, loads_ahead=True)
         if not self.tried:
             self._try(self.layouts.smallest(), orders[0])
         self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
