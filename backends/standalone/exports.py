@@ -18,6 +18,7 @@ class Training:
     forward: Export
     backward: Export
     wrt: tuple[str, ...]
+    saved: tuple[int, ...]  # the places of the forward results that `backward` takes
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class _Module:
             passes.append(f"functools.partial({function}{sizes})" if sizes else function)
         program, names = case.program, header.names
         arguments = [
-            f"({', '.join(passes)})",
+            f"({', '.join(passes)}, {list(case.training.saved)})",
             f"{{{', '.join(f'{string(each.name)}: {names[each.name]}' for each in program.parameters)}}}",
             f"wrt=[{', '.join(map(string, case.training.wrt))}]",
             f"inout=[{', '.join(string(each.name) for each in program.interface if each.role == 'inout')}]",

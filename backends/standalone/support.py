@@ -239,17 +239,16 @@ def _has_gradient(*tensors: Any) -> bool:
 
 
 class _Trained(torch.autograd.Function):
-    """`forward` gives `count` results, then statistics. `backward` gives the gradients of the arguments `wrt`."""
+    """`forward` gives `count` results, then statistics. `backward` takes the `saved` ones and gives `wrt` gradients."""
 
     @staticmethod
-    def forward(ctx: Any, forward: Any, backward: Any, count: int, wrt: list[int], *arguments: Any) -> Any:
+    def forward(ctx: Any, forward: Any, backward: Any, saved: Any, count: int, wrt: Any, *arguments: Any) -> Any:
         results = forward(*arguments)
         results = results if isinstance(results, tuple) else (results,)
         ctx.run, ctx.wrt, ctx.floats = backward, wrt, [each.is_floating_point() for each in results[:count]]
         ctx.numbers = {at: each for at, each in enumerate(arguments) if not isinstance(each, torch.Tensor)}
-        ctx.save_for_backward(
-            *(each if isinstance(each, torch.Tensor) else None for each in arguments + results[count:])
-        )
+        tensors = [each if isinstance(each, torch.Tensor) else None for each in arguments]
+        ctx.save_for_backward(*tensors, *(results[at] for at in saved))
         return results[:count]
 
     @staticmethod
@@ -259,7 +258,7 @@ class _Trained(torch.autograd.Function):
         floats = [seed for seed, is_float in zip(seeds, ctx.floats, strict=True) if is_float]
         results = ctx.run(*saved, *(seed.clone() if seed._is_zerotensor() else seed.resolve_neg() for seed in floats))
         gradients = dict(zip(ctx.wrt, results if isinstance(results, tuple) else [results], strict=True))
-        return tuple(gradients.get(at - 4) for at in range(len(ctx.needs_input_grad)))
+        return tuple(gradients.get(at - 5) for at in range(len(ctx.needs_input_grad)))
 
 
 def _train(passes: Any, arguments: dict[str, Any], wrt: list[str], inout: list[str], outputs: int, out: Any) -> Any:

@@ -48,7 +48,7 @@ def compare_slopes(program: Program, values: Mapping[str, Number], seed: int, da
         return torch.randn(like.shape, dtype=torch.float64, generator=generator)
 
     backward = forward.backward(differentiable(wide))
-    pullback = backward.program([seed.name for output, seed in backward.seeds.items() if output in forward.saved])
+    pullback = backward.program(forward.unused_seeds(backward))
 
     def gradients(seeds: Tensors) -> Tensors:
         given = {seed.name: seeds[output.name] for output, seed in backward.seeds.items() if output.name in seeds}

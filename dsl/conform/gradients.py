@@ -29,8 +29,7 @@ def try_gradients(
         rules = _rules(program, case)
         forward = forward_of(program)
         backward = forward.backward(differentiable(program))
-        unused = [seed.name for output, seed in backward.seeds.items() if output in forward.saved]
-        passes = [backward.program(unused), *[forward.program] * bool(forward.saved)]
+        passes = [backward.program(forward.unused_seeds(backward)), *[forward.program] * bool(forward.saved)]
     except Exception as error:  # whatever deriving raises on a valid program is its failure
         return {REFERENCE: Verdict("fail", describe(error))}
     plain_case = replace(case, constants={}, absent=frozenset())

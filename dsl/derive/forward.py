@@ -17,6 +17,7 @@ from dslc.program.ir import Program, Statement, reads_in
 from dslc.program.runaway import without_runaways
 from dslc.program.signature import LEADING
 
+_USUAL_LENGTH = 1024  # of a dimension; what is saved must not depend on the sizes of a call
 _ROUNDED = ("add", "sub", "div", "sqrt")  # differently under fast_math, as their neighbours allow
 
 
@@ -27,7 +28,17 @@ class Forward:
     saved: tuple[Tensor, ...]  # its last outputs
 
     def backward(self, wrt: Collection[str]) -> Backward:
-        return Backward(self.program, wrt, self.saved, f"{self.name}_backward")
+        """It also takes each result that spares it more bytes than that result has, as `x + residual` does."""
+        best = Backward(self.program, wrt, self.saved, f"{self.name}_backward")
+        for result in _plain_results(self.program):
+            if result.name in {tensor.name for tensor in best.program().temporaries}:
+                other = Backward(self.program, wrt, (*best.saved, result), best.name)
+                best = min(best, other, key=_bytes_read)
+        return best
+
+    def unused_seeds(self, backward: Backward) -> list[str]:
+        """Those of the statistics, which only a second derivative gives."""
+        return [seed.name for output, seed in backward.seeds.items() if output in self.saved]
 
 
 @deep_recursion()
@@ -44,15 +55,34 @@ def forward_of(program: Program) -> Forward:
         saver = with_roles(whole, outputs)
         return Forward(program.name, saver, saver.outputs[len(program.outputs) :])
 
-    backward = saving(offered).backward(differentiable(program))
-    absent = [seed.name for output, seed in backward.seeds.items() if output in backward.saved]
-    read = {each.tensor.name for each in reads_in(*backward.program(absent).statements)} if offered else set()
+    if not offered:
+        return saving([])
+    generous = saving(offered)
+    backward = Backward(generous.program, differentiable(program), generous.saved)
+    read = {each.tensor.name for each in reads_in(*backward.program(generous.unused_seeds(backward)).statements)}
     return saving([tensor for tensor in offered if tensor.name in read])
 
 
 def differentiable(program: Program) -> list[str]:
     """The parameters that can have a gradient."""
     return [entry.name for entry in program.parameters if isinstance(entry, Tensor) and entry.dtype.is_float]
+
+
+def _plain_results(program: Program) -> list[Tensor]:
+    """The outputs that one pointwise store gives, and that nothing reads before it."""
+    stores = Counter(store.tensor for store in program.statements)
+    early = {read.tensor for read in reads_in(*program.statements) if read.version == 0}
+    return [
+        store.tensor
+        for store in program.statements
+        if store.tensor in program.outputs and stores[store.tensor] == 1 and store.tensor not in early
+        if not store.accumulate and not any(isinstance(node, Reduce | Scan) for node in walk(*store.expressions))
+    ]
+
+
+def _bytes_read(backward: Backward) -> int:
+    read = {each.tensor for each in reads_in(*backward.program().statements) if each.tensor.role == "input"}
+    return sum(tensor.dtype.size * _USUAL_LENGTH ** len(tensor.shape) for tensor in read)
 
 
 def _is_statistic(node: Expr) -> bool:

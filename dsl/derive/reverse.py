@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from dslc.derive.expressions import Expressions
 from dslc.derive.flows import Flow, merged, scanned_axes
@@ -27,16 +28,21 @@ class Backward:
     """
 
     def __init__(self, forward: Program, wrt: Collection[str], saved: Sequence[Tensor] = (), name: str = "") -> None:
-        self.forward, self.saved, self.name = forward, tuple(saved), name or f"{forward.name}_backward"
+        self.forward, self.name = forward, name or f"{forward.name}_backward"
+        self.saved = tuple(output for output in forward.outputs if output in saved)
+        self._programs = cache(self._derived)
         taken = names_of(forward)
         inputs = [entry for entry in forward.parameters if isinstance(entry, Tensor) and entry.name in wrt]
         outputs = [output for output in forward.outputs if output.dtype.is_float]
         self.seeds = {t: replace(t, name=fresh_name(f"d_{t.name}", taken), role="input") for t in outputs}
         self.gradients = {t: replace(t, name=fresh_name(f"d_{t.name}", taken), role="output") for t in inputs}
 
-    @deep_recursion()
     def program(self, absent: Collection[str] = ()) -> Program:
         """`absent` names the seeds that are left out, and count as 0."""
+        return self._programs(frozenset(absent))
+
+    @deep_recursion()
+    def _derived(self, absent: frozenset[str]) -> Program:
         seeds = {output: seed for output, seed in self.seeds.items() if seed.name not in absent}
         tape = Tape(self.forward)
         tape.names |= {tensor.name for tensor in (*seeds.values(), *self.gradients.values())}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dslc.derive.tape import Tape, element, fresh_name, names_of
 from dslc.dtypes import I64
 from dslc.program.build import const
-from dslc.program.expr import Expr, Read, Tensor, Var, rewriter
+from dslc.program.expr import Expr, Index, Read, Tensor, Var, rewriter
 from dslc.program.ir import Program, Statement, reads_in
 from dslc.program.signature import LEADING
 
@@ -98,6 +98,26 @@ def without_dead_code(program: Program) -> Program:
                 needed[read.tensor] = max(needed.get(read.tensor, 0), read.version)
     temporaries = tuple(tensor for tensor in program.temporaries if tensor in needed)
     return replace(program, temporaries=temporaries, statements=tuple(reversed(kept)))
+
+
+def equal_outputs(program: Program) -> dict[Tensor, Tensor]:
+    """For each output that is stored just as an earlier one is, that earlier one."""
+    first: dict[object, Tensor] = {}
+    read, equal = {each.tensor for each in reads_in(*program.statements)}, {}
+    for output in program.outputs:
+        stores = [store for store in program.statements if store.tensor == output]
+        if len(stores) == 1 and output not in read:
+            store = stores[0].map(rewriter(_numbered(stores[0].axes)))
+            key = output.dtype, output.shape, store.accumulate, store.expressions
+            if first.setdefault(key, output) != output:
+                equal[output] = first[key]
+    return equal
+
+
+def _numbered(axes: tuple[Index, ...]) -> Callable[[Expr], Expr]:
+    """Names indices by their places, so that equal statements come out equal."""
+    places = {axis.serial: -1 - place for place, axis in enumerate(axes)}
+    return lambda n: replace(n, name="", serial=places[n.serial]) if isinstance(n, Index) and n.serial in places else n
 
 
 def with_roles(program: Program, changed: Mapping[Tensor, Tensor]) -> Program:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,7 +12,8 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 
 from dslc.derive import Backward, Derived, Forward, batched, forward_of
-from dslc.program.expr import Tensor
+from dslc.derive.shapes import equal_outputs
+from dslc.program.expr import Tensor, Var
 from dslc.program.ir import Program, reads_in
 from dslc.reference import torch_dtype
 from dslc.runtime.binding import compute
@@ -93,31 +94,36 @@ class _Pullback:
         self._backward, self._maker = backward, maker
         self._seeds = {output.name: seed for output, seed in backward.seeds.items()}
         seeds = frozenset(seed.name for seed in self._seeds.values())
-        whole = cache(backward.program)
-        used = {read.tensor.name for read in reads_in(*whole(frozenset()).statements)} | seeds
-
-        def program(absent: frozenset[str]) -> Program:
-            kept = (each for each in whole(absent).parameters if each.name in used or not isinstance(each, Tensor))
-            return replace(whole(absent), parameters=tuple(kept))
-
-        derived = Derived(maker.origin, program, seeds)
+        self._used = {read.tensor.name for read in reads_in(*backward.program().statements)} | seeds
+        self._equal = equal_outputs(backward.program())  # which share one tensor, as those of `a + b` do in PyTorch
+        derived = Derived(maker.origin, lambda absent: self._program(absent, without=self._equal), seeds)
         kernel = maker.kernel(derived)
-        self.needed = [each.name for each in program(frozenset()).parameters if each.name in used - seeds]
+        self.needed = [each.name for each in backward.program().parameters if each.name in self._used - seeds]
         self._pure = cache(lambda absent: Pure(derived.steered(absent), maker, lambda: kernel))
+
+    def _program(self, absent: Collection[str] = (), without: Collection[Tensor] = ()) -> Program:
+        whole = self._backward.program(absent)
+        return replace(
+            whole,
+            parameters=tuple(each for each in whole.parameters if each.name in self._used or isinstance(each, Var)),
+            outputs=tuple(each for each in whole.outputs if each not in without),
+            statements=tuple(store for store in whole.statements if store.tensor not in without),
+        )
 
     def gradients(self, saved: Tensors, seeds: Mapping[str, torch.Tensor | None], values: Values) -> Tensors:
         given = {self._seeds[name].name: seed for name, seed in seeds.items() if seed is not None}
         if not given:
             return {}
         absent = frozenset(seed.name for seed in self._seeds.values() if seed.name not in given)
-        results = self._pure(absent)({**saved, **given}, values)
-        return {tensor.name: result for tensor, result in zip(self._backward.gradients, results, strict=True)}
+        pure = self._pure(absent)
+        results = dict(zip(pure.program.outputs, pure({**saved, **given}, values), strict=True))
+        return {tensor.name: results[self._equal.get(each, each)] for tensor, each in self._backward.gradients.items()}
 
     @cached_property
     def _transposed(self) -> tuple[Backward, Pure]:
         """The backward pass is linear in its seeds, so its own derivative by them takes tangents forward."""
         seeds = [seed.name for seed in self._seeds.values()]
-        twice = Backward(self._pure(frozenset()).program, seeds, name=f"{self._backward.forward.name}_tangents")
+        twice = Backward(self._program(), seeds, name=f"{self._backward.forward.name}_tangents")
         return twice, self._maker.pure(twice.program())
 
     def tangents(self, saved: Tensors, tangents: Tensors, values: Values) -> Tensors:

@@ -17,7 +17,8 @@ class Passes:
     forward: Program
     backward: Program  # takes the parameters, then what was saved, then the gradient of each float result
     wrt: tuple[str, ...]
-    saved: tuple[str, ...]
+    statistics: tuple[str, ...]  # the outputs that only the backward pass wants
+    saved: tuple[int, ...]  # places among the outputs
 
 
 def passes_of(program: Program, wrt: Collection[str] | None, name: str) -> Passes | None:
@@ -28,8 +29,9 @@ def passes_of(program: Program, wrt: Collection[str] | None, name: str) -> Passe
         return None
     forward = forward_of(program)
     backward = forward.backward(inputs)
-    unused = [seed.name for output, seed in backward.seeds.items() if output in forward.saved]
-    return Passes(forward.program, backward.program(unused), inputs, tuple(each.name for each in forward.saved))
+    statistics = tuple(each.name for each in forward.saved)
+    saved = tuple(map(forward.program.outputs.index, backward.saved))
+    return Passes(forward.program, backward.program(forward.unused_seeds(backward)), inputs, statistics, saved)
 
 
 def check_wrt(programs: Collection[Program], wrt: Collection[str] | None) -> None:
@@ -47,7 +49,8 @@ def gradient_source(kernels: Collection[tuple[Variants, Mapping[str, object]]], 
         if passes := passes_of(program, wrt, program.name):
             fixed = ", ".join(f"{name} = {str(value).lower()}" for name, value in program.constants)
             subject = f"`{program.name}`" + f" with {fixed}" * bool(fixed)
-            saves = f"\nIt also gives {', '.join(passes.saved)}, for the backward pass." * bool(passes.saved)
+            more = ", ".join(passes.statistics)
+            saves = f"\nIt also gives {more}, for the backward pass." * bool(more)
             parts.append((passes.forward, f"{subject}.{saves}"))
             parts.append((passes.backward, f"The gradients of {subject}."))
     if not parts:

@@ -132,7 +132,7 @@ def _trained(
         made = _export(Variants(derived, fast_math=variants.fast_math), own, card, Choice(choice.backend))
         return replace(made, sizes={name: size for name, size in made.sizes.items() if name in defines})
 
-    return replace(case, training=Training(export(passes.forward), export(passes.backward), passes.wrt))
+    return replace(case, training=Training(export(passes.forward), export(passes.backward), passes.wrt, passes.saved))
 
 
 def _export(variants: Variants, defines: Mapping[str, object], card: Card, choice: Choice) -> Export:

@@ -82,6 +82,28 @@ def test_only_what_is_needed_is_saved_and_computed(programs):
     assert two(x.detach(), b).z.requires_grad and not dslc.compile(NORM)(x).top.requires_grad
 
 
+RESIDUAL = """
+kernel residual(x: f32[M, N], skip: f32[M, N]) -> (y: f32[M, N], total: f32[M, N]) {
+    total[m, n] = x[m, n] + skip[m, n]
+    y[m, n] = tanh(total[m, n]) * total[m, n]
+}
+"""
+
+
+def test_a_result_that_spares_two_inputs_is_saved_and_equal_gradients_share_a_tensor():
+    kernel, given, saved = dslc.compile(RESIDUAL), inputs((4, 8), (4, 8)), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.data_ptr()) or t, lambda t: t):
+        y, total = kernel(*given)
+    assert saved == [total.data_ptr()]
+    ours = torch.autograd.grad((y * total).sum(), given)
+    expected = torch.autograd.grad((sum(given).tanh() * sum(given) ** 2).sum(), given)
+    torch.testing.assert_close(ours, expected)
+    assert ours[0].data_ptr() == ours[1].data_ptr()
+    wide, given = dslc.compile(RESIDUAL.replace("f32", "f64")), [each.double() for each in inputs((2, 3), (2, 3))]
+    assert torch.autograd.gradcheck(wide, given, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(wide, given, check_fwd_over_rev=True)
+
+
 def test_a_saved_input_that_changed_is_noticed(norm):
     [x] = inputs((4, 8))
     y = norm(copy := x * 1)
