@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from dslc.lower import Pipeline, lower
+from dslc.plan.ir import Plan
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
@@ -21,9 +23,12 @@ class Source:
     imports: tuple[str, ...]  # lines
     helpers: tuple[str, ...]  # top-level definitions; two with one name have the same text
     definition: str
+    settings: tuple[tuple[str, int | bool], ...] = ()  # the keywords that a launch gives, such as the tiles' sizes
+    multiples: tuple[int, ...] = ()  # what divides each argument, where only the launch tells the compiler
 
     def __str__(self) -> str:
-        return "\n\n\n".join(["\n".join(self.imports), *self.helpers, self.definition]) + "\n"
+        settings = [f"# Launched with {dict(self.settings)}, on multiples of {self.multiples}."] * bool(self.settings)
+        return "\n\n\n".join(["\n".join(self.imports), *self.helpers, self.definition, *settings]) + "\n"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Backend(ABC):
     name: str
     features: Features
     forms: tuple[str, ...]  # the text forms that `emit` gives, such as "ptx"
+
+    def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
+        """The kernels for a standalone module, which people read."""
+        return lower(plan, prefix)
 
     @abstractmethod
     def source(self, kernel: Kernel) -> Source:

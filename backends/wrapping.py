@@ -1,6 +1,7 @@
 """Breaks long lines of printed code at commas and at their loosest operators."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from dslc.backends.code import PRECEDENCE
@@ -21,6 +22,23 @@ def wrap(statement: str, indent: str) -> list[str]:
     if len(_split(body)) > 1:
         statement = f"{head}{equals}({body}){value[len(body) :]}"
     return _open_brackets(statement, indent)
+
+
+def summary_lines(summary: str, indent: str) -> list[str]:
+    """A kernel's summary as its docstring."""
+    lines = textwrap.wrap(f'"""{summary}', LINE_LENGTH - 3, initial_indent=indent, subsequent_indent=indent)
+    return [*lines[:-1], f'{lines[-1]}"""'] if summary else []
+
+
+def filled(items: Iterable[str], indent: str) -> list[str]:
+    """The items, each with its comma, on as few lines as hold them."""
+    lines: list[str] = []
+    for item in items:
+        if lines and _fits(f"{lines[-1]} {item},", ""):
+            lines[-1] += f" {item},"
+        else:
+            lines.append(f"{indent}{item},")
+    return lines
 
 
 def _fits(text: str, indent: str) -> bool:

@@ -22,15 +22,25 @@ class Training:
 
 
 @dataclass(frozen=True)
+class Variant:
+    arguments: ArgumentClass  # that it is right for, given its pipeline's assumptions
+    pipeline: Pipeline
+    limit: tuple[str, int] | None = None  # a size, and up to which value this variant is the best
+
+
+@dataclass(frozen=True)
 class Case:
     """A kernel for one choice of its optional tensors."""
 
     program: Program
     absent: frozenset[str]
-    arguments: ArgumentClass  # that `planned` is for
-    planned: Pipeline
-    general: Pipeline  # right for any arguments
+    planned: tuple[Variant, ...]  # a call takes the first that suits it
+    general: Pipeline | None  # right for any arguments
     training: Training | None = None
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        return [variant.pipeline for variant in self.planned] + ([self.general] if self.general else [])
 
 
 @dataclass(frozen=True)

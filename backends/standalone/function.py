@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol
 
 from dslc.backends.standalone.dimensions import is_linear, name_alone, names_in
-from dslc.backends.standalone.exports import Case, Export
+from dslc.backends.standalone.exports import Case, Export, Variant
 from dslc.backends.standalone.expressions import HostPrinter, literal, torch_name
 from dslc.backends.standalone.names import fresh_name
 from dslc.backends.standalone.text import call_lines, indented, string, tuple_text, wrapped_call
@@ -64,176 +65,204 @@ class Body:
     def __init__(
         self, export: Export, case: Case, names: Mapping[str, str], out: str, reserved: Set[str], launcher: Launcher
     ) -> None:
-        self._export = export
-        self._case = case
-        self._program = case.program
+        self.export = export
+        self.case = case
+        self.program = case.program
         self._out = out
         self._launcher = launcher
-        self._names = dict(names)
-        self._taken = {*reserved, *names.values(), out}
+        self.names = dict(names)
+        self.taken = {*reserved, *names.values(), out}
         entries: list[Tensor | Var] = [*case.program.outputs, *case.program.sizes]
-        for entry in [*entries, *case.planned.temporaries, *case.general.temporaries]:
-            if entry.name not in self._names:
-                self._names[entry.name] = self._local("rows" if entry == LEADING else entry.name)
-        self._device, self._record, self._leading = map(self._local, ("device", "record", "leading"))
-        self._flat = {t.name: self._local(f"{t.name}_rows") for t in case.program.interface if _has_leading(t)}
+        for entry in [*entries, *(tensor for pipeline in case.pipelines for tensor in pipeline.temporaries)]:
+            if entry.name not in self.names:
+                self.names[entry.name] = self._local("rows" if entry == LEADING else entry.name)
+        self.device, self.record, self._leading = map(self._local, ("device", "record", "leading"))
+        self.flat = {t.name: self._local(f"{t.name}_rows") for t in case.program.interface if has_leading(t)}
         self._parts = itertools.count(1)
-        self._text = HostPrinter(self._names, self._new_part)
-        self._inputs = [parameter for parameter in case.program.parameters if isinstance(parameter, Tensor)]
+        self.text = HostPrinter(self.names, self._new_part)
+        self.inputs = [parameter for parameter in case.program.parameters if isinstance(parameter, Tensor)]
 
     def lines(self) -> list[str]:
         checks, launches = [*self._check_sizes(), *self._outputs()], self._launches()
-        uses_record = any(FaultRecord() in step.arguments for p in self._pipelines() for step in p.launches)
-        return [
+        uses_record = any(FaultRecord() in step.arguments for p in self.case.pipelines for step in p.launches)
+        lines = [
             *self._check_tensors(),
             *self._bind(),
-            *self._text.definitions,
+            *self.text.definitions,
             *checks,
             "",
-            f"with _launching({self._device}){f' as {self._record}' if uses_record else ''}:",
+            f"with _launching({self.device}){f' as {self.record}' if uses_record else ''}:",
             *indented(launches),
-            *(
-                [f"return {', '.join(self._names[t.name] for t in self._program.outputs)}"]
-                * bool(self._program.outputs)
-            ),
+            *([f"return {', '.join(self.names[t.name] for t in self.program.outputs)}"] * bool(self.program.outputs)),
         ]
+        return self.used(lines)
+
+    def used(self, lines: list[str]) -> list[str]:
+        """Without the lines that read a size which nothing needs."""
+        for size in self.program.sizes:
+            name = self.names[size.name]
+            uses = [line for line in lines if re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", line)]
+            if len(uses) == 1 and re.fullmatch(rf"{re.escape(name)} = \S+\.shape\[-?\d+\]", uses[0]):
+                lines = [line for line in lines if line != uses[0]]
+        return lines
 
     def _local(self, wish: str) -> str:
-        self._taken.add(name := fresh_name(wish, self._taken))
+        self.taken.add(name := fresh_name(wish, self.taken))
         return name
 
     def _new_part(self) -> str:
         return self._local(f"part{next(self._parts)}")
 
-    def _pipelines(self) -> list[Pipeline]:
-        return [self._case.planned, self._case.general]
-
     def _label(self, entry: Tensor | Var) -> str:
         """A parameter's name for messages, and its variable."""
-        return f"{string(entry.name)}, {self._names[entry.name]}"
+        return f"{string(entry.name)}, {self.names[entry.name]}"
 
     def _by_name(self, names: Sequence[str]) -> list[str]:
-        return [f"{self._names[name]}={self._names[name]}" for name in names]
+        return [f"{self.names[name]}={self.names[name]}" for name in names]
 
-    def _shape(self, tensor: Tensor) -> list[str]:
-        return [f"*{self._leading}" if dim == LEADING else self._text(dim) for dim in tensor.shape]
+    def shape(self, tensor: Tensor) -> list[str]:
+        return [f"*{self._leading}" if dim == LEADING else self.text(dim) for dim in tensor.shape]
 
     def _size_at(self, tensor: Tensor, dim: int) -> str:
-        return f"{self._names[tensor.name]}.shape[{dim - len(tensor.shape) if _has_leading(tensor) else dim}]"
+        return f"{self.names[tensor.name]}.shape[{dim - len(tensor.shape) if has_leading(tensor) else dim}]"
 
     def _check_tensors(self) -> Iterator[str]:
-        for tensor in self._inputs:
-            rank = f"{len(tensor.shape) - 1}, or_more=True" if _has_leading(tensor) else len(tensor.shape)
+        for tensor in self.inputs:
+            rank = f"{len(tensor.shape) - 1}, or_more=True" if has_leading(tensor) else len(tensor.shape)
             yield f"_check_tensor({self._label(tensor)}, {torch_name(tensor.dtype)}, rank={rank})"
 
-    def _bind(self) -> Iterator[str]:
-        sizes = find_sizes(self._program, self._export.sizes.keys())
-        scalars = {parameter.name: parameter for parameter in self._program.parameters if isinstance(parameter, Var)}
+    def read_sizes(self, sizes: Sizes) -> Iterator[str]:
+        scalars = {parameter.name for parameter in self.program.parameters if isinstance(parameter, Var)}
         for name, (tensor, dim) in sizes.read.items():
-            variable = self._names[name]
+            variable = self.names[name]
             if name == LEADING.name:
                 inner = len(tensor.shape) - 1
-                yield f"{self._leading} = {self._names[tensor.name]}.shape{f'[:-{inner}]' if inner else ''}"
+                yield f"{self._leading} = {self.names[tensor.name]}.shape{f'[:-{inner}]' if inner else ''}"
                 yield f"{variable} = math.prod({self._leading})"
             elif name in scalars:
                 yield f"{variable} = {self._size_at(tensor, dim)} if {variable} is None else {variable}"
             else:
                 yield f"{variable} = {self._size_at(tensor, dim)}"
-        for name, scalar in scalars.items():
-            check = "_checked_real" if scalar.dtype.is_float else "_checked_integer"
-            yield f"{self._names[name]} = {check}({self._label(scalar)}, {torch_name(scalar.dtype)})"
-        for name in sizes.keywords:
-            yield f"{self._names[name]} = _checked_size({string(name)}, {self._names[name]})"
-        for name, (tensor, dim) in sizes.solved.items():
-            yield from self._solve(name, tensor, dim)
 
-    def _solve(self, name: str, tensor: Tensor, dim: int) -> list[str]:
-        """If the division leaves a rest, the check of the shape says so."""
+    def _bind(self) -> Iterator[str]:
+        sizes = find_sizes(self.program, self.export.sizes.keys())
+        yield from self.read_sizes(sizes)
+        for name, scalar in ((each.name, each) for each in self.program.parameters if isinstance(each, Var)):
+            check = "_checked_real" if scalar.dtype.is_float else "_checked_integer"
+            yield f"{self.names[name]} = {check}({self._label(scalar)}, {torch_name(scalar.dtype)})"
+        for name in sizes.keywords:
+            yield f"{self.names[name]} = _checked_size({string(name)}, {self.names[name]})"
+        for name, (tensor, dim) in sizes.solved.items():
+            *definitions, solution = self.solution(name, tensor, dim)
+            yield from [*definitions, f"{self.names[name]} = _checked_size({string(name)}, {solution})"]
+
+    def solution(self, name: str, tensor: Tensor, dim: int) -> list[str]:
+        """Lines, and then an expression. If its division leaves a rest, the check of the shape says so."""
         unknown = next(node for node in walk(tensor.shape[dim]) if isinstance(node, Var) and node.name == name)
         offset, at_one = (rewriter(folded, {unknown: const(value)})(tensor.shape[dim]) for value in (0, 1))
         size = Var(unknown.dtype, "")
         solution = op("floordiv", op("sub", size, offset), op("sub", at_one, offset))
-        printer = HostPrinter(self._names | {"": self._size_at(tensor, dim)}, self._new_part)
-        line = f"{self._names[name]} = _checked_size({string(name)}, {printer(solution)})"
-        return [*printer.definitions, line]
+        printer = HostPrinter(self.names | {"": self._size_at(tensor, dim)}, self._new_part)
+        text = printer(solution)
+        return [*printer.definitions, text]
 
     def _check_sizes(self) -> Iterator[str]:
-        read = find_sizes(self._program, self._export.sizes.keys()).read
-        sizes = {size.name for size in self._program.sizes}
+        read = find_sizes(self.program, self.export.sizes.keys()).read
+        sizes = {size.name for size in self.program.sizes}
         given = {place for name, place in read.items() if name in sizes}
-        for tensor in self._inputs:
+        for tensor in self.inputs:
             if any((tensor, dim) not in given for dim in range(len(tensor.shape))):
-                yield from call_lines("_check_shape", [self._label(tensor), *self._shape(tensor)])
-        for rule in self._program.requirements:
+                yield from call_lines("_check_shape", [self._label(tensor), *self.shape(tensor)])
+        for rule in self.program.requirements:
             values = self._by_name(names_in(rule.condition))
-            yield from call_lines("_require", [self._text(rule.condition), string(rule.message), *values])
+            yield from call_lines("_require", [self.text(rule.condition), string(rule.message), *values])
 
     def _outputs(self) -> Iterator[str]:
-        outputs, names = self._program.outputs, self._names
-        yield from call_lines(f"{self._device} = _device_of", self._by_name([tensor.name for tensor in self._inputs]))
+        outputs, names = self.program.outputs, self.names
+        yield from call_lines(f"{self.device} = _device_of", self._by_name([tensor.name for tensor in self.inputs]))
         if len(outputs) > 1:
             yield f"{', '.join(names[output.name] for output in outputs)} = _each_output({self._out}, {len(outputs)})"
         for output in outputs:
             given = names[output.name] if len(outputs) > 1 else self._out
-            details = [string(output.name), given, tuple_text(self._shape(output)), torch_name(output.dtype)]
-            yield from call_lines(f"{names[output.name]} = _output", [*details, self._device])
-        others = [tensor.name for tensor in self._inputs]
-        for tensor in self._inputs:
+            details = [string(output.name), given, tuple_text(self.shape(output)), torch_name(output.dtype)]
+            yield from call_lines(f"{names[output.name]} = _output", [*details, self.device])
+        others = [tensor.name for tensor in self.inputs]
+        for tensor in self.inputs:
             if tensor.role == "inout":
                 others.remove(tensor.name)
                 yield from call_lines("_claim", [self._label(tensor), *self._by_name(others)])
         if outputs:
             yield f"if {self._out} is not None:"
         for count, output in enumerate(outputs):
-            others = [tensor.name for tensor in (*self._inputs, *outputs[:count])]
+            others = [tensor.name for tensor in (*self.inputs, *outputs[:count])]
             yield from indented(call_lines("_claim", [self._label(output), *self._by_name(others)]))
 
     def _launches(self) -> list[str]:
-        flattened = [tensor for tensor in self._program.interface if _has_leading(tensor)]
+        flattened = [tensor for tensor in self.program.interface if has_leading(tensor)]
         lines = [
-            f"{self._flat[t.name]} = {self._names[t.name]}.reshape({', '.join(map(self._text, t.shape))})"
+            f"{self.flat[t.name]} = {self.names[t.name]}.reshape({', '.join(map(self.text, t.shape))})"
             for t in flattened
         ]
-        planned = list(self._pipeline(self._case.planned))
-        if planned:
-            first, *rest = self._conditions() or ["True"]
-            lines += ["if (", *indented([first, *(f"and {condition}" for condition in rest)]), "):", *indented(planned)]
-            lines += ["else:", *indented(list(self._pipeline(self._case.general)) or ["pass"])]
-        else:
-            lines += self._pipeline(self._case.general)
-        lines += [f"_copy_back({self._names[t.name]}, {self._flat[t.name]})" for t in flattened if t.role != "input"]
+        assert self.case.general
+        general = list(self.pipeline(self.case.general))
+        planned = [(self._conditions(each), list(self.pipeline(each.pipeline))) for each in self.case.planned]
+        lines += self._choice(planned, general) if any(launches for _, launches in planned) else general
+        lines += [f"_copy_back({self.names[t.name]}, {self.flat[t.name]})" for t in flattened if t.role != "input"]
         return lines or ["pass"]
 
-    def _conditions(self) -> list[str]:
-        """What the planned variant was promised."""
+    def _choice(self, planned: Sequence[tuple[list[str], list[str]]], general: list[str]) -> list[str]:
+        """Each planned variant comes with its conditions and its launches."""
+        shared = [test for test in planned[0][0] if all(test in tests for tests, _ in planned)]
+        lines, fits = [], shared
+        if len(planned) > 1 and shared:
+            fits = [self._local("fits")]
+            lines += _joined(f"{fits[0]} = ", shared, "")
+        for number, (tests, launches) in enumerate(planned):
+            own = [*fits, *(test for test in tests if test not in shared)]
+            if planned[number + 1 : number + 2] and self._gives_way(tests, launches, *planned[number + 1]):
+                continue
+            is_first = not any(line.startswith("if ") for line in lines)
+            lines += [*_joined("if " if is_first else "elif ", own or ["True"], ":"), *indented(launches or ["pass"])]
+        return [*lines, "else:", *indented(general or ["pass"])]
+
+    @staticmethod
+    def _gives_way(tests: list[str], launches: list[str], next_tests: list[str], next_launches: list[str]) -> bool:
+        """Whether the next variant launches the same, and for more arguments."""
+        return launches == next_launches and set(next_tests[:-1]) <= set(tests)
+
+    def _conditions(self, variant: Variant) -> list[str]:
+        """What a planned variant was promised."""
         conditions = []
-        for tensor, layout in zip(self._program.interface, self._case.arguments.layouts, strict=True):
+        for tensor, layout in zip(self.program.interface, variant.arguments.layouts, strict=True):
             details = [self._tensor(tensor), f"dense={layout.dense}", f"alignment={layout.alignment}"]
-            details += [f"unit={layout.unit}"] * (layout.unit is not None and not layout.dense) + [
-                "wide=True"
-            ] * layout.wide
+            details += [f"unit={layout.unit}"] * (layout.unit is not None and not layout.dense)
+            details += ["wide=True"] * layout.wide
             conditions.append(f"_fits({', '.join(details)})")
-        assumed = [self._text(condition, "and") for condition in self._case.planned.assumptions]
-        for size, promised in zip(self._program.sizes, self._case.arguments.sizes, strict=True):
-            name = self._names[size.name]
+        limit = [f"{self.names[variant.limit[0]]} <= {variant.limit[1]}"] if variant.limit else []
+        return [*(test for test in conditions + self.size_conditions(variant) if test not in limit), *limit]
+
+    def size_conditions(self, variant: Variant, *, bounded: bool = True) -> list[str]:
+        conditions = []
+        for size, promised in zip(self.program.sizes, variant.arguments.sizes, strict=True):
+            name = self.names[size.name]
             conditions += [f"{name} % {promised.multiple} == 0"] * (promised.multiple > 1)
             conditions += [f"{name} >= {promised.least}"] * (promised.least > 0)
-            conditions += [f"{name} <= 2**{NARROW_SIZE.bit_length() - 1}"] * (not promised.wide)
-        return conditions + assumed
+            conditions += [f"{name} <= 2**{NARROW_SIZE.bit_length() - 1}"] * (bounded and not promised.wide)
+        return conditions + [self.text(condition, "and") for condition in variant.pipeline.assumptions]
 
     def _tensor(self, tensor: Tensor) -> str:
-        return self._flat.get(tensor.name) or self._names[tensor.name]
+        return self.flat.get(tensor.name) or self.names[tensor.name]
 
-    def _pipeline(self, pipeline: Pipeline) -> Iterator[str]:
+    def pipeline(self, pipeline: Pipeline) -> Iterator[str]:
         for temporary in pipeline.temporaries:
-            shape = tuple_text([self._text(dim) for dim in temporary.shape])
-            details = [shape, f"dtype={torch_name(temporary.dtype)}", f"device={self._device}"]
-            yield from call_lines(f"{self._names[temporary.name]} = torch.empty", details)
+            shape = tuple_text([self.text(dim) for dim in temporary.shape])
+            details = [shape, f"dtype={torch_name(temporary.dtype)}", f"device={self.device}"]
+            yield from call_lines(f"{self.names[temporary.name]} = torch.empty", details)
         for launch in pipeline.launches:
             arguments = [self._argument(source, pipeline) for source in launch.arguments]
             if not isinstance(launch.blocks, Const):
-                blocks = fresh_name("blocks", self._taken)
-                yield f"if {blocks} := {self._text(launch.blocks)}:"
+                blocks = fresh_name("blocks", self.taken)
+                yield f"if {blocks} := {self.text(launch.blocks)}:"
                 yield from indented(wrapped_call(self._launcher.launch(launch.kernel, blocks, arguments)))
             elif launch.blocks.value:
                 yield from wrapped_call(self._launcher.launch(launch.kernel, literal(launch.blocks.value), arguments))
@@ -245,12 +274,18 @@ class Body:
             case Stride():
                 return f"{self._tensor(source.tensor)}.stride({source.dim})"
             case FaultRecord():
-                return self._record
+                return self.record
             case FaultBase():
                 return str(self._launcher.fault_base(pipeline))
             case Expr():
-                return self._text(source)
+                return self.text(source)
 
 
-def _has_leading(tensor: Tensor) -> bool:
+def _joined(head: str, tests: Sequence[str], tail: str) -> list[str]:
+    line = f"{head}{' and '.join(tests)}{tail}"
+    first, *rest = tests
+    return [line] if len(line) <= 100 else [f"{head}(", *indented([first, *(f"and {t}" for t in rest)]), f"){tail}"]
+
+
+def has_leading(tensor: Tensor) -> bool:
     return tensor.role != "temporary" and tensor.shape[:1] == (LEADING,)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from dslc import __version__
@@ -19,33 +19,41 @@ from dslc.lower.pipeline import Pipeline
 from dslc.program.ir import Program
 from dslc.tile.ir import Kernel
 
-
-def print_module(exports: Sequence[Export], backend: Backend, arch: str) -> str:
-    return _Module(exports, backend).text(arch)
+LaunchSource = Callable[[Kernel, str, Sequence[str]], str]
 
 
-class _Module:
-    def __init__(self, exports: Sequence[Export], backend: Backend) -> None:
+def print_module(exports: Sequence[Export], backend: Backend, arch: str, launch: LaunchSource | None = None) -> str:
+    """`launch` takes the place of the backend's `launch_source`."""
+    return Module(exports, backend, launch).text(arch)
+
+
+class Module:
+    def __init__(self, exports: Sequence[Export], backend: Backend, launch: LaunchSource | None = None) -> None:
+        self._launch_source = launch or backend.launch_source
         trainings = [case.training for export in exports for case in export.cases if case.training]
         passes = [export for each in trainings for export in (each.forward, each.backward)]
-        self._exports = exports = [*exports, *passes]
+        self.exports = exports = [*exports, *passes]
         self._passes = {export.signature.name for export in passes}
         self._backend = backend
         self._faults: list[str] = []
         self._fault_bases: dict[tuple[str, ...], int] = {}
         self._kernels: dict[Kernel, Kernel] = {}  # as lowered, and with a name that is unique here
         self._sources: list[Source] = []
+        self._names: dict[tuple[str, str], str] = {}  # of kernels, by the name that they wish for and their text
         # What the host code may refer to, which no parameter or local may hide.
-        self._globals = {"math", "torch", *(name for name in excerpts() if name.startswith("_"))}
-        self._globals |= {"functools"} if passes else set()
+        self.globals = {"math", "torch", *(name for name in excerpts() if name.startswith("_"))}
+        self.globals |= {"functools"} if passes else set()
         self._taken = {*excerpts(), *(export.signature.name for export in exports)}
         for export in exports:
             for case in export.cases:
-                for launch in case.planned.launches + case.general.launches:
-                    self._add_kernel(launch.kernel, case.program)
+                for each in (each for pipeline in case.pipelines for each in pipeline.launches):
+                    self._add_kernel(each.kernel, case.program)
+        self.imports = {line for source in self._sources for line in source.imports}
+        self.definitions = [source.definition for source in self._sources]
+        self.helpers = list(dict.fromkeys(helper for source in self._sources for helper in source.helpers))
 
     def launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
-        return self._backend.launch_source(self._kernels[kernel], blocks, arguments)
+        return self._launch_source(self._kernels[kernel], blocks, arguments)
 
     def fault_base(self, pipeline: Pipeline) -> int:
         if pipeline.faults not in self._fault_bases:
@@ -54,11 +62,8 @@ class _Module:
         return self._fault_bases[pipeline.faults]
 
     def text(self, arch: str) -> str:
-        helpers = list(dict.fromkeys(helper for source in self._sources for helper in source.helpers))
-        device_code = [*helpers, *(source.definition for source in self._sources)]
-        imports = {line for source in self._sources for line in source.imports}
-        public = self._public_names([*imports, *device_code])
-        functions = [text for export in self._exports for text in self._functions(export, public)]
+        imports, public = set(self.imports), self.public_names()
+        functions = [text for export in self.exports for text in self._functions(export, public)]
         support = needed_by(names_used("\n".join(functions)) | {"synchronize"}, supplied={"_FAULTS"})
         imports |= {"import functools"} if "functools.partial(" in "\n".join(functions) and self._passes else set()
         imports |= {excerpt.text for excerpt in support if excerpt.is_import}
@@ -66,22 +71,26 @@ class _Module:
         copied = [e.text.replace("def synchronize(", f"def {synchronize}(") for e in support if not e.is_import]
         head = [
             "\n".join(self._docstring(arch)),
-            _import_block(imports),
+            import_block(imports),
             "\n".join(_assignment("__all__", "[]", [*public, synchronize])),
         ]
         faults = "\n".join(_assignment("_FAULTS", "()", self._faults))
-        parts = ["\n\n".join(head), *device_code, *functions, *_aliases(public), faults, *copied]
+        parts = ["\n\n".join(head), *self.definitions, *functions, *_aliases(public), faults, *self.helpers, *copied]
         return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
 
     def _add_kernel(self, kernel: Kernel, program: Program) -> None:
-        if kernel not in self._kernels:
-            wish = f"{kernel.name}_kernel" if kernel.name in self._taken else kernel.name
-            renamed = self._kernels[kernel] = replace(kernel, name=self._fresh(wish))
-            self._sources.append(self._backend.source(renamed))
+        """Kernels that differ only in their settings, such as their tiles' sizes, share one definition."""
+        if kernel in self._kernels:
+            return
+        source = self._backend.source(kernel)
+        key = kernel.name, "\n".join([*source.helpers, source.definition])
+        if key not in self._names:
+            self._names[key] = self._fresh(kernel.name)
+            is_renamed = self._names[key] != kernel.name
+            self._sources.append(self._backend.source(replace(kernel, name=self._names[key])) if is_renamed else source)
             check_nesting(self._sources[-1], program)
-            self._globals |= names_used(self._backend.launch_source(renamed, "1", ["x"] * len(kernel.parameters))) - {
-                "x"
-            }
+        renamed = self._kernels[kernel] = replace(kernel, name=self._names[key])
+        self.globals |= names_used(self._launch_source(renamed, "1", ["x"] * len(kernel.parameters))) - {"x"}
 
     def _fresh(self, wish: str) -> str:
         numbered = (f"{wish}_{number}" for number in range(2, len(self._taken) + 3))
@@ -89,21 +98,22 @@ class _Module:
         self._taken.add(name)
         return name
 
-    def _public_names(self, code: Sequence[str]) -> dict[str, str]:
+    def public_names(self) -> dict[str, str]:
         """The name that each function is defined under. A kernel called `sum` must not hide the built-in."""
+        code = [*self.imports, *self.helpers, *self.definitions]
         own = "\n".join([*code, *(excerpt.text for excerpt in excerpts().values())])
         needed = (
-            global_names(own) | self._globals | {"__all__", "__getattr__", "AttributeError", "name", "kernels"}
+            global_names(own) | self.globals | {"__all__", "__getattr__", "AttributeError", "name", "kernels"}
         ) - {"synchronize"}
         public: dict[str, str] = {}
-        for export in self._exports:
+        for export in self.exports:
             name = export.signature.name
             public[name] = fresh_name(name, needed | (self._taken - {name}) | {*public.values()})
         return public
 
     def _docstring(self, arch: str) -> list[str]:
-        names = ", ".join(export.signature.name for export in self._exports)
-        fast_math = ", with fast math" * any(export.fast_math for export in self._exports)
+        names = ", ".join(export.signature.name for export in self.exports)
+        fast_math = ", with fast math" * any(export.fast_math for export in self.exports)
         return docstring(
             [
                 f"Generated by dslc {__version__}: {names}.",
@@ -118,7 +128,7 @@ class _Module:
         name = public[export.signature.name]
         cases = {case.absent: fresh_name(self._fresh(_case_name(name, case)), ()) for case in export.cases}
         reserved = self._reserved(public) | {*cases.values()}
-        header = _Header(export, reserved)
+        header = Header(export, reserved)
         bodies = [
             [
                 *self._training(case, header, public),
@@ -127,26 +137,26 @@ class _Module:
             for case in export.cases
         ]
         if len(bodies) == 1:
-            yield _definition(name, header.declared, [*docstring(_describe(export)), *bodies[0]])
+            yield definition(name, header.declared, [*docstring(_describe(export)), *bodies[0]])
             return
         choices = []
         for case in export.cases:
             tests = [f"{header.names[n]} is {'None' if n in case.absent else 'not None'}" for n in header.optional]
             call = call_lines(f"return {cases[case.absent]}", header.passed)
             choices += call if case is export.cases[-1] else [f"if {' and '.join(tests)}:", *indented(call)]
-        yield _definition(name, header.declared, [*docstring(_describe(export)), *choices])
+        yield definition(name, header.declared, [*docstring(_describe(export)), *choices])
         for case, body in zip(export.cases, bodies, strict=True):
-            yield _definition(cases[case.absent], header.passed, body)
+            yield definition(cases[case.absent], header.passed, body)
 
     def _reserved(self, public: dict[str, str]) -> set[str]:
-        return self._globals | {public[name] for name in self._passes}
+        return self.globals | {public[name] for name in self._passes}
 
-    def _training(self, case: Case, header: _Header, public: dict[str, str]) -> list[str]:
+    def _training(self, case: Case, header: Header, public: dict[str, str]) -> list[str]:
         if case.training is None:
             return []
         passes = []
         for export in (case.training.forward, case.training.backward):
-            own, function = _Header(export, self._reserved(public)), public[export.signature.name]
+            own, function = Header(export, self._reserved(public)), public[export.signature.name]
             sizes = "".join(f", {own.names[name]}={header.names[name]}" for name in own.keywords)
             passes.append(f"functools.partial({function}{sizes})" if sizes else function)
         program, names = case.program, header.names
@@ -162,10 +172,10 @@ class _Module:
         return [test, *indented(call_lines("return _train", arguments))]
 
 
-class _Header:
+class Header:
     """A function's parameters: the kernel's, then the sizes that only a keyword can give, and `out`."""
 
-    def __init__(self, export: Export, reserved: set[str]) -> None:
+    def __init__(self, export: Export, reserved: set[str], *, with_out: bool = True) -> None:
         parameters = export.signature.parameters
         bound = [find_sizes(case.program, export.sizes.keys()) for case in export.cases]
         keywords = self.keywords = list(dict.fromkeys(name for sizes in bound for name in sizes.keywords))
@@ -183,12 +193,12 @@ class _Header:
             has_default = parameter.optional or parameter.default is not None or "=" in "".join(self.declared)
             self.declared.append(self.names[parameter.name] + f"={default}" * has_default)
         options = [f"{self.names[name]}={export.sizes.get(name)}" for name in keywords]
-        options += [f"{self.out}=None"] * bool(export.signature.outputs)
+        options += [f"{self.out}=None"] * (with_out and bool(export.signature.outputs))
         self.declared += ["*", *options] if options else []
         self.passed = [*self.names.values(), *[self.out] * bool(export.signature.outputs)]
 
 
-def _definition(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:
+def definition(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:
     return "\n".join([*call_lines(f"def {name}", parameters, ":"), *indented(body)])
 
 
@@ -225,7 +235,7 @@ def _aliases(public: dict[str, str]) -> Iterator[str]:
         )
 
 
-def _import_block(lines: Iterable[str]) -> str:
+def import_block(lines: Iterable[str]) -> str:
     def is_standard(line: str) -> bool:
         return line.split()[1].split(".")[0] in sys.stdlib_module_names
 

@@ -6,10 +6,14 @@ from dslc.backends.base import Backend, Binary, Emulator, Source
 from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions
 from dslc.backends.tilelang.cuda import Cuda, build_with_jit, to_cuda
 from dslc.backends.tilelang.emulator import Emulation
+from dslc.backends.tilelang.heading import compile_flags
 from dslc.backends.tilelang.names import RESERVED
-from dslc.backends.tilelang.printer import compile_flags, print_kernel
+from dslc.backends.tilelang.printer import print_kernel
+from dslc.backends.tilelang.tile_level import obstacle, print_tile_level, tile_settings
 from dslc.backends.tilelang.versions import is_tried, tilelang_version
 from dslc.cache import files_key
+from dslc.lower import Pipeline, lower
+from dslc.plan.ir import Plan
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
@@ -19,11 +23,15 @@ class TileLangBackend(Backend):
     features = Features(shared_atomics=True, access_bytes=32, reserved=RESERVED)
     forms = ("cuda", "ptx")
 
+    def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
+        return lower(plan, prefix, obstacle)
+
     def source(self, kernel: Kernel) -> Source:
-        return print_kernel(kernel)
+        return print_tile_level(kernel) if kernel.views else print_kernel(kernel)
 
     def launch_source(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
-        return f"_launch({', '.join([kernel.name, blocks, *arguments])})"
+        settings = ", ".join(f"{name}={value}" for name, value in tile_settings(kernel).items()) if kernel.views else ""
+        return f"_launch({', '.join([f'{kernel.name}({settings})', blocks, *arguments])})"
 
     def toolchain(self) -> str:
         own = files_key(__file__, "gpu.h", "types.h", "compilers.py", "cuda.py")
@@ -38,7 +46,7 @@ class TileLangBackend(Backend):
         return Binary(cubin, cuda.entry, kernel.threads, cuda.shared_bytes, tuple(cuda.parameters))
 
     def compile_standalone(self, kernel: Kernel, arch: str) -> None:
-        build_with_jit(print_kernel(kernel), kernel.name, arch)
+        build_with_jit(self.source(kernel), kernel.name, arch)
 
     def emit(self, kernel: Kernel, arch: str, form: str) -> str:
         cuda = self._cuda(kernel, arch)
@@ -50,4 +58,4 @@ class TileLangBackend(Backend):
         return Emulation(kernel, self._cuda(kernel, arch))
 
     def _cuda(self, kernel: Kernel, arch: str) -> Cuda:
-        return to_cuda(print_kernel(kernel), kernel.name, arch)
+        return to_cuda(self.source(kernel), kernel.name, arch, per_thread=not kernel.views)

@@ -234,6 +234,22 @@ inline void load_last(void *run, const void *from) { *(int4 *)run = *(const int4
 inline void store_last(void *to, const void *run) { *(int4 *)to = *(const int4 *)run; }
 
 namespace tl {
+struct SumOp { template <class Number> Number operator()(Number a, Number b) { return a + b; } };
+struct MaxOp { template <class Number> Number operator()(Number a, Number b) { return max(a, b); } };
+struct MinOp { template <class Number> Number operator()(Number a, Number b) { return min(a, b); } };
+struct SyncThreadsBarrier;
+template <int threads> struct NamedBarrier;
+// As TileLang's, it begins with a barrier, and its last read of the workspace has none behind it.
+template <class Combine, int threads, int stride, int first = 0, class Barrier = void> struct AllReduce {
+  template <class Number> static Number run(Number value, Number *workspace = nullptr) {
+    for (int bit = threads / 2; bit >= stride; bit /= 2) {
+      if (bit >= emulation::WARP) __syncthreads(), workspace[threadIdx.x] = value, __syncthreads();
+      Number other = bit >= emulation::WARP ? workspace[threadIdx.x ^ bit] : __shfl_xor_sync(~0u, value, bit, 32);
+      value = Combine()(value, other);
+    }
+    return value;
+  }
+};
 template <class Vector> Vector load_global_256(const Vector *address) { return *address; }
 template <class Vector> void store_global_256(Vector *address, const Vector &value) { *address = value; }
 }

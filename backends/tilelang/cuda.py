@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
+from types import CodeType
 from typing import Any
 
 from dslc.backends.base import Source
@@ -48,12 +49,12 @@ def _unfamiliar(problem: str) -> ToolchainError:
     return ToolchainError(f"dslc cannot use the CUDA that TileLang {tilelang_version()} gave: {problem}. {WORKING}")
 
 
-def to_cuda(source: Source, name: str, arch: str) -> Cuda:
+def to_cuda(source: Source, name: str, arch: str, *, per_thread: bool = True) -> Cuda:
     """The CUDA C of the function `name` in `source`."""
 
     def make() -> bytes:
         with _lock, deep_recursion(), _without_collections(), _blaming_the_version(name):
-            return json.dumps(asdict(_lower(trace(source, name), arch))).encode()
+            return json.dumps(asdict(_lower(trace(source, name), arch, per_thread=per_thread))).encode()
 
     key = cache_key(tilelang_version(), files_key(__file__, "cuda.py"), arch, name, str(source))
     return Cuda(**json.loads(cached("tilelang-cuda", key, make)))
@@ -82,8 +83,9 @@ def trace(source: Source, name: str) -> Any:
         for helper in (*source.imports, *source.helpers):
             _define(helper)
         namespace = dict(_helpers)
-        _execute(source.definition, namespace)
-    return namespace[name]
+        with _readable(source.definition) as code:
+            exec(code, namespace)
+            return namespace[name](**dict(source.settings))
 
 
 @cache
@@ -147,15 +149,17 @@ def _without_collections() -> Iterator[None]:
 
 @cache
 def _define(helper: str) -> None:
-    _execute(helper, _helpers)
+    with _readable(helper) as code:
+        exec(code, _helpers)
 
 
-def _execute(code: str, namespace: dict[str, Any]) -> None:
+@contextlib.contextmanager
+def _readable(code: str) -> Iterator[CodeType]:
     """TileLang reads a function's text back when it is decorated."""
     file = f"<dslc {cache_key(code)}>"
     linecache.cache[file] = (len(code), None, f"{code}\n".splitlines(keepends=True), file)
     try:
-        exec(compile(code, file, "exec"), namespace)
+        yield compile(code, file, "exec")
     except SyntaxError as error:  # Python compiles at most 20 nested loops
         raise ToolchainError(f"TileLang cannot trace this kernel: {error.msg}") from error
     finally:
@@ -179,11 +183,11 @@ def _target(arch: str) -> Any:
     return _tilelang().tvm.target.Target({"kind": "cuda", "arch": arch})
 
 
-def _lower(function: Any, arch: str) -> Cuda:
+def _lower(function: Any, arch: str, *, per_thread: bool) -> Cuda:
     tilelang, target = _tilelang(), _target(arch)
     config = function.attrs["tilelang_pass_configs"]
     shortcut = tilelang.tvm.instrument.pass_instrument(_Shortcut)()
-    with tilelang.tvm.transform.PassContext(opt_level=3, config=config, instruments=[shortcut]), target:
+    with tilelang.tvm.transform.PassContext(opt_level=3, config=config, instruments=[shortcut] * per_thread), target:
         artifact = tilelang.lower(function, target=target)
     [device] = artifact.device_mod.functions.values()
     positions = {parameter.name: position for position, parameter in enumerate(list(function.params)[1:])}

@@ -9,10 +9,11 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dslc.backends.code import UNARY, Code, call, infix, prefix
-from dslc.dtypes import BOOL, F32, I32, DType
+from dslc.backends.code import LEVELS, UNARY, Code, call, infix, prefix
+from dslc.dtypes import BOOL, F32, I32, I64, DType
 from dslc.operations import ESTIMATES, OPERATIONS, Typing
 from dslc.program.expr import Const, Expr, Op
+from dslc.tile.ir import Kernel, TileSize
 
 _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
@@ -34,22 +35,26 @@ def type_name(dtype: DType) -> str:
     return f"T.{dtype.torch_name}"
 
 
-def show(expr: Expr, leaf: Callable[[Expr], str]) -> str:
-    """`leaf` prints each Value and Position."""
-    return _show(expr, leaf).text
+def show(expr: Expr, leaf: Callable[[Expr], str], *, tile_level: Kernel | None = None, within: str = "or") -> str:
+    """`leaf` prints each Value and Position. The text can be an operand of `within`."""
+    return _show(expr, leaf, tile_level).at(LEVELS[within])
 
 
-def show_untyped(expr: Expr, leaf: Callable[[Expr], str]) -> str:
+def show_untyped(expr: Expr, leaf: Callable[[Expr], str], *, tile_level: Kernel | None = None) -> str:
     """As `show`, for a place that gives a constant its type."""
-    return _untyped(_show(expr, leaf)).text
+    return _untyped(_show(expr, leaf, tile_level)).text
 
 
-def _show(expr: Expr, leaf: Callable[[Expr], str]) -> Code:
+def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) -> Code:
+    if isinstance(expr, TileSize) and tile_level:
+        return _Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
     if isinstance(expr, Const):
         return _constant(expr)
     if not isinstance(expr, Op):
         return Code(leaf(expr))
-    args = [_show(arg, leaf) for arg in expr.args]
+    args = [_show(arg, leaf, tile_level) for arg in expr.args]
+    if tile_level and (code := _in_parallel_loop(expr, args, tile_level.fast_math)):
+        return code
     match expr.name, expr.args[-1].dtype.kind:
         case "cast", _:
             return call("T.cast" if expr.dtype.is_float else "_integer", args[0], type_name(expr.dtype))
@@ -68,6 +73,17 @@ def _show(expr: Expr, leaf: Callable[[Expr], str]) -> Code:
         case _, "float":
             return _on_floats(expr, args)
     return _on_integers(expr.name, args)
+
+
+def _in_parallel_loop(expr: Op, args: list[Code], fast_math: bool) -> Code | None:
+    """TileLang must see through subscripts to join accesses. It joins products too, which sm_100 would contract."""
+    if expr.name in ("floordiv", "mod"):
+        return _infix(args[0], OPERATIONS[expr.name].symbol, args[1])
+    if expr.name == "cast" and (expr.args[0].dtype, expr.dtype) == (I32, I64):
+        return call(type_name(I64), args[0])
+    if expr.name == "mul" and expr.dtype == F32 and not fast_math:
+        return call("T.ieee_mul", *args)
+    return None
 
 
 def _untyped(code: Code) -> Code:

@@ -22,9 +22,11 @@ _PASSES = {
     "arith.z3_rlimit": 1,
 }
 
-# A choice that needs no branch, and a minimum and a maximum in which NaN wins.
-_INTRINSICS = """
-template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }
+# A choice that needs no branch, and that TileLang does not rewrite.
+_CHOICE = "template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }\n"
+
+# A minimum and a maximum in which NaN wins.
+_EXTREMES = """
 template <class F> __device__ F min_nan(F a, F b) { return a != a || a < b ? a : b; }
 template <class F> __device__ F max_nan(F a, F b) { return a != a || a > b ? a : b; }
 #ifdef __CUDA_ARCH__
@@ -142,6 +144,20 @@ def _shared(shape, dtype):
     """Memory of its own. TileLang 0.1.9 cannot be kept from overlapping dynamic buffers, so there it is static."""
     stays_apart = "tl.disable_shared_memory_reuse" in _known_passes()
     return T.alloc_shared(shape, dtype, "shared.dyn" if stays_apart else "shared")
+
+
+def _spread(fragments, threads, vector):
+    """Their layout: `threads` lie side by side along each axis, and on the last each takes `vector` neighbours."""
+    shape, runs = fragments[0].shape, [1] * (len(threads) - 1) + [vector]
+
+    def place(*index):
+        thread = register = 0
+        for at, size, count, run in zip(index, shape, threads, runs, strict=True):
+            thread = thread * count + at // run % count
+            register = register * (size // count) + at // (run * count) * run + at % run
+        return thread, register
+
+    return dict.fromkeys(fragments, T.Fragment(shape, place))
 
 
 def _variable(dtype, value):

@@ -1,38 +1,27 @@
 """Prints a kernel as TileLang, from the view of one thread."""
 
+import re
+
 from dslc.backends.base import Source
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
-from dslc.backends.tilelang.expressions import type_name
-from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write, stored_type
+from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes
+from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.source import private_names, with_library
+from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.swaps import print_swap
 from dslc.backends.tilelang.tiles import Tile, layout, weighted_sum
-from dslc.backends.wrapping import LINE_LENGTH, wrap
+from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Const, Op, walk
+from dslc.program.expr import Const, walk
 from dslc.tile import ir
-
-# The C code that the library's functions need.
-_PRELUDES = {
-    "_INTRINSICS": {"_where", "_min", "_max"},
-    "_INTEGERS": {"_sealed", "_abs"},
-    "_ESTIMATES": {"_rough"},
-    "_COUNTERS": {"_ticket", "_release", "_wait"},
-    "_LAST_USES": {"_load_last", "_store_last"},
-}
 
 
 @deep_recursion()
 def print_kernel(kernel: ir.Kernel) -> Source:
     """The function's first parameter is the number of blocks; the kernel's own follow."""
     return with_library(_Printer(kernel).definition())
-
-
-def compile_flags(kernel: ir.Kernel) -> list[str]:
-    return ["--use_fast_math"] if kernel.fast_math else ["--fmad=false"]
 
 
 class _Printer:
@@ -42,7 +31,7 @@ class _Printer:
         self.blocks = self.names.fresh("blocks")
         self.thread = ir.Value(I32, self.names.fresh("thread"))
         self.buffers = [parameter for parameter in kernel.parameters if isinstance(parameter, ir.Buffer)]
-        self.body = Body(kernel, self.names, depth=2)
+        self.body = Body(kernel, self.names, depth=3)
         self.collectives = Collectives(self.body)
         scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
         for value in (*scalars, kernel.block, self.thread):
@@ -51,51 +40,36 @@ class _Printer:
     def definition(self) -> str:
         self.instructions(self.kernel.body)
         macros = self.collectives.macros()
-        called = private_names("\n".join([*macros, *self.body.lines]))
-        preludes = [name for name, users in _PRELUDES.items() if users & called]
-        preludes += ["_WIDE_ACCESSES"] * any(buffer.alignment >= 32 for buffer in self.buffers)
-        preludes += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(self.kernel)
+        prelude = preludes(self.kernel, "\n".join([*macros, *self.body.lines]))
         lines = [
-            "@T.prim_func",
-            *self.signature(),
-            *(f"    {line}" for line in self.entry(preludes)),
-            *(f"        {line}" for line in self.prologue()),
+            *(text for line in self.entry(prelude) for text in wrap(line, INDENT * 2)),
+            *(INDENT * 3 + line for line in self.prologue()),
             *self.body.lines,
         ]
-        return "\n\n\n".join([*macros, "\n".join(lines)])
+        return "\n\n\n".join([*macros, factory(self.kernel, (), self.blocks, self.names, lines)])
 
-    def signature(self) -> list[str]:
-        parameters = [f"{self.blocks}: T.int32"]
-        for parameter in self.kernel.parameters:
-            if isinstance(parameter, ir.Scalar):
-                parameters.append(f"{self.names.of(parameter.value.name)}: {type_name(parameter.value.dtype)}")
-            else:
-                parameters.append(f"{self.names.of(parameter.name)}: T.handle({_element_type(parameter)})")
-        line = f"def {self.kernel.name}({', '.join(parameters)}):"
-        if len(line) <= LINE_LENGTH:
-            return [line]
-        return [f"def {self.kernel.name}(", *(f"    {parameter}," for parameter in parameters), "):"]
-
-    def entry(self, preludes: list[str]) -> list[str]:
+    def entry(self, prelude: list[str]) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
         lines = ["T.annotate_pass_configs(_known_passes())", f"T.annotate_compile_flags([{flags}])"]
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
-            lines.append(f"{name} = _memory({name}, {_element_type(buffer)})")
-        launch = f"{self.blocks}, threads={self.kernel.threads}" + f", prelude={' + '.join(preludes)}" * bool(preludes)
+            lines.append(f"{name} = _memory({name}, {element_type(buffer)})")
+        launch = ", ".join([self.blocks, f"threads={self.kernel.threads}", *prelude])
         return [*lines, f"with T.Kernel({launch}) as {self.names.of(self.kernel.block.name)}:"]
 
     def prologue(self) -> list[str]:
         lines = ["_spare_registers()"]
         if written := [self.names.of(buffer.name) for buffer in self.buffers if buffer.written]:
             lines += wrap(f"_may_alias({', '.join(written)})", "")
-        lines.append(f"{self.thread.name} = T.get_thread_binding()")
+        first = len(lines)
         for buffer in self.kernel.shared:
-            lines.append(f"{self.names.of(buffer.name)} = _shared(({buffer.size},), {_element_type(buffer)})")
+            lines.append(f"{self.names.of(buffer.name)} = _shared(({buffer.size},), {element_type(buffer)})")
         lines += self.collectives.allocations()
         for axis in self.kernel.axes:
             if axis in self.body.positioned:
                 lines += self.positions(axis)
+        if re.search(rf"\b{self.thread.name}\b", re.sub("#.*", "", "\n".join([*lines, *self.body.lines]))):
+            lines.insert(first, f"{self.thread.name} = T.get_thread_binding()")
         return lines
 
     def positions(self, axis: ir.Axis) -> list[str]:
@@ -123,6 +97,9 @@ class _Printer:
         match instruction:
             case ir.Comment(text):
                 self.body.comment(text)
+            case ir.Let(result, ir.Position(axis, dtype)) if dtype == I32 and result.axes == (axis,):
+                self.body.positioned.add(axis)
+                self.body.tiles[result] = self.body.position(axis)
             case ir.Let(result, value):
                 self.body.define(result, value)
             case ir.Load():
@@ -203,17 +180,3 @@ class _Printer:
         for value, update in updates.items():
             if update != value:
                 self.body.assign(self.body.tiles[value], update)
-
-
-def _reuses_fresh_fp8(kernel: ir.Kernel) -> bool:
-    """Whether a cast to fp8 goes anywhere but straight to memory, once."""
-    used = []
-    for step in ir.instructions(kernel.body):
-        once = isinstance(step, ir.Store) and ir.axes_in(step.access.offset) <= ir.axes_in(step.value)
-        used += [part for operand in ir.operands(step) for part in (operand.children if once else [operand])]
-    casts = (node for node in walk(*used) if isinstance(node, Op) and node.name == "cast")
-    return any(node.dtype.is_float and node.dtype.size == 1 for node in casts)
-
-
-def _element_type(buffer: ir.Buffer) -> str:
-    return type_name(stored_type(buffer.dtype))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dslc.backends.base import Backend, Binary, Emulator, Source
-from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_keywords
+from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_settings
 from dslc.backends.triton.printer import print_kernel
 from dslc.cache import files_key
 from dslc.errors import ToolchainError
@@ -37,7 +37,8 @@ class TritonBackend(Backend):
         return print_kernel(kernel)
 
     def launch_source(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
-        return f"{kernel.name}[({blocks},)]({', '.join([*arguments, launch_keywords(kernel)])})"
+        keywords = [f"{name}={value}" for name, value in launch_settings(kernel).items()]
+        return f"{kernel.name}[({blocks},)]({', '.join([*arguments, *keywords])})"
 
     def toolchain(self) -> str:
         from importlib import metadata  # slow to import, and printing does without

@@ -24,7 +24,7 @@ from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
 from dslc.backends.parsing import PARSING
-from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple
+from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple, tile_sizes
 from dslc.cache import cache_key
 from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
@@ -59,6 +59,7 @@ class _Job:
     source: Source
     name: str
     aligned: list[int]  # the parameters that are multiples of KNOWN_MULTIPLE
+    sizes: dict[str, int]
     options: dict[str, int | bool]
     arch: str
     last: str  # stage
@@ -66,7 +67,8 @@ class _Job:
 
 def _compile(kernel: Kernel, source: Source, arch: str, last: str) -> dict[str, Any]:
     aligned = [at for at, parameter in enumerate(kernel.parameters) if promised_multiple(parameter) >= KNOWN_MULTIPLE]
-    job = _Job(source, kernel.name, aligned, launch_options(kernel) | {"sanitize_overflow": False}, arch, last)
+    options = launch_options(kernel) | {"sanitize_overflow": False}
+    job = _Job(source, kernel.name, aligned, tile_sizes(kernel), options, arch, last)
     is_interpreting = triton.knobs.runtime.interpret or not isinstance(triton.language.sum, triton.JITFunction)
     return _run_elsewhere(job) if is_interpreting else _run(job)
 
@@ -103,7 +105,7 @@ def _run(job: _Job) -> dict[str, Any]:
     try:
         if job.last == "cubin":
             _check_assembler(get_ptxas(capability).path, job.arch)
-        source = ASTSource(function, signature, {}, promises)
+        source = ASTSource(function, signature | dict.fromkeys(job.sizes, "constexpr"), job.sizes, promises)
         return _run_stages(source, GPUTarget("cuda", capability, 32), job.options, job.last)
     except (triton.TritonError, RuntimeError, OSError) as error:
         raise ToolchainError(f"Triton could not compile {job.name} for {job.arch}: {error}") from error

@@ -15,7 +15,7 @@ import triton.language as tl
 
 from dslc.backends.base import Emulator, Source
 from dslc.backends.triton.arrays import Array, Handle, Memory, array_type
-from dslc.backends.triton.interface import TYPE_NAMES, parameter_name, promised_multiple
+from dslc.backends.triton.interface import TYPE_NAMES, parameter_name, promised_multiple, tile_sizes
 from dslc.backends.triton.tape import play
 from dslc.backends.triton.tracing import trace
 from dslc.program.depth import deep_recursion
@@ -26,7 +26,7 @@ from dslc.tile.ir import Buffer, Kernel, Scalar
 def emulator(kernel: Kernel, source: Source) -> Emulator:
     block, values = Handle.empty(), [_placeholder(parameter) for parameter in kernel.parameters]
     with deep_recursion(), np.errstate(all="ignore"):
-        tape = trace(str(source), kernel.name, block, values)
+        tape = trace(str(source), kernel.name, block, [*values, *tile_sizes(kernel).values()])
     lock = new_lock()  # the tape holds one block's values
 
     def launch(blocks: int, arguments: Sequence[torch.Tensor | int | float]) -> None:

@@ -8,7 +8,7 @@ from dslc.backends.triton.interface import type_name
 from dslc.dtypes import F32, F64, I32, I64, DType
 from dslc.operations import ESTIMATES, OPERATIONS
 from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import Axis, Position, Value, axes_in
+from dslc.tile.ir import Axis, Position, TileSize, Value, axes_in
 
 Frame = tuple[Axis, ...]
 
@@ -31,8 +31,12 @@ def converted(code: Code, dtype: str, *, bitcast: bool = False) -> Code:
     return Code(f"{code.at(ATOM)}.to({dtype}{', bitcast=True' * bitcast})")
 
 
-def shape(frame: Frame) -> list[int]:
-    return [axis.size for axis in frame]
+def shape(frame: Frame, *more: int) -> str:
+    return f"[{', '.join([*map(_size, frame), *map(str, more)])}]"
+
+
+def _size(axis: Axis) -> str:
+    return axis.size_name or str(axis.size)
 
 
 class Speller:
@@ -56,7 +60,7 @@ class Speller:
                 self.used.add(expr)
                 return _expanded(Code(expr.name), expr.axes, frame)
             case Position():
-                positions = call("tl.arange", 0, expr.axis.size)
+                positions = call("tl.arange", 0, _size(expr.axis))
                 typed = positions if expr.dtype == I32 else converted(positions, type_name(expr.dtype))
                 return _expanded(typed, (expr.axis,), frame)
             case Op():
@@ -168,6 +172,8 @@ def _is_normal_f32(value: float) -> bool:
 
 
 def _literal(const: Const) -> Code:
+    if isinstance(const, TileSize):
+        return Code(const.name)
     text = _float(const.value, const.dtype) if const.dtype.is_float else repr(const.value)
     return Code(text, UNARY if text.startswith("-") else ATOM)
 

@@ -55,5 +55,10 @@ def launch_options(kernel: Kernel) -> dict[str, int | bool]:
     return {"num_warps": kernel.threads // 32, "enable_fp_fusion": kernel.fast_math, "enable_reflect_ftz": False}
 
 
-def launch_keywords(kernel: Kernel) -> str:
-    return ", ".join(f"{name}={value}" for name, value in launch_options(kernel).items())
+def tile_sizes(kernel: Kernel) -> dict[str, int]:
+    """The compile-time parameters, which follow the kernel's own."""
+    return {axis.size_name: axis.size for axis in kernel.axes if axis.size_name}
+
+
+def launch_settings(kernel: Kernel) -> dict[str, int | bool]:
+    return tile_sizes(kernel) | launch_options(kernel)

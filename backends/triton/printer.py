@@ -8,13 +8,13 @@ from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
-from dslc.backends.triton.interface import launch_keywords, parameter_name, type_name
+from dslc.backends.triton.interface import launch_settings, parameter_name, promised_multiple, tile_sizes, type_name
 from dslc.backends.triton.vectors import Vectors, needed_multiples, run_width
-from dslc.backends.wrapping import INDENT, wrap
+from dslc.backends.wrapping import INDENT, filled, summary_lines, wrap
 from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
 from dslc.program.build import bitcast, cast, const, op
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, walk
 from dslc.tile import ir
 
 _WARP = 32
@@ -49,10 +49,12 @@ class _Printer:
             imports.append("from triton.language.extra import libdevice")
         helpers = definitions(called) + list(self._combiners.values())
         gap = [""] if body[0].lstrip().startswith("#") else []
-        return Source(tuple(imports), tuple(helpers), "\n".join([*_header(self._kernel), *preamble, *gap, *body]))
+        definition = "\n".join([*_header(self._kernel), *preamble, *gap, *body])
+        settings, promises = launch_settings(self._kernel), map(promised_multiple, self._kernel.parameters)
+        return Source(tuple(imports), tuple(helpers), definition, tuple(settings.items()), tuple(promises))
 
     def _preamble(self) -> None:
-        self._lines.append(f'{self._indent}"""Launch with {launch_keywords(self._kernel)}."""')
+        self._lines += summary_lines(self._kernel.summary, self._indent)
         for scalar in needed_multiples(self._kernel):
             name, multiple = scalar.value.name, scalar.multiple
             self._lines.append(f"{self._indent}{name} = {name} // {multiple} * {multiple}  # allows vector accesses")
@@ -116,7 +118,7 @@ class _Printer:
             case ir.Histogram():
                 self._histogram(instruction)
             case ir.Unpack(results, value):
-                halves = [*shape(results[0].axes), *[2] * (len(results).bit_length() - 1)]
+                halves = shape(results[0].axes, *[2] * (len(results).bit_length() - 1))
                 tile = call("tl.reshape", value.name, halves) if len(results) > 2 else value.name
                 self._assign(results, self._spell.call(split_name(len(results)), tile))
             case ir.Pack(result, values):
@@ -152,7 +154,7 @@ class _Printer:
         access = write.access
         frame = self._kernel.axes_of(access.offset, access.mask, write.value)
         is_flag = isinstance(write, ir.Store) and not ir.axes_in(access.offset, write.value)
-        if is_flag and math.prod(shape(frame)) > self._kernel.threads:
+        if is_flag and _points(frame) > self._kernel.threads:
             # A store for each element would have a layout of its own, which the mask reaches through shared memory.
             (pointers,) = self._access(ir.Access(access.buffer, access.offset), ())
             mask = [f"mask={self._spell.call('_any', self._spell.loose(access.mask, frame))}"]
@@ -176,7 +178,7 @@ class _Printer:
         dim = frame.index(scan.axis)
         tiles = [self._spell.tile(value, frame) for value in scan.values]
         # Triton's reverse scan is wrong where several threads of a warp hold one element.
-        flip = scan.reverse and math.prod(shape(frame)) < _WARP
+        flip = scan.reverse and _points(frame) < _WARP
         if flip:
             tiles = [call("tl.flip", tile, dim) for tile in tiles]
         keywords = ["reverse=True"] if scan.reverse and not flip else []
@@ -189,8 +191,8 @@ class _Printer:
 
     def _swap(self, swap: ir.Swap) -> None:
         frame = swap.result.axes
-        inner = swap.distance * math.prod(shape(frame[frame.index(swap.axis) + 1 :]))
-        outer = math.prod(shape(frame)) // (2 * inner)
+        inner = swap.distance * _points(frame[frame.index(swap.axis) + 1 :])
+        outer = _points(frame) // (2 * inner)
         self._assign([swap.result], self._spell.call("_swapped", self._spell.tile(swap.value, frame), outer, inner))
 
     def _pick(self, tile: ir.Value, chosen: Expr, dim: int) -> Code:
@@ -205,7 +207,7 @@ class _Printer:
         self, general: str, special: dict[str, str], function: ir.Function, tiles: Sequence[Code], *rest: object
     ) -> Code:
         """A call of one of Triton's `special` reductions or scans, or else of the `general` one with a combiner."""
-        operation = _sole_operation(function)
+        operation = function.sole_operation
         helper = self._spell.function_for(operation) if operation else None
         if helper in HELPERS:
             self._spell.called.add(helper)
@@ -269,25 +271,18 @@ class _Printer:
 
 def _header(kernel: ir.Kernel) -> list[str]:
     """Annotations fix the types. Without them Triton would make a constant of 1, and an f32 of every float."""
-    lines = ["@triton.jit", f"def {kernel.name}("]
-    for parameter in kernel.parameters:
-        if isinstance(parameter, ir.Buffer):
-            annotation = f"tl.pointer_type({type_name(parameter.dtype)})"
-            promise = f"{parameter.alignment}-byte aligned" if parameter.alignment > parameter.dtype.size else ""
-        else:
-            annotation = type_name(parameter.value.dtype)
-            promise = f"a multiple of {parameter.multiple}" if parameter.multiple > 1 else ""
-        lines.append(f"{INDENT}{parameter_name(parameter)}: {annotation},{promise and '  # '}{promise}")
-    return [*lines, "):"]
+    parameters = [
+        f"{parameter_name(each)}: "
+        + (f"tl.pointer_type({type_name(each.dtype)})" if isinstance(each, ir.Buffer) else type_name(each.value.dtype))
+        for each in kernel.parameters
+    ]
+    parameters += [f"{name}: tl.constexpr" for name in tile_sizes(kernel)]
+    return ["@triton.jit", f"def {kernel.name}(", *filled(parameters, INDENT), "):"]
+
+
+def _points(frame: Frame) -> int:
+    return math.prod(axis.size for axis in frame)
 
 
 def _eviction(access: ir.Access) -> list[str]:
     return ['eviction_policy="evict_first"'] * access.last_use
-
-
-def _sole_operation(function: ir.Function) -> Op | None:
-    """The operation, if the function only applies one to its two operands."""
-    if len(function.results) != 1 or len(function.body) > 1:
-        return None
-    result = rewriter(lambda node: node, {let.result: let.value for let in function.body})(function.results[0])
-    return result if isinstance(result, Op) and result.args == function.earlier + function.later else None

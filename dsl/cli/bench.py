@@ -16,9 +16,10 @@ from dslc.errors import Error
 from dslc.plan import fewest_bytes
 from dslc.plan.schedule import UNPINNED, Schedule
 from dslc.runtime import Kernel, synchronize, timing
+from dslc.runtime.printed import PrintedKernel
 from dslc.runtime.samples import sample_call
 from dslc.runtime.values import share_defines
-from dslc.runtime.variants import Variants, installed_backends
+from dslc.runtime.variants import Choice, Variants, installed_backends
 
 _EXAMPLES = """examples:
   dslc bench rope.k -D T=16384 -D H=32
@@ -30,7 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     add_kernel_options(parser)
     parser.add_argument("--backend", choices=list(BACKENDS), help="default: each that is installed")
-    parser.add_argument("--tune", action="store_true", help='try several plans, and keep the best for backend="auto"')
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--printed", action="store_true", help="time the module that is printed without sizes")
+    how.add_argument("--tune", action="store_true", help='try several plans, and keep the best for backend="auto"')
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -71,8 +74,10 @@ def bench(
         # One search over all backends keeps to the time limit. Each backend then finds its own winner on disk.
         load(backend=named or "auto")(**keywords)
     for backend in [named] if named else installed_backends():
-        kernel = load(backend=backend)
+        variants, choice = Variants(definition, fast_math=options.fast_math), Choice(backend, schedule)
+        printed = PrintedKernel((variants, sample.binding.constants, choice), device) if options.printed else None
+        kernel = printed or load(backend=backend)
         microseconds = timing.time_call(partial(kernel, **keywords))
-        synchronize()
+        (printed.synchronize if printed else synchronize)()
         rate = moved / max(microseconds, 1e-3) * 1e6
         print(f"  {backend:10}{microseconds:11,.1f} us{moved:16,}{rate / 1e9:9,.0f}{rate / bandwidth:9.0%}", flush=True)

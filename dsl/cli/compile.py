@@ -10,7 +10,8 @@ from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
 from dslc.runtime.derivatives import gradient_source
-from dslc.runtime.emit import emit, forms, module_source
+from dslc.runtime.emit import emit, forms
+from dslc.runtime.modules import kernel_source, module_source
 from dslc.runtime.pinning import settle_backend
 from dslc.runtime.values import share_defines
 from dslc.runtime.variants import Choice, Variants
@@ -21,10 +22,19 @@ _EXAMPLES = """examples:
   dslc rope.k --emit plan -D T=16384         explain each launch for these sizes
   dslc rope.k --emit schedule -o rope.toml   write down what the planner chose
   dslc rope.k --schedule rope.toml           and pin it
+  dslc rope.k --emit kernel                  only the planned kernel and a launcher
   dslc rope.k --emit grad --wrt x            print the backward kernel
   dslc rope.k --emit ptx --arch sm_90 -D E=f16
 """
-_LANGUAGES = {"source": "python", "cuda": "cuda", "ptx": "ptx", "ir": "k", "grad": "k", "schedule": "toml"}
+_LANGUAGES = {
+    "source": "python",
+    "kernel": "python",
+    "cuda": "cuda",
+    "ptx": "ptx",
+    "ir": "k",
+    "grad": "k",
+    "schedule": "toml",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +86,8 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
         kernels.append((Variants(definition, fast_math=arguments.fast_math), own, choice))
     if arguments.emit == "source" and arguments.launch is None:
         return module_source(kernels, arguments.arch, grad=arguments.grad, wrt=arguments.wrt)
+    if arguments.emit == "kernel" and arguments.launch is None:
+        return kernel_source(kernels, arguments.arch)
     if arguments.emit == "grad" and arguments.launch is None:
         return gradient_source([(variants, own) for variants, own, _ in kernels], arguments.wrt)
     if len(kernels) > 1 and arguments.emit == "cubin":

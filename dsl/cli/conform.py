@@ -45,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="worker processes; 0 runs all in this one (default: one a core)",
     )
     parser.add_argument("--no-gradients", action="store_true", help="check only the kernels themselves")
+    parser.add_argument("--printed", action="store_true", help="run the printed module, through its backend's JIT")
     parser.add_argument("--json", action="store_true", help="print every outcome as JSON")
 
 
@@ -68,6 +69,7 @@ def _survey(arguments: argparse.Namespace) -> "Report":
         cases=arguments.cases if arguments.case is None else [arguments.case],
         compile_for_sm_100=arguments.case is None,
         gradients=not arguments.no_gradients,
+        printed=arguments.printed,
         jobs=arguments.jobs,
         progress=partial(_show_progress, "cases"),
     )

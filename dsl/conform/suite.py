@@ -36,6 +36,7 @@ class _Task:
     pinned: Mapping[str, Any]
     seed: int
     device: str
+    printed: bool
     gradients: bool = False
 
     def outcome(self, backend: str, verdict: Verdict, case: Case | None = None) -> Outcome:
@@ -44,6 +45,7 @@ class _Task:
         words = ["dslc", "conform", self.file, "--kernel", name, "--backend", backend, "--seed", str(self.seed)]
         words += ["--cases", "1"] if self.number is None else ["--case", str(self.number)]
         words += ["--no-gradients"] * (self.number is not None and not self.gradients)
+        words += ["--printed"] * self.printed
         words += [word for key, value in defines.items() for word in ("-D", f"{key}={value}")]
         return Outcome(self.file, name, backend, self.number, defines, verdict, shlex.join(words), self.gradients)
 
@@ -71,6 +73,7 @@ def survey(
     cases: int | Sequence[int] | None = None,
     compile_for_sm_100: bool = True,
     gradients: bool = True,
+    printed: bool = False,
     jobs: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
@@ -79,6 +82,7 @@ def survey(
     `backends` defaults to all that are registered, and the reference always runs. `defines` pins sizes, scalars and
     compile-time parameters. `cases` is a count or the cases' numbers, by default one of each kind. `jobs` is a number
     of worker processes; with 0, all runs in this one. With `gradients`, some of the cases check those too.
+    With `printed`, the backends run the standalone module.
     """
     device = "cuda" if torch.cuda.is_available() else "cpu"
     names = tuple(backend_named(name).name for name in backends or BACKENDS if name != REFERENCE.backend)
@@ -87,7 +91,7 @@ def survey(
     numbers = cases if isinstance(cases, Sequence) else range(len(RECIPES) if cases is None else cases)
     tasks = []
     for (file, definition), own in zip(found, shares, strict=True):
-        task = _Task(file, definition, None, names, check_values(definition.signature, own), seed, device)
+        task = _Task(file, definition, None, names, check_values(definition.signature, own), seed, device, printed)
         tasks += [replace(task, number=number) for number in numbers]
         derived = [number for number in numbers if gradients and number % len(RECIPES) in _GRADIENT_CASES]
         tasks += [replace(task, number=number, gradients=True) for number in derived]
@@ -122,7 +126,9 @@ def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:
     if task.number is None:
         return [task.outcome(name, unavailable(name) or _compile(task, case, name)) for name in task.backends]
     trial = try_gradients if task.gradients else try_case
-    verdicts = trial(task.definition, case, [Subject(name) for name in task.backends], task.device)
+    verdicts = trial(
+        task.definition, case, [Subject(name, printed=task.printed) for name in task.backends], task.device
+    )
     return [task.outcome(subject.backend, verdict, case) for subject, verdict in verdicts.items()]
 
 
@@ -150,5 +156,5 @@ def _with_smallest_failures(pairs: Sequence[tuple[_Task, Outcome]], jobs: int) -
 
 def _shrink(failure: tuple[int, _Task, Outcome]) -> Outcome:
     _, task, outcome = failure
-    smallest = shrink(task.definition, task.case(), Subject(outcome.backend), task.device)
+    smallest = shrink(task.definition, task.case(), Subject(outcome.backend, printed=task.printed), task.device)
     return task.outcome(outcome.backend, smallest[1], smallest[0]) if smallest else outcome

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, Literal
 
 import torch
@@ -22,6 +23,8 @@ from dslc.program.ir import Program
 from dslc.program.signature import LEADING
 from dslc.reference.elementwise import torch_dtype
 from dslc.runtime import Kernel, synchronize
+from dslc.runtime.printed import PrintedKernel
+from dslc.runtime.variants import Choice, Variants
 
 _SHRINK_TRIES = 24  # each may cost a compile
 
@@ -32,6 +35,7 @@ class Subject:
 
     backend: str
     fuse: bool = True
+    printed: bool = False  # through its standalone module
 
 
 REFERENCE = Subject("reference")
@@ -65,7 +69,7 @@ def try_case(
     """Verdicts for the reference and `subjects`, over each kind of data in the case's recipe."""
     program = definition.program(case.constants, case.absent)
     verdicts = {subject: unavailable(subject.backend) for subject in (REFERENCE, *subjects)}
-    kernels = {s: Kernel(definition, backend=s.backend, fuse=s.fuse) for s in verdicts}
+    kernel_of = cache(partial(_kernel, definition, case, device))
     tallies: dict[Subject, Tally] = {}
     reason = ""
     for data in case.recipe.data:
@@ -77,7 +81,7 @@ def try_case(
         reference = None
         for subject in [subject for subject, verdict in verdicts.items() if verdict is None]:
             try:
-                results = _run(kernels[subject], sample, torch.device(device))
+                results = _run(kernel_of(subject), sample, torch.device(device))
             except Exception as error:  # whatever a backend raises on valid arguments is its failure
                 verdicts[subject] = Verdict("fail", f"on {data} data in {case.recipe.view} views, {describe(error)}")
                 continue
@@ -85,6 +89,14 @@ def try_case(
             counts = [tally(results[n], sample.expectation.tensors[n], reference.get(n, results[n])) for n in results]
             tallies[subject] = sum(counts, tallies.get(subject, Tally()))
     return {subject: verdict or _conclusion(tallies.get(subject), reason) for subject, verdict in verdicts.items()}
+
+
+def _kernel(definition: Definition | Derived, case: Case, device: str, subject: Subject) -> Kernel | PrintedKernel:
+    """A module is printed for the case's own sizes if its seed is odd, and otherwise as it is by default."""
+    if not subject.printed:
+        return Kernel(definition, backend=subject.backend, fuse=subject.fuse)
+    defines = {**case.constants, **(case.values if case.seed % 2 else {})}
+    return PrintedKernel((Variants(definition), defines, Choice(subject.backend)), device)
 
 
 def _conclusion(counts: Tally | None, reason: str) -> Verdict:
@@ -156,7 +168,7 @@ def _sample(program: Program, case: Case, data: Data) -> _Sample:
     return _Sample(program, case, data, contents, expectation)
 
 
-def _run(kernel: Kernel, sample: _Sample, device: torch.device) -> dict[str, torch.Tensor]:
+def _run(kernel: Kernel | PrintedKernel, sample: _Sample, device: torch.device) -> dict[str, torch.Tensor]:
     """What the kernel wrote, on the CPU. Raises _Wrong."""
     program, case = sample.program, sample.case
     # All ones is a NaN or -1, which a kernel may rightly write; the other is large, and so shows through a max.
@@ -179,7 +191,7 @@ def _run(kernel: Kernel, sample: _Sample, device: torch.device) -> dict[str, tor
 
 
 def _call(
-    kernel: Kernel, sample: _Sample, placed: Mapping[str, Placed], device: torch.device
+    kernel: Kernel | PrintedKernel, sample: _Sample, placed: Mapping[str, Placed], device: torch.device
 ) -> dict[str, torch.Tensor]:
     program, case = sample.program, sample.case
     tensors = {name: memory.tensor for name, memory in placed.items()}
@@ -194,7 +206,9 @@ def _call(
         tensors = {name: tensor for name, tensor in tensors.items() if name not in outputs}
     try:
         returned = kernel(**keywords)
-        if device.type == "cuda":
+        if isinstance(kernel, PrintedKernel):
+            kernel.synchronize()
+        elif device.type == "cuda":
             synchronize()
     except IndexError as error:
         if not any(fault in str(error) for fault in sample.expectation.faults):

@@ -1,18 +1,24 @@
 """Lowering: from a Plan to tile kernels and the host's part in launching them."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 from dslc.lower.chain import lower_chain
 from dslc.lower.launch import lower_stage
-from dslc.lower.pipeline import Pipeline
+from dslc.lower.pipeline import Launch, Pipeline
 from dslc.plan.explain import temporaries
 from dslc.plan.ir import Plan
 from dslc.program.depth import deep_recursion
+from dslc.tile.ir import Kernel
 from dslc.tile.verify import verify
 
 __all__ = ["Pipeline", "lower"]
 
 
 @deep_recursion()
-def lower(plan: Plan, prefix: str = "") -> Pipeline:
+def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Kernel], str] | None = None) -> Pipeline:
+    """With `against_shapes`, a launch gets `Kernel.views` unless that gives a reason, which then joins its summary."""
     faults: dict[str, int] = {}
     name = "_".join(filter(None, [plan.context.program.name, prefix]))
     launches, scratch, names = [], temporaries(plan), plan.context.fork({})
@@ -20,6 +26,9 @@ def lower(plan: Plan, prefix: str = "") -> Pipeline:
         own_name = f"{name}_kernel{number if len(plan.launches) > 1 else ''}"
         if len(stages) == 1:
             launches.append(lower_stage(stages[0], plan, own_name, faults))
+            if against_shapes:
+                shaped = partial(lower_stage, stages[0], plan, own_name, faults, shaped=True)
+                launches[-1] = _with_shapes(launches[-1], shaped, against_shapes)
         else:
             counters, *both = lower_chain(stages, plan, own_name, faults, names)
             scratch.append(counters)
@@ -27,3 +36,10 @@ def lower(plan: Plan, prefix: str = "") -> Pipeline:
     for launch in launches:
         verify(launch.kernel)
     return Pipeline(tuple(scratch), tuple(launches), tuple(faults), tuple(plan.context.assumptions))
+
+
+def _with_shapes(flat: Launch, shaped: Callable[[], Launch], against_shapes: Callable[[Kernel], str]) -> Launch:
+    reason = against_shapes(flat.kernel)
+    if not reason and not (reason := against_shapes((launch := shaped()).kernel)):
+        return launch
+    return replace(flat, kernel=replace(flat.kernel, summary=f"{flat.kernel.summary} {reason}"))

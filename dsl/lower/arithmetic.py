@@ -10,6 +10,7 @@ from dslc.dtypes import BF16, BOOL, F8E5M2, F32, I8, I32, I64, INTEGER_OF_SIZE, 
 from dslc.program.build import const, op
 from dslc.program.expr import Const, Expr, Op
 from dslc.program.intervals import Interval, fits, whole
+from dslc.tile.ir import TileSize
 
 _E5M2_OVERFLOW = 61440.0  # halfway from the largest value to the next power of two
 
@@ -18,6 +19,8 @@ def convert(value: Expr, dtype: DType) -> Expr:
     """The tile IR's cast."""
     if value.dtype == dtype:
         return value
+    if isinstance(value, TileSize) and dtype in (I32, I64):
+        return TileSize(dtype, value.value, value.name)
     if isinstance(value, Const) and dtype.size >= 4:
         return const(value.value, dtype)
     if isinstance(value, Op) and value.name == "cast" and (value.dtype, value.args[0].dtype) == (I64, I32):

@@ -129,7 +129,7 @@ class _Binder:
         return self.done[root]
 
     def _needs_name(self, node: Expr, new: Expr) -> bool:
-        if isinstance(node, Const | Value):
+        if isinstance(node, Const | Value) or (isinstance(node, Op) and node.name == "element"):
             return False
         if node in self.builder.labels or node in self.builder.unnamed:
             return node in self.builder.labels

@@ -9,6 +9,7 @@ from dslc.errors import Span
 from dslc.lower.arithmetic import index_op
 from dslc.lower.names import Names
 from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
+from dslc.lower.summary import name_of
 from dslc.plan.analysis.alignment import stride_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
@@ -16,12 +17,13 @@ from dslc.program.build import cast, const, op
 from dslc.program.expr import Const, Expr, Index, Tensor, Var
 from dslc.program.intervals import fits
 from dslc.program.text import fault_message
-from dslc.tile.ir import Access, Axis, Buffer, Position, Scalar, Store, Value
+from dslc.tile.ir import Access, Axis, Buffer, Position, Scalar, Store, TileSize, Value, View
 
 
 class Builder:
-    def __init__(self, stage: Stage, context: Context, faults: dict[str, int]) -> None:
+    def __init__(self, stage: Stage, context: Context, faults: dict[str, int], *, shaped: bool = False) -> None:
         self.stage = stage
+        self.views: dict[Tensor, View] | None = {} if shaped else None
         self.context = context
         self.names = Names(context.target.features.reserved)
         self.parameters: dict[Source, Buffer | Scalar] = {}
@@ -49,11 +51,16 @@ class Builder:
         tiles = {index: tile for index, tile in self.stage.tiles.items() if tile.size > 1}
         if self.stage.flat:
             size, threads = math.prod(t.size for t in tiles.values()), math.prod(t.threads for t in tiles.values())
-            return dict.fromkeys(tiles, self.axis("point_axis", size // threads, threads))
+            return dict.fromkeys(tiles, self.axis("point", size // threads, threads))
         return {
-            index: self.axis(f"{index.name}_axis", tile.registers, tile.threads, tile.vector, tile.stride)
+            index: self.axis(name_of(index), tile.registers, tile.threads, tile.vector, tile.stride, named=True)
             for index, tile in tiles.items()
         }
+
+    def tile_size(self, index: Index, dtype: DType) -> Const:
+        axis = self.axis_of.get(index)
+        size = self.stage.tiles[index].size
+        return TileSize(dtype, size, axis.size_name) if axis and axis.size_name else const(size, dtype)
 
     def position(self, index: Index) -> Expr:
         """0, 1, 2, ... along an index's tile."""
@@ -65,14 +72,17 @@ class Builder:
         position = op("floordiv", position, math.prod(sizes[at + 1 :]))
         return op("mod", position, sizes[at]) if at else position
 
-    def axis(self, name: str, registers: int = 1, threads: int = 1, vector: int = 1, stride: int = 1) -> Axis:
-        self.axes.append(Axis(self.names.new(name), registers, threads, vector, stride))
+    def axis(
+        self, name: str, registers: int = 1, threads: int = 1, vector: int = 1, stride: int = 1, *, named: bool = False
+    ) -> Axis:
+        size_name = self.names.new(f"BLOCK_{name.upper()}") if named else ""
+        self.axes.append(Axis(self.names.new(f"{name}_axis"), registers, threads, vector, stride, size_name))
         return self.axes[-1]
 
     def lanes(self, width: int) -> Axis:
         """An axis within a thread, after all of the plan's."""
         if width not in self._lanes:
-            self._lanes[width] = self.axis("lane_axis", vector=width)
+            self._lanes[width] = self.axis("lane", vector=width)
         return self._lanes[width]
 
     def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:

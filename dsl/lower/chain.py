@@ -51,7 +51,7 @@ def lower_chain(
     roles = [_role(Lowering(own, plan.sources)) for own in builder.for_links(stages)]
     bodies = with_last_uses([role.body for role in roles], [role.link.streams for role in roles])
     chain = _Chain(builder, [replace(role, body=body) for role, body in zip(roles, bodies, strict=True)], scratch)
-    launch = finished(name, builder, block, chain.body(), chain.tickets)
+    launch = finished(name, stages, builder, block, chain.body(), chain.tickets)
     return chain.counters, _zeroing(f"{name}_reset", chain.counters), launch
 
 
@@ -103,7 +103,7 @@ class _Chain:
         self.tickets = op("where", op("lt", 0, self._rows), op("mul", op("add", self._rows, late), self._starts[-1]), 0)
         self.counters = scratch.temporary("counters", I32, [op("add", self._rows, 1), const(_SPACING)])
         self._buffer = builder.parameters[self.counters] = _buffer_of(self.counters, builder.names.new("counters_ptr"))
-        self._poller = ir.Position(builder.axis("poll_axis", threads=builder.stage.threads))
+        self._poller = ir.Position(builder.axis("poll", threads=builder.stage.threads))
 
     def body(self) -> Body:
         builder = self._builder
@@ -200,5 +200,14 @@ def _zeroing(name: str, counters: Tensor) -> Launch:
         ir.Let(counter, index_op("add", index_op("mul", block, axis.size), ir.Position(axis))),
         ir.Store(ir.Access(buffer, _offset(counter), op("lt", counter, count)), const(0, I32)),
     )
-    kernel = ir.Kernel(name, (buffer, ir.Scalar(count)), (), (axis,), axis.size, block, body)
+    kernel = ir.Kernel(
+        name,
+        (buffer, ir.Scalar(count)),
+        (),
+        (axis,),
+        axis.size,
+        block,
+        body,
+        summary="Zeroes the counters of the next launch.",
+    )
     return Launch(kernel, ceil_div(counters.shape[0], axis.size), (counters, counters.shape[0]))

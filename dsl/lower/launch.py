@@ -13,12 +13,13 @@ from dslc.lower.combining import reduce_in_loops, riders_for
 from dslc.lower.expressions import Lowering
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.fp8 import without_fp8
-from dslc.lower.loops import bind, bind_tile, tile_count
+from dslc.lower.loops import bind, bind_tile, lowered_tile_count, tile_count
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
 from dslc.lower.scope import Coordinate, Scope
 from dslc.lower.sealing import seal_negations
+from dslc.lower.summary import summary
 from dslc.lower.tables import Table
 from dslc.plan.analysis.footprint import determined, disjoint
 from dslc.plan.analysis.lanes import store_runs
@@ -44,11 +45,11 @@ from dslc.tile.ir import (
 )
 
 
-def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int]) -> Launch:
-    builder = Builder(stage, plan.context, faults)
+def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int], *, shaped: bool = False) -> Launch:
+    builder = Builder(stage, plan.context, faults, shaped=shaped)
     name, block = builder.names.new(name), builder.value("block", I32)
     body, blocks = lower_block(Lowering(builder, plan.sources), block, {})
-    return finished(name, builder, block, body, blocks)
+    return finished(name, [stage], builder, block, body, blocks)
 
 
 def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) -> tuple[tuple[Instruction, ...], Expr]:
@@ -71,11 +72,15 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
     return load_ahead(tuple(root.body), lowering.builder) if stage.loads_ahead else tuple(root.body), blocks
 
 
-def finished(name: str, builder: Builder, block: Value, body: tuple[Instruction, ...], blocks: Expr) -> Launch:
+def finished(
+    name: str, stages: Sequence[Stage], builder: Builder, block: Value, body: tuple[Instruction, ...], blocks: Expr
+) -> Launch:
     context = builder.context
     body = seal_floats(body if context.target.card.converts_fp8 else without_fp8(body, builder), builder)
     body = seal_negations(bind_values(body, builder))
-    used = {*buffers_in(body), *values_in(body)}
+    used: set[object] = {*buffers_in(body), *values_in(body)}
+    views = tuple(view for view in (builder.views or {}).values() if view.buffer in used)
+    used.update(walk(*(size for view in views for size in (*view.shape, *view.strides))))
     parameters = {s: p for s, p in builder.parameters.items() if (p.value if isinstance(p, Scalar) else p) in used}
     sources = sorted(parameters, key=lambda source: not isinstance(parameters[source], Buffer))
     kernel = Kernel(
@@ -87,6 +92,8 @@ def finished(name: str, builder: Builder, block: Value, body: tuple[Instruction,
         block,
         body,
         context.target.fast_math,
+        summary(stages),
+        views,
     )
     return Launch(kernel, blocks, tuple(sources))
 
@@ -94,7 +101,7 @@ def finished(name: str, builder: Builder, block: Value, body: tuple[Instruction,
 def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: Expr) -> None:
     """Neighbouring blocks take neighbouring tiles of the last index."""
     for index in reversed(grid[1:]):
-        count = convert(lowering.wide(tile_count(lowering, index), scope), I32)
+        count = convert(lowered_tile_count(lowering, index, scope), I32)
         lowering.builder.hinted(f"{index.name}_tiles", count)
         bind_tile(lowering, scope, index, op("mod", number, count))
         number = lowering.builder.hinted("outer_block", op("floordiv", number, count))

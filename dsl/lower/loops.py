@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from dslc.dtypes import I32, I64, DType
 from dslc.lower.arithmetic import common, convert, index_op
 from dslc.lower.scope import Coordinate, Scope
+from dslc.lower.summary import name_of
 from dslc.program.build import ceil_div, const, op
-from dslc.program.expr import TRUE, Expr, Index, Scan, walk
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Scan, walk
 from dslc.program.intervals import fits
 from dslc.program.poly import count_of, may_wrap
 from dslc.tile.ir import Loop
@@ -27,6 +28,19 @@ def tile_count(lowering: Lowering, index: Index) -> Expr:
     count = op("floordiv", length, size) if facts.multiple(length) % size == 0 else ceil_div(length, size)
     count = lowering.context.substitution({})(count)
     return count if facts.at_most(0, count) else op("max", count, 0)
+
+
+def lowered_tile_count(lowering: Lowering, index: Index, scope: Scope) -> Expr:
+    """`tile_count` in the kernel, with the tile's size by its name."""
+    count = lowering.wide(tile_count(lowering, index), scope)
+    size = lowering.builder.tile_size(index, count.dtype)
+    match count:
+        case Op(name="floordiv", args=(Op(name="index_add", args=(length, Const(value=more))), Const(value=divisor))):
+            if more + 1 == divisor == size.value:
+                return op("floordiv", index_op("sub", index_op("add", length, size), 1), size)
+        case Op(name="floordiv", args=(length, Const(value=divisor))) if divisor == size.value:
+            return op("floordiv", length, size)
+    return count
 
 
 def type_of(lowering: Lowering, index: Index) -> DType:
@@ -46,7 +60,7 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
         valid = op("and", op("lt", *common(value, lowering.wide(index.stop, outer))), op("lt", *common(position, left)))
     else:
         valid = op("lt", *common(index_op("add", value, position), lowering.wide(index.stop, outer)))
-    name = index.name if index.name.strip(".") else "row"
+    name = name_of(index)
     value = builder.labelled(name, index_op("add", value, position))
     scope.coordinates[index] = Coordinate(value, builder.hinted(f"{name}_ok", valid))
 
@@ -54,7 +68,7 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
 def bind_tile(lowering: Lowering, scope: Scope, index: Index, number: Expr) -> None:
     """Binds the tile with this number, counting from the start of the range."""
     start = convert(lowering.wide(index.start, scope.parent or scope), type_of(lowering, index))
-    skipped = index_op("mul", convert(number, start.dtype), lowering.stage.tiles[index].size)
+    skipped = index_op("mul", convert(number, start.dtype), lowering.builder.tile_size(index, start.dtype))
     bind(lowering, scope, index, index_op("add", start, skipped))
 
 
@@ -77,12 +91,12 @@ def loop_over(
         counter = builder.value(f"{index.name}_step", dtype)
         start: Expr = const(0, dtype)
         step = const(1, dtype)
-        stop = convert(lowering.wide(tile_count(lowering, index), outer), dtype)
+        stop = convert(lowered_tile_count(lowering, index, outer), dtype)
         bind_tile(lowering, scope, index, index_op("sub", index_op("sub", stop, 1), counter) if backward else counter)
     else:
         counter = builder.value(f"{index.name}_first" if size > 1 else index.name, dtype)
         start, stop = (convert(lowering.wide(bound, outer), dtype) for bound in (index.start, index.stop))
-        step = const(size, dtype)
+        step = builder.tile_size(index, dtype)
         bind(lowering, scope, index, counter)
     # An enclosing index whose one tile is empty has no value, and neither have the bounds that follow it.
     stop = op("where", outer.valid(index.free - {index}), stop, start)

@@ -22,7 +22,20 @@ from dslc.program.build import all_of, conjuncts, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in
 from dslc.program.ir import Statement
 from dslc.program.poly import poly
-from dslc.tile.ir import Access, Atomic, Instruction, Let, Load, Pack, Position, Store, Unpack, axes_in, split_shift
+from dslc.tile.ir import (
+    Access,
+    Atomic,
+    Instruction,
+    Let,
+    Load,
+    Pack,
+    Position,
+    Store,
+    Unpack,
+    View,
+    axes_in,
+    split_shift,
+)
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -56,6 +69,8 @@ def access(
 def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope: Scope) -> Expr:
     """Scalar terms come first, so that a tile adds them once, and a constant last, so that a window has one address."""
     layout = lowering.context.layout(tensor)
+    if lowering.builder.views is not None:
+        return _element(lowering, tensor, subscripts, scope)
     shift = 0
     if layout.unit is not None and subscripts[layout.unit].free:
         # The rest is then no greater than the whole, and so cannot wrap.
@@ -66,22 +81,34 @@ def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope
     dtype = I64 if layout.wide else I32
     terms = []
     for dim, subscript in enumerate(subscripts):
-        if dim in layout.passed(len(subscripts)):
-            stride: Expr = lowering.builder.stride(tensor, dim)
-        else:
-            # A factor of a stride fits wherever the stride does.
-            factors = (
-                convert(lowering.wide(size, scope), dtype)
-                for size in _factors(stride_of(tensor, dim, lowering.context))
-            )
-            stride = reduce(partial(index_op, "mul"), factors)
-        stride = lowering.builder.hinted(f"{tensor.name}_stride{dim}", convert(stride, dtype))
+        stride = lowering.builder.hinted(f"{tensor.name}_stride{dim}", _stride(lowering, tensor, dim, scope))
         terms.append(index_op("mul", convert(lowering.wide(subscript, scope), dtype), stride))
     total: Expr = const(0, dtype)
     for term in sorted(terms, key=lambda term: len(axes_in(term))):
         total = index_op("add", total, lowering.builder.offset_of(tensor, term))
         lowering.builder.offset_of(tensor, total)
     return _shifted(lowering, total, shift)
+
+
+def _stride(lowering: Lowering, tensor: Tensor, dim: int, scope: Scope) -> Expr:
+    layout = lowering.context.layout(tensor)
+    dtype = I64 if layout.wide else I32
+    if dim in layout.passed(len(tensor.shape)):
+        return convert(lowering.builder.stride(tensor, dim), dtype)
+    # A factor of a stride fits wherever the stride does.
+    sizes = _factors(stride_of(tensor, dim, lowering.context))
+    return reduce(partial(index_op, "mul"), (convert(lowering.wide(size, scope), dtype) for size in sizes))
+
+
+def _element(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope: Scope) -> Expr:
+    """The offset, for a backend that works it out from a View."""
+    builder, dtype = lowering.builder, I64 if lowering.context.layout(tensor).wide else I32
+    assert builder.views is not None
+    if tensor not in builder.views:
+        shape = tuple(convert(lowering.wide(size, scope), dtype) for size in tensor.shape)
+        strides = tuple(_stride(lowering, tensor, dim, scope) for dim in range(len(shape)))
+        builder.views[tensor] = View(builder.buffer(tensor), shape, strides)
+    return Op(dtype, "element", tuple(convert(lowering.wide(at, scope), dtype) for at in subscripts))
 
 
 def _shifted(lowering: Lowering, offset: Expr, shift: int) -> Expr:

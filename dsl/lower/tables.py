@@ -20,7 +20,7 @@ class Table:
         self._lowering, self._tensor, self._root = lowering, tensor, root
         bins = table_size(tensor, context) or 0
         threads = min(bins, lowering.stage.threads)
-        self._axis = builder.axis(f"{tensor.name}_bins", bins // threads, threads)
+        self._axis = builder.axis(f"{tensor.name}_bin", bins // threads, threads)
         self._bins = builder.labelled("bins", Position(self._axis))
         stores = [store for store in lowering.stage.group.statements if store.tensor == tensor]
         self._step = stores[0].value if counts(stores) else None

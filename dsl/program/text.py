@@ -135,7 +135,8 @@ def show_statements(statements: Sequence[Statement]) -> list[str]:
             shared = uses[node] > 1 and node.depth > 4 and not isinstance(node, Index)
             if node not in labels and (shared or isinstance(node, Named)):
                 name, value = (node.name, node.value) if isinstance(node, Named) else ("%", node)
-                name, taken[name] = f"{name}.{taken[name]}" if taken[name] or name == "%" else name, taken[name] + 1
+                taken[name] += 1
+                name += f".{taken[name] - 1}" * (taken[name] > 1 or name == "%")
                 lines.append(f"{name}: {node.dtype} = {show(value, labels.get)}")
                 labels[node] = name
         lines.append(_show_store(statement, lambda expr: show(expr, labels.get)))

@@ -30,7 +30,7 @@ class Emulation:
 
     def __init__(self, backend: Backend, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._emulators = [_emulator(backend, launch.kernel) for launch in pipeline.launches]
+        self._emulators = [emulator_for(backend, launch.kernel) for launch in pipeline.launches]
 
     def run(self, interface: Mapping[str, torch.Tensor], values: Mapping[str, Number]) -> None:
         tensors = dict(interface)
@@ -63,7 +63,7 @@ _emulators: dict[str, Emulator] = {}
 _building = fork_waiting_lock()  # a child could never finish importing a toolchain that another thread began to import
 
 
-def _emulator(backend: Backend, kernel: Kernel) -> Emulator:
+def emulator_for(backend: Backend, kernel: Kernel) -> Emulator:
     key = code_key(backend, kernel, EMULATED_CARD.arch)
     with _building:
         if key not in _emulators:

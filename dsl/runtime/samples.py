@@ -35,9 +35,10 @@ class Sample:
     binding: Binding
     program: Program
 
-    def argument_class(self, access_bytes: int) -> ArgumentClass:
+    def argument_class(self, access_bytes: int, *, exact_rows: bool = True) -> ArgumentClass:
         """The class of contiguous, aligned tensors."""
-        return classify(self.program, self.binding.values, [(strides, 0) for strides in self._strides()], access_bytes)
+        views = [(strides, 0) for strides in self._strides()]
+        return classify(self.program, self.binding.values, views, access_bytes, exact_rows=exact_rows)
 
     def roomy_class(self, access_bytes: int) -> ArgumentClass:
         """A class that also holds any number of rows, and parameters that are slices of wider tensors."""
@@ -45,7 +46,9 @@ class Sample:
         for tensor, strides in zip(self.program.interface, self._strides(), strict=True):
             sliced = tensor.role != "output" and len(strides) > 1 and strides[0] * tensor.dtype.size % access_bytes == 0
             views.append(((strides[0] + access_bytes, *strides[1:]) if sliced else strides, 0))
-        found = classify(self.program, self.binding.values, views, access_bytes, exact_rows=False)
+        return self.with_any_rows(classify(self.program, self.binding.values, views, access_bytes, exact_rows=False))
+
+    def with_any_rows(self, found: ArgumentClass) -> ArgumentClass:
         matrices = [tensor.shape for tensor in self.program.interface if len(tensor.shape) > 1]
         rows = {name for shape in matrices for name in names_in(*shape[:-1])}
         rows -= {name for shape in matrices for name in names_in(shape[-1])}

@@ -15,6 +15,7 @@ than the Program's:
 - `shl` and `shr` (arithmetic) have operands of one type, and a count from 0 to below the width.
 - `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
 - `seal` gives its operand, an i32 or i64, in a way that no compiler looks through. Compilers' faults call for it.
+- `element` is only the offset of an Access in a kernel with `views`. Its operands are the subscripts.
 - The `ESTIMATES` are in f32. Each is its PTX instruction, or in emulation the correctly rounded value.
 - `cast` is between two wide types, between f32 and a narrow float, or between i32 and bool, i8, u8 or i16 (never to
   bool). To a float it rounds to nearest even, and to either fp8 type it saturates, infinities too, and keeps NaN. From
@@ -30,7 +31,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from dslc.dtypes import I32, DType
-from dslc.program.expr import TRUE, Const, Expr, Op, walk
+from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Axis:
     threads: int = 1
     vector: int = 1
     stride: int = 1
+    size_name: str = ""  # if printed code may name its size
 
     @property
     def size(self) -> int:
@@ -75,6 +77,16 @@ class Position(Expr):
     dtype: DType = I32
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class TileSize(Const):
+    """A constant that is an axis's size, and may be printed by that name."""
+
+    name: str
+
+    def _identity(self) -> tuple[object, ...]:
+        return *super()._identity(), self.name
+
+
 @dataclass(frozen=True)
 class Buffer:
     """Flat memory, from a tensor's first element on. A bool takes a byte that is 0 or 1.
@@ -88,6 +100,15 @@ class Buffer:
     written: bool = False  # by this launch, through this buffer or another view of its tensor
     space: Literal["global", "host", "shared"] = "global"
     size: int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    """A Buffer as a tensor. Its shape and strides are expressions of the kernel's parameters."""
+
+    buffer: Buffer
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
@@ -186,6 +207,14 @@ class Function:
     later: tuple[Value, ...]
     body: tuple[Let, ...]
     results: tuple[Expr, ...]
+
+    @property
+    def sole_operation(self) -> Op | None:
+        """The operation, if the function only applies one to its two operands."""
+        if len(self.results) != 1 or len(self.body) > 1:
+            return None
+        result = rewriter(lambda node: node, {let.result: let.value for let in self.body})(self.results[0])
+        return result if isinstance(result, Op) and result.args == self.earlier + self.later else None
 
 
 @dataclass(frozen=True)
@@ -333,6 +362,8 @@ class Kernel:
     block: Value  # the block's number, an i32
     body: tuple[Instruction, ...]
     fast_math: bool = False
+    summary: str = ""  # what it does, in one line without quotes or backslashes
+    views: tuple[View, ...] = ()  # of all buffers or of none
 
     def axes_of(self, *exprs: Expr) -> tuple[Axis, ...]:
         """The axes of the tile that these expressions broadcast to."""

@@ -135,7 +135,9 @@ def _expressions(roots: Iterable[Expr], defined: set[Value]) -> None:
 
 def _operation(node: Op) -> None:
     types = [arg.dtype for arg in node.args[node.name == "where" :]]
-    if node.name == "bitcast":
+    if node.name == "element":
+        _require(set(types) <= {I32, I64}, "a subscript is no integer", node)
+    elif node.name == "bitcast":
         _require(types[0].size == node.dtype.size and BOOL not in (types[0], node.dtype), "ill-typed", node)
     elif node.name == "cast":
         narrow, wide = sorted((types[0], node.dtype), key=lambda dtype: dtype.size)

@@ -94,6 +94,15 @@ def judge(text, seed, backends):
     return verdicts
 
 
+def judge_printed(text, seed, backends):
+    definition = define(text)
+    try:
+        case = case_for(definition, seed, fuse=True)
+    except NoCase as error:
+        return {REFERENCE: Verdict("not run", str(error))}
+    return try_case(definition, case, [Subject(name, printed=True) for name in backends], DEVICE)
+
+
 def gradient_case(definition, seed):
     return choose_case(definition, seed % 5, seed, {}, BUDGETS[DEVICE] // 16)
 
@@ -122,11 +131,12 @@ def program_of(seed, gradients):
 
 
 def attempt(task):
-    seed, backends, deadline, gradients = task
+    seed, backends, deadline, gradients, printed = task
     if time.time() > deadline:
         return None
     try:
-        return (judge_gradients if gradients else judge)(program_of(seed, gradients), seed, backends)
+        chosen = judge_gradients if gradients else judge_printed if printed else judge
+        return chosen(program_of(seed, gradients), seed, backends)
     except CompileError as error:
         return {REFERENCE: Verdict("fail", f"the checker refused it:\n{error}")}
 
@@ -210,6 +220,7 @@ def show_failure(seed, failures, reduce, gradients):
         print(f"{subject}: {verdict.message}")
     subject = next(iter(failures))
     backend = f" --backend {subject.backend}" * (subject.backend in BACKENDS) + " --gradients" * gradients
+    backend += " --printed" * subject.printed
     print(f"to repeat: PYTHONPATH=tests python -m conformance.fuzz --first {seed} --count 1{backend} --reduce")
     if reduce:
         text, case, verdict = reduce_failure(text, seed, subject, gradients)
@@ -225,11 +236,12 @@ def main(words=None):
     parser.add_argument("--jobs", type=int, default=1, help="worker processes; 0 runs all in this one")
     parser.add_argument("--reduce", action="store_true", help="also finds a smaller program for each failure")
     parser.add_argument("--gradients", action="store_true", help="checks the programs' gradients instead")
+    parser.add_argument("--printed", action="store_true", help="runs the programs' printed modules instead")
     options = parser.parse_args(words)
     backends = [name for name in options.backend or BACKENDS if name != "reference"]
     started, counts = time.time(), Counter()
     seeds = range(options.first, options.first + options.count)
-    tasks = [(seed, backends, started + options.seconds, options.gradients) for seed in seeds]
+    tasks = [(seed, backends, started + options.seconds, options.gradients, options.printed) for seed in seeds]
     for (seed, *_), verdicts in run_tasks(attempt, tasks, options.jobs):
         if isinstance(verdicts, Crash):
             verdicts = {Subject(name): Verdict("fail", verdicts.message) for name in backends or ["reference"]}

@@ -79,7 +79,7 @@ def test_the_command_prints_a_table_and_says_where_it_ran(double, capsys):
     output, progress = capsys.readouterr()
     heading, row, _, summary = output.splitlines()
     assert heading.split() == ["kernel", "reference", "triton", "gradients", "sm_100", "comparison"]
-    assert " ".join(row.split()[1:]) == "ok 2/2 ok 2/2 ok 4/4 ok 1/1 bit for bit"
+    assert " ".join(row.removeprefix(f"{double}:double").split()) == "ok 2/2 ok 2/2 ok 4/4 ok 1/1 bit for bit"
     assert summary == "9 passed, 0 failed, 0 not run, in emulation on the CPU"
     assert progress.splitlines()[-1] == "5 of 5 cases"
 

@@ -10,7 +10,7 @@ from plan.test_chains import CUMSUM, GROUPS, REVERSE, SHIFT, SOFTMAX
 
 from dslc.plan.schedule import Schedule
 from dslc.runtime import Kernel
-from dslc.runtime.emit import module_source
+from dslc.runtime.modules import module_source
 from dslc.runtime.variants import Choice, Variants
 
 pytestmark = pytest.mark.gpu

@@ -25,7 +25,7 @@ from dslc.check import read
 from dslc.dtypes import BF16, BOOL, F32, F64, I8, I32, I64
 from dslc.program.build import cast, const, evaluate, op
 from dslc.program.expr import Var
-from dslc.runtime.emit import module_source
+from dslc.runtime.modules import module_source
 from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
 

@@ -1,0 +1,127 @@
+"""Prints planned kernels with short launchers, to be pasted into another project."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from dslc.backends.base import Backend
+from dslc.backends.standalone.excerpts import names_used, needed_by
+from dslc.backends.standalone.exports import Export
+from dslc.backends.standalone.expressions import torch_name
+from dslc.backends.standalone.function import Body, find_sizes
+from dslc.backends.standalone.module import Header, Module, definition, import_block
+from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.text import call_lines, docstring, tuple_text
+from dslc.lower.pipeline import FaultRecord
+from dslc.plan.classes import NARROW_SIZE
+from dslc.program.expr import Tensor
+
+_RECORD = '''@functools.cache
+def _fault_record():
+    """A pinned word, which a kernel sets if it skips an access that is out of range."""
+    return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)'''
+
+
+def print_launchers(exports: Sequence[Export], backend: Backend) -> str:
+    return _Launchers(exports, backend).text()
+
+
+class _Launchers(Module):
+    def text(self, arch: str = "") -> str:
+        self.globals |= {"_fault_record", "functools", "max"}
+        public = self.public_names()
+        functions = [self._launcher(export, public[export.signature.name]) for export in self.exports]
+        used = names_used("\n".join(functions))
+        support = needed_by(used, supplied=set())
+        imports = self.imports | {each.text for each in support if each.is_import} | {"import torch"}
+        imports |= {"import functools"} if "_fault_record" in used else set()
+        parts = [import_block(imports), *self.definitions, *functions, *self.helpers]
+        parts += [_RECORD] * ("_fault_record" in used) + [each.text for each in support if not each.is_import]
+        return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
+
+    def _launcher(self, export: Export, name: str) -> str:
+        header = Header(export, self.globals, with_out=False)
+        body = _Asserting(export, export.cases[0], header.names, header.out, self.globals, self)
+        doc = docstring(export.signature.doc.splitlines()) if export.signature.doc else []
+        return definition(name, header.declared, [*doc, *body.lines()])
+
+
+class _Asserting(Body):
+    """It takes contiguous tensors on the current device, and asserts whatever else the plan assumes."""
+
+    def lines(self) -> list[str]:
+        [variant], program, names = self.case.planned, self.program, self.names
+        sizes = list(self._sizes())
+        checks = [*self._tensor_checks(), *self._size_checks()]
+        device = f"{names[self.inputs[0].name]}.device" if self.inputs else '"cuda"'
+        allocations = [
+            line
+            for tensor in program.outputs
+            for line in call_lines(
+                f"{names[tensor.name]} = torch.empty",
+                [tuple_text(self.shape(tensor)), f"dtype={torch_name(tensor.dtype)}", f"device={device}"],
+            )
+        ]
+        self.device, self.flat = device, {}
+        launches = list(self.pipeline(variant.pipeline))
+        if any(FaultRecord() in launch.arguments for launch in variant.pipeline.launches):
+            checks.append(f"{self.record} = _fault_record()")
+            checks.append(f'assert not {self.record}.item(), "an earlier call met a subscript out of range"')
+        returned = [f"return {', '.join(names[tensor.name] for tensor in program.outputs)}"] * bool(program.outputs)
+        return self.used([*sizes, *self.text.definitions, *checks, *allocations, *launches, *returned]) or ["pass"]
+
+    def _sizes(self) -> Iterator[str]:
+        sizes = find_sizes(self.program, self.export.sizes.keys())
+        wanted = {size.name for size in self.program.sizes}
+        read = {name: place for name, place in sizes.read.items() if name in wanted and not has_leading(place[0])}
+        for tensor in dict.fromkeys(tensor for tensor, _ in read.values()):
+            own = {dim: self.names[name] for name, (source, dim) in read.items() if source == tensor}
+            if len(own) > 1:
+                targets = ", ".join(own.get(dim, fresh_name("_", self.taken)) for dim in range(len(tensor.shape)))
+                yield f"{targets} = {self.names[tensor.name]}.shape"
+                sizes = replace(sizes, read={n: at for n, at in sizes.read.items() if n not in read or at[0] != tensor})
+        yield from self.read_sizes(sizes)
+        for name, (tensor, dim) in sizes.solved.items():
+            *definitions, solution = self.solution(name, tensor, dim)
+            yield from [*definitions, f"{self.names[name]} = {solution}"]
+
+    def _tensor_checks(self) -> Iterator[str]:
+        for tensor in self.inputs:
+            name = self.names[tensor.name]
+            shape = f"{name}.shape == {tuple_text(self.shape(tensor))}"
+            yield from _asserted([shape, f"{name}.dtype == {torch_name(tensor.dtype)}"])
+        [variant] = self.case.planned
+        if self.inputs:
+            each = fresh_name("tensor", self.taken)
+            alignment = max(layout.alignment for layout in variant.arguments.layouts)
+            yield f"for {each} in {tuple_text([self.names[tensor.name] for tensor in self.inputs])}:"
+            yield f"    assert {each}.is_cuda and {each}.is_contiguous() and {each}.data_ptr() % {alignment} == 0"
+
+    def _size_checks(self) -> Iterator[str]:
+        [variant] = self.case.planned
+        tests = [self.text(rule.condition, "and") for rule in self.program.requirements]
+        tests += self.size_conditions(variant, bounded=False)
+        layouts = zip(self.program.interface, variant.arguments.layouts, strict=True)
+        # A size of an empty tensor may be anything, and so the sizes are bounded too.
+        spans = dict.fromkeys(self._elements(tensor) for tensor, layout in layouts if tensor.shape and not layout.wide)
+        sizes = zip(self.program.sizes, variant.arguments.sizes, strict=True)
+        narrow = [self.names[size.name] for size, promised in sizes if not promised.wide]
+        tests += [f"{_largest(list(spans))} < 2**31"] * bool(spans)
+        tests += [f"{_largest(narrow)} <= 2**{NARROW_SIZE.bit_length() - 1}"] * bool(narrow)
+        yield from _asserted(list(dict.fromkeys(tests)))
+
+    def _elements(self, tensor: Tensor) -> str:
+        return " * ".join(self.text(dim, "*") for dim in tensor.shape)
+
+
+def _largest(texts: Sequence[str]) -> str:
+    return texts[0] if len(texts) == 1 else f"max({', '.join(texts)})"
+
+
+def _asserted(tests: Sequence[str]) -> Iterator[str]:
+    line = ""
+    for test in tests:
+        if line and len(line) + len(test) > 100:
+            yield f"assert {line}"
+            line = ""
+        line += " and " * bool(line) + test
+    yield from [f"assert {line}"] * bool(line)

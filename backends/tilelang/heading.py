@@ -1,0 +1,70 @@
+"""What both forms of a printed kernel begin with: its signature, its flags and the C code that it needs."""
+
+from collections.abc import Iterable
+
+from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.tilelang.memory import stored_type
+from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.source import private_names
+from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, summary_lines, wrap
+from dslc.program.expr import Op, walk
+from dslc.tile import ir
+
+# The C code that the library's functions need.
+_PRELUDES = {
+    "_CHOICE": {"_where"},
+    "_EXTREMES": {"_min", "_max"},
+    "_INTEGERS": {"_sealed", "_abs"},
+    "_ESTIMATES": {"_rough"},
+    "_COUNTERS": {"_ticket", "_release", "_wait"},
+    "_LAST_USES": {"_load_last", "_store_last"},
+}
+
+
+def compile_flags(kernel: ir.Kernel) -> list[str]:
+    return ["--use_fast_math"] if kernel.fast_math else ["--fmad=false"]
+
+
+def element_type(buffer: ir.Buffer) -> str:
+    return type_name(stored_type(buffer.dtype))
+
+
+def factory(kernel: ir.Kernel, settings: Iterable[str], blocks: str, names: Names, body: Iterable[str]) -> str:
+    """A function that traces the kernel when it is first asked for, so that importing a module is quick."""
+    head = [*wrap(f"def {kernel.name}({', '.join(settings)}):", ""), *summary_lines(kernel.summary, INDENT)]
+    inner = [f"{INDENT}@T.prim_func", *_signature(kernel, blocks, names, INDENT), *body]
+    gap = [""] * bool(kernel.summary)
+    return "\n".join(["@functools.cache", *head, *gap, *inner, "", f"{INDENT}return {kernel.name}"])
+
+
+def _signature(kernel: ir.Kernel, blocks: str, names: Names, indent: str) -> list[str]:
+    parameters = [f"{blocks}: T.int32"]
+    for parameter in kernel.parameters:
+        if isinstance(parameter, ir.Scalar):
+            parameters.append(f"{names.of(parameter.value.name)}: {type_name(parameter.value.dtype)}")
+        else:
+            parameters.append(f"{names.of(parameter.name)}: T.handle({element_type(parameter)})")
+    line = f"{indent}def {kernel.name}({', '.join(parameters)}):"
+    if len(line) <= LINE_LENGTH:
+        return [line]
+    return [f"{indent}def {kernel.name}(", *filled(parameters, indent + INDENT), f"{indent}):"]
+
+
+def preludes(kernel: ir.Kernel, code: str) -> list[str]:
+    """The keyword for `T.Kernel`, if the kernel's `code` needs one."""
+    called = private_names(code)
+    needed = [name for name, users in _PRELUDES.items() if users & called]
+    is_wide = any(isinstance(each, ir.Buffer) and each.alignment >= 32 for each in kernel.parameters)
+    needed += ["_WIDE_ACCESSES"] * (is_wide and not kernel.views)
+    needed += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(kernel)
+    return [f"prelude={' + '.join(needed)}"] * bool(needed)
+
+
+def _reuses_fresh_fp8(kernel: ir.Kernel) -> bool:
+    """Whether a cast to fp8 goes anywhere but straight to memory, once."""
+    used = []
+    for step in ir.instructions(kernel.body):
+        once = isinstance(step, ir.Store) and ir.axes_in(step.access.offset) <= ir.axes_in(step.value)
+        used += [part for operand in ir.operands(step) for part in (operand.children if once else [operand])]
+    casts = (node for node in walk(*used) if isinstance(node, Op) and node.name == "cast")
+    return any(node.dtype.is_float and node.dtype.size == 1 for node in casts)

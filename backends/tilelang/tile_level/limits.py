@@ -1,0 +1,107 @@
+"""Which kernels the tile-level form can express, with the same results and the same accesses."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from dslc.dtypes import F32, I16
+from dslc.program.expr import Const, Expr, Op
+from dslc.tile import ir
+
+Frame = tuple[ir.Axis, ...]
+
+_NEEDS: dict[type, str] = {
+    ir.Atomic: "it has atomics",
+    ir.Barrier: "",
+    ir.Comment: "",
+    ir.If: "its threads branch",
+    ir.Let: "",
+    ir.Load: "",
+    ir.Loop: "it carries registers through a loop",
+    ir.Pack: "neighbouring points share their work",
+    ir.Store: "",
+    ir.Swap: "its threads exchange elements",
+    ir.TileReduce: "",
+    ir.TileScan: "it scans",
+    ir.Unpack: "neighbouring points share their work",
+}
+
+
+def obstacle(kernel: ir.Kernel) -> str:
+    """A sentence on why the kernel needs the per-thread form, or nothing."""
+    reason = next(_reasons(kernel), "")
+    return reason and f"It is written for one thread, since {reason}."
+
+
+def _reasons(kernel: ir.Kernel) -> Iterator[str]:
+    definitions: dict[Expr, Expr] = {}
+    for step in ir.instructions(kernel.body):
+        if reason := _NEEDS.get(type(step), "it works on shared memory"):
+            yield reason
+        elif isinstance(step, ir.Let):
+            definitions[step.result] = step.value
+        elif isinstance(step, ir.TileReduce) and not reduction_of(step, definitions):
+            operation = step.function.sole_operation
+            is_extreme = operation is not None and operation.name in ("max", "min")
+            yield "T.reduce_max and T.reduce_min drop NaN" if is_extreme else "TileLang lacks one of its reductions"
+        elif isinstance(step, ir.Load | ir.Store):
+            yield from _against_access(step.access, kernel)
+    for frame in widest_frames(kernel):
+        strides = [math.prod(later.threads for later in frame[at + 1 :]) for at in range(len(frame))]
+        in_order = all(axis.threads == 1 or axis.stride == stride for axis, stride in zip(frame, strides, strict=True))
+        if not in_order or any(axis.vector > 1 for axis in frame[:-1]):
+            yield "its threads do not lie in the order of its axes"
+        if math.prod(axis.threads for axis in frame) != kernel.threads:
+            yield "some of its tiles are smaller than its block"
+    buffers = [view.buffer for view in kernel.views]
+    if len(set(buffers)) < len(buffers):
+        yield "it sees one tensor in two shapes"
+    for view in kernel.views:
+        has_unit = any(isinstance(stride, Const) for stride in view.strides)
+        if has_unit and view.buffer.alignment < _ASSUMED_ALIGNMENT:
+            yield "TileLang would take its tensors to be better aligned than they are"
+
+
+_ASSUMED_ALIGNMENT = 16
+
+
+def _against_access(access: ir.Access, kernel: ir.Kernel) -> Iterator[str]:
+    if access.buffer.dtype == I16 and access.width == 16:
+        yield "TileLang has no vector of sixteen i16"
+    if access.along and access.along != kernel.axes_of(access.offset, access.mask)[-1]:
+        yield "it transposes"
+
+
+def widest_frames(kernel: ir.Kernel) -> list[Frame]:
+    """The sets of axes that tiles have, less those that lie within another."""
+    frames = dict.fromkeys(kernel.axes_of(*ir.operands(step), *ir.results(step)) for step in kernel.body)
+    frames |= {
+        kernel.axes_of(*step.results, ir.Position(step.axis)): None
+        for step in kernel.body
+        if isinstance(step, ir.TileReduce)
+    }
+    return [frame for frame in frames if frame and not any(set(frame) < set(other) for other in frames)]
+
+
+def reduction_of(reduce: ir.TileReduce, definitions: Mapping[Expr, Expr]) -> str | None:
+    """Which `T.reduce_*` does it. A maximum of floats is that of their bits as integers, in which NaN wins."""
+    operation = reduce.function.sole_operation
+    if operation is None or reduce.each_thread:
+        return None
+    if operation.name in ("add", "index_add"):
+        return "sum"
+    if operation.name in ("max", "min") and operation.dtype.kind == "int":
+        return operation.name
+    is_amax = operation.name == "max" and operation.dtype == F32 and _is_magnitude(reduce.values[0], definitions)
+    return "max" if is_amax else None
+
+
+def _is_magnitude(value: Expr, definitions: Mapping[Expr, Expr]) -> bool:
+    """Whether a value has no sign, or is the padding of a maximum."""
+    match definitions.get(value, value):
+        case Op(name="where", args=(_, *sides)):
+            return all(_is_magnitude(side, definitions) for side in sides)
+        case Const(value=number):
+            return number == -math.inf
+        case Op(name=name):
+            return name == "abs"
+    return False

@@ -1,0 +1,196 @@
+"""Sorts a kernel's instructions into as few `T.Parallel` loops as their order allows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from dslc.backends.tilelang.memory import stored_type
+from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.tile_level.limits import Frame, reduction_of
+from dslc.dtypes import BOOL, F32, I32, U8, DType
+from dslc.program.build import bitcast, cast, op
+from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+from dslc.tile import ir
+
+
+@dataclass(frozen=True)
+class Reduction:
+    how: str
+    terms: ir.Value
+    result: ir.Value
+    dim: int
+
+
+Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction
+
+
+@dataclass
+class Step:
+    """One loop over a frame, or with no frame plain statements. A load or a store converts as it moves."""
+
+    kind: Literal["load", "compute", "store", "fault", "reduce", "barrier"]
+    frame: Frame
+    mask: Expr = TRUE
+    lines: list[Line] = field(default_factory=list)
+
+
+class Steps:
+    """A value that follows from positions and parameters alone is an `index`: each loop computes its own."""
+
+    def __init__(self, kernel: ir.Kernel, names: Names) -> None:
+        self._kernel, self._names = kernel, names
+        self.steps: list[Step] = []
+        self.indices: dict[Expr, Expr] = {}
+        self.held: dict[ir.Value, int] = {}  # in a fragment or a variable, each with the step that defines it
+        self._definitions: dict[Expr, Expr] = {}
+        self._scalars: dict[Expr, int] = {}
+        self._comments: list[ir.Comment] = []
+        self._storing = False
+        for instruction in _converting_loads(kernel.body, names):
+            self._add(instruction)
+
+    def _add(self, instruction: ir.Instruction) -> None:
+        self._storing = isinstance(instruction, ir.Store)
+        match instruction:
+            case ir.Comment():
+                self._comments.append(instruction)
+            case ir.Let(result, value):
+                self._let(result, value)
+            case ir.Load(result, access) if result.dtype == BOOL:
+                byte = self._value(f"{result.name}_byte", U8, result.axes)
+                self._add(ir.Load(byte, access))
+                self._let(result, op("ne", cast(byte, I32), 0))
+            case ir.Load(result, access):
+                self.held[result] = self._place(Step("load", result.axes, access.mask), instruction)
+            case ir.Store(access) if access.buffer.space == "host":
+                frame = self._kernel.axes_of(access.mask)
+                self._append(Step("fault", frame, access.mask), instruction)
+            case ir.Store():
+                self._store(instruction)
+            case ir.TileReduce():
+                self._reduce(instruction)
+            case ir.Barrier():
+                self._append(Step("barrier", ()), instruction)
+
+    def _value(self, wish: str, dtype: DType, axes: Frame) -> ir.Value:
+        return ir.Value(dtype, self._names.fresh(wish), axes)
+
+    def _let(self, result: ir.Value, value: Expr) -> None:
+        self._definitions[result] = value
+        is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
+        is_short = value.depth <= 2 and isinstance(value, Op) and value.name in ("cast", "not")
+        if (
+            is_exact
+            and (result.axes or is_short)
+            and not any(leaf in self.held and leaf.axes for leaf in self._leaves(value))
+        ):
+            self.indices[result] = value
+            return
+        at = self._place(Step("compute", result.axes), ir.Let(result, value))
+        if is_exact and not result.axes:
+            self._scalars[result] = at
+        else:
+            self.held[result] = at
+
+    def _in_fragment(self, wish: str, value: Expr, frame: Frame) -> ir.Value:
+        if isinstance(value, ir.Value) and value in self.held and value.axes == frame:
+            return value
+        result = self._value(wish, value.dtype, frame)
+        self.held[result] = self._place(Step("compute", frame), ir.Let(result, value))
+        return result
+
+    def _store(self, store: ir.Store) -> None:
+        """It stores from a fragment, whose layout gives each element to the thread that may have read it."""
+        access, value = store.access, store.value
+        frame = self._kernel.axes_of(access.offset, access.mask, value)
+        if value.dtype == BOOL:
+            value = cast(cast(value, I32), stored_type(BOOL))
+        elif _is_float_cast(value) and value.children[0].dtype == F32:
+            value = value.children[0]
+        if frame:
+            value = self._in_fragment(f"{access.buffer.name.removesuffix('_ptr')}_new", value, frame)
+        self._append(Step("store", frame, access.mask), ir.Store(access, value))
+
+    def _reduce(self, reduce: ir.TileReduce) -> None:
+        [result], [value], how = reduce.results, reduce.values, reduction_of(reduce, self._definitions)
+        assert how
+        frame = self._kernel.axes_of(result, ir.Position(reduce.axis))
+        by_bits = how == "max" and result.dtype.is_float
+        terms = self._in_fragment(f"{result.name}_terms", bitcast(value, I32) if by_bits else value, frame)
+        total = self._value(f"{result.name}_bits", I32, result.axes) if by_bits else result
+        self.held[total] = self._append(Step("reduce", ()), Reduction(how, terms, total, frame.index(reduce.axis)))
+        if by_bits:
+            self._let(result, bitcast(total, F32))
+
+    def _leaves(self, *exprs: Expr) -> Iterator[ir.Value]:
+        """The values that are read, also through indices."""
+        waiting, seen = list(exprs), set[Expr]()
+        while waiting:
+            for leaf in walk(waiting.pop(), stop=seen.__contains__):
+                if isinstance(leaf, ir.Value) and leaf not in seen:
+                    waiting += [self.indices[leaf]] if leaf in self.indices else []
+                    yield leaf
+                seen.add(leaf)
+
+    def _place(self, wanted: Step, line: ir.Let | ir.Load) -> int:
+        """Joins the first step of its kind that comes after all that it reads, and a load also after all stores."""
+        first = 0
+        for leaf in self._leaves(*ir.operands(line)):
+            at = self.held.get(leaf, self._scalars.get(leaf, -1))
+            joins = at >= 0 and wanted.kind == "compute" and self._is_like(self.steps[at], wanted)
+            first = max(first, at if joins else at + 1)
+        if wanted.kind == "load":
+            first = max([first, *(at + 1 for at, step in enumerate(self.steps) if step.kind in ("store", "barrier"))])
+        for at in range(first, len(self.steps)):
+            if self._is_like(self.steps[at], wanted):
+                self._join(self.steps[at], line)
+                return at
+        return self._append(wanted, line)
+
+    def _append(self, wanted: Step, line: Line) -> int:
+        """Stores share a loop only if each element keeps its order of them, as those to different places do."""
+        last = self.steps[-1] if self.steps else None
+        if last is None or not self._is_like(last, wanted) or (wanted.kind == "load" and not wanted.frame):
+            self.steps.append(last := wanted)
+        self._join(last, line)
+        return len(self.steps) - 1
+
+    def _join(self, step: Step, line: Line) -> None:
+        """A comment quotes a statement, and goes with the first line that computes or stores its value."""
+        if isinstance(line, ir.Let | ir.Store) and step.kind != "fault":
+            name = line.result.name if isinstance(line, ir.Let) and not self._storing else ""
+            own = [each for each in self._comments if not name or each.text.startswith((f"{name}[", f"{name} ="))]
+            self._comments = [each for each in self._comments if each not in own]
+            step.lines += own
+        step.lines.append(line)
+
+    @staticmethod
+    def _is_like(step: Step, other: Step) -> bool:
+        return (step.kind, step.frame, step.mask) == (other.kind, other.frame, other.mask)
+
+
+def _is_float_cast(value: Expr) -> bool:
+    """Between f32 and a narrow float."""
+    if not isinstance(value, Op) or value.name != "cast" or isinstance(value.args[0], Const):
+        return False
+    narrow, wide = sorted((value.dtype, value.args[0].dtype), key=lambda dtype: dtype.size)
+    return wide == F32 and narrow.is_float and narrow.size < 4
+
+
+def _converting_loads(body: tuple[ir.Instruction, ...], names: Names) -> Iterator[ir.Instruction]:
+    """A narrow float that is only ever widened is loaded as an f32."""
+    roots = [operand for step in body for operand in ir.operands(step)]
+    narrow = {*roots, *(child for node in walk(*roots) if not _is_float_cast(node) for child in node.children)}
+    named = {step.value: step.result for step in body if isinstance(step, ir.Let)}
+    wide: dict[Expr, Expr] = {}
+    for load in body:
+        if isinstance(load, ir.Load) and load.result not in narrow and _is_float_cast(read := cast(load.result, F32)):
+            stem = load.result.name.replace(f"_{load.result.dtype}", "")
+            wide[read] = named.get(read) or ir.Value(F32, names.fresh(f"{stem}_read"), load.result.axes)
+    rewrite = rewriter(lambda node: node, wide)
+    for step in body:
+        if isinstance(step, ir.Let) and wide.get(step.value) == step.result:
+            continue
+        loaded = wide.get(cast(step.result, F32)) if isinstance(step, ir.Load) else None
+        step = ir.map_operands(step, rewrite)
+        yield replace(step, result=loaded) if isinstance(step, ir.Load) and isinstance(loaded, ir.Value) else step

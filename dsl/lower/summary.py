@@ -1,0 +1,31 @@
+"""One sentence on what a launch does, for the head of its printed kernel."""
+
+from collections.abc import Sequence
+
+from dslc.plan.ir import Stage
+from dslc.program.expr import Index
+
+
+def summary(stages: Sequence[Stage]) -> str:
+    """It names no number, so that kernels which differ only in their tiles' sizes have one text."""
+    written = _listed([store.tensor.name for stage in stages for store in stage.group.statements])
+    if len(stages) > 1:
+        return f"Writes {written} in {len(stages)} steps. A block takes a ticket, and waits for earlier blocks."
+    [stage] = stages
+    taken = [
+        f"{'all of' if tile.resident else 'one' if tile.size == 1 else 'a tile of'} {name_of(index)}"
+        for index, tile in stage.tiles.items()
+        if tile.resident or index in stage.group.grid
+    ]
+    looped = [name_of(i) for i, tile in stage.tiles.items() if not tile.resident and i not in stage.group.grid]
+    doings = [f"takes {_listed(taken)}"] * bool(taken) + [f"loops over {_listed(looped)}"] * bool(looped)
+    return f"Writes {written}." + f" A block {', and '.join(doings)}." * bool(doings)
+
+
+def name_of(index: Index) -> str:
+    return index.name if index.name.strip(".") else "row"
+
+
+def _listed(words: Sequence[str]) -> str:
+    *first, last = dict.fromkeys(words or ["nothing"])
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,0 +1,171 @@
+"""Plans the variants of each function in a printed module."""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from dslc.backends.standalone.dimensions import name_alone, names_in
+from dslc.backends.standalone.exports import Case, Export, Training, Variant
+from dslc.backends.standalone.launcher import print_launchers
+from dslc.backends.standalone.module import print_module
+from dslc.derive import Derived
+from dslc.derive.tape import fresh_name
+from dslc.errors import ArgumentError
+from dslc.plan import Plan
+from dslc.plan.classes import ArgumentClass, any_arguments
+from dslc.plan.cost.cards import Card, card_for
+from dslc.plan.schedule import UNPINNED, ScheduleError
+from dslc.program.ir import Program
+from dslc.runtime.derivatives import check_wrt, passes_of
+from dslc.runtime.samples import Sample, sample_call
+from dslc.runtime.values import value_names
+from dslc.runtime.variants import Choice, Variants, backend_named
+
+Request = tuple[Variants, Mapping[str, object], Choice]  # a kernel, with its own defines and schedule
+
+_MOST_OPTIONAL = 8
+_MOST_LADDER_LAUNCHES = 2  # over all cases of a function; a ladder makes it several times as long
+# Rows of any usual width up to the last of these fill at least half of a rung, and the wide ones two thirds.
+_WIDTHS = (256, 512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
+_LONG_ROWS = 1 << 17
+
+
+def module_source(
+    kernels: Sequence[Request], arch: str, *, grad: bool = False, wrt: Collection[str] | None = None
+) -> str:
+    """A standalone module with a function for each kernel."""
+    card, backend = card_for(arch), backend_named(_one_backend(kernels))
+    return print_module(exports_of(kernels, card, grad=grad, wrt=wrt), backend, card.arch)
+
+
+def exports_of(
+    kernels: Sequence[Request], card: Card, *, grad: bool = False, wrt: Collection[str] | None = None
+) -> list[Export]:
+    exports = [_export(*kernel, card) for kernel in kernels]
+    if grad:
+        check_wrt([export.cases[0].program for export in exports], wrt)
+        taken = {export.signature.name for export in exports}
+        exports = [
+            replace(export, cases=tuple(_trained(case, *kernel, card, wrt, taken) for case in export.cases))
+            for export, kernel in zip(exports, kernels, strict=True)
+        ]
+    return exports
+
+
+def kernel_source(kernels: Sequence[Request], arch: str) -> str:
+    """Only the kernels that are planned for contiguous tensors, each with a short launcher."""
+    card, backend = card_for(arch), backend_named(_one_backend(kernels))
+    exports = []
+    for variants, defines, choice in kernels:
+        sample = sample_call(variants, defines)
+        access_bytes = variants.target(card, choice).access_bytes
+        exact, open_rows = (sample.argument_class(access_bytes, exact_rows=is_exact) for is_exact in (True, False))
+        sizes = zip(sample.program.sizes, exact.sizes, sample.with_any_rows(open_rows).sizes, strict=True)
+        wide = replace(exact, sizes=tuple(own if size.name in defines else other for size, own, other in sizes))
+        arguments, plan = _planned(variants, sample, wide, card, choice)
+        planned = Variant(arguments, backend.lower_to_print(plan))
+        exports.append(_with_cases(variants, defines, sample, [Case(sample.program, frozenset(), (planned,), None)]))
+    return print_launchers(exports, backend)
+
+
+def _one_backend(kernels: Sequence[Request]) -> str:
+    backend, *others = dict.fromkeys(choice.backend for *_, choice in kernels)
+    if others:
+        raise ScheduleError(f"schedule: a module has one backend, not {backend} and {others[0]}; pick one --kernel")
+    return backend
+
+
+def _trained(
+    case: Case,
+    variants: Variants,
+    defines: Mapping[str, object],
+    choice: Choice,
+    card: Card,
+    wrt: Collection[str] | None,
+    taken: set[str],
+) -> Case:
+    """`taken` has the names of the module's functions."""
+    binding = sample_call(variants, defines, case.absent).binding
+    name = "_without_".join([case.program.name, *sorted(case.absent)])
+    passes = passes_of(variants.definition.steered_program(binding.constants, case.absent), wrt, name)
+    if passes is None:
+        return case
+
+    def export(program: Program) -> Export:
+        derived = Derived.of(variants.definition.source, replace(program, name=fresh_name(program.name, taken)))
+        names = value_names(derived.signature)
+        own = {name: binding.values[name] for name in names}  # so that all are planned for the same sizes
+        made = _export(Variants(derived, fast_math=variants.fast_math), own, Choice(choice.backend), card)
+        return replace(made, sizes={name: size for name, size in made.sizes.items() if name in defines})
+
+    return replace(case, training=Training(export(passes.forward), export(passes.backward), passes.wrt, passes.saved))
+
+
+def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, card: Card) -> Export:
+    signature = variants.definition.signature
+    optional = [parameter.name for parameter in signature.parameters if parameter.optional]
+    if len(optional) > _MOST_OPTIONAL:
+        raise ArgumentError(
+            f"a standalone module has code for each choice of optional tensors, and takes at most {_MOST_OPTIONAL}; "
+            f"{signature.name} has {len(optional)}"
+        )
+    unpinned, lower = replace(choice, schedule=UNPINNED), backend_named(choice.backend).lower_to_print
+    access_bytes, cases = variants.target(card, choice).access_bytes, []
+    for count in range(len(optional) + 1):
+        for absent in map(frozenset, itertools.combinations(optional, count)):
+            sample = sample_call(variants, defines, absent)
+            # A schedule is written for the kernel with all of its optional tensors.
+            own = unpinned if absent else choice
+            arguments, plan = _planned(variants, sample, sample.roomy_class(access_bytes), card, own)
+            is_short = len(plan.launches) << len(optional) <= _MOST_LADDER_LAUNCHES
+            width = _bounded_width(plan) if is_short and not (own.schedule.choices or own.schedule.launches) else None
+            rungs = list(_ladder(variants, defines, absent, width, card, own)) if width else []
+            if not rungs or width in defines:
+                rungs.insert(0, Variant(arguments, lower(plan)))
+            general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
+            cases.append(Case(sample.program, absent, tuple(rungs), lower(general, "general")))
+    return _with_cases(variants, defines, sample, cases)
+
+
+def _with_cases(variants: Variants, defines: Mapping[str, object], sample: Sample, cases: Sequence[Case]) -> Export:
+    signature = variants.definition.signature
+    sizes = {name: sample.binding.values[name] for name in signature.sizes if name in defines}
+    return Export(signature, sizes, tuple(cases), variants.fast_math)
+
+
+def _planned(
+    variants: Variants, sample: Sample, wide: ArgumentClass, card: Card, choice: Choice
+) -> tuple[ArgumentClass, Plan]:
+    """The schedule that the other forms show, for the `wide` class of arguments if it is legal there."""
+    exact = sample.argument_class(card.access_bytes)
+    shown = variants.plan(sample.program, exact, card, choice)
+    # What is only the model's choice gives way to the wider class, and what the user pinned does not.
+    for wanted in (Choice(choice.backend, shown.schedule), choice):
+        with contextlib.suppress(ScheduleError):
+            return wide, variants.plan(sample.program, wide, card, wanted)
+    return exact, shown
+
+
+def _bounded_width(plan: Plan) -> str | None:
+    """The length of rows that the plan holds whole, and so takes only up to a limit."""
+    bounded = names_in(*plan.context.assumptions)
+    widths = (name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1)
+    held = names_in(*(index.stop for stage in plan.stages for index, tile in stage.tiles.items() if tile.resident))
+    return next((width for width in widths if width in bounded and width in held), None)
+
+
+def _ladder(
+    variants: Variants, defines: Mapping[str, object], absent: frozenset[str], width: str, card: Card, choice: Choice
+) -> Iterator[Variant]:
+    """A variant for each range of widths, and one that loops over longer rows. With a chosen width, only that one."""
+    lower, access_bytes = backend_named(choice.backend).lower_to_print, variants.target(card, choice).access_bytes
+    for length in (*_WIDTHS * (width not in defines), _LONG_ROWS):
+        try:
+            sample = sample_call(variants, {**defines, width: length}, absent)
+        except ArgumentError:  # a `require` rules this width out
+            continue
+        arguments = replace(sample.roomy_class(access_bytes), bounded=length != _LONG_ROWS)
+        plan = variants.plan(sample.program, arguments, card, choice)
+        limit = (width, length) if arguments.bounded else None
+        yield Variant(arguments, lower(plan, "" if limit else "long"), limit)
