@@ -7,7 +7,7 @@ from dslc.backends.base import Backend
 from dslc.backends.standalone.excerpts import names_used, needed_by
 from dslc.backends.standalone.exports import Export
 from dslc.backends.standalone.expressions import torch_name
-from dslc.backends.standalone.function import Body, find_sizes
+from dslc.backends.standalone.function import Body, find_sizes, has_leading
 from dslc.backends.standalone.module import Header, Module, definition, import_block
 from dslc.backends.standalone.names import fresh_name
 from dslc.backends.standalone.text import call_lines, docstring, tuple_text

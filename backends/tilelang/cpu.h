@@ -119,16 +119,37 @@ struct Argument {
   template <class Type> operator Type() const { return *(const Type *)(arguments + 8 * number); }
 };
 
+template <class Number, int count> struct Lanes { Number x; };
+template <class Number> struct Lanes<Number, 2> { Number x, y; };
+template <class Number> struct Lanes<Number, 4> { Number x, y, z, w; };
+
 // Copying one is an access of its whole width.
-template <class Number, int count> struct Vector {
-  Number items[count];
+template <class Number, int count> struct Vector : Lanes<Number, count> {
   Vector() = default;
   Vector(const Vector &other) { *this = other; }
   void operator=(const Vector &other) {
-    check_alignment(this, sizeof items), check_alignment(&other, sizeof items);
-    __builtin_memcpy(this, &other, sizeof items);
+    check_alignment(this, sizeof other), check_alignment(&other, sizeof other);
+    __builtin_memcpy(this, &other, sizeof other);
   }
 };
+
+// The values side by side, each as an integer of its share of the bytes, or as it is if it is a float.
+template <class Whole, class... Parts> Whole joined(Parts... parts) {
+  constexpr int size = sizeof(Whole) / sizeof...(Parts);
+  Whole whole;
+  char *next = (char *)&whole;
+  auto put = [&](auto part) {
+    if constexpr (sizeof part < size) {
+      long wide = part;
+      __builtin_memcpy(next, &wide, size);
+    } else {
+      __builtin_memcpy(next, &part, size);
+    }
+    next += size;
+  };
+  (put(parts), ...);
+  return whole;
+}
 
 // Rounds to the nearest float, ties to even, with `mantissa` stored bits. Magnitudes stop at the bits of `limit`.
 inline unsigned narrow(float value, int exponent, int mantissa, unsigned limit) {
@@ -167,17 +188,20 @@ extern "C" __attribute__((visibility("default"))) const char *launch(const char 
   return fault;
 }
 
-#define VECTORS(name, Number)                    \
-  typedef emulation::Vector<Number, 1> name##1;  \
-  typedef emulation::Vector<Number, 2> name##2;  \
-  typedef emulation::Vector<Number, 4> name##4;
-VECTORS(char, char) VECTORS(uchar, char) VECTORS(short, short) VECTORS(ushort, short) VECTORS(int, int)
-VECTORS(uint, int) VECTORS(longlong, long) VECTORS(ulonglong, long) VECTORS(double, double)
-typedef emulation::Vector<float, 4> float4;
+#define MAKER(Whole) template <class... Parts> Whole make_##Whole(Parts... parts) { return emulation::joined<Whole>(parts...); }
+#define VECTOR(name, Number, count) typedef emulation::Vector<Number, count> name##count; MAKER(name##count)
+#define VECTORS(name, Number) VECTOR(name, Number, 1) VECTOR(name, Number, 2) VECTOR(name, Number, 4)
+VECTORS(char, signed char) VECTORS(uchar, unsigned char) VECTORS(short, short) VECTORS(ushort, unsigned short)
+VECTORS(int, int) VECTORS(uint, unsigned) VECTORS(longlong, long) VECTORS(ulonglong, unsigned long)
+VECTORS(double, double) VECTOR(float, float, 4)
 struct float2 {
   float x, y;
   void operator=(const float2 &other) { *(int2 *)this = *(const int2 *)&other; }
 };
+MAKER(float2) MAKER(int)
+#define make_uint emulation::joined<unsigned>
+#define __pack_half2 make_uint
+#define __pack_nv_bfloat162 make_uint
 
 inline void __syncthreads(int line = __builtin_LINE()) {
   emulation::threads[threadIdx.x].line = line;
@@ -207,6 +231,7 @@ inline double cuda_pow(double base, double power) { return power == 0 || base ==
 #define powf(base, power) (float)cuda_pow(base, power)
 #define rsqrt(value) (1 / sqrt(value))
 #define rsqrtf(value) (float)(1 / sqrt(value))
+#define __fmul_rn(a, b) ((a) * (b))
 #define rough_rsqrt rsqrtf
 #define rough_exp2 exp2f
 #define rough_inverse(value) (1 / (value))
@@ -234,6 +259,16 @@ inline void load_last(void *run, const void *from) { *(int4 *)run = *(const int4
 inline void store_last(void *to, const void *run) { *(int4 *)to = *(const int4 *)run; }
 
 namespace tl {
+#define ACCESSES(bits, Word)                                                             \
+  inline Word load_global_##bits(const void *address) { return *(const Word *)address; } \
+  inline void store_global_##bits(void *address, Word value) { *(Word *)address = value; }
+ACCESSES(32, unsigned) ACCESSES(64, uint2) ACCESSES(128, uint4)
+template <class Whole, class... Parts> Whole make_vec(Parts... parts) { return emulation::joined<Whole>(parts...); }
+template <class Whole, class Part> Whole broadcast(Part part) {
+  Whole whole;
+  for (int at = 0; at < sizeof whole / sizeof part; at++) ((Part *)&whole)[at] = part;
+  return whole;
+}
 struct SumOp { template <class Number> Number operator()(Number a, Number b) { return a + b; } };
 struct MaxOp { template <class Number> Number operator()(Number a, Number b) { return max(a, b); } };
 struct MinOp { template <class Number> Number operator()(Number a, Number b) { return min(a, b); } };

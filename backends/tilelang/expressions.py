@@ -77,7 +77,8 @@ def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) ->
 
 def _in_parallel_loop(expr: Op, args: list[Code], fast_math: bool) -> Code | None:
     """TileLang must see through subscripts to join accesses. It joins products too, which sm_100 would contract."""
-    if expr.name in ("floordiv", "mod"):
+    divisor = expr.args[-1]
+    if expr.name in ("floordiv", "mod") and isinstance(divisor, Const) and int(divisor.value).bit_count() == 1:
         return _infix(args[0], OPERATIONS[expr.name].symbol, args[1])
     if expr.name == "cast" and (expr.args[0].dtype, expr.dtype) == (I32, I64):
         return call(type_name(I64), args[0])

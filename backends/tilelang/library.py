@@ -22,6 +22,16 @@ _PASSES = {
     "arith.z3_rlimit": 1,
 }
 
+# The kernels place their own masks, stores may collide, and a replayed index would be defined twice.
+_TILE_PASSES = {
+    "tl.disable_safe_memory_legalize": True,
+    "tl.disable_data_race_check": True,
+    "tl.if_stmt_binding_inline_replayable_binds": False,
+}
+
+# nvcc may split a wide store whose offset has 64 bits, but not one in inline PTX.
+_WHOLE_STORES = {"tl.enable_lower_ldgstg": True}
+
 # A choice that needs no branch, and that TileLang does not rewrite.
 _CHOICE = "template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }\n"
 
@@ -128,11 +138,10 @@ def _launch(kernel, *arguments):
         _compiled(kernel, torch.cuda.current_device())(*raw)
 
 
-@functools.cache
-def _known_passes():
+def _known(passes):
     """An older TileLang lacks some of the settings, and would refuse them."""
     known = tilelang.tvm.transform.PassContext.list_configs()
-    return {name: value for name, value in _PASSES.items() if name in known}
+    return {name: value for name, value in passes.items() if name in known}
 
 
 def _memory(address, dtype):
@@ -142,7 +151,7 @@ def _memory(address, dtype):
 
 def _shared(shape, dtype):
     """Memory of its own. TileLang 0.1.9 cannot be kept from overlapping dynamic buffers, so there it is static."""
-    stays_apart = "tl.disable_shared_memory_reuse" in _known_passes()
+    stays_apart = "tl.disable_shared_memory_reuse" in _known(_PASSES)
     return T.alloc_shared(shape, dtype, "shared.dyn" if stays_apart else "shared")
 
 

@@ -50,7 +50,7 @@ class _Printer:
 
     def entry(self, prelude: list[str]) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
-        lines = ["T.annotate_pass_configs(_known_passes())", f"T.annotate_compile_flags([{flags}])"]
+        lines = ["T.annotate_pass_configs(_known(_PASSES))", f"T.annotate_compile_flags([{flags}])"]
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
             lines.append(f"{name} = _memory({name}, {element_type(buffer)})")

@@ -8,7 +8,7 @@ from dslc.lower.chain import lower_chain
 from dslc.lower.launch import lower_stage
 from dslc.lower.pipeline import Launch, Pipeline
 from dslc.plan.explain import temporaries
-from dslc.plan.ir import Plan
+from dslc.plan.ir import Plan, Stage
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 from dslc.tile.verify import verify
@@ -17,7 +17,7 @@ __all__ = ["Pipeline", "lower"]
 
 
 @deep_recursion()
-def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Kernel], str] | None = None) -> Pipeline:
+def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Stage, Kernel], str] | None = None) -> Pipeline:
     """With `against_shapes`, a launch gets `Kernel.views` unless that gives a reason, which then joins its summary."""
     faults: dict[str, int] = {}
     name = "_".join(filter(None, [plan.context.program.name, prefix]))
@@ -28,7 +28,7 @@ def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Kernel], str] 
             launches.append(lower_stage(stages[0], plan, own_name, faults))
             if against_shapes:
                 shaped = partial(lower_stage, stages[0], plan, own_name, faults, shaped=True)
-                launches[-1] = _with_shapes(launches[-1], shaped, against_shapes)
+                launches[-1] = _with_shapes(launches[-1], shaped, partial(against_shapes, stages[0]))
         else:
             counters, *both = lower_chain(stages, plan, own_name, faults, names)
             scratch.append(counters)

@@ -108,7 +108,8 @@ def _element(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], sco
         shape = tuple(convert(lowering.wide(size, scope), dtype) for size in tensor.shape)
         strides = tuple(_stride(lowering, tensor, dim, scope) for dim in range(len(shape)))
         builder.views[tensor] = View(builder.buffer(tensor), shape, strides)
-    return Op(dtype, "element", tuple(convert(lowering.wide(at, scope), dtype) for at in subscripts))
+    places = (lowering.wide(at, scope) for at in subscripts or [const(0)])
+    return Op(dtype, "element", tuple(convert(at, I64) if dtype == I64 else at for at in places))
 
 
 def _shifted(lowering: Lowering, offset: Expr, shift: int) -> Expr:

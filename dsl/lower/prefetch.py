@@ -5,7 +5,7 @@ from dataclasses import replace
 from dslc.lower.arithmetic import index_op
 from dslc.lower.builder import Builder
 from dslc.program.build import all_of, folded, op
-from dslc.program.expr import Expr, rewriter, walk
+from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile.ir import Carried, Instruction, Load, Loop, operands, results
 
 
@@ -21,6 +21,12 @@ def load_ahead(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruc
     return tuple(done)
 
 
+def _folded(node: Expr) -> Expr:
+    """The tile IR's casts go step by step, and must not be joined."""
+    is_second_cast = isinstance(node, Op) and node.name == "cast" and isinstance(node.args[0], Op)
+    return node if is_second_cast else folded(node)
+
+
 def _pipelined(loop: Loop, builder: Builder) -> list[Instruction]:
     varying = {*results(loop), *(result for step in loop.body for result in results(step))}
     loads = [
@@ -30,7 +36,7 @@ def _pipelined(loop: Loop, builder: Builder) -> list[Instruction]:
     ]
 
     def moved(counter: Expr, suffix: str) -> list[Load]:
-        move, runs = rewriter(folded, {loop.counter: counter}), op("lt", counter, loop.stop)
+        move, runs = rewriter(_folded, {loop.counter: counter}), op("lt", counter, loop.stop)
         return [
             Load(
                 builder.value(f"{load.result.name}_{suffix}", load.result.dtype, load.result.axes),

@@ -24,9 +24,9 @@ class Runs:
             match instruction:
                 case Let(result, value) if not result.dtype.is_float:
                     self._definitions[result] = value
-                    self._multiples[result] = self._multiple(value)
+                    self._multiples[result] = self.multiple(value)
                 case Loop(counter, start, _, step):
-                    self._multiples[counter] = math.gcd(self._multiple(start), self._multiple(step))
+                    self._multiples[counter] = math.gcd(self.multiple(start), self.multiple(step))
 
     def is_uniform(self, condition: Expr, axis: Axis, width: int) -> bool:
         """Whether a condition has one value on each run."""
@@ -63,19 +63,19 @@ class Runs:
         return False
 
     def _is_base(self, expr: Expr, axis: Axis, width: int) -> bool:
-        return axis not in axes_in(expr) and self._multiple(expr) >= width
+        return axis not in axes_in(expr) and self.multiple(expr) >= width
 
-    def _multiple(self, expr: Expr) -> int:
+    def multiple(self, expr: Expr) -> int:
         """A power of two, up to LONGEST_RUN, that divides every element."""
         match expr:
             case Const(value=int(value)):
                 multiple = value
             case Op(name="cast", args=(value,)):
-                multiple = self._multiple(value) if value.dtype.kind == "int" else 1
+                multiple = self.multiple(value) if value.dtype.kind == "int" else 1
             case Op(name=name, args=(left, right)) if name in _ADD + _SUBTRACT:
-                multiple = math.gcd(self._multiple(left), self._multiple(right))
+                multiple = math.gcd(self.multiple(left), self.multiple(right))
             case Op(name=name, args=(left, right)) if name in _MULTIPLY:
-                multiple = self._multiple(left) * self._multiple(right)
+                multiple = self.multiple(left) * self.multiple(right)
             case _:
                 multiple = self._multiples.get(expr, 1)
         return math.gcd(multiple, LONGEST_RUN)

@@ -3,12 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide
 from dslc.dtypes import F32, I16
+from dslc.plan.ir import Stage
 from dslc.program.expr import Const, Expr, Op
 from dslc.tile import ir
+from dslc.tile.runs import Runs
 
 Frame = tuple[ir.Axis, ...]
 
+_ASSUMED_ALIGNMENT = 16
+_MORE_INSTRUCTIONS = 1.15  # as counted in the examples' SASS; offsets have 64 bits
+_MOST_SLOWDOWN = 1.03
 _NEEDS: dict[type, str] = {
     ir.Atomic: "it has atomics",
     ir.Barrier: "",
@@ -26,9 +33,13 @@ _NEEDS: dict[type, str] = {
 }
 
 
-def obstacle(kernel: ir.Kernel) -> str:
+def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
     """A sentence on why the kernel needs the per-thread form, or nothing."""
     reason = next(_reasons(kernel), "")
+    # With no known stride it is a general variant, which is slow in any form.
+    is_planned = any(isinstance(stride, Const) for view in kernel.views for stride in view.strides)
+    if not reason and is_planned and stage.forecast.slowdown(_MORE_INSTRUCTIONS) > _MOST_SLOWDOWN:
+        reason = "its instructions bound it, and the tile-level form has more"
     return reason and f"It is written for one thread, since {reason}."
 
 
@@ -39,7 +50,9 @@ def _reasons(kernel: ir.Kernel) -> Iterator[str]:
             yield reason
         elif isinstance(step, ir.Let):
             definitions[step.result] = step.value
-        elif isinstance(step, ir.TileReduce) and not reduction_of(step, definitions):
+        elif isinstance(step, ir.TileReduce) and reduction_of(step, definitions):
+            note_reduction(step, definitions)
+        elif isinstance(step, ir.TileReduce):
             operation = step.function.sole_operation
             is_extreme = operation is not None and operation.name in ("max", "min")
             yield "T.reduce_max and T.reduce_min drop NaN" if is_extreme else "TileLang lacks one of its reductions"
@@ -55,13 +68,16 @@ def _reasons(kernel: ir.Kernel) -> Iterator[str]:
     buffers = [view.buffer for view in kernel.views]
     if len(set(buffers)) < len(buffers):
         yield "it sees one tensor in two shapes"
+    if kernel.views:
+        runs = Runs(spelled := spelled_out(kernel, Names(kernel)))
+        views = {view.buffer: view for view in kernel.views}
+        accesses = [step.access for step in spelled.body if isinstance(step, ir.Load | ir.Store)]
+        if not all(stays_wide(each, views[each.buffer], runs) for each in accesses if each.buffer in views):
+            yield "TileLang would not see how wide its accesses can be"
     for view in kernel.views:
         has_unit = any(isinstance(stride, Const) for stride in view.strides)
         if has_unit and view.buffer.alignment < _ASSUMED_ALIGNMENT:
             yield "TileLang would take its tensors to be better aligned than they are"
-
-
-_ASSUMED_ALIGNMENT = 16
 
 
 def _against_access(access: ir.Access, kernel: ir.Kernel) -> Iterator[str]:
@@ -93,6 +109,12 @@ def reduction_of(reduce: ir.TileReduce, definitions: Mapping[Expr, Expr]) -> str
         return operation.name
     is_amax = operation.name == "max" and operation.dtype == F32 and _is_magnitude(reduce.values[0], definitions)
     return "max" if is_amax else None
+
+
+def note_reduction(reduce: ir.TileReduce, definitions: dict[Expr, Expr]) -> None:
+    """The greatest of some magnitudes is one too."""
+    if reduction_of(reduce, definitions) == "max" and reduce.results[0].dtype.is_float:
+        definitions[reduce.results[0]] = Op(F32, "abs", reduce.values)
 
 
 def _is_magnitude(value: Expr, definitions: Mapping[Expr, Expr]) -> bool:

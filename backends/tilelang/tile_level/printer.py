@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dslc.backends.base import Source
@@ -14,13 +14,10 @@ from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
 from dslc.backends.tilelang.tile_level.steps import Line, Reduction, Step, Steps
 from dslc.backends.wrapping import INDENT, wrap
-from dslc.dtypes import BOOL, I32, DType
-from dslc.program.build import const
+from dslc.dtypes import I32, DType
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Op
 from dslc.tile import ir
-
-_PASSES = '{"tl.disable_safe_memory_legalize": True, "tl.disable_data_race_check": True}'
 
 
 @deep_recursion()
@@ -56,7 +53,7 @@ class _Printer:
 
     def _tensor_names(self) -> dict[ir.Buffer, str]:
         """A tensor keeps the user's name, and a value that has it too gives way."""
-        values = {value.name: value for value in self._steps.held}
+        values = {value.name: value for step in self._kernel.body for value in ir.results(step)}
         tensors = {}
         for buffer in (parameter for parameter in self._kernel.parameters if isinstance(parameter, ir.Buffer)):
             name = buffer.name.removesuffix("_ptr")
@@ -67,7 +64,7 @@ class _Printer:
 
     def _counter_names(self) -> dict[ir.Axis, str]:
         """An index that one tile holds whole is its loop's variable."""
-        own = {value: index for index, value in self._steps.indices.items() if isinstance(index, ir.Value)}
+        own = {step.value: step.result for step in self._kernel.body if isinstance(step, ir.Let)}
         counters: dict[ir.Axis, str] = {}
         for axis in self._kernel.axes:
             index = own.get(ir.Position(axis))
@@ -95,7 +92,7 @@ class _Printer:
             *(f"T.assume({self._name(each.value)} % {each.multiple} == 0)" for each in scalars),
         ]
         entry = [
-            f"T.annotate_pass_configs({_PASSES})",
+            f"T.annotate_pass_configs(_known(_TILE_PASSES{' | _WHOLE_STORES' * _wants_whole_stores(kernel)}))",
             f"T.annotate_compile_flags([{flags}])",
             *views,
             f"with T.Kernel({', '.join(launch)}) as {self._name(kernel.block)}:",
@@ -136,14 +133,15 @@ class _Printer:
         self._body += [indent + text] if text.startswith("#") else wrap(text, indent)
 
     def _step(self, step: Step) -> None:
+        if step.kind == "convert":
+            for line in step.lines:
+                self._line(self._copy(line) if isinstance(line, ir.Let) else self._statement(line), 0)
+            return
         depth = 0
         if step.frame:
             counters = ", ".join(self._counters[axis] for axis in step.frame)
             self._line(f"for {counters} in T.Parallel({', '.join(axis.size_name for axis in step.frame)}):", 0)
             depth = 1
-        operands = [each for line in step.lines if not isinstance(line, Reduction) for each in ir.operands(line)]
-        for index in self._named_indices(operands):
-            self._line(f"{self._name(index)} = {self._show(self._steps.indices[index])}", depth)
         if step.kind == "load" and not step.frame:
             for load in (line for line in step.lines if isinstance(line, ir.Load)):
                 self._line(f"{self._name(load.result)} = T.alloc_var({type_name(load.result.dtype)})", depth)
@@ -155,25 +153,10 @@ class _Printer:
         for line in step.lines:
             self._line(self._statement(line), depth)
 
-    def _named_indices(self, exprs: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[ir.Value]:
-        """Those that a loop must define, each after the ones that it uses."""
-        seen, indices = set() if seen is None else seen, self._steps.indices
-        for leaf in walk(*exprs):
-            if isinstance(leaf, ir.Value) and leaf in indices and leaf not in seen:
-                seen.add(leaf)
-                yield from self._named_indices([indices[leaf]], seen)
-                if not self._is_inline(leaf):
-                    yield leaf
-
-    def _is_inline(self, index: ir.Value) -> bool:
-        """A mask, a cast or a shifted index says more than its name would."""
-        match self._steps.indices[index]:
-            case Op(name="and") as both:
-                return index.dtype == BOOL and both.depth <= 3
-            case Op(name=name, args=(*_, last)) as value:
-                is_shift = name == "index_add" and isinstance(last, Const)
-                return value.depth <= 2 and (index.dtype == BOOL or name == "cast" or is_shift)
-        return True
+    def _copy(self, let: ir.Let) -> str:
+        [source] = let.value.children
+        assert isinstance(source, ir.Value)
+        return f"T.copy({self._name(source)}, {self._name(let.result)})"
 
     def _statement(self, line: Line) -> str:
         match line:
@@ -192,21 +175,14 @@ class _Printer:
         return "T.sync_threads()"
 
     def _element(self, access: ir.Access) -> str:
-        subscripts: Sequence[Expr] = access.offset.children or [const(0, I32)]
+        subscripts = access.offset.children or [access.offset]
         return f"{self._tensors[access.buffer]}[{', '.join(map(self._number, subscripts))}]"
 
-    def _inlined(self, expr: Expr) -> Expr:
-        def inline(node: Expr) -> Expr:
-            is_inline = isinstance(node, ir.Value) and node in self._steps.indices and self._is_inline(node)
-            return self._inlined(self._steps.indices[node]) if is_inline else node
-
-        return rewriter(inline)(expr)
-
     def _show(self, expr: Expr, within: str = "or") -> str:
-        return show(self._inlined(expr), self._leaf, tile_level=self._kernel, within=within)
+        return show(expr, self._leaf, tile_level=self._kernel, within=within)
 
     def _number(self, expr: Expr) -> str:
-        return show_untyped(self._inlined(expr), self._leaf, tile_level=self._kernel)
+        return show_untyped(expr, self._leaf, tile_level=self._kernel)
 
     def _leaf(self, leaf: Expr) -> str:
         if isinstance(leaf, ir.Position):
@@ -216,6 +192,13 @@ class _Printer:
         if leaf in self._steps.held and (leaf.axes or leaf in self._reduced):
             return f"{self._name(leaf)}[{', '.join(self._counters[axis] for axis in leaf.axes) or 0}]"
         return self._name(leaf)
+
+
+def _wants_whole_stores(kernel: ir.Kernel) -> bool:
+    """TileLang's inline PTX does not say that it touches memory, so no other access may depend on its order."""
+    accesses = [step for step in kernel.body if isinstance(step, ir.Load | ir.Store) and step.access.buffer.written]
+    kinds = {(step.access.buffer, step.access.width, type(step)) for step in accesses}
+    return any(width > 1 for _, width, _ in kinds) and len(kinds) == len({buffer for buffer, *_ in kinds})
 
 
 def _is_contiguous(view: ir.View) -> bool:

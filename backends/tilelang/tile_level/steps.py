@@ -1,15 +1,15 @@
 """Sorts a kernel's instructions into as few `T.Parallel` loops as their order allows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, TypeGuard
 
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.tile_level.limits import Frame, reduction_of
+from dslc.backends.tilelang.tile_level.indices import spelled_out
+from dslc.backends.tilelang.tile_level.limits import Frame, note_reduction, reduction_of
 from dslc.dtypes import BOOL, F32, I32, U8, DType
 from dslc.program.build import bitcast, cast, op
-from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Op, walk
 from dslc.tile import ir
 
 
@@ -26,27 +26,24 @@ Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction
 
 @dataclass
 class Step:
-    """One loop over a frame, or with no frame plain statements. A load or a store converts as it moves."""
+    """One loop over a frame, or with no frame plain statements."""
 
-    kind: Literal["load", "compute", "store", "fault", "reduce", "barrier"]
+    kind: Literal["load", "compute", "convert", "store", "fault", "reduce", "barrier"]
     frame: Frame
     mask: Expr = TRUE
     lines: list[Line] = field(default_factory=list)
 
 
 class Steps:
-    """A value that follows from positions and parameters alone is an `index`: each loop computes its own."""
-
     def __init__(self, kernel: ir.Kernel, names: Names) -> None:
         self._kernel, self._names = kernel, names
         self.steps: list[Step] = []
-        self.indices: dict[Expr, Expr] = {}
         self.held: dict[ir.Value, int] = {}  # in a fragment or a variable, each with the step that defines it
         self._definitions: dict[Expr, Expr] = {}
         self._scalars: dict[Expr, int] = {}
         self._comments: list[ir.Comment] = []
         self._storing = False
-        for instruction in _converting_loads(kernel.body, names):
+        for instruction in spelled_out(kernel, names).body:
             self._add(instruction)
 
     def _add(self, instruction: ir.Instruction) -> None:
@@ -78,23 +75,23 @@ class Steps:
     def _let(self, result: ir.Value, value: Expr) -> None:
         self._definitions[result] = value
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
-        is_short = value.depth <= 2 and isinstance(value, Op) and value.name in ("cast", "not")
-        if (
-            is_exact
-            and (result.axes or is_short)
-            and not any(leaf in self.held and leaf.axes for leaf in self._leaves(value))
-        ):
-            self.indices[result] = value
-            return
-        at = self._place(Step("compute", result.axes), ir.Let(result, value))
+        is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
+        at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
         if is_exact and not result.axes:
             self._scalars[result] = at
         else:
             self.held[result] = at
 
+    def _is_fragment(self, value: Expr, frame: Frame) -> TypeGuard[ir.Value]:
+        return isinstance(value, ir.Value) and value in self.held and value.axes == frame
+
     def _in_fragment(self, wish: str, value: Expr, frame: Frame) -> ir.Value:
-        if isinstance(value, ir.Value) and value in self.held and value.axes == frame:
+        if self._is_fragment(value, frame):
             return value
+        if _is_float_cast(value):  # `T.copy` converts two elements an instruction
+            source = self._in_fragment(wish, value.children[0], frame)
+            self._let(result := self._value(f"{wish}_{value.dtype}", value.dtype, frame), cast(source, value.dtype))
+            return result
         result = self._value(wish, value.dtype, frame)
         self.held[result] = self._place(Step("compute", frame), ir.Let(result, value))
         return result
@@ -105,8 +102,6 @@ class Steps:
         frame = self._kernel.axes_of(access.offset, access.mask, value)
         if value.dtype == BOOL:
             value = cast(cast(value, I32), stored_type(BOOL))
-        elif _is_float_cast(value) and value.children[0].dtype == F32:
-            value = value.children[0]
         if frame:
             value = self._in_fragment(f"{access.buffer.name.removesuffix('_ptr')}_new", value, frame)
         self._append(Step("store", frame, access.mask), ir.Store(access, value))
@@ -121,23 +116,14 @@ class Steps:
         self.held[total] = self._append(Step("reduce", ()), Reduction(how, terms, total, frame.index(reduce.axis)))
         if by_bits:
             self._let(result, bitcast(total, F32))
-
-    def _leaves(self, *exprs: Expr) -> Iterator[ir.Value]:
-        """The values that are read, also through indices."""
-        waiting, seen = list(exprs), set[Expr]()
-        while waiting:
-            for leaf in walk(waiting.pop(), stop=seen.__contains__):
-                if isinstance(leaf, ir.Value) and leaf not in seen:
-                    waiting += [self.indices[leaf]] if leaf in self.indices else []
-                    yield leaf
-                seen.add(leaf)
+        note_reduction(reduce, self._definitions)
 
     def _place(self, wanted: Step, line: ir.Let | ir.Load) -> int:
         """Joins the first step of its kind that comes after all that it reads, and a load also after all stores."""
         first = 0
-        for leaf in self._leaves(*ir.operands(line)):
+        for leaf in (node for node in walk(*ir.operands(line)) if isinstance(node, ir.Value)):
             at = self.held.get(leaf, self._scalars.get(leaf, -1))
-            joins = at >= 0 and wanted.kind == "compute" and self._is_like(self.steps[at], wanted)
+            joins = at >= 0 and wanted.kind != "load" and self._is_like(self.steps[at], wanted)
             first = max(first, at if joins else at + 1)
         if wanted.kind == "load":
             first = max([first, *(at + 1 for at, step in enumerate(self.steps) if step.kind in ("store", "barrier"))])
@@ -175,22 +161,3 @@ def _is_float_cast(value: Expr) -> bool:
         return False
     narrow, wide = sorted((value.dtype, value.args[0].dtype), key=lambda dtype: dtype.size)
     return wide == F32 and narrow.is_float and narrow.size < 4
-
-
-def _converting_loads(body: tuple[ir.Instruction, ...], names: Names) -> Iterator[ir.Instruction]:
-    """A narrow float that is only ever widened is loaded as an f32."""
-    roots = [operand for step in body for operand in ir.operands(step)]
-    narrow = {*roots, *(child for node in walk(*roots) if not _is_float_cast(node) for child in node.children)}
-    named = {step.value: step.result for step in body if isinstance(step, ir.Let)}
-    wide: dict[Expr, Expr] = {}
-    for load in body:
-        if isinstance(load, ir.Load) and load.result not in narrow and _is_float_cast(read := cast(load.result, F32)):
-            stem = load.result.name.replace(f"_{load.result.dtype}", "")
-            wide[read] = named.get(read) or ir.Value(F32, names.fresh(f"{stem}_read"), load.result.axes)
-    rewrite = rewriter(lambda node: node, wide)
-    for step in body:
-        if isinstance(step, ir.Let) and wide.get(step.value) == step.result:
-            continue
-        loaded = wide.get(cast(step.result, F32)) if isinstance(step, ir.Load) else None
-        step = ir.map_operands(step, rewrite)
-        yield replace(step, result=loaded) if isinstance(step, ir.Load) and isinstance(loaded, ir.Value) else step

@@ -1,12 +1,13 @@
 """What the cost model expects of a planned launch, for one call's own sizes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dslc.dtypes import Number
-from dslc.plan.cost.counts import Counting
+from dslc.plan.cost.counts import Counting, count
 from dslc.plan.cost.profile import Profile
 from dslc.plan.cost.strides import Estimate
+from dslc.plan.cost.timing import microseconds
 from dslc.plan.estimates import Estimates
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.survey import Survey
@@ -25,6 +26,14 @@ class Forecast:
         context = self.survey.context
         estimate = estimate_for(context.program, values, context.estimate.supposed)
         return Counting(Profile(self.survey, estimate), self.layout, self.tables)
+
+    def slowdown(self, factor: float) -> float:
+        """How many times as long the launch would take with `factor` times the instructions."""
+        context = self.survey.context
+        card, constants = context.target.card, context.target.constants
+        counts = count(Profile(self.survey, context.estimate), self.layout, self.tables)
+        longer = replace(counts, arithmetic=counts.arithmetic * factor, indexing=counts.indexing * factor)
+        return microseconds(longer, card, constants) / microseconds(counts, card, constants)
 
 
 def estimate_for(

@@ -1,0 +1,107 @@
+"""Subscripts and masks, written out so that TileLang can see which elements lie side by side.
+
+It also fails on some loops that name an index, so each loop spells out its own from positions and scalars.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from dslc.backends.tilelang.names import Names
+from dslc.dtypes import BOOL, I64
+from dslc.program.build import const
+from dslc.program.expr import Const, Expr, Op, rewriter, summarizer, walk
+from dslc.tile import ir
+from dslc.tile.runs import LONGEST_RUN, Runs
+
+_PLAIN = ("index_add", "index_sub", "index_mul", "lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or")
+_LONGEST = 24  # operations in a value that is spelled out at each use
+
+
+@summarizer
+def _length(node: Expr, below: list[int]) -> int:
+    return sum(below) + bool(below)
+
+
+def _is_plain(node: Expr) -> bool:
+    """Whether TileLang reasons about this operation."""
+    match node:
+        case Op(name="cast", args=(value,)):
+            return node.dtype == I64 and value.dtype.kind == "int"
+        case Op(name="floordiv" | "mod", args=(_, Const(value=int(divisor)))):
+            return divisor.bit_count() == 1
+        case Op(name=name, args=(first, *_)):
+            return name in _PLAIN and not first.dtype.is_float and (name.startswith("index") or node.dtype == BOOL)
+    return True
+
+
+def spelled_out(kernel: ir.Kernel, names: Names) -> ir.Kernel:
+    """The kernel without lines for its plain indices, and with lines for their scalar parts."""
+    return replace(kernel, body=tuple(_Speller(kernel, names).body()))
+
+
+class _Speller:
+    def __init__(self, kernel: ir.Kernel, names: Names) -> None:
+        self._kernel, self._names, self._runs = kernel, names, Runs(kernel)
+        self._known: dict[Expr, Expr] = {}
+        self._scalars: list[ir.Let] = []
+
+    def body(self) -> Iterator[ir.Instruction]:
+        for step in self._kernel.body:
+            wish = step.result.name if isinstance(step, ir.Let) else "index"
+            step = ir.map_operands(step, partial(self._spelled, wish=wish))
+            yield from self._scalars
+            self._scalars = []
+            if isinstance(step, ir.Let) and self._is_index(step):
+                self._known[step.result] = step.value
+            else:
+                yield step
+
+    def _is_index(self, let: ir.Let) -> bool:
+        nodes = list(walk(let.value))
+        if let.result.dtype.is_float or (let.result.dtype.size < 4 and let.result.dtype != BOOL):
+            return False
+        if not let.result.axes:
+            is_short = let.value.depth <= 2 and isinstance(let.value, Op) and let.value.name in ("cast", "not")
+            hides_factor = self._runs.multiple(let.result) > 1 and _length(let.value) <= _LONGEST
+            return is_short or hides_factor
+        is_whole = ir.axes_in(let.value) == set(let.result.axes)
+        return is_whole and _length(let.value) <= _LONGEST and all(map(_is_plain, nodes))
+
+    def _spelled(self, expr: Expr, wish: str) -> Expr:
+        def rule(node: Expr) -> Expr:
+            is_tile = isinstance(node, Op) and not node.args[0].dtype.is_float and ir.axes_in(node)
+            return node.map(lambda part: self._scalar(part, wish)) if is_tile else node
+
+        return rewriter(rule, self._known)(expr)
+
+    def _scalar(self, part: Expr, wish: str) -> Expr:
+        """A name would hide a scalar's factors, so only the parts that are opaque anyway get one."""
+        if ir.axes_in(part) or part.dtype.is_float:
+            return part
+        if _is_plain(part):
+            return part.map(lambda child: self._scalar(child, wish))
+        if part not in self._known:
+            named = ir.Value(part.dtype, self._names.fresh("limit" if wish.endswith("_ok") else f"{wish}_block"))
+            self._scalars.append(ir.Let(named, part))
+            self._known[part] = named
+            if isinstance(part, Op) and part.name == "seal" and (multiple := self._runs.multiple(part.args[0])) > 1:
+                factor = const(multiple, part.dtype)  # which the seal would hide
+                self._known[part] = Op(part.dtype, "index_mul", (Op(part.dtype, "floordiv", (named, factor)), factor))
+        return self._known[part]
+
+
+def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
+    """Whether TileLang can see that an access of a `spelled_out` kernel has the runs that it promises."""
+    if (along := access.along) is None:
+        return True
+    width, places = min(access.width, LONGEST_RUN), access.offset.children
+    varying = [node for node in walk(*places, access.mask) if along in ir.axes_in(node)]
+    if any(isinstance(node, ir.Value) for node in varying) or not all(map(_is_plain, [*varying, *walk(*view.strides)])):
+        return False
+    return runs.is_uniform(access.mask, along, width) and all(
+        runs.counts_up(at, along, width)
+        if along in ir.axes_in(at)
+        else runs.multiple(at) * runs.multiple(step) >= width
+        for at, step in zip(places, view.strides, strict=True)
+    )
