@@ -72,7 +72,7 @@ class Module:
         head = [
             "\n".join(self._docstring(arch)),
             import_block(imports),
-            "\n".join(_assignment("__all__", "[]", [*public, synchronize])),
+            "\n".join(_assignment("__all__", "[]", sorted([*public, synchronize]))),
         ]
         faults = "\n".join(_assignment("_FAULTS", "()", self._faults))
         parts = ["\n\n".join(head), *self.definitions, *functions, *_aliases(public), faults, *self.helpers, *copied]

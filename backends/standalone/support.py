@@ -126,11 +126,11 @@ def _host_shr(a: int, b: int) -> int:
 
 
 def _host_min(a: Any, b: Any) -> Any:
-    return a if a != a or a < b else b
+    return a if math.isnan(a) or a < b else b
 
 
 def _host_max(a: Any, b: Any) -> Any:
-    return a if a != a or a > b else b
+    return a if math.isnan(a) or a > b else b
 
 
 def _host_abs(a: Any) -> Any:

@@ -50,6 +50,11 @@ def _signature(kernel: ir.Kernel, blocks: str, names: Names, indent: str) -> lis
     return [f"{indent}def {kernel.name}(", *filled(parameters, indent + INDENT), f"{indent}):"]
 
 
+def with_kernel(kernel: ir.Kernel, names: Names, arguments: Iterable[str]) -> str:
+    block = f" as {names.of(kernel.block.name)}" * (kernel.block in ir.values_in(kernel.body))
+    return f"with T.Kernel({', '.join(arguments)}){block}:"
+
+
 def preludes(kernel: ir.Kernel, code: str) -> list[str]:
     """The keyword for `T.Kernel`, if the kernel's `code` needs one."""
     called = private_names(code)

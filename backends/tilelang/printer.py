@@ -5,7 +5,7 @@ import re
 from dslc.backends.base import Source
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
-from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes
+from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes, with_kernel
 from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
@@ -32,6 +32,7 @@ class _Printer:
         self.thread = ir.Value(I32, self.names.fresh("thread"))
         self.buffers = [parameter for parameter in kernel.parameters if isinstance(parameter, ir.Buffer)]
         self.body = Body(kernel, self.names, depth=3)
+        self.used = ir.values_in(kernel.body)
         self.collectives = Collectives(self.body)
         scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
         for value in (*scalars, kernel.block, self.thread):
@@ -54,8 +55,7 @@ class _Printer:
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
             lines.append(f"{name} = _memory({name}, {element_type(buffer)})")
-        launch = ", ".join([self.blocks, f"threads={self.kernel.threads}", *prelude])
-        return [*lines, f"with T.Kernel({launch}) as {self.names.of(self.kernel.block.name)}:"]
+        return [*lines, with_kernel(self.kernel, self.names, [self.blocks, f"threads={self.kernel.threads}", *prelude])]
 
     def prologue(self) -> list[str]:
         lines = ["_spare_registers()"]
@@ -118,10 +118,13 @@ class _Printer:
                 print_swap(self.body, self.collectives, instruction)
             case ir.Unpack(results, value):
                 source = self.body.array_of(value, layout(value.axes), value.name)
-                self.copy_lanes(source, [self.body.declare(result) for result in results], "{lane} = {whole}")
+                used = {at: self.body.declare(result) for at, result in enumerate(results) if result in self.used}
+                self.copy_lanes(source, used, "{lane} = {whole}")
             case ir.Pack(result, values):
                 lanes = [self.body.temporary(f"{result.name}_lane", value, result.axes[:-1]) for value in values]
-                self.copy_lanes(self.body.declare(result), [self.body.tiles[v] for v in lanes], "{whole} = {lane}")
+                self.copy_lanes(
+                    self.body.declare(result), dict(enumerate(self.body.tiles[v] for v in lanes)), "{whole} = {lane}"
+                )
             case ir.Loop():
                 self.loop(instruction)
             case ir.If():
@@ -131,11 +134,13 @@ class _Printer:
             case ir.Histogram():
                 raise TypeError("the TileLang backend counts with shared atomics, and has no Histogram")
 
-    def copy_lanes(self, whole: Tile, lanes: list[Tile], assignment: str) -> None:
+    def copy_lanes(self, whole: Tile, lanes: dict[int, Tile], assignment: str) -> None:
         """Copies between a tile and its parts along the last axis."""
-        nest = self.body.nest(lanes[0].axes, [], *lanes)
+        if not lanes:
+            return
+        nest = self.body.nest(next(iter(lanes.values())).axes, [], *lanes.values())
         with self.body.block(*(counter.header for counter in nest.counters)):
-            for at, lane in enumerate(lanes):
+            for at, lane in lanes.items():
                 index = f"{nest.index(whole)} + {at}".removeprefix("0 + ")
                 self.body.line(assignment.format(lane=nest.element(lane), whole=f"{whole.name}[{index}]"))
 

@@ -110,8 +110,6 @@ class Speller:
                 return prefix(_SYMBOLS[op.name], self.typed(first, frame))
             case "seal":
                 return self.call(SEALS[op.dtype], self.typed(first, frame))
-            case "isnan" if isinstance(first, Value):
-                return infix(self.loose(first, frame), "!=", self.loose(first, frame))
             case "udiv" | "umod":
                 left, right = (converted(self.typed(arg, frame), f"tl.uint{op.dtype.bits}") for arg in op.args)
                 return converted(infix(left, _UNSIGNED_SYMBOLS[op.name], right), type_name(op.dtype))

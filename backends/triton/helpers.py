@@ -123,7 +123,7 @@ HELPERS = dict(
             "pairs = tl.reshape(tile, [outer, 2, inner])",
             "return tl.reshape(tl.sum(pairs, 1)[:, None, :] - pairs, tile.shape)",
         ),
-        _function("_isnan(a)", "return a != a"),
+        ("_isnan", "@triton.jit\ndef _isnan(a):\n    return a != a  # noqa: PLR0124"),
         _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
         _function(
             "_negative_zero(dtype: tl.constexpr)",

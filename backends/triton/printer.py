@@ -33,6 +33,7 @@ class _Printer:
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
         self._spell = Speller(kernel.fast_math)
+        self._used = ir.values_in(kernel.body)
         self._vectors = Vectors(kernel)
         self._lines: list[str] = []
         self._indent = ""
@@ -79,7 +80,8 @@ class _Printer:
         self._lines += wrap(str(statement), self._indent)
 
     def _assign(self, results: Sequence[ir.Value], value: object) -> None:
-        self._line(f"{', '.join(result.name for result in results)} = {value}")
+        names = [each.name if each in self._used or len(results) == 1 else f"_unused_{each.name}" for each in results]
+        self._line(f"{', '.join(names)} = {value}")
 
     def _suite(self, body: Sequence[ir.Instruction], carried: Sequence[ir.Carried] = ()) -> None:
         with self._indented():
@@ -176,17 +178,20 @@ class _Printer:
     def _scan(self, scan: ir.TileScan) -> None:
         frame = scan.results[0].axes
         dim = frame.index(scan.axis)
+        totals = {own: tile for own, tile in zip(scan.totals, scan.results, strict=False) if own in self._used}
+        self._used.update(totals.values())
         tiles = [self._spell.tile(value, frame) for value in scan.values]
         # Triton's reverse scan is wrong where several threads of a warp hold one element.
         flip = scan.reverse and _points(frame) < _WARP
         if flip:
             tiles = [call("tl.flip", tile, dim) for tile in tiles]
+            self._used.update(scan.results)
         keywords = ["reverse=True"] if scan.reverse and not flip else []
         self._assign(scan.results, self._combine("tl.associative_scan", _SCANS, scan.function, tiles, dim, *keywords))
         for result in scan.results if flip else ():
             self._assign([result], call("tl.flip", result.name, dim))
         final = op("eq", ir.Position(scan.axis), 0 if scan.reverse else scan.axis.size - 1)
-        for total, result in zip(scan.totals, scan.results, strict=False):
+        for total, result in totals.items():
             self._assign([total], self._pick(result, final, dim))
 
     def _swap(self, swap: ir.Swap) -> None:

@@ -7,6 +7,7 @@ from dslc.lower.builder import Builder
 from dslc.lower.names import comment_lines
 from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile.ir import (
+    Carried,
     Comment,
     Function,
     If,
@@ -23,6 +24,7 @@ from dslc.tile.ir import (
     map_operands,
     operands,
     results,
+    values_in,
 )
 
 _LONGEST = 10  # operations in one line
@@ -47,11 +49,13 @@ def bind_values(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instru
 
 
 def _without_unused(body: tuple[Instruction, ...], used: set[Expr]) -> tuple[Instruction, ...]:
-    """Drops loads whose value folded away."""
+    """Drops loads whose value folded away, and what a loop carries for nobody."""
     kept = []
     for instruction in reversed(body):
         if isinstance(instruction, Load) and instruction.result not in used:
             continue
+        if isinstance(instruction, Loop):
+            instruction = replace(instruction, carried=_needed(instruction, used))
         used.update(list(walk(*operands(instruction), stop=used.__contains__)))
         if isinstance(instruction, Loop):
             instruction = replace(instruction, body=_without_unused(instruction.body, used))
@@ -60,6 +64,13 @@ def _without_unused(body: tuple[Instruction, ...], used: set[Expr]) -> tuple[Ins
             instruction = If(instruction.condition, next(arms), next(arms), instruction.merged)
         kept.append(instruction)
     return tuple(reversed(kept))
+
+
+def _needed(loop: Loop, used_later: set[Expr]) -> tuple[Carried, ...]:
+    used = used_later | values_in(loop.body)
+    while more := {node for each in loop.carried if each.value in used for node in walk(each.update)} - used:
+        used |= more
+    return tuple(each for each in loop.carried if each.value in used)
 
 
 class _Binder:

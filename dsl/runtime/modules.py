@@ -25,7 +25,7 @@ from dslc.runtime.variants import Choice, Variants, backend_named
 Request = tuple[Variants, Mapping[str, object], Choice]  # a kernel, with its own defines and schedule
 
 _MOST_OPTIONAL = 8
-_MOST_LADDER_LAUNCHES = 2  # over all cases of a function; a ladder makes it several times as long
+_MOST_LADDERS = 2  # in one function, which each makes several times as long
 # Rows of any usual width up to the last of these fill at least half of a rung, and the wide ones two thirds.
 _WIDTHS = (256, 512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
 _LONG_ROWS = 1 << 17
@@ -118,10 +118,11 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
             # A schedule is written for the kernel with all of its optional tensors.
             own = unpinned if absent else choice
             arguments, plan = _planned(variants, sample, sample.roomy_class(access_bytes), card, own)
-            is_short = len(plan.launches) << len(optional) <= _MOST_LADDER_LAUNCHES
-            width = _bounded_width(plan) if is_short and not (own.schedule.choices or own.schedule.launches) else None
-            rungs = list(_ladder(variants, defines, absent, width, card, own)) if width else []
-            if not rungs or width in defines:
+            width = None if own.schedule.choices or own.schedule.launches else _bounded_width(plan)
+            is_full = len(plan.launches) == 1 and 1 << len(optional) <= _MOST_LADDERS and width not in defines
+            lengths = [*_WIDTHS * is_full, _LONG_ROWS]
+            rungs = list(_ladder((variants, defines, own), absent, width, lengths, card)) if width else []
+            if not any(rung.limit for rung in rungs):
                 rungs.insert(0, Variant(arguments, lower(plan)))
             general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
             cases.append(Case(sample.program, absent, tuple(rungs), lower(general, "general")))
@@ -156,11 +157,12 @@ def _bounded_width(plan: Plan) -> str | None:
 
 
 def _ladder(
-    variants: Variants, defines: Mapping[str, object], absent: frozenset[str], width: str, card: Card, choice: Choice
+    request: Request, absent: frozenset[str], width: str, lengths: Sequence[int], card: Card
 ) -> Iterator[Variant]:
-    """A variant for each range of widths, and one that loops over longer rows. With a chosen width, only that one."""
+    """A variant for the rows up to each length. That for long rows takes all the rest."""
+    variants, defines, choice = request
     lower, access_bytes = backend_named(choice.backend).lower_to_print, variants.target(card, choice).access_bytes
-    for length in (*_WIDTHS * (width not in defines), _LONG_ROWS):
+    for length in lengths:
         try:
             sample = sample_call(variants, {**defines, width: length}, absent)
         except ArgumentError:  # a `require` rules this width out

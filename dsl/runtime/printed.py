@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import linecache
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ import torch
 from dslc.backends.base import Backend
 from dslc.backends.standalone.exports import Export
 from dslc.backends.standalone.module import print_module
+from dslc.backends.standalone.names import fresh_name
 from dslc.cache import cache_key
 from dslc.plan.cost.cards import card_for
 from dslc.runtime.emulation import EMULATED_CARD, emulator_for
@@ -37,7 +38,7 @@ def emulated_module(exports: Sequence[Export], backend: Backend) -> Any:
         return f"_emulate({', '.join([str(len(kernels) - 1), blocks, *arguments])})"
 
     def emulate(number: int, blocks: int, *arguments: Any) -> None:
-        module.launched.append(kernels[number])
+        module.launched.append(kernels[number].name)
         emulator_for(backend, kernels[number])(blocks, arguments)
 
     def synchronize() -> None:
@@ -50,8 +51,12 @@ def emulated_module(exports: Sequence[Export], backend: Backend) -> Any:
     module.launched, module._emulate = [], emulate
     module._device_of = lambda **tensors: torch.device("cpu")
     module._launching = lambda device: contextlib.nullcontext(record)
-    setattr(module, module.__all__[-1], synchronize)
+    setattr(module, _synchronize_name(export.signature.name for export in exports), synchronize)
     return module
+
+
+def _synchronize_name(kernels: Iterable[str]) -> str:
+    return fresh_name("synchronize", list(kernels))
 
 
 class PrintedKernel:
@@ -65,7 +70,7 @@ class PrintedKernel:
             card = card_for("sm_{}{}".format(*torch.cuda.get_device_capability()))
             module = load_module(print_module(exports_of([request], card), backend, card.arch))
         self._function: Callable[..., Any] = getattr(module, self._signature.name)
-        self.synchronize: Callable[[], None] = getattr(module, module.__all__[-1])
+        self.synchronize: Callable[[], None] = getattr(module, _synchronize_name([self._signature.name]))
 
     def __call__(self, **keywords: Any) -> Any:
         given = [keywords.pop(parameter.name, parameter.default) for parameter in self._signature.parameters]

@@ -1,12 +1,10 @@
 """Standalone modules. Here their host code runs on CPU tensors, with each launch emulated."""
 
 import ast
-import contextlib
 import itertools
 import math
 import re
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -20,48 +18,22 @@ from dslc.backends import BACKENDS
 from dslc.backends.standalone import support
 from dslc.backends.standalone.excerpts import excerpts
 from dslc.backends.standalone.expressions import HostPrinter
-from dslc.backends.triton import TritonBackend
 from dslc.check import read
 from dslc.dtypes import BF16, BOOL, F32, F64, I8, I32, I64
 from dslc.program.build import cast, const, evaluate, op
 from dslc.program.expr import Var
-from dslc.runtime.modules import module_source
+from dslc.runtime.emulation import EMULATED_CARD
+from dslc.runtime.modules import exports_of, module_source
+from dslc.runtime.printed import emulated_module
 from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
 
 
-class Emulated(TritonBackend):
-    """Prints launches as calls of `_emulate`."""
-
-    def __init__(self):
-        self.kernels = {}
-
-    def launch_source(self, kernel, blocks, arguments):
-        self.kernels[kernel.name] = kernel
-        return f"_emulate({kernel.name!r}, {blocks}, {', '.join(arguments)})"
-
-
 @pytest.fixture
-def standalone(tmp_path, monkeypatch):
-    monkeypatch.setitem(BACKENDS, "emulated", backend := Emulated())
-
+def standalone():
     def load(source, *, grad=False, wrt=None, **defines):
-        kernels = [(Variants(definition), defines) for definition in read(source, "user.k").kernels.values()]
-        module = types.ModuleType("standalone")
-        (path := tmp_path / "standalone.py").write_text(
-            text := module_source([(*each, Choice("emulated")) for each in kernels], "sm_90", grad=grad, wrt=wrt)
-        )
-        exec(compile(text, path, "exec"), vars(module))
-        module.launched, record = [], torch.zeros(1, dtype=torch.int32)
-
-        def emulate(name, blocks, *arguments):
-            module.launched.append(name)
-            backend.emulator(backend.kernels[name], "sm_90")(blocks, arguments)
-
-        module.record, module._emulate = record, emulate
-        module._device_of = lambda **tensors: torch.device("cpu")
-        module._launching = lambda device: contextlib.nullcontext(record)
-        return module
+        kernels = [(Variants(each), defines, Choice("triton")) for each in read(source, "user.k").kernels.values()]
+        return emulated_module(exports_of(kernels, EMULATED_CARD, grad=grad, wrt=wrt), BACKENDS["triton"])
 
     return load
 
@@ -102,7 +74,8 @@ def test_packed_views_take_the_planned_variant_and_others_the_general_one(standa
         assert ("general" in module.launched[-1]) == general
     assert module.rope(x[:0], pos[:0], cache).shape == (0, 3, 32)
     module.rope(x, pos + 5, cache)
-    assert "`cache`" in module._FAULTS[module.record.item() - 1]
+    with pytest.raises(IndexError, match="`cache`"):
+        module.synchronize()
 
 
 @pytest.mark.parametrize("width", [0, 1, 32, 37, 200])

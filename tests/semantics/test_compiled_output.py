@@ -18,6 +18,7 @@ KERNELS = [(path, name) for path in sorted(EXAMPLES.glob("*.k")) for name in rea
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 ELF = b"\x7fELF"
 # The bytes that are expected of examples which cannot use the widest access.
+LIKELY_SIZES = {"rope_qk": {"D": 128}}  # the default sizes give it heads of 4096, and so only a few tokens
 NARROWER = {
     "resize": 4,  # each pixel is gathered, and a row of the result may start anywhere
     "recurrence": 16,  # a thread holds a state and eight steps for each of its channels
@@ -95,7 +96,7 @@ def test_an_older_ptxas_does_not_contract_pairs(tmp_path, monkeypatch):
 def test_examples_move_wide_and_spill_nothing(path, name, backend, tmp_path):
     kernel = dslc.load(path, name=name, backend=backend)
     bits, fused_pairs = {32}, 0
-    for cubin in kernel.emit("cubin").split(ELF)[1:]:
+    for cubin in kernel.emit("cubin", defines=LIKELY_SIZES.get(name, {})).split(ELF)[1:]:
         listing = cuobjdump(ELF + cubin, tmp_path)
         assert re.search(r"STACK:(\d+)", listing)[1] == "0", re.search(r"Function .*\n.*", listing)[0]
         bits |= set(map(int, re.findall(r"\b(?:LDG|STG)\.E\S*?\.(64|128|256)\b", listing)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from dslc.backends.base import Source
 from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tilelang.expressions import show, show_untyped, type_name
-from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes
+from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes, with_kernel
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
@@ -95,7 +95,7 @@ class _Printer:
             f"T.annotate_pass_configs(_known(_TILE_PASSES{' | _WHOLE_STORES' * _wants_whole_stores(kernel)}))",
             f"T.annotate_compile_flags([{flags}])",
             *views,
-            f"with T.Kernel({', '.join(launch)}) as {self._name(kernel.block)}:",
+            with_kernel(kernel, self._names, launch),
         ]
         lines = [text for line in entry for text in wrap(line, INDENT * 2)] + [INDENT * 3 + line for line in inside]
         return factory(kernel, tile_settings(kernel), self._blocks, self._names, lines + self._body)
