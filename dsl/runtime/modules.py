@@ -118,10 +118,10 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
             # A schedule is written for the kernel with all of its optional tensors.
             own = unpinned if absent else choice
             arguments, plan = _planned(variants, sample, sample.roomy_class(access_bytes), card, own)
-            width = None if own.schedule.choices or own.schedule.launches else _bounded_width(plan)
+            width, is_pinned = _bounded_width(plan), own.schedule.choices or own.schedule.launches
             is_full = len(plan.launches) == 1 and 1 << len(optional) <= _MOST_LADDERS and width not in defines
-            lengths = [*_WIDTHS * is_full, _LONG_ROWS]
-            rungs = list(_ladder((variants, defines, own), absent, width, lengths, card)) if width else []
+            lengths = [*_WIDTHS * (is_full and not is_pinned), _LONG_ROWS]
+            rungs = list(_ladder((variants, defines, unpinned), absent, width, lengths, card)) if width else []
             if not any(rung.limit for rung in rungs):
                 rungs.insert(0, Variant(arguments, lower(plan)))
             general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)

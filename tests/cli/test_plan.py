@@ -1,6 +1,7 @@
 """What the command line says of plans, and how it takes schedules."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -23,8 +24,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_one_schedule_file_serves_all_kernels_of_a_file(folder, dslc_command):
-    assert dslc_command("pair.k", "--backend", "tilelang", "--emit", "schedule", "-o", "pair.toml").status == 0
-    assert dslc_command("pair.k", "--schedule", "pair.toml").out == dslc_command("pair.k", "--backend", "tilelang").out
+    pair = partial(dslc_command, "pair.k", "-D", "N=1024")
+    assert pair("--backend", "tilelang", "--emit", "schedule", "-o", "pair.toml").status == 0
+    assert pair("--schedule", "pair.toml").out == pair("--backend", "tilelang").out
     assert "def centre(" not in dslc_command("pair.k", "--schedule", "pair.toml", "--kernel", "negate").out
     assert "tilelang backend" in dslc_command("pair.k", "--schedule", "pair.toml", "--backend", "triton").err
     assert "overwrite" in dslc_command("pair.k", "--schedule", "pair.toml", "-o", "pair.toml").err

@@ -4,6 +4,7 @@ import pytest
 import torch
 from plan.planning import planned, run, whole_numbers
 
+import dslc
 from dslc.plan.schedule import LaunchSchedule, Schedule, ScheduleError
 
 SPLIT = Schedule(choices=(("split y_segmented_sum at its resets", True),))
@@ -55,3 +56,10 @@ def test_a_sum_that_keeps_its_order_has_no_copies_along_its_own_axis():
     )
     with pytest.raises(ScheduleError, match="combined in order"):
         planned(source, {"N": 64}, schedule=schedule)
+
+
+def test_loading_ahead_keeps_the_steps_of_a_cast(backend, device):
+    source = "kernel f(x: f32[M, N], at: i8[]) -> (y: f32[]) { y = max(x[at % M, n] for n) }"
+    schedule = "[[f.launch]]\nloads_ahead = true\ntiles.n = { threads = 32 }\n"
+    x, at = torch.randn(3, 200, device=device), torch.tensor(-2, dtype=torch.int8, device=device)
+    assert torch.equal(dslc.compile(source, backend=backend, schedule=schedule)(x, at), x[1].max())

@@ -7,6 +7,7 @@ import torch
 from plan.planning import described, planned, run, whole_numbers
 from torch.nn import functional
 
+from dslc.plan.cost.strides import Path, strides_of
 from dslc.plan.schedule import Schedule
 from dslc.program.text import show
 from dslc.runtime import synchronize
@@ -134,3 +135,8 @@ def test_rows_that_nothing_uses_are_not_loaded(backend, device):
     a, b = whole_numbers(9, 8, device=device), whole_numbers(9, 8, device=device).flip(0)
     first = torch.arange(9, device=device) % 3 == 0
     assert torch.equal(run(source, backend, a, b, first), torch.where(first[:, None], a, b * 2) + b)
+
+
+def test_offsets_that_floats_cannot_hold_do_not_hang_the_cost_model():
+    paths = [[Path(offset, ())] for offset in (-8 / 3, -1 / 3, 2.0)]
+    assert [stride.most for stride in strides_of(paths, [4], [100], {})] == [3]

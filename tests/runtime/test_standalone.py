@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import linecache
 import math
 import re
 import sys
@@ -183,7 +184,7 @@ def test_shapes_may_round_and_take_roots_in_a_kernel_called_round(standalone):
 @pytest.mark.parametrize(
     ("count", "step"), [(250, "max(a{0} - 1, {0} % 2)"), (30, "a{0} // 2 + a{0} % 3")], ids=["deep", "shared"]
 )
-def test_host_code_grows_with_the_named_values_and_no_faster(standalone, tmp_path, count, step):
+def test_host_code_grows_with_the_named_values_and_no_faster(standalone, count, step):
     steps = "\n".join(f"a{n + 1} = {step.format(n)}" for n in range(count))
     module = standalone(f"""kernel f(x: f32[N], least: i64) -> (y: f32[N]) {{
         a0 = N * 1000000007
@@ -195,7 +196,7 @@ def test_host_code_grows_with_the_named_values_and_no_faster(standalone, tmp_pat
     assert module.f(torch.ones(5), expected[f"a{count}"]).tolist() == [1] * 5
     with pytest.raises(module.ArgumentError, match="must hold"):
         module.f(torch.ones(5), expected[f"a{count}"] + 1)
-    assert (tmp_path / "standalone.py").stat().st_size < 50_000
+    assert len("".join(linecache.getlines(module.f.__code__.co_filename))) < 50_000
 
 
 def test_a_shape_may_be_a_long_chain_of_shared_values(standalone):

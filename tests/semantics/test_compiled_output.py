@@ -17,8 +17,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 KERNELS = [(path, name) for path in sorted(EXAMPLES.glob("*.k")) for name in read(path.read_text(), path.name).kernels]
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 ELF = b"\x7fELF"
-# The bytes that are expected of examples which cannot use the widest access.
 LIKELY_SIZES = {"rope_qk": {"D": 128}}  # the default sizes give it heads of 4096, and so only a few tokens
+# The bytes that are expected of examples which cannot use the widest access.
 NARROWER = {
     "resize": 4,  # each pixel is gathered, and a row of the result may start anywhere
     "recurrence": 16,  # a thread holds a state and eight steps for each of its channels

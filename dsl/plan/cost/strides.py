@@ -120,7 +120,8 @@ def strides_of(
         offsets = sorted({path[dim].offset for path in paths})
         while len(offsets) > 1:  # evenly spaced ones make a run, whose starts are then taken in the same way
             gap = offsets[1] - offsets[0]
-            run = next((n for n, offset in enumerate(offsets) if offset != offsets[0] + n * gap), len(offsets))
+            uneven = (n for n in range(2, len(offsets)) if not math.isclose(offsets[n] - offsets[0], n * gap))
+            run = next(uneven, len(offsets))
             strides.append(Stride(step * max(gap, 1), -1, 1, run, 0))
             offsets = offsets[::run]
     return tuple(

@@ -3,6 +3,7 @@
 import math
 from random import Random
 
+from dslc.plan.cost.cards import MOST_REGISTERS
 from dslc.plan.cost.counts import Counts
 from dslc.plan.cost.timing import least_microseconds, microseconds, pressure, wanted_registers
 from dslc.plan.target import Target
@@ -10,6 +11,7 @@ from dslc.plan.target import Target
 _LONGEST_CODE = 3000  # instructions of a thread, past which compiling takes seconds
 _LONGEST_COMPILE = 3  # seconds, which are worth a tenth of a launch's time
 _SAFE_PRESSURE = 0.6  # below which hardly any kernel spills, whereas at 1.25 about half do
+_SAFE_PRESSURE_AHEAD = 0.45  # where a large block caps the registers, early loads cannot be put off to make room
 _NARROW_RISK = 0.04  # for each halving of the accesses' width, which a faster memory than the fitted one would feel
 _REGISTER_RISK = 1e-4  # of two plans that seem equal, the one with fewer registers is more seldom misjudged
 _NEAR = 1.025  # a plan this close to the least possible time is not worth more searching
@@ -30,7 +32,9 @@ class Judge:
     def score(self, counts: Counts) -> float:
         """The time, made worse by code that takes long to compile, by the risk of spills, and by narrow accesses."""
         slow_to_compile = ((counts.code / _LONGEST_CODE) ** 2 + (counts.compiling / _LONGEST_COMPILE) ** 4) / 10
-        risk = max(pressure(counts, self._card, self._constants) - _SAFE_PRESSURE, 0) ** 2
+        is_capped = self._card.registers // counts.threads < MOST_REGISTERS
+        safe = _SAFE_PRESSURE_AHEAD if counts.waits_ahead and is_capped else _SAFE_PRESSURE
+        risk = max(pressure(counts, self._card, self._constants) - safe, 0) ** 2
         risk += _REGISTER_RISK * wanted_registers(counts, self._constants)
         capacity = counts.accesses * counts.threads * counts.blocks * self._access_bytes
         risk += _NARROW_RISK * math.log2(max(capacity / (counts.cache_read + counts.cache_written + 1), 1))
