@@ -21,6 +21,8 @@ class DType:
     size: int  # bytes
     largest: int | float  # the greatest finite value
     mantissa: int = 0  # stored fraction bits of a float
+    held_as: DType | None = None  # for a type that the compiler knows only by its codes
+    is_packed: bool = False  # two elements share a byte
 
     def __repr__(self) -> str:
         return self.name
@@ -34,7 +36,24 @@ class DType:
 
     @property
     def bits(self) -> int:
-        return 8 * self.size
+        return 4 if self.is_packed else 8 * self.size
+
+    @property
+    def is_coded(self) -> bool:
+        return self.held_as is not None
+
+    @property
+    def storage(self) -> DType:
+        return self.held_as or self
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.kind == "bool" or self.name.startswith("u")
+
+    @property
+    def least_exponent(self) -> int:
+        """Of a normal float."""
+        return 2 - (1 << (self.bits - self.mantissa - 2))
 
     @property
     def widened(self) -> DType:
@@ -47,18 +66,31 @@ class DType:
     def smallest(self) -> int | float:
         """The least finite value."""
         if self.is_float:
-            return -self.largest
-        return 0 if self in (BOOL, U8) else -self.largest - 1
+            return 2.0**-127 if self == F8E8M0 else -self.largest
+        return 0 if self.is_unsigned else -self.largest - 1
 
     def convert(self, value: Number) -> Number:
         """What the language's cast to this type makes of a Python number."""
         if self.kind == "bool":
             return bool(value != 0)
+        if self == F8E8M0:
+            return math.nan if (code := self.code_of(F32._round(value))) == 255 else 2.0 ** (code - 127)
+        if self == F4E2M1 and value != value:
+            return self.largest
         if self.is_float:
             return self._round(value if self.size >= 4 else F32._round(value))
         if isinstance(value, float):
             return 0 if math.isnan(value) else int(min(max(value, self.smallest), self.largest))
         return (int(value) - int(self.smallest)) % (1 << self.bits) + int(self.smallest)
+
+    def code_of(self, value: Number) -> int:
+        """For f8e8m0, of any f32. For f4e2m1, of one of its values."""
+        if self == F4E2M1:
+            return (0, 0.5, 1, 1.5, 2, 3, 4, 6).index(abs(value)) + 8 * (math.copysign(1, value) < 0)
+        if not 0 < value < math.inf:
+            return 255
+        fraction, exponent = math.frexp(value)
+        return max(exponent + 126 + (fraction >= 0.75), 0)
 
     def _round(self, value: Number) -> float:
         if isinstance(value, int):
@@ -67,11 +99,10 @@ class DType:
             steps, rest = divmod(value, step)
             value = (steps + (2 * rest > step or (2 * rest == step and steps % 2 == 1))) * step
         elif math.isfinite(value) and self != F64:
-            least_exponent = 3 - (1 << (self.bits - self.mantissa - 2))
-            unit = math.ldexp(1.0, max(math.frexp(value)[1], least_exponent) - self.mantissa - 1)
+            unit = math.ldexp(1.0, max(math.frexp(value)[1], self.least_exponent + 1) - self.mantissa - 1)
             value = math.copysign(round(value / unit) * unit, value)
         if abs(value) > self.largest:
-            limit = self.largest if self == F8E4M3 else math.inf
+            limit = self.largest if self in (F8E4M3, F4E2M1) else math.inf
             return float(limit if value > 0 else -limit)
         return float(value)
 
@@ -89,6 +120,16 @@ BF16 = DType("bf16", "bfloat16", "float", 2, float.fromhex("0x1.fep127"), 7)
 F32 = DType("f32", "float32", "float", 4, float.fromhex("0x1.fffffep127"), 23)
 F64 = DType("f64", "float64", "float", 8, float.fromhex("0x1.fffffffffffffp1023"), 52)
 
+U16 = DType("u16", "uint16", "int", 2, 2**16 - 1, held_as=I16)
+U32 = DType("u32", "uint32", "int", 4, 2**32 - 1, held_as=I32)
+U64 = DType("u64", "uint64", "int", 8, 2**64 - 1, held_as=I64)
+U4 = DType("u4", "uint8", "int", 1, 15, held_as=U8, is_packed=True)
+I4 = DType("i4", "uint8", "int", 1, 7, held_as=U8, is_packed=True)
+F4E2M1 = DType("f4e2m1", "float4_e2m1fn_x2", "float", 1, 6.0, 1, held_as=U8, is_packed=True)
+F8E8M0 = DType("f8e8m0", "float8_e8m0fnu", "float", 1, 2.0**127, held_as=U8)
+
+CODED = (U16, U32, U64, U4, I4, F4E2M1, F8E8M0)
 DTYPES = (BOOL, I8, U8, I16, I32, I64, F8E4M3, F8E5M2, F16, BF16, F32, F64)
-BY_NAME = {name: dtype for dtype in DTYPES for name in (dtype.name, dtype.torch_name)} | {"float8_e4m3": F8E4M3}
+BY_NAME = {name: dtype for dtype in (*CODED, *DTYPES) for name in (dtype.name, dtype.torch_name)}
+BY_NAME |= {"float8_e4m3": F8E4M3}
 INTEGER_OF_SIZE = {1: I8, 2: I16, 4: I32, 8: I64}

@@ -9,6 +9,9 @@ from typing import Any
 # From the result's gradient `g`, the result `y` and the operands, each a `Term`, to the operands' gradients.
 Derivative = Callable[..., tuple[Any, ...]]
 
+_DIGAMMA_STEPS = 8
+_DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
+
 
 class Typing(Enum):
     """The types of an operation's operands in a Program, where every cast is explicit."""
@@ -79,6 +82,21 @@ def _error_function(g: Any, y: Any, a: Any) -> tuple[Any, ...]:
     return (g * (-a * a).op("exp") * (2 / math.sqrt(math.pi)),)
 
 
+def _digamma(a: Any) -> Any:
+    """By reflection to 0.5 or more, eight steps of its recurrence, and its asymptotic series."""
+    reflected = a.op("lt", 0.5)
+    start = reflected.op("where", 1 - a, a)
+    far = start + _DIGAMMA_STEPS
+    square = 1 / (far * far)
+    series = square * _DIGAMMA_SERIES[-1]
+    for coefficient in _DIGAMMA_SERIES[-2::-1]:
+        series = (series + coefficient) * square
+    result = far.op("log") - 0.5 / far - series
+    for step in range(_DIGAMMA_STEPS):
+        result = result - 1 / (start + step)
+    return reflected.op("where", result - math.pi / ((a - a.op("round")) * math.pi).op("tan"), result)
+
+
 def _estimate(name: str, torch: str, instruction: str) -> Operation:
     """Good to about one unit in the last place. A subnormal operand or result counts as 0."""
     return Operation(f"rough_{name}", 1, Typing.FLOAT, torch=torch, ptx=f"{instruction}.approx.ftz.f32", exact=False)
@@ -143,6 +161,14 @@ OPERATIONS = {
         _library("atan2", 40, _angle, arity=2),
         _library("tanh", 20, lambda g, y, a: (g * (1 - y * y),)),
         _library("erf", 25, _error_function),
+        _library("erfc", 40, lambda g, y, a: (-_error_function(g, y, a)[0],)),
+        _library("erfinv", 35, lambda g, y, a: (g * (y * y).op("exp") * (math.sqrt(math.pi) / 2),)),
+        _library("lgamma", 90, lambda g, y, a: (g * _digamma(a),)),
+        _library("asin", 25, lambda g, y, a: (g * ((1 - a) * (a + 1)).op("rsqrt"),)),
+        _library("acos", 25, lambda g, y, a: (-g * ((1 - a) * (a + 1)).op("rsqrt"),)),
+        _library("atan", 25, lambda g, y, a: (g / (a * a + 1),)),
+        _library("sinh", 30, lambda g, y, a: (g * a.op("cosh"),)),
+        _library("cosh", 20, lambda g, y, a: (g * a.op("sinh"),)),
         _estimate("inverse", "reciprocal", "rcp"),
         _estimate("rsqrt", "rsqrt", "rsqrt"),
         _estimate("exp2", "exp2", "ex2"),

@@ -44,19 +44,29 @@ def find_sizes(program: Program, preferred: Set[str]) -> Sizes:
     places = [(t, dim) for t in program.parameters if isinstance(t, Tensor) for dim in range(len(t.shape))]
     sizes = Sizes({}, [], {})
     for tensor, dim in places:
-        if name := name_alone(tensor.shape[dim]):
+        if name := name_alone(_counted(tensor, dim)):
             sizes.read.setdefault(name, (tensor, dim))
     known = {*sizes.read, *(parameter.name for parameter in program.parameters if isinstance(parameter, Var))}
     while missing := [size.name for size in program.sizes if size.name not in known]:
         for tensor, dim in places:
             unknown = [name for name in names_in(tensor.shape[dim]) if name not in known]
-            if len(unknown) == 1 and is_linear(tensor.shape[dim], unknown[0]):
+            if len(unknown) == 1 and is_linear(_counted(tensor, dim), unknown[0]):
                 sizes.solved[unknown[0]] = (tensor, dim)
                 break
         else:
             sizes.keywords.append(min(missing, key=lambda name: name not in preferred))
         known |= {*sizes.solved, *sizes.keywords}
     return sizes
+
+
+def _is_halved(tensor: Tensor, dim: int) -> bool:
+    return tensor.passed_as.is_packed and dim == len(tensor.shape) - 1
+
+
+def _counted(tensor: Tensor, dim: int) -> Expr:
+    """A dimension in elements, where the shape has bytes."""
+    size = tensor.shape[dim]
+    return size.children[0] if _is_halved(tensor, dim) and size.children else size
 
 
 class Body:
@@ -124,12 +134,13 @@ class Body:
         return [f"*{self._leading}" if dim == LEADING else self.text(dim) for dim in tensor.shape]
 
     def _size_at(self, tensor: Tensor, dim: int) -> str:
-        return f"{self.names[tensor.name]}.shape[{dim - len(tensor.shape) if has_leading(tensor) else dim}]"
+        size = f"{self.names[tensor.name]}.shape[{dim - len(tensor.shape) if has_leading(tensor) else dim}]"
+        return f"({size} * 2)" if _is_halved(tensor, dim) else size
 
     def _check_tensors(self) -> Iterator[str]:
         for tensor in self.inputs:
             rank = f"{len(tensor.shape) - 1}, or_more=True" if has_leading(tensor) else len(tensor.shape)
-            yield f"_check_tensor({self._label(tensor)}, {torch_name(tensor.dtype)}, rank={rank})"
+            yield f"_check_tensor({self._label(tensor)}, {torch_name(tensor.passed_as)}, rank={rank})"
 
     def read_sizes(self, sizes: Sizes) -> Iterator[str]:
         scalars = {parameter.name for parameter in self.program.parameters if isinstance(parameter, Var)}
@@ -159,7 +170,7 @@ class Body:
     def solution(self, name: str, tensor: Tensor, dim: int) -> list[str]:
         """Lines, and then an expression. If its division leaves a rest, the check of the shape says so."""
         unknown = next(node for node in walk(tensor.shape[dim]) if isinstance(node, Var) and node.name == name)
-        offset, at_one = (rewriter(folded, {unknown: const(value)})(tensor.shape[dim]) for value in (0, 1))
+        offset, at_one = (rewriter(folded, {unknown: const(value)})(_counted(tensor, dim)) for value in (0, 1))
         size = Var(unknown.dtype, "")
         solution = op("floordiv", op("sub", size, offset), op("sub", at_one, offset))
         printer = HostPrinter(self.names | {"": self._size_at(tensor, dim)}, self._new_part)
@@ -184,8 +195,9 @@ class Body:
             yield f"{', '.join(names[output.name] for output in outputs)} = _each_output({self._out}, {len(outputs)})"
         for output in outputs:
             given = names[output.name] if len(outputs) > 1 else self._out
-            details = [string(output.name), given, tuple_text(self.shape(output)), torch_name(output.dtype)]
-            yield from call_lines(f"{names[output.name]} = _output", [*details, self.device])
+            details = [string(output.name), given, tuple_text(self.shape(output)), torch_name(output.passed_as)]
+            like = [f"like={names[model.name]}"] if (model := self.program.model_of(output)) else []
+            yield from call_lines(f"{names[output.name]} = _output", [*details, self.device, *like])
         others = [tensor.name for tensor in self.inputs]
         for tensor in self.inputs:
             if tensor.role == "inout":
@@ -253,6 +265,9 @@ class Body:
     def _tensor(self, tensor: Tensor) -> str:
         return self.flat.get(tensor.name) or self.names[tensor.name]
 
+    def _stored(self, tensor: Tensor) -> str:
+        return self._tensor(tensor) + f".view({torch_name(tensor.dtype)})" * bool(tensor.coded)
+
     def pipeline(self, pipeline: Pipeline) -> Iterator[str]:
         for temporary in pipeline.temporaries:
             shape = tuple_text([self.text(dim) for dim in temporary.shape])
@@ -270,7 +285,7 @@ class Body:
     def _argument(self, source: Source, pipeline: Pipeline) -> str:
         match source:
             case Tensor():
-                return self._tensor(source)
+                return self._stored(source)
             case Stride():
                 return f"{self._tensor(source.tensor)}.stride({source.dim})"
             case FaultRecord():

@@ -58,7 +58,7 @@ class _Asserting(Body):
             for tensor in program.outputs
             for line in call_lines(
                 f"{names[tensor.name]} = torch.empty",
-                [tuple_text(self.shape(tensor)), f"dtype={torch_name(tensor.dtype)}", f"device={device}"],
+                [tuple_text(self.shape(tensor)), f"dtype={torch_name(tensor.passed_as)}", f"device={device}"],
             )
         ]
         self.device, self.flat = device, {}
@@ -75,7 +75,7 @@ class _Asserting(Body):
         read = {name: place for name, place in sizes.read.items() if name in wanted and not has_leading(place[0])}
         for tensor in dict.fromkeys(tensor for tensor, _ in read.values()):
             own = {dim: self.names[name] for name, (source, dim) in read.items() if source == tensor}
-            if len(own) > 1:
+            if len(own) > 1 and not tensor.passed_as.is_packed:
                 targets = ", ".join(own.get(dim, fresh_name("_", self.taken)) for dim in range(len(tensor.shape)))
                 yield f"{targets} = {self.names[tensor.name]}.shape"
                 sizes = replace(sizes, read={n: at for n, at in sizes.read.items() if n not in read or at[0] != tensor})
@@ -88,7 +88,7 @@ class _Asserting(Body):
         for tensor in self.inputs:
             name = self.names[tensor.name]
             shape = f"{name}.shape == {tuple_text(self.shape(tensor))}"
-            yield from _asserted([shape, f"{name}.dtype == {torch_name(tensor.dtype)}"])
+            yield from _asserted([shape, f"{name}.dtype == {torch_name(tensor.passed_as)}"])
         [variant] = self.case.planned
         if self.inputs:
             each = fresh_name("tensor", self.taken)

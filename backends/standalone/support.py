@@ -152,10 +152,14 @@ def _each_output(out: Any, count: int) -> tuple[Any, ...]:
     return (None,) * count if out is None else tuple(out)
 
 
-def _output(name: str, out: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def _output(
+    name: str, out: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, like: Any = None
+) -> torch.Tensor:
     """A new tensor, or the one that `out=` gave."""
     if min(shape, default=0) < 0:
         raise ArgumentError(f"{name}: a size cannot be negative, got shape {shape}")
+    if out is None and like is not None:
+        return torch.empty_permuted(shape, like.dim_order(), dtype=dtype, device=device)
     if out is None:
         return torch.empty(shape, dtype=dtype, device=device)
     tensor: torch.Tensor = out[0] if isinstance(out, tuple | list) and len(out) == 1 else out

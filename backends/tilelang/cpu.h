@@ -232,6 +232,18 @@ inline double cuda_pow(double base, double power) { return power == 0 || base ==
 #define rsqrt(value) (1 / sqrt(value))
 #define rsqrtf(value) (float)(1 / sqrt(value))
 #define __fmul_rn(a, b) ((a) * (b))
+// The C library has no erfinv. This bisects, by erfc in the tail, where erf has too few digits.
+inline double bisected_erfinv(double value) {
+  double size = fabs(value), low = 0, high = 6 * size;
+  if (!(size < 1)) return size == 1 ? value * __builtin_huge_val() : __builtin_nan("");
+  for (int step = 0; step < 60; step++) {
+    double middle = (low + high) / 2;
+    ((size < 0.5 ? erf(middle) < size : erfc(middle) > 1 - size) ? low : high) = middle;
+  }
+  return __builtin_copysign(high, value);
+}
+#define erfinv(value) bisected_erfinv(value)
+#define erfinvf(value) (float)bisected_erfinv(value)
 #define rough_rsqrt rsqrtf
 #define rough_exp2 exp2f
 #define rough_inverse(value) (1 / (value))

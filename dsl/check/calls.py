@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable
 from functools import reduce
 
+from dslc.check import bits, random
 from dslc.check.arguments import check_form
-from dslc.check.context import Context
+from dslc.check.context import Context, Storage
 from dslc.check.inlining import inline
-from dslc.check.lookup import FOREIGN_DTYPES, find_dtype, unknown_dtype
+from dslc.check.library import Table
+from dslc.check.lookup import FOREIGN_DTYPES, find_dtype, find_tensor, unknown_dtype
 from dslc.check.mistakes import Mismatch, Mistake, did_you_mean
 from dslc.check.operators import BY_FUNCTION, apply, select
 from dslc.check.reductions import REDUCTIONS, built_in_reduction, user_reduction
 from dslc.check.scans import SCANS, built_in_scan, linear_recurrence, user_scan
 from dslc.check.values import Literal, Scalar, Value, common_type, convert, explicit_cast, float_type, typed
-from dslc.dtypes import BOOL, BY_NAME, F64, INTEGER_OF_SIZE
+from dslc.dtypes import BOOL, BY_NAME, F64, INTEGER_OF_SIZE, U4
 from dslc.program import build
 from dslc.program.expr import TRUE, Expr
 from dslc.program.steering import KINKED, steered
@@ -24,6 +26,12 @@ _FOREIGN_FUNCTIONS = {
     "pow": "write `a ** b`",
     "relu": "write `max(v, 0)`",
     "atomicAdd": "write `h[k] += v`",
+    **dict.fromkeys(["rand", "random", "rand_like"], "write `uniform(seed, n)`, with another `n` for each value"),
+    **dict.fromkeys(["randn", "randn_like"], "write `normal(seed, n)`, with another `n` for each value"),
+    "sort": "write `y[i] = min(x[n] for n, rank=i)`",
+    "argsort": "write `order[i] = argmin(x[n] for n, rank=i)`",
+    "topk": "write `top[k] = argmax(x[n] for n, rank=k)`",
+    "median": "write `min(x[n] for n, rank=(N - 1) // 2)`",
     "print": "a kernel can only store to tensors",
     **dict.fromkeys(["maximum", "fmax", "fmaxf", "amax"], "did you mean `max`?"),
     **dict.fromkeys(["minimum", "fmin", "fminf", "amin"], "did you mean `min`?"),
@@ -32,18 +40,44 @@ _FOREIGN_FUNCTIONS = {
 
 
 def call(node: tree.Call, context: Context) -> Value:
-    name, state = node.function.name, context.state
-    if name in state.functions and name not in state.dtypes:
+    name, state, library = node.function.name, context.state, context.library
+    if name in library.functions and name not in state.dtypes:
         check_form(node, len(node.arguments))
-        return inline(node.function, [context.value(argument) for argument in node.arguments], context)
+        arguments = [_whole_tensor(argument, context) or context.value(argument) for argument in node.arguments]
+        return inline(node.function, arguments, context)
     if dtype := state.dtypes.get(name) or BY_NAME.get(name):
-        check_form(node, 1, usage=f"{name}(value)")
-        return explicit_cast(context.scalar(node.arguments[0]), dtype)
+        options = check_form(node, 1, ["random"], usage=f"{name}(value)")
+        value = context.scalar(node.arguments[0])
+        if "random" in options:
+            return random.rounded_at_random(value, dtype, context.scalar(options["random"]))
+        return explicit_cast(value, dtype)
+    if calls_kernel(node, context):
+        raise Mistake(f"`{name}` is a kernel, so its call is a statement of its own", f"write `y = {name}(x)`")
     if name in BUILT_INS:
         return BUILT_INS[name](node, context)
     if name in context.scope:
         raise Mistake(f"`{name}` is not a function", "subscripts stand in square brackets, and a product needs `*`")
-    raise unknown_function(node.function, [*state.functions, *state.dtypes])
+    raise unknown_function(node.function, [*library.functions, *library.kernels, *state.dtypes])
+
+
+def calls_kernel(node: tree.Expression, context: Context) -> bool:
+    """A function of the same name comes first, unless it is built in and would be given a whole tensor."""
+    library = context.library
+    if not isinstance(node, tree.Call) or (name := node.function.name) not in library.kernels:
+        return False
+    if name in library.functions or name in context.state.dtypes:
+        return False
+    return (name not in BUILT_INS and name not in BY_NAME) or any(_whole_tensor(a, context) for a in node.arguments)
+
+
+def _whole_tensor(node: tree.Expression, context: Context) -> Storage | None:
+    """One of rank 0 is its value."""
+    if not isinstance(node, tree.Name):
+        return None
+    binding = context.scope.get(node.name)
+    meaning = binding.meaning if binding else context.library.constants.get(node.name)
+    storage = find_tensor(node, context) if isinstance(meaning, Storage | Table) else None
+    return storage if storage and storage.tensor.shape else None
 
 
 def unknown_function(name: tree.Name, defined: Iterable[str]) -> Mistake:
@@ -130,10 +164,12 @@ def _bitcast(node: tree.Call, context: Context) -> Expr:
     value, dtype = context.scalar(node.arguments[0]), find_dtype(node.arguments[1], context.state.dtypes)
     if isinstance(value, Literal):
         if not value.dtype.is_float:
-            value = convert(value, dtype if dtype.kind == "int" else INTEGER_OF_SIZE[dtype.size])
+            value = convert(
+                value, dtype if dtype.kind == "int" else U4 if dtype.is_packed else INTEGER_OF_SIZE[dtype.size]
+            )
         else:
             value = convert(value, F64) if dtype.size == F64.size else typed(value)
-    if value.dtype.size != dtype.size:
+    if value.dtype.bits != dtype.bits:
         message = f"`bitcast` keeps the width, but {value.dtype} has {value.dtype.bits} bits and {dtype} {dtype.bits}"
         raise Mismatch(message, "an operator widens a narrow value; cast it back before the `bitcast`")
     if dtype == BOOL:
@@ -159,6 +195,14 @@ BUILT_INS: dict[str, Callable[[tree.Call, Context], Value]] = {
     "where": _where,
     "bitcast": _bitcast,
     "largest": _largest,
+    "sign": bits.sign,
+    "copysign": bits.copysign,
+    "popcount": bits.popcount,
+    "pow2_ceil": bits.power_of_two,
+    "pow2_floor": bits.power_of_two,
+    "random_bits": random.random_bits,
+    "uniform": random.uniform,
+    "normal": random.normal,
     "linrec": linear_recurrence,
     "reduce": user_reduction,
     "scan": user_scan,

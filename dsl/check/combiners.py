@@ -7,7 +7,7 @@ from dslc.check.inlining import inline
 from dslc.check.mistakes import Mismatch, Mistake, counted, did_you_mean
 from dslc.check.values import Scalar, Value, common_type, convert
 from dslc.dtypes import BOOL, DType
-from dslc.program.expr import Argument, Combiner, Const, Expr, Reduce, walk
+from dslc.program.expr import Argument, Combiner, Const, Expr, Read, Reduce, walk
 from dslc.syntax import tree
 
 
@@ -15,15 +15,15 @@ def combiner(
     function: tree.Expression, operand: Value, identity: tree.Expression, context: Context
 ) -> tuple[Combiner, tuple[Expr, ...]]:
     """The Combiner, and the operand's items in its types."""
-    if not isinstance(function, tree.Name) or function.name not in context.state.functions:
-        hint = did_you_mean(function.name, context.state.functions) if isinstance(function, tree.Name) else ""
+    if not isinstance(function, tree.Name) or function.name not in context.library.functions:
+        hint = did_you_mean(function.name, context.library.functions) if isinstance(function, tree.Name) else ""
         raise Mistake("expected the name of a `fn`", hint or "define `fn combine(a, b) = ...`", function.span)
     items = _items(operand)
     neutral = _as_many(context.value(identity), items, "the identity has", identity)
     dtypes, results = _settle(function, isinstance(operand, tuple), list(zip(items, neutral, strict=True)), context)
     start, body, values = (tuple(map(convert, row, dtypes)) for row in (neutral, results, items))
-    if any(isinstance(node, Reduce) for node in walk(*body)):
-        raise Mistake(f"`{function.name}` cannot combine values: it holds a reduction", span=function.span)
+    if any(isinstance(node, Reduce | Read) for node in walk(*body)):
+        raise Mistake(f"`{function.name}` cannot combine values: it holds a reduction or a read", span=function.span)
     if not all(context.is_compile_time(item) for item in start):
         raise Mismatch("the identity must be known at compile time", "use literals, such as `-inf`", identity.span)
     constants = tuple(item for item in start if isinstance(item, Const))

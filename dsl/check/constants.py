@@ -22,7 +22,7 @@ def kinds_by_use(kernel: tree.Kernel) -> dict[str, Kind]:
     types = [parameter.type for parameter in (*kernel.parameters, *kernel.outputs)]
     names = [constant.name.name for constant in kernel.constants]
     nodes = list(descendants(*types, *kernel.body, *filter(None, (constant.default for constant in kernel.constants))))
-    dtypes = {name.name for node in nodes for name in _dtypes_in(node) if isinstance(name, tree.Name)}
+    dtypes = {name.name for node in nodes for name in dtypes_in(node) if isinstance(name, tree.Name)}
     sizes = {name.name for node in nodes if isinstance(node, tree.Type | tree.Binder) for name in free_names(node)}
     tests = {id(name) for node in nodes for name in _conditions_in(node)}
     uses = [node for node in nodes if isinstance(node, tree.Name)]
@@ -30,7 +30,7 @@ def kinds_by_use(kernel: tree.Kernel) -> dict[str, Kind]:
     return {name: "dtype" if name in dtypes else "bool" if name in bools - sizes else "int" for name in names}
 
 
-def _dtypes_in(node: tree.Node) -> tuple[tree.Node, ...]:
+def dtypes_in(node: tree.Node) -> tuple[tree.Node, ...]:
     match node:
         case tree.Type():
             return (node.dtype,)

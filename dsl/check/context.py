@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from dslc.check.library import Library, Table
 from dslc.check.mistakes import Echo, Excess, Mismatch, Mistake, given_twice
 from dslc.check.names import free_names
 from dslc.check.ranges import Ranges
@@ -15,6 +16,7 @@ from dslc.dtypes import DType
 from dslc.errors import Diagnostic, Span
 from dslc.program import build
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Tensor, Var, walk
+from dslc.program.fresh import fresh_name
 from dslc.program.ir import Requirement, Statement
 from dslc.program.signature import LEADING
 from dslc.syntax import limits, tree
@@ -31,6 +33,11 @@ class Storage:
     written: bool = False  # also by statements that are left out
     assigned: bool = False  # by `=` or a fill
     reads: dict[Read, Span] = field(default_factory=dict)  # of this version
+    is_table: bool = False
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.is_table or self.tensor.role == "input"
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,11 @@ class State:
     """One check of one kernel, and all that it has made and found."""
 
     evaluate: Callable[[tree.Expression, Context], Value]  # given, since the modules that it calls call it in turn
-    functions: Mapping[str, tree.Function | None]  # None for one that is wrong
+    library: Library  # of the kernel's file
     dtypes: dict[str, DType] = field(default_factory=dict)  # the compile-time parameters
     unknowns: set[Expr] = field(default_factory=set)  # compile-time integers that have no value yet
     has_leading: bool = False
+    declared: frozenset[str] = frozenset()  # the names of the signature
     ranges: Ranges = field(default_factory=Ranges)
     assumed: list[Expr] = field(default_factory=list)  # that no dimension of the signature is negative
     temporaries: dict[str, Tensor] = field(default_factory=dict)
@@ -61,13 +69,31 @@ class State:
     broken_requires: list[Mistake] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
     ended: dict[str, Span] = field(default_factory=dict)  # names whose braces have closed
-    inlined: dict[tuple[str, tuple[Value, ...]], Value] = field(default_factory=dict)
+    tables: dict[Table, Storage] = field(default_factory=dict)  # those that are read
+    inlined: dict[tuple[int, tuple[Value, ...]], Value] = field(default_factory=dict)
     inlined_steps: int = 0
+    passes: int = 0  # of loops
+    reads: int = 0
     depth: int = 0
 
     @property
     def has_enough_mistakes(self) -> bool:
         return len(self.mistakes) > limits.ERRORS
+
+    def temporary(self, wish: str, dtype: DType, shape: tuple[Expr, ...], scope: Iterable[str] = ()) -> Tensor:
+        name = fresh_name(wish, {*self.temporaries, *self.declared, *scope})
+        self.temporaries[name] = Tensor(name, dtype, shape, "temporary")
+        return self.temporaries[name]
+
+    def storage_of(self, table: Table) -> Storage:
+        """A temporary, which the kernel's first statement fills."""
+        if table not in self.tables:
+            tensor = self.temporary(table.name, table.dtype, tuple(map(build.const, table.shape)))
+            axes = tuple(self.ranges.index("entry", build.const(0), size) for size in tensor.shape)
+            entry = build.picked(build.flat_index(axes), table.values)
+            self.statements.insert(0, Statement(tensor, 1, axes, axes, entry, table.span, f"const {table.name}"))
+            self.tables[table] = Storage(tensor, version=1, is_table=True)
+        return self.tables[table]
 
 
 @dataclass(frozen=True)
@@ -79,6 +105,11 @@ class Context:
     guard: Expr = TRUE
     tested: frozenset[Index] = frozenset()  # what the conditions in `guard` depend on
     inlining: bool = False
+    home: Library | None = None  # of an imported function
+
+    @property
+    def library(self) -> Library:
+        return self.home or self.state.library
 
     @property
     def live(self) -> bool:

@@ -3,7 +3,8 @@
 from typing import assert_never
 
 from dslc.check.calls import call
-from dslc.check.context import Context, Storage, failed_name
+from dslc.check.context import Binding, Context, Storage, failed_name
+from dslc.check.library import Table
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import find_tensor, missing_name
 from dslc.check.mistakes import Excess, Mistake
@@ -68,6 +69,9 @@ def _evaluate(node: tree.Expression, context: Context) -> Value:
 
 def _name(node: tree.Name, context: Context) -> Value:
     binding = context.scope.get(node.name)
+    if binding is None and node.name in context.library.constants:
+        value = context.library.constants[node.name]
+        binding = Binding(context.state.storage_of(value) if isinstance(value, Table) else value, node.span)
     meaning = binding.meaning if binding else NAMED_LITERALS.get(node.name) or BY_NAME.get(node.name)
     if meaning is None:
         raise failed_name(node) if binding else missing_name(node, context)
@@ -96,7 +100,7 @@ def _check_not_comment(node: tree.Operator, context: Context) -> None:
     if node.symbol == "//" and isinstance(word, tree.Name) and word.name not in context.scope:
         mistake = missing_name(word, context)
         mistake.hint = mistake.hint or "`//` is floor division; a comment starts with `#`"
-        if word.name not in NAMED_LITERALS:
+        if word.name not in NAMED_LITERALS and word.name not in context.library.constants:
             raise mistake
 
 

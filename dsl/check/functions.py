@@ -1,9 +1,10 @@
 """Checks the user's functions as they are written, so that one that no kernel calls is checked too."""
 
 import graphlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 
 from dslc.check.calls import BUILT_INS, unknown_function
+from dslc.check.library import Library
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_name
 from dslc.check.mistakes import Mistake, given_twice
@@ -12,15 +13,16 @@ from dslc.dtypes import BY_NAME
 from dslc.errors import Span
 from dslc.syntax import tree
 
-_CLOSED = "a `fn` sees only its parameters; pass this as an argument"
+_CLOSED = "a `fn` sees only its parameters and constants; pass this as an argument"
 
 
-def check_functions(functions: Mapping[str, tree.Function]) -> tuple[dict[str, tree.Function | None], list[Mistake]]:
-    """The functions by name, with None for the wrong ones, and their mistakes."""
-    checked: dict[str, tree.Function | None] = dict(functions)
+def check_functions(functions: Mapping[str, tree.Function], library: Library, constants: Set[str]) -> list[Mistake]:
+    """Enters a file's own functions in its library, the wrong ones as None."""
+    library.functions |= functions
+    checked = library.functions
     mistakes: list[Mistake] = []
     for name, function in functions.items():
-        if found := list(_mistakes(function, functions)):
+        if found := list(_mistakes(function, checked, constants)):
             checked[name] = None
             mistakes += found
     calls = {
@@ -35,8 +37,8 @@ def check_functions(functions: Mapping[str, tree.Function]) -> tuple[dict[str, t
             cycle[0] in BUILT_INS
         )
         mistakes.append(Mistake(f"`{cycle[0]}` calls itself{through}", hint, calls[cycle[0]][cycle[1]].span))
-        checked = dict.fromkeys(functions)
-    return checked, mistakes
+        checked |= dict.fromkeys(functions)
+    return mistakes
 
 
 def _callees(function: tree.Function) -> Iterator[tree.Name]:
@@ -45,16 +47,16 @@ def _callees(function: tree.Function) -> Iterator[tree.Name]:
             yield from filter(None, [node.function, combiner_name(node)])
 
 
-def _mistakes(function: tree.Function, functions: Mapping[str, tree.Function]) -> Iterator[Mistake]:
+def _mistakes(function: tree.Function, functions: Collection[str], constants: Set[str]) -> Iterator[Mistake]:
     visible: dict[str, Span] = {}
     yield from _bind(function.parameters, visible)
     for statement in function.body:
         match statement:
             case tree.Assign(target=tree.Name() | tree.Tuple(), operator="="):
-                yield from _uses(statement.value, visible)
+                yield from _uses(statement.value, {*visible, *constants})
                 yield from _bind(statement.target, visible)
             case tree.Result() if statement is function.body[-1]:
-                yield from _uses(statement.value, visible)
+                yield from _uses(statement.value, {*visible, *constants})
             case _:
                 hint = "it names values and ends in its result; choose between values with `where`"
                 yield Mistake("a `fn` cannot hold this statement", hint, statement.span)
@@ -73,12 +75,9 @@ def _bind(pattern: tree.Expression, visible: dict[str, Span]) -> Iterator[Mistak
         visible[name.name] = name.span
 
 
-def _uses(value: tree.Expression, visible: Mapping[str, Span]) -> Iterator[Mistake]:
-    for node in descendants(value):
-        if isinstance(node, tree.Element | tree.Presence):
-            yield Mistake("a `fn` takes scalars, and cannot use a tensor", "pass the element as an argument", node.span)
-            return
-    for name in free_names(value):
+def _uses(value: tree.Expression, visible: Set[str]) -> Iterator[Mistake]:
+    tensors = (node.tensor for node in descendants(value) if isinstance(node, tree.Element | tree.Presence))
+    for name in (*tensors, *free_names(value)):
         if not any(name.name in known for known in (visible, NAMED_LITERALS, BY_NAME)):
             mistake = unknown_name(name, visible)
             mistake.hint = mistake.hint or _CLOSED

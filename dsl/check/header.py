@@ -1,11 +1,13 @@
 """Reads a kernel's header into its Signature."""
 
-from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
 
 from dslc.check.constants import Kind, kinds_by_use
 from dslc.check.context import Binding, Context, State, located
 from dslc.check.expressions import evaluate
 from dslc.check.launch_time import refuse_device_operations
+from dslc.check.library import Library
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_dtype
 from dslc.check.mistakes import Excess, Mistake
@@ -18,9 +20,9 @@ from dslc.program.signature import LEADING, Constant, Parameter, Signature
 from dslc.syntax import tree
 
 
-def read_header(kernel: tree.Kernel, functions: Mapping[str, tree.Function | None]) -> Signature | list[Mistake]:
+def read_header(kernel: tree.Kernel, library: Library) -> Signature | list[Mistake]:
     """The Signature, or else what is wrong."""
-    state = State(evaluate, functions)
+    state = State(evaluate, library)
     try:
         signature = _Header(kernel, Context(state)).read()
     except Excess as excess:
@@ -28,10 +30,10 @@ def read_header(kernel: tree.Kernel, functions: Mapping[str, tree.Function | Non
     return state.mistakes or signature
 
 
-def size_names(kernel: tree.Kernel) -> dict[str, tree.Name]:
+def size_names(kernel: tree.Kernel, library: Library) -> dict[str, tree.Name]:
     """The run-time sizes, each with its first use."""
     parameters = (*kernel.parameters, *kernel.outputs)
-    taken = {name.name for name in _declared(kernel)}
+    taken = {*library.constants, *(name.name for name in _declared(kernel))}
     sizes: dict[str, tree.Name] = {}
     for name in free_names(*(parameter.type for parameter in parameters)):
         if name.name not in taken:
@@ -53,7 +55,7 @@ class _Header:
 
     def read(self) -> Signature:
         kernel, context = self._kernel, self._context
-        sizes = size_names(kernel)
+        sizes = size_names(kernel, context.library)
         context.scope.update({name: Binding(Var(I64, name), use.span) for name, use in sizes.items()})
         for name in _declared(kernel):
             with context.attempt(name.span):
@@ -68,6 +70,8 @@ class _Header:
         if not context.state.mistakes:
             for parameter in kernel.parameters:
                 with context.attempt(parameter.span):
+                    if parameter.like:
+                        raise Mistake("only an output takes `like`", "an argument may have any strides")
                     parameters.append(self._parameter(parameter))
             for output in kernel.outputs:
                 with context.attempt(output.span):
@@ -92,7 +96,11 @@ class _Header:
                 result = Constant(name, kind_by_use, span)
             case tree.Name(other) if other in self._dtypes:
                 result = Constant(name, "dtype", span, other)
-            case tree.Name(other) if other not in self._context.scope and other not in NAMED_LITERALS:
+            case tree.Name(other) if other not in {
+                *self._context.scope,
+                *self._context.library.constants,
+                *NAMED_LITERALS,
+            }:
                 result = Constant(name, "dtype", span, self._dtype(node.default))
             case default:
                 result = self._number_constant(node.name, default)
@@ -175,7 +183,16 @@ class _Header:
         given = free_names(*(parameter.type for parameter in self._kernel.parameters if not parameter.optional))
         if LEADING in (output.shape or ()) and all(name.name != tree.ELLIPSIS for name in given):
             raise Mistake("no parameter that is always passed has leading dimensions", "declare `x: f32[..., N]`")
-        return output
+        return replace(output, like=self._model(node.like, node)) if node.like else output
+
+    def _model(self, name: tree.Name, output: tree.Parameter) -> str:
+        model = next((each for each in self._kernel.parameters if each.name.name == name.name), None)
+        if model is None or model.optional or model.type.shape is None:
+            raise Mistake("`like` names a tensor that is always passed", span=name.span)
+        shapes = model.type.shape, output.type.shape or ()
+        if len(shapes[0]) != len(shapes[1]) or any(use.name == tree.ELLIPSIS for use in free_names(*chain(*shapes))):
+            raise Mistake("`like` takes two tensors of one rank, without `...`", span=name.span)
+        return name.name
 
     def _dimension(self, node: tree.Expression, position: int) -> Expr:
         if isinstance(node, tree.Name) and node.name == tree.ELLIPSIS:

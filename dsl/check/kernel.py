@@ -8,27 +8,36 @@ from dslc.check.constants import Setting
 from dslc.check.context import Binding, Context, State, Storage
 from dslc.check.expressions import evaluate
 from dslc.check.header import size_names
+from dslc.check.library import Library
 from dslc.check.mistakes import Excess, Mismatch, Mistake, closest, without_echoes
 from dslc.check.statements import run_statements
 from dslc.dtypes import BOOL, I64, DType
 from dslc.errors import CompileError, Diagnostic
 from dslc.program import bounds, build
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Const, Expr, Tensor, Var, rewriter, walk
-from dslc.program.ir import Program
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Tensor, Var, rewriter, walk
+from dslc.program.ir import Program, Requirement
 from dslc.program.prove import Facts
+from dslc.program.selection import without_ranks
 from dslc.program.signature import LEADING, Constant, Parameter, Signature
 from dslc.program.steering import plain
+from dslc.program.storage import as_stored
 from dslc.syntax import tree
 
 
 @dataclass(frozen=True)
+class Programs:
+    plain: Program
+    steered: Program  # with the nodes that only derivatives look at
+    as_written: Program  # steered, and with the types and selections that later stages do not know
+
+
+@dataclass(frozen=True)
 class Outcome:
-    program: Program | None  # only if nothing is wrong, and every compile-time parameter has a value
+    programs: Programs | None  # only if nothing is wrong, and every compile-time parameter has a value
     mistakes: tuple[Mistake, ...]
     broken_requires: tuple[Mistake, ...]
     warnings: tuple[Diagnostic, ...]
-    steered: Program | None  # as `program`, with the nodes that only derivatives look at
 
 
 @dataclass(frozen=True)
@@ -37,12 +46,14 @@ class Template:
 
     kernel: tree.Kernel
     signature: Signature
-    functions: Mapping[str, tree.Function | None]
+    library: Library
 
     @deep_recursion()
     def check(self, settings: Mapping[str, Setting], absent: frozenset[str]) -> Outcome:
         """An integer or a bool that `settings` lacks is taken to have whatever value makes the kernel right."""
-        state = State(evaluate, self.functions, has_leading=LEADING.name in self.signature.sizes)
+        signature = self.signature
+        declared = frozenset([*signature.sizes, *(each.name for each in (*signature.parameters, *signature.outputs))])
+        state = State(evaluate, self.library, has_leading=LEADING.name in signature.sizes, declared=declared)
         programs = None
         try:
             programs = _Check(self, settings, Context(state)).run(absent)
@@ -50,8 +61,7 @@ class Template:
             state.mistakes.append(excess)
         complete = not (state.mistakes or state.broken_requires or state.unknowns)
         found = tuple(without_echoes(state.mistakes)), tuple(state.broken_requires), tuple(state.warnings)
-        program, steered = programs if programs and complete else (None, None)
-        return Outcome(program, *found, steered)
+        return Outcome(programs if complete else None, *found)
 
 
 class _Check:
@@ -60,8 +70,7 @@ class _Check:
         self._settings = settings
         self._context, self._state = context, context.state
 
-    def run(self, absent: frozenset[str]) -> tuple[Program, Program] | None:
-        """The plain Program, and the steered one."""
+    def run(self, absent: frozenset[str]) -> Programs | None:
         kernel, state = self._kernel, self._state
         self._bind_header(absent)
         run_statements(kernel.body, self._context)
@@ -77,14 +86,17 @@ class _Check:
         program = plain(steered)
         try:
             requirements = (*program.requirements, *bounds.subscript_requirements(program))
-            return replace(program, requirements=requirements), replace(steered, requirements=requirements)
+            written = replace(steered, requirements=requirements)
+            if (simple := as_stored(without_ranks(written))) is written:
+                return Programs(replace(program, requirements=requirements), written, written)
+            return Programs(plain(simple), simple, written)
         except CompileError as error:
             state.mistakes += [Mismatch(d.message, d.hint, d.span, d.notes) for d in error.diagnostics]
             return None
 
     def _bind_header(self, absent: frozenset[str]) -> None:
         kernel, signature, scope = self._kernel, self._signature, self._context.scope
-        for name, use in size_names(kernel).items():
+        for name, use in size_names(kernel, self._state.library).items():
             if name != tree.ELLIPSIS:
                 scope[name] = Binding(Var(I64, name), use.span)
         for node, constant in zip(kernel.constants, signature.constants, strict=True):
@@ -92,6 +104,9 @@ class _Check:
         declared = list(zip(kernel.parameters + kernel.outputs, signature.parameters + signature.outputs, strict=True))
         for written, parameter in declared:
             if parameter.shape is None:
+                if (dtype := self._dtype(parameter)).is_coded:
+                    hint = f"pass an `i64` or an `f32`, and write `{dtype}({parameter.name})`"
+                    self._state.mistakes.append(Mismatch(f"a scalar cannot be {dtype}", hint, written.span))
                 scope[parameter.name] = Binding(Var(self._dtype(parameter), parameter.name, False), written.name.span)
         for written, parameter in declared:
             if parameter.shape is not None:
@@ -121,9 +136,19 @@ class _Check:
                 self._state.mistakes.append(Mismatch(message, span=written.span))
             elif not absent:
                 self._state.assumed.append(build.op("ge", size, 0))
+        if self._dtype(parameter).is_packed and not absent:
+            self._check_packing(node, parameter, shape)
         is_output = parameter in self._signature.outputs
         tensor = Tensor(parameter.name, self._dtype(parameter), shape, "inout" if parameter.inout else "input")
         return Storage(replace(tensor, role="output") if is_output else tensor, absent)
+
+    def _check_packing(self, node: tree.Parameter, parameter: Parameter, shape: tuple[Expr, ...]) -> None:
+        message = f"`{parameter.name}` packs two elements in a byte, so it needs a last dimension of even length"
+        is_even = build.op("eq", build.op("mod", shape[-1], 2), 0) if shape and shape[-1] != LEADING else FALSE
+        if is_even == FALSE:
+            self._state.mistakes.append(Mismatch(message, span=node.span))
+        elif is_even != TRUE:
+            self._state.requirements.append(Requirement(is_even, message, node.span))
 
     def _specialised(self, node: Expr) -> Expr:
         binding = self._context.scope.get(node.name) if isinstance(node, Var) else None
@@ -156,6 +181,7 @@ class _Check:
             sizes=tuple(Var(I64, name) for name in signature.sizes),
             requirements=(),
             statements=(),
+            likes=tuple((output.name, output.like) for output in signature.outputs if output.like),
         )
 
     def _passed(self, parameters: tuple[Parameter, ...]) -> tuple[Tensor | Var, ...]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from dslc.check.context import Context, Storage, failed_name
+from dslc.check.context import Binding, Context, Storage, failed_name
+from dslc.check.library import Table
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.mistakes import Mistake, did_you_mean
-from dslc.dtypes import BY_NAME, DTYPES, DType
+from dslc.dtypes import BY_NAME, CODED, DTYPES, DType
 from dslc.syntax import tree
 
+_ALL_DTYPES = ", ".join(map(str, (*DTYPES, *CODED)))
 _NO_THREADS = "a program names no threads: `y[i] = ...` runs over every `i`"
 _FOREIGN_NAMES = {
     "True": "write `true`",
@@ -33,9 +35,9 @@ def missing_name(name: tree.Name, context: Context, what: str = "name") -> Mista
     if earlier := context.state.ended.get(name.name):
         hint = "a name is visible to the end of its braces, and after an `if` only if every arm gives it"
         return Mistake(f"`{name.name}` is not visible here", hint, name.span, ((earlier, "it is defined here"),))
-    if name.name in context.state.functions:
+    if name.name in context.library.functions:
         return Mistake(f"`{name.name}` is a function", f"call it: `{name.name}(...)`", name.span)
-    mistake = unknown_name(name, context.scope, what)
+    mistake = unknown_name(name, [*context.scope, *context.library.constants], what)
     if not mistake.hint and what == "name" and len(name.name) == 1:
         mistake.hint = f"an index is bound by the left side, by `forall`, or by a reduction: `sum(... for {name.name})`"
     return mistake
@@ -43,6 +45,10 @@ def missing_name(name: tree.Name, context: Context, what: str = "name") -> Mista
 
 def find_tensor(name: tree.Name, context: Context) -> Storage:
     binding = context.scope.get(name.name)
+    if binding is None and name.name in context.library.constants:
+        if isinstance(table := context.library.constants[name.name], Table):
+            return context.state.storage_of(table)
+        binding = Binding(table, context.library.places["const", name.name])
     if binding is None:
         raise missing_name(name, context, "tensor")
     if binding.meaning is None:
@@ -70,8 +76,8 @@ def unknown_dtype(name: tree.Name, parameters: Iterable[str]) -> Mistake:
         hint = f"did you mean `{FOREIGN_DTYPES[name.name]}`?"
     elif len(name.name) <= 3 and name.name[0].isupper() and name.name.lower() not in BY_NAME:
         hint = f"a dtype that the caller chooses is a compile-time parameter: `kernel name[{name.name}](...)`"
-    elif name.name.lower().startswith(("u", "complex")):
+    elif name.name.lower().startswith("complex"):
         hint = ""
     else:
         hint = did_you_mean(name.name, [*parameters, *BY_NAME])
-    return Mistake(f"unknown dtype `{name.name}`", hint or f"the dtypes are {', '.join(map(str, DTYPES))}", name.span)
+    return Mistake(f"unknown dtype `{name.name}`", hint or f"the dtypes are {_ALL_DTYPES}", name.span)

@@ -1,14 +1,21 @@
 """Reads a file into its kernels, and reports all that is wrong with it before any call."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
 from dslc.check.constants import Setting, trials
+from dslc.check.context import Context, State
+from dslc.check.expressions import evaluate
 from dslc.check.functions import check_functions
 from dslc.check.header import read_header
-from dslc.check.kernel import Outcome, Template
+from dslc.check.imports import bring_in, content_of, path_of
+from dslc.check.kernel import Outcome, Programs, Template
+from dslc.check.library import Library
 from dslc.check.mistakes import Excess, Mismatch, Mistake, given_twice, without_echoes
+from dslc.check.tables import constant_value
 from dslc.dtypes import I64, DType
 from dslc.errors import CompileError, Diagnostic, Span
 from dslc.program.depth import deep_recursion
@@ -19,44 +26,56 @@ from dslc.syntax import limits, tree
 from dslc.syntax.parser import parse
 from dslc.syntax.source import Source
 
-_Defined = TypeVar("_Defined", tree.Kernel, tree.Function)
+_Defined = TypeVar("_Defined", tree.Kernel, tree.Function, tree.Const)
+_CALLERS: ContextVar[tuple["Definition", ...]] = ContextVar("the kernels that are being checked", default=())
 _KINDS = {"dtype": (DType, "a dtype"), "int": (int, "an integer that fits in i64"), "bool": (bool, "true or false")}
 
 
 class Definition:
     """A kernel, which is one Program for each choice of its compile-time parameters and optional tensors."""
 
-    def __init__(self, template: Template, source: str) -> None:
-        self.source = source  # the whole file's
+    def __init__(self, template: Template, text: str, imported: Mapping[str, str]) -> None:
+        """`text` is the whole file's, and `imported` has that of each file that it imports, by path."""
+        self.source = "\n".join([text, *imported.values()])
         self.signature: Signature = template.signature
-        self._template = template
+        self._template, self._text, self._imported = template, text, imported
         self._outcomes: dict[tuple[frozenset[tuple[str, Setting]], frozenset[str]], Outcome] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _read_again, (self.source, self._template.kernel.span.file, self.signature.name)
+        return _read_again, (self._text, self._template.kernel.span.file, self.signature.name, self._imported)
 
     def program(self, constants: Mapping[str, DType | int | bool], absent: frozenset[str] = frozenset()) -> Program:
         """The Program for a value of every compile-time parameter, without the `absent` optional tensors."""
-        return self._programs(constants, absent)[0]
+        return self._programs(constants, absent).plain
 
     def steered_program(self, constants: Mapping[str, Setting], absent: frozenset[str] = frozenset()) -> Program:
         """The same, with the nodes that only derivatives look at."""
-        return self._programs(constants, absent)[1]
+        return self._programs(constants, absent).steered
 
-    def _programs(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> tuple[Program, Program]:
+    def as_written(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> Program:
+        """For a kernel that calls this one."""
+        if self in _CALLERS.get():
+            raise Mistake(f"`{self.signature.name}` calls itself", "a kernel is inlined, so it cannot recurse")
+        return self._programs(constants, absent).as_written
+
+    def _programs(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> Programs:
         span = self._template.kernel.span
         settings = {constant.name: _setting(constant, constants, span) for constant in self.signature.constants}
         if needed := absent - _optional(self.signature):
             raise CompileError([Diagnostic(span, f"`{min(needed)}` is not an optional tensor")])
         outcome = self._check(settings, absent)
-        if outcome.program is None or outcome.steered is None:
+        if outcome.programs is None:
             raise _error(outcome.broken_requires or outcome.mistakes, outcome.warnings, span)
-        return outcome.program, outcome.steered
+        return outcome.programs
 
     def _check(self, settings: Mapping[str, Setting], absent: frozenset[str]) -> Outcome:
         key = frozenset(settings.items()), absent
         if key not in self._outcomes:
-            self._outcomes[key] = self._template.check(settings, absent)
+            before = _CALLERS.set((*_CALLERS.get(), self))
+            try:
+                self._outcomes[key] = self._template.check(settings, absent)
+            finally:
+                _CALLERS.reset(before)
         return self._outcomes[key]
 
     def review(self) -> tuple[list[Mistake], list[Diagnostic]]:
@@ -71,7 +90,7 @@ class Definition:
                 places = {mistake.span for mistake in found}
                 standing = found if standing is None else [m for m in standing if m.span in places]
                 warnings += outcome.warnings
-                warnings += matrix_products(outcome.program) if outcome.program else []
+                warnings += matrix_products(outcome.programs.plain) if outcome.programs else []
                 if not any(isinstance(mistake, Mismatch) for mistake in standing):
                     break
             mistakes += standing or []
@@ -91,42 +110,91 @@ class Module:
 
 
 @deep_recursion()
-def read(source: str | bytes, file: str) -> Module:
-    """Parses and checks a file's content. `file` is its name in messages."""
-    text = Source(source, file)
-    definitions = parse(text)
-    mistakes: list[Mistake] = []
-    warnings: list[Diagnostic] = []
-    functions, wrong = check_functions(_by_name([d for d in definitions if isinstance(d, tree.Function)], mistakes))
-    mistakes += wrong
-    kernels = {}
-    for name, kernel in _by_name([d for d in definitions if isinstance(d, tree.Kernel)], mistakes).items():
-        header = read_header(kernel, functions)
-        if isinstance(header, Signature):
-            kernels[name] = Definition(Template(kernel, header, functions), text.text)
-            wrong, noticed = kernels[name].review()
-            mistakes += wrong
-            warnings += noticed
-        else:
-            mistakes += header
-        if len(mistakes) > limits.ERRORS or any(isinstance(mistake, Excess) for mistake in mistakes):
-            break
-    if mistakes:
-        raise _error(mistakes, warnings, text.span(0, 0))
-    return Module(kernels, tuple(dict.fromkeys(warnings)))
+def read(source: str | bytes, file: str, imported: Mapping[str, str] | None = None) -> Module:
+    """Parses and checks a file's content. `file` is its name in messages, and where its imports start from.
+
+    The Module has the file's own kernels. `imported` has texts to take in the place of files.
+    """
+    return _File(source, file, imported or {}, {}, ()).module
 
 
-def _read_again(source: str, file: str, name: str) -> Definition:
-    return read(source, file).kernels[name]
+class _File:
+    def __init__(
+        self, source: str | bytes, file: str, known: Mapping[str, str], done: dict[str, "_File"], open_: tuple[str, ...]
+    ) -> None:
+        """`done` has the files that were read for this one, and `open_` those that wait for it."""
+        self._known, self._done, self._open = known, done, (*open_, os.path.realpath(file))
+        self._mistakes: list[Mistake] = []
+        self._warnings: list[Diagnostic] = []
+        self._source, self.library = Source(source, file), Library()
+        self.imported: dict[str, str] = {}
+        definitions = parse(self._source)
+        context = Context(State(evaluate, self.library, mistakes=self._mistakes))
+        for node in (node for node in definitions if isinstance(node, tree.Import)):
+            with context.attempt(node.span):
+                self._import(node)
+        if self._mistakes:  # whatever they would have defined is missing
+            raise self._error()
+        constants = self._own("const", [node for node in definitions if isinstance(node, tree.Const)])
+        functions = self._own("fn", [node for node in definitions if isinstance(node, tree.Function)])
+        self._mistakes += check_functions(functions, self.library, {*self.library.constants, *constants})
+        for name, constant in constants.items():
+            value = None
+            with context.attempt(constant.span):
+                value = constant_value(constant, context)
+            self.library.constants[name] = value
+        kernels = self._kernels(self._own("kernel", [node for node in definitions if isinstance(node, tree.Kernel)]))
+        if self._mistakes:
+            raise self._error()
+        self.module = Module(kernels, tuple(dict.fromkeys(self._warnings)))
+
+    def _error(self) -> CompileError:
+        return _error(self._mistakes, self._warnings, self._source.span(0, 0))
+
+    def _import(self, node: tree.Import) -> None:
+        path, content = path_of(node), content_of(node, self._known)
+        if (real := os.path.realpath(path)) in self._open:
+            raise Mistake(f"{path} imports itself through this line", "move what both files need to a third")
+        if real not in self._done:
+            self._done[real] = _File(content, path, self._known, self._done, self._open)
+        other = self._done[real]
+        self.imported |= {**other.imported, path: other._source.text}
+        bring_in(self.library, other.library, node)
+
+    def _own(self, kind: str, definitions: Iterable[_Defined]) -> dict[str, _Defined]:
+        found: dict[str, _Defined] = {}
+        for definition in definitions:
+            name = definition.name.name
+            if (first := self.library.places.setdefault((kind, name), definition.span)) is definition.span:
+                found[name] = definition
+            else:
+                self._mistakes.append(given_twice(name, definition.span, first))
+        return found
+
+    def _kernels(self, written: Mapping[str, tree.Kernel]) -> dict[str, Definition]:
+        kernels = {}
+        for name, kernel in written.items():
+            if isinstance(header := read_header(kernel, self.library), Signature):
+                kernels[name] = Definition(Template(kernel, header, self.library), self._source.text, self.imported)
+            else:
+                self._mistakes += header
+            self.library.kernels[name] = kernels.get(name)
+            if self._is_enough():
+                return kernels
+        for definition in kernels.values():
+            wrong, noticed = definition.review()
+            self._mistakes += wrong
+            self._warnings += noticed
+            if self._is_enough():
+                break
+        return kernels
+
+    def _is_enough(self) -> bool:
+        return len(self._mistakes) > limits.ERRORS or any(isinstance(mistake, Excess) for mistake in self._mistakes)
 
 
-def _by_name(definitions: Iterable[_Defined], mistakes: list[Mistake]) -> dict[str, _Defined]:
-    found: dict[str, _Defined] = {}
-    for definition in definitions:
-        first = found.setdefault(definition.name.name, definition)
-        if first is not definition:
-            mistakes.append(given_twice(definition.name.name, definition.span, first.span))
-    return found
+def _read_again(source: str, file: str, name: str, imported: Mapping[str, str] | None = None) -> Definition:
+    return read(source, file, imported).kernels[name]
 
 
 def _optional(signature: Signature) -> frozenset[str]:

@@ -26,6 +26,8 @@ def parts(node: tree.Node) -> tuple[tree.Node, ...]:
             return (node.type, node.fill) if node.fill else (node.type,)
         case tree.Forall():
             return (*node.binders, *node.body)
+        case tree.For():
+            return (node.binder, *node.body)
         case tree.If():
             return (node.condition, *node.then, *node.otherwise)
         case tree.Require():
@@ -71,4 +73,4 @@ def _scoped_parts(call: tree.Call, outer: frozenset[str]) -> Iterator[tuple[tree
         if isinstance(clause, tree.Binder):
             inner |= {clause.index.name}
     yield from ((argument, inner) for argument in call.arguments if argument is not combiner_name(call))
-    yield from ((value, outer) for _, value in call.keywords)
+    yield from ((value, inner if name.name == "weight" else outer) for name, value in call.keywords)

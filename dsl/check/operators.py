@@ -28,7 +28,7 @@ def apply(operation: Operation, operands: Sequence[Scalar]) -> Scalar:
         return fold_literals(operation, literals)
     if operation.name == "pow":
         return _power(*operands)
-    if not common_type(operands).is_float:
+    if not any(operand.dtype.is_float for operand in operands):
         # Integers stay integers, as in PyTorch: f32 could not hold them.
         if operation.name in _ROUNDINGS:
             return convert(operands[0], common_type(operands))
@@ -67,7 +67,7 @@ def _typed_operands(typing: Typing, operands: Sequence[Scalar]) -> list[Expr]:
             on_bools = all(operand.dtype == BOOL for operand in operands)
             return _converted(operands, BOOL if on_bools else common_type(operands))
         case Typing.SHIFT:
-            mixed = common_type(operands)
+            mixed = common_type([side for side in operands if isinstance(side, Expr)][:1])
             return [convert(side, side.dtype.widened if isinstance(side, Expr) else mixed) for side in operands]
         case Typing.SELECT:
             condition, chosen, other = operands

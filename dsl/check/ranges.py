@@ -53,6 +53,13 @@ class Ranges:
         if index.stop in self._open:
             self._open[index.stop].uses.append(use)
 
+    def likely(self, size: Expr) -> Expr:
+        """What a dimension that may be a placeholder comes to, by the uses so far. `resolve` checks the others."""
+        sizes: dict[Expr, Expr] = {}
+        while size in self._open and size not in sizes and self._settle(sizes, live_only=False):
+            pass
+        return sizes.get(size, size)
+
     def __len__(self) -> int:
         return len(self._open)
 

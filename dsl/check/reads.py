@@ -31,6 +31,7 @@ def read(node: tree.Element, context: Context) -> Expr:
         with located(node.fill.span):
             element, value = _filled(replace(element, guard=FALSE, span=None), context.scalar(node.fill))
     storage.reads[element] = node.span
+    context.state.reads += 1
     return value
 
 

@@ -6,10 +6,11 @@ from dslc.check.arguments import check_form, required
 from dslc.check.combiners import combiner
 from dslc.check.context import Context
 from dslc.check.mistakes import Mistake
-from dslc.check.values import Scalar, Value, convert, float_type, truth
-from dslc.dtypes import F32, I64
+from dslc.check.values import Scalar, Value, common_type, constant, convert, float_type, truth
+from dslc.dtypes import F32, I64, U64
 from dslc.program import build
 from dslc.program.expr import TRUE, Expr, Index, Reduce
+from dslc.program.selection import RANK, RANKED
 from dslc.syntax import tree
 
 REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all", "logsumexp")
@@ -17,18 +18,33 @@ REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "a
 
 def built_in_reduction(node: tree.Call, context: Context) -> Expr:
     how = node.function.name
-    check_form(node, 1, generator=True, usage=f"{how}(x[i] for i)")
+    options = check_form(node, 1, ["rank", "weight"] * (how in RANKED), generator=True, usage=f"{how}(x[i] for i)")
     axes, kept, inside = _bind(node, context)
     value = inside.scalar(node.arguments[0])
     if how in ("argmax", "argmin") and len(axes) > 1:
         hint = "run one index over all the points, and split it with `//` and `%`"
         raise Mistake(f"`{how}` gives one index, so it takes one", hint)
-    if how == "mean" and not value.dtype.is_float:
+    if how == "mean" and not value.dtype.is_float and value.dtype != U64:
         # Summed as integers, which is exact in any order.
         total, count = (Reduce(I64, "sum", axes, (term,), kept) for term in (convert(value, I64), build.const(1)))
         return build.op("div", build.cast(total, F32), build.cast(count, F32))
     term = accumulated(how, value)
-    return Reduce(I64 if how in ("argmax", "argmin") else term.dtype, how, axes, (term,), kept)
+    plain = Reduce(I64 if how in ("argmax", "argmin") else term.dtype, how, axes, (term,), kept)
+    return _ranked(plain, options, context, inside) if options else plain
+
+
+def _ranked(plain: Reduce, options: dict[str, tree.Expression], outside: Context, inside: Context) -> Expr:
+    if "rank" not in options:
+        raise Mistake("`weight=` goes with `rank=`", "the point is the first at which the weights add up to more")
+    if "weight" in options:
+        given = [outside.scalar(options["rank"]), inside.scalar(options["weight"])]
+        dtype = common_type(given) if any(each.dtype.is_float for each in given) else I64
+        operands = tuple(convert(each, dtype) for each in given)
+    else:
+        operands = (outside.integer(options["rank"], "a rank without `weight=`"),)
+        if constant(operands[0]) == 0:
+            return plain
+    return replace(plain, how=f"{plain.how}{RANK}", values=(*plain.values, *operands))
 
 
 def user_reduction(node: tree.Call, context: Context) -> Value:
@@ -47,7 +63,7 @@ def accumulated(how: str, value: Scalar) -> Expr:
         case "any" | "all":
             return truth(value)
         case "sum" | "prod" if not value.dtype.is_float:
-            return convert(value, I64)
+            return convert(value, U64 if value.dtype == U64 else I64)
         case "mean" | "logsumexp":
             return convert(value, float_type([value]))
     return convert(value, value.dtype.widened)

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import assert_never
 
+from dslc.check.calls import calls_kernel
 from dslc.check.context import Binding, Context, Storage
 from dslc.check.inlining import name_values
+from dslc.check.kernel_calls import call_kernel
 from dslc.check.launch_time import refuse_device_operations
+from dslc.check.loops import run_loop
 from dslc.check.mistakes import Mismatch, Mistake
 from dslc.check.names import free_names
 from dslc.check.operators import select
@@ -36,6 +39,10 @@ def run_statements(statements: Iterable[tree.Statement], context: Context) -> No
 
 def _run(statement: tree.Statement, context: Context) -> None:
     match statement:
+        case tree.Assign(operator="=", value=tree.Call() as call) if calls_kernel(call, context):
+            call_kernel(call, statement.target, context)
+        case tree.Result(value=tree.Call() as call) if calls_kernel(call, context):
+            call_kernel(call, None, context)
         case tree.Assign() if _names_values(statement, context):
             name_values(statement, context)
         case tree.Assign():
@@ -44,6 +51,8 @@ def _run(statement: tree.Statement, context: Context) -> None:
             declare(statement, context)
         case tree.Forall():
             _forall(statement, context)
+        case tree.For():
+            run_loop(statement, context, _block)
         case tree.If():
             _branch(statement, context)
         case tree.Require():
@@ -70,7 +79,9 @@ def _mark_failed(statement: tree.Statement, context: Context) -> None:
             context.scope.maps[-1][name.name] = Binding(None, name.span)
         case tree.Assign(target=tree.Name() | tree.Tuple()):
             for name in free_names(statement.target):
-                context.scope.setdefault(name.name, Binding(None, name.span))
+                meaning = context.scope.setdefault(name.name, Binding(None, name.span)).meaning
+                if isinstance(meaning, Storage) and calls_kernel(statement.value, context):
+                    meaning.written = True
 
 
 def _block(statements: Iterable[tree.Statement], inside: Context) -> dict[str, Binding]:

@@ -4,26 +4,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+from dslc.check.constants import dtypes_in
 from dslc.check.context import Context, Storage, located
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import find_tensor
-from dslc.check.mistakes import Mistake, given_twice
-from dslc.check.names import free_names
+from dslc.check.mistakes import Mismatch, Mistake, given_twice
+from dslc.check.names import descendants, free_names
 from dslc.check.reads import subscripts
 from dslc.check.recurrence import check_not_recursive, warn_of_recurrence
 from dslc.check.temporaries import define, emit, widen_for
 from dslc.check.values import Scalar, check_storable, convert
 from dslc.dtypes import BY_NAME
+from dslc.program import build
 from dslc.program.expr import Expr
 from dslc.syntax import tree
 
-_ACCUMULATIONS: dict[str, Literal["add", "max", "min"]] = {"+=": "add", "max=": "max", "min=": "min"}
+_ACCUMULATIONS: dict[str, Literal["add", "max", "min"]] = {"+=": "add", "-=": "add", "max=": "max", "min=": "min"}
 
 
 def store(node: tree.Assign, outer: Context) -> None:
     target = _target(node, outer)
     known = outer.scope.get(target.tensor.name)
     is_new = known is None or (known.meaning is None and not outer.state.mistakes)
+    is_new &= known is not None or target.tensor.name not in outer.library.constants
     storage = None if is_new and node.operator == "=" else _writable(node, target, outer)
     if target.mode:
         raise Mistake("a store has no boundary mode", "keep it in range with `if`", target.mode.span)
@@ -48,6 +51,11 @@ def _write(
     dtype, accumulate = storage.tensor.dtype, _ACCUMULATIONS.get(node.operator)
     check_storable(value, dtype, name.name)
     stored = convert(value, dtype.widened if accumulate else dtype)
+    if accumulate and dtype.is_coded and (accumulate != "add" or dtype.is_packed or dtype.is_float):
+        hint = "accumulate in a temporary of a wider type, and store that"
+        raise Mismatch(f"`{node.operator}` cannot store to {dtype}", hint, name.span)
+    if node.operator == "-=":
+        stored = build.op("neg", stored)
     if accumulate is None:
         warn_of_recurrence(storage, where, stored, context)
     emit(storage, where, stored, node, context, accumulate)
@@ -77,6 +85,8 @@ def _writable(node: tree.Assign, target: tree.Element, context: Context) -> Stor
     role, ready = storage.tensor.role, storage.assigned
     storage.written = True
     storage.assigned |= node.operator == "="
+    if storage.is_table:
+        raise Mistake(f"`{name}` is a `const`", "store to a temporary of another name", target.span)
     if role == "input":
         raise Mistake(f"`{name}` is read only", f"declare it `inout {name}`, or store to an output", target.span)
     if node.operator in ("max=", "min=") and role != "inout" and not ready:
@@ -102,9 +112,12 @@ def _binders(target: tree.Element, context: Context) -> Iterator[tree.Binder]:
                 raise given_twice(name.name, name.span, binders[name.name].span, "give an index its range once")
             binders[name.name] = subscript
             continue
+        # An index may be called `i4`, which is a dtype only where one is wanted.
+        types = {id(name) for node in descendants(subscript) for name in dtypes_in(node)}
         for name in free_names(subscript):
-            is_constant = name is not subscript and (name.name in NAMED_LITERALS or name.name in BY_NAME)
-            if name.name not in context.scope and not is_constant:
+            is_dtype = name.name in BY_NAME and (id(name) in types or not BY_NAME[name.name].is_coded)
+            is_constant = name is not subscript and (name.name in NAMED_LITERALS or is_dtype)
+            if name.name not in context.scope and name.name not in context.library.constants and not is_constant:
                 binders.setdefault(name.name, tree.Binder(name, span=name.span))
     while binders:
         ready = (key for key, binder in binders.items() if not any(use.name in binders for use in free_names(binder)))

@@ -11,7 +11,7 @@ from dslc.check.mistakes import Mismatch, Mistake, given_twice
 from dslc.check.values import Scalar, check_storable, convert, holds_exactly, typed
 from dslc.dtypes import BOOL, DType
 from dslc.program import build
-from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Tensor
+from dslc.program.expr import FALSE, TRUE, Expr, Index, Read
 from dslc.program.ir import Requirement, Statement
 from dslc.program.prove import Facts
 from dslc.program.signature import LEADING
@@ -59,7 +59,7 @@ def define(node: tree.Assign, target: tree.Element, value: Scalar, context: Cont
         hint = _DECLARE_HINT.format(name.name)
         raise Mistake(f"this defines the temporary `{name.name}`, so {problem}", hint, subscript.span)
     stored = typed(value)
-    storage = _new(name, stored.dtype, tuple(axis.stop for axis in axes), context)
+    storage = new_temporary(name, stored.dtype, tuple(axis.stop for axis in axes), context)
     storage.declared, storage.assigned = False, True
     emit(storage, tuple(axes), stored, node, context)
 
@@ -75,7 +75,7 @@ def declare(node: tree.Declare, context: Context) -> None:
         raise Mistake("a temporary needs a shape", hint, node.type.span)
     shape = tuple(_dimension(dimension, name, context) for dimension in node.type.shape)
     fill = None if node.fill is None else _fill(node.fill, dtype, name, context)
-    storage = _new(name, dtype, shape, context)
+    storage = new_temporary(name, dtype, shape, context)
     if fill is not None:
         storage.assigned = True
         _write_whole(storage, lambda _: fill, node, context)
@@ -86,9 +86,10 @@ def widen_for(node: tree.Assign, name: tree.Name, value: Scalar, storage: Storag
     old = storage.tensor
     if storage.declared or old.dtype in (BOOL, old.dtype.widened) or not context.live:
         return storage
-    if node.operator != "+=" and holds_exactly(old.dtype, value):
+    if node.operator not in ("+=", "-=") and holds_exactly(old.dtype, value):
         return storage
-    wide = _new(name, old.dtype.widened, old.shape, context)
+    wide = Storage(context.state.temporary(f"{name.name}_wide", old.dtype.widened, old.shape, context.scope))
+    context.scope.maps[-1][name.name] = Binding(wide, name.span)
     wide.assigned = True
 
     def copy(axes: tuple[Index, ...]) -> Expr:
@@ -98,12 +99,8 @@ def widen_for(node: tree.Assign, name: tree.Name, value: Scalar, storage: Storag
     return wide
 
 
-def _new(name: tree.Name, dtype: DType, shape: tuple[Expr, ...], context: Context) -> Storage:
-    temporaries, unique = context.state.temporaries, name.name
-    while unique in temporaries or (unique != name.name and unique in context.scope):
-        unique += "_wide"
-    tensor = temporaries[unique] = Tensor(unique, dtype, shape, "temporary")
-    storage = Storage(tensor)
+def new_temporary(name: tree.Name, dtype: DType, shape: tuple[Expr, ...], context: Context) -> Storage:
+    storage = Storage(context.state.temporary(name.name, dtype, shape))
     context.scope.maps[-1][name.name] = Binding(storage, name.span)
     return storage
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dslc.check.mistakes import Mismatch, Mistake
-from dslc.dtypes import BOOL, F32, I64, DType
+from dslc.dtypes import BOOL, F32, I64, U64, DType
 from dslc.program import build
 from dslc.program.expr import Const, Expr
 
@@ -50,11 +50,16 @@ def common_type(values: Iterable[Scalar]) -> DType:
     """The type in which an operator takes these operands."""
     values = list(values)
     dtypes = [value.dtype.widened for value in values if isinstance(value, Expr) or value.dtype.is_float]
-    return max(dtypes, key=lambda dtype: (dtype.is_float, dtype.size), default=I64)
+    common = max(dtypes, key=lambda dtype: (dtype.is_float, dtype.size, dtype.is_unsigned), default=I64)
+    signed = [value.dtype for value in values if isinstance(value, Expr) and not value.dtype.is_unsigned]
+    if common.is_unsigned and signed:
+        hint = f"cast one of them, as in `{common}(...)` or `i64(...)`"
+        raise Mismatch(f"{common} meets {signed[0]}, and neither holds all values of the other", hint)
+    return common
 
 
 def float_type(values: Iterable[Scalar]) -> DType:
-    dtype = common_type(values)
+    dtype = common_type(value for value in values if value.dtype.is_float)
     return dtype if dtype.is_float else F32
 
 
@@ -77,7 +82,8 @@ def _fits(literal: Literal, dtype: DType) -> bool:
 
 def explicit_cast(value: Scalar, dtype: DType) -> Expr:
     """`dtype(value)`. A literal reaches a float type directly, so that `f64(0.1)` keeps all of its digits."""
-    return convert(value, dtype) if dtype.is_float else build.cast(typed(value), dtype)
+    is_large = dtype == U64 and isinstance(value, Literal) and isinstance(value.value, int) and value.value > 0
+    return convert(value, dtype) if dtype.is_float or is_large else build.cast(typed(value), dtype)
 
 
 def check_storable(value: Scalar, dtype: DType, name: str) -> None:

@@ -11,7 +11,7 @@ from dslc.backends.standalone.names import keyword_names
 from dslc.check import Definition
 from dslc.cli.common import add_kernel_options
 from dslc.cli.kernels import picked_kernels
-from dslc.conform.arguments import make_arguments
+from dslc.conform.arguments import as_passed, make_arguments
 from dslc.errors import Error
 from dslc.plan import fewest_bytes
 from dslc.plan.schedule import UNPINNED, Schedule
@@ -63,7 +63,7 @@ def bench(
     sample = sample_call(Variants(definition), defines)
     values = sample.binding.values
     names = [*keyword_names(signature), *(p.name for p in signature.parameters if p.shape is None)]
-    tensors = make_arguments(sample.program, values, device)
+    tensors = as_passed(sample.program, make_arguments(sample.program, values, device))
     keywords = {name: values[name] for name in names} | tensors | ({} if tensors else {"device": device})
     moved = fewest_bytes(sample.program, values)
     print(f"\n{signature.name}: {', '.join(f'{name} = {value}' for name, value in values.items())}")

@@ -9,7 +9,7 @@ from PIL import Image
 
 from dslc.cli.grey import WHITE_8, WHITE_16, read_grey
 from dslc.cli.terminal import UsageError, inform
-from dslc.dtypes import BOOL, F32, DType
+from dslc.dtypes import BOOL, F4E2M1, F32, DType
 from dslc.reference import torch_dtype
 
 # Plain raster formats only: for some others, Pillow starts a program.
@@ -35,6 +35,8 @@ def image_format(path: Path) -> str | None:
 def read_image(name: str, path: Path, dtype: DType | None) -> torch.Tensor:
     """For a float type white is 1; an integer type gets the stored levels; a bool is true where it is not black."""
     dtype = dtype or F32
+    if dtype.is_packed:
+        raise UsageError(f"{name}: an image cannot give the packed type {dtype}; pass a .safetensors file")
     path.stat()  # for the usual message if it is missing
     try:
         with Image.open(path, formats=sorted(set(_FORMATS.values()))) as image:
@@ -57,6 +59,8 @@ def read_image(name: str, path: Path, dtype: DType | None) -> torch.Tensor:
 def encode_image(name: str, path: Path, tensor: torch.Tensor) -> bytes:
     if tensor.dim() != 2 or tensor.numel() == 0:
         raise UsageError(f"{name}: an image needs a 2-D tensor that is not empty, got shape {tuple(tensor.shape)}")
+    if tensor.dtype == torch_dtype(F4E2M1):
+        raise UsageError(f"{name}: an image cannot hold the packed type {F4E2M1}; write a .safetensors file")
     levels = tensor.double()
     if tensor.is_floating_point() or tensor.dtype == torch.bool:
         if outside := int((~((levels >= 0) & (levels <= 1))).sum()):

@@ -12,7 +12,7 @@ from dslc.cli.arrays import check_format, encode, read_safetensors, read_tensor
 from dslc.cli.common import add_kernel_options, check_output, write_output
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError
-from dslc.dtypes import DType
+from dslc.dtypes import F4E2M1, DType
 from dslc.errors import Error
 from dslc.program.signature import Parameter, Signature
 from dslc.reference import torch_dtype
@@ -127,11 +127,15 @@ def _destinations(words: Sequence[str], results: list[str], sources: list[str]) 
 
 def _summary(name: str, tensor: torch.Tensor) -> str:
     head = f"{name}: {as_dtype(name, tensor.dtype)}[{', '.join(map(str, tensor.shape))}]"
-    flat = tensor.flatten().double() if tensor.is_floating_point() else tensor.flatten().long()
-    first = ", ".join(f"{value:.6g}" if isinstance(value, float) else str(value) for value in flat[:_SHOWN].tolist())
+    if tensor.dtype == torch_dtype(F4E2M1):
+        return _summary(f"{name}, as bytes", tensor.view(torch.uint8))
+    flat = tensor.flatten().double() if tensor.is_floating_point() else tensor.flatten()
+    first = ", ".join(
+        f"{value:.6g}" if isinstance(value, float) else str(int(value)) for value in flat[:_SHOWN].tolist()
+    )
     if flat.numel() <= _SHOWN:
         return f"{head} = [{first}]"
-    numbers = flat[~flat.isnan()].double()
+    numbers = flat.double()[~flat.double().isnan()]
     facts = [f"min {numbers.min():.6g}, mean {numbers.mean():.6g}, max {numbers.max():.6g}"] if len(numbers) else []
     facts += [f"{len(flat) - len(numbers)} NaN"] if len(numbers) < len(flat) else []
     return f"{head} = [{first}, ...]\n  {', '.join(facts)}"

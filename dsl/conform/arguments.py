@@ -20,6 +20,12 @@ Data = Literal["uniform", "normal", "ties", "special", "bits"]
 DATA: tuple[Data, ...] = get_args(Data)
 
 
+def as_passed(program: Program, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Tensors of codes, with the dtypes that a caller passes."""
+    coded = {tensor.name: torch_dtype(tensor.coded) for tensor in program.interface if tensor.coded}
+    return {name: tensor.view(coded[name]) if name in coded else tensor for name, tensor in tensors.items()}
+
+
 def make_arguments(
     program: Program,
     values: Mapping[str, Number],

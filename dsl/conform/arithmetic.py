@@ -23,7 +23,7 @@ FUNCTION_ULPS = 8
 _MONOTONIC = {
     *("add", "sub", "neg", "abs", "min", "max", "lt", "le", "gt", "ge", "isnan", "isinf", "cast"),
     *("floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "sigmoid", "tanh", "erf"),
-    *("exp", "exp2", "expm1", "log", "log2", "log1p"),
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "erfc", "atan", "sinh", "cosh"),
 }
 _NOWHERE = torch.tensor(False)
 
@@ -73,6 +73,9 @@ def _approximate(name: str, exact: Bounds) -> Bounds:
     relative = FUNCTION_ULPS * epsilon(exact.dtype)
     # A sigmoid is 0 as soon as the exponential in it overflows.
     absolute = least_normal(exact.dtype) * (1 if name == "sigmoid" else relative)
+    if name == "lgamma":  # near its zeros, the library's error is not relative
+        margin = (exact.magnitude.nan_to_num(0, 0, 0) + 1) * 2 * relative
+        return Bounds.around(exact.dtype, exact.lo - margin, exact.hi + margin, exact.nan)
 
     def moved(end: Tensor, up: bool) -> Tensor:
         outward = torch.where(end.signbit() != up, 1.0, -1.0).double()

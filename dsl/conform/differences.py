@@ -9,11 +9,11 @@ from dslc import reference
 from dslc.conform.arguments import Data, make_arguments, shape_of
 from dslc.derive.forward import differentiable, forward_of
 from dslc.derive.shapes import with_tensors
-from dslc.derive.tape import fresh_name, names_of
 from dslc.dtypes import F64, DType, Number
 from dslc.program.build import cast, const, folded, on_host, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Combiner, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, Var, rewriter, walk
+from dslc.program.fresh import fresh_name, names_of
 from dslc.program.ir import Program, nodes_in
 from dslc.program.steering import STEERED, plain
 

@@ -10,7 +10,7 @@ import torch
 
 from dslc.backends import BACKENDS
 from dslc.check import Definition
-from dslc.conform.arguments import Data, make_arguments, shape_of
+from dslc.conform.arguments import Data, as_passed, make_arguments, shape_of
 from dslc.conform.cases import Case
 from dslc.conform.compare import Tally, disagreement, tally
 from dslc.conform.oracle import Expectation, Undecidable, expect
@@ -198,10 +198,11 @@ def _call(
     outputs = [output.name for output in program.outputs]
     keywords: dict[str, Any] = {**case.constants, **case.values, **dict.fromkeys(case.absent)}
     keywords.pop(LEADING.name, None)
-    keywords |= {name: tensor for name, tensor in tensors.items() if name not in outputs}
+    passed = as_passed(program, tensors)
+    keywords |= {name: tensor for name, tensor in passed.items() if name not in outputs}
     takes_out = bool(outputs) and "out" not in keywords
     if takes_out:
-        keywords["out"] = tuple(tensors[name] for name in outputs)
+        keywords["out"] = tuple(passed[name] for name in outputs)
     else:
         tensors = {name: tensor for name, tensor in tensors.items() if name not in outputs}
     try:
@@ -216,4 +217,5 @@ def _call(
         return tensors
     if sample.expectation.must_fault:
         raise _Wrong("it raised no IndexError for a subscript out of range")
-    return tensors | dict(zip(outputs, [returned] if len(outputs) == 1 else returned or (), strict=True))
+    results = zip(program.outputs, [returned] if len(outputs) == 1 else returned or (), strict=True)
+    return tensors | {output.name: result.view(torch_dtype(output.dtype)) for output, result in results}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
+from dslc.program.build import op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Tensor, Var
 from dslc.program.ir import Program
@@ -22,7 +23,7 @@ class Derived:
         whole = self.steered(frozenset())
         self.source = f"{origin}\n{show_program(whole)}"
         parameters, outputs = (
-            tuple(_parameter(entry, entry.name in optional) for entry in entries)
+            tuple(_parameter(entry, entry.name in optional, whole) for entry in entries)
             for entries in (whole.parameters, whole.outputs)
         )
         text = f"{whole.name}({_listed(whole.parameters)}) -> ({_listed(whole.outputs)})"
@@ -41,8 +42,12 @@ class Derived:
         return self.steered(absent)
 
 
-def _parameter(entry: Tensor | Var, optional: bool) -> Parameter:
-    return Parameter(entry.name, entry.dtype, entry.shape if isinstance(entry, Tensor) else None, optional=optional)
+def _parameter(entry: Tensor | Var, optional: bool, program: Program) -> Parameter:
+    if isinstance(entry, Var):
+        return Parameter(entry.name, entry.dtype, None)
+    shape = (*entry.shape[:-1], op("mul", entry.shape[-1], 2)) if entry.passed_as.is_packed else entry.shape
+    model = program.model_of(entry)
+    return Parameter(entry.name, entry.passed_as, shape, optional=optional, like=model.name if model else None)
 
 
 def _listed(entries: tuple[Tensor | Var, ...]) -> str:

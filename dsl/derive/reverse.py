@@ -10,13 +10,14 @@ from dslc.derive.flows import Flow, merged, scanned_axes
 from dslc.derive.reductions import wins
 from dslc.derive.shapes import with_roles, without_dead_code
 from dslc.derive.sums import Share, add_up, point_at
-from dslc.derive.tape import Tape, element, fresh_name, names_of
+from dslc.derive.tape import Tape, element
 from dslc.dtypes import I64
 from dslc.plan.analysis.footprint import covers, determined, disjoint
 from dslc.program.bounds import conditioned, inside, mapped
 from dslc.program.build import all_of, cast, const, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Expr, Read, Scan, Tensor, rewriter
+from dslc.program.fresh import fresh_name, names_of
 from dslc.program.ir import Program, Statement
 from dslc.program.runaway import without_runaways
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from dslc.derive.tape import Tape, element, fresh_name, names_of
+from dslc.derive.tape import Tape, element
 from dslc.dtypes import I64
 from dslc.program.build import const
 from dslc.program.expr import Expr, Index, Read, Tensor, Var, rewriter
+from dslc.program.fresh import fresh_name, names_of
 from dslc.program.ir import Program, Statement, reads_in
 from dslc.program.signature import LEADING
 

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from dslc.derive.tape import fresh_name
 from dslc.dtypes import BOOL, F32, I64
 from dslc.operations import OPERATIONS, Typing
 from dslc.program.bounds import inside
@@ -25,6 +24,7 @@ from dslc.program.expr import (
     Var,
     walk,
 )
+from dslc.program.fresh import fresh_name
 from dslc.program.prove import Facts
 from dslc.program.signature import LEADING
 from dslc.program.text import PRECEDENCE

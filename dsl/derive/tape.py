@@ -1,6 +1,5 @@
 """The statements of a Program that is being derived, and its new names, indices and temporaries."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,8 +10,9 @@ from dslc.errors import Span
 from dslc.plan.analysis.footprint import is_injective
 from dslc.program.bounds import inside, is_rectangular
 from dslc.program.build import all_of, const, op, unnamed
-from dslc.program.expr import TRUE, Expr, Index, Named, Op, Read, Reduce, Scan, Tensor, Var, walk
-from dslc.program.ir import Program, Statement, nodes_in
+from dslc.program.expr import TRUE, Expr, Index, Named, Op, Read, Reduce, Scan, Tensor, walk
+from dslc.program.fresh import Fresh
+from dslc.program.ir import Program, Statement
 from dslc.program.poly import count_of
 from dslc.program.prove import Facts
 from dslc.program.simplify import Rewrite, normalizer
@@ -30,37 +30,19 @@ def in_order(axes: Iterable[Index]) -> tuple[Index, ...]:
     return tuple(sorted(axes, key=lambda axis: (len(axis.free), axis.serial)))
 
 
-def fresh_name(wish: str, taken: set[str]) -> str:
-    numbered = (f"{wish}_{number}" for number in itertools.count(2))
-    name = next(name for name in itertools.chain([wish], numbered) if name not in taken)
-    taken.add(name)
-    return name
-
-
-def names_of(program: Program) -> set[str]:
-    entries: tuple[Tensor | Var, ...] = (*program.parameters, *program.outputs, *program.temporaries, *program.sizes)
-    return {entry.name for entry in entries}
-
-
-class Tape:
+class Tape(Fresh):
     def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self.facts = Facts(requirement.condition for requirement in program.requirements)
         # New statements say that they derive from this one.
         self.origin = next(reversed(program.statements), _NOTHING)
         self.statements: list[Statement] = []
         self.temporaries: list[Tensor] = []
         self.versions: Counter[Tensor] = Counter()
-        self.names = names_of(program)
         self._kept: dict[Expr, Expr] = {}
-        indices = [node for node in nodes_in(*program.statements) if isinstance(node, Index)]
-        self._serials = itertools.count(1 + max((index.serial for index in indices), default=0))
-        self._letters = {index.stop: index.name for index in reversed(indices)}
-
-    def index(self, name: str, start: Expr, stop: Expr) -> Index:
-        return Index(name, next(self._serials), start, stop)
 
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
-        return tuple(self.index(self._letters.get(size, "i"), const(0), size) for size in tensor.shape)
+        return self.axes(tensor.shape)
 
     def substitution(self, known: Mapping[Index, Expr]) -> Rewrite:
         return normalizer(self.facts, dict[Expr, Expr](known.items()))
@@ -74,7 +56,7 @@ class Tape:
         return tuple(new.values()), self.substitution(new)
 
     def temporary(self, wish: str, dtype: DType, shape: Iterable[Expr]) -> Tensor:
-        self.temporaries.append(tensor := Tensor(fresh_name(wish, self.names), dtype, tuple(shape), "temporary"))
+        self.temporaries.append(tensor := Tensor(self.name(wish), dtype, tuple(shape), "temporary"))
         return tensor
 
     def add(self, statement: Statement) -> None:

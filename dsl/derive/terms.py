@@ -39,6 +39,9 @@ class Term:
     def __truediv__(self, other: Term | float) -> Term:
         return self.op("div", other)
 
+    def __rtruediv__(self, other: float) -> Term:
+        return self._like(other) / self
+
     def __neg__(self) -> Term:
         return self.op("neg")
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from dslc.derive.shapes import flattened
 from dslc.derive.spelling import Speller, worth_naming
-from dslc.derive.tape import Tape, element, names_of
+from dslc.derive.tape import Tape, element
 from dslc.program.bounds import subscript_requirements
 from dslc.program.build import conjuncts, const, op, unnamed
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import TRUE, Combiner, Expr, Index, Op, Read, Scan, Tensor, Var, free_in, rewriter, walk
+from dslc.program.fresh import names_of
 from dslc.program.ir import Program, Statement, nodes_in, reads_in
 from dslc.program.prove import Facts
 from dslc.program.signature import LEADING

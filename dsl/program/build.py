@@ -8,7 +8,7 @@ from typing import Any
 
 from dslc.dtypes import BOOL, I64, DType, Number
 from dslc.operations import OPERATIONS, Typing
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Named, Op, Var, summarizer, walk
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Var, summarizer, walk
 
 
 def _divide(a: float, b: float) -> float:
@@ -141,6 +141,22 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: op("mul", a, b), factors, one)
 
 
+def flat_index(axes: Sequence[Index]) -> Expr:
+    """0, 1, 2, ... over the points of ranges that do not depend on each other, the last fastest."""
+    flat: Expr = const(0)
+    for axis in axes:
+        flat = op("add", op("mul", flat, op("sub", axis.stop, axis.start)), op("sub", axis, axis.start))
+    return flat
+
+
+def picked(at: Expr, values: Sequence[Expr], first: int = 0) -> Expr:
+    """`values[at - first]`, or beyond them the nearest."""
+    if not (half := len(values) // 2):
+        return values[0]
+    halves = picked(at, values[:half], first), picked(at, values[half:], first + half)
+    return op("where", op("lt", at, first + half), *halves)
+
+
 def ceil_div(value: Expr, divisor: int) -> Expr:
     return op("floordiv", op("add", value, divisor - 1), divisor)
 
@@ -191,4 +207,5 @@ def _holds(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
     if narrow == BOOL:
         return True
-    return wide.kind == narrow.kind and wide.size > narrow.size and wide.size >= 4
+    is_wider = wide.kind == narrow.kind and wide.size > narrow.size and wide.size >= 4
+    return is_wider and wide.smallest <= narrow.smallest

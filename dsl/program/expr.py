@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar
 
 from dslc.dtypes import BOOL, I64, DType, Number
@@ -163,6 +163,11 @@ class Tensor:
     dtype: DType
     shape: tuple[Expr, ...]
     role: Literal["input", "inout", "output", "temporary"]
+    coded: DType | None = field(default=None, repr=False)  # the type that a caller sees, if `dtype` holds its codes
+
+    @property
+    def passed_as(self) -> DType:
+        return self.coded or self.dtype
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -69,11 +69,17 @@ class Program:
     sizes: tuple[Var, ...]  # every run-time size
     requirements: tuple[Requirement, ...]
     statements: tuple[Statement, ...]
+    likes: tuple[tuple[str, str], ...] = ()  # an output, and the parameter whose order in memory it takes
 
     @property
     def interface(self) -> tuple[Tensor, ...]:
         """The tensors that the caller sees: parameters, then outputs."""
         return (*(parameter for parameter in self.parameters if isinstance(parameter, Tensor)), *self.outputs)
+
+    def model_of(self, output: Tensor) -> Tensor | None:
+        """The tensor whose order in memory an output takes."""
+        models = (each for each in self.interface if output.role == "output" and (output.name, each.name) in self.likes)
+        return next((model for model in models if len(model.shape) == len(output.shape)), None)
 
 
 def nodes_in(*statements: Statement) -> list[Expr]:

@@ -31,6 +31,7 @@ class Parameter:
     inout: bool = False
     optional: bool = False  # a tensor that defaults to none
     default: Number | None = None
+    like: str | None = None  # for an output: the parameter whose order in memory it takes
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ _STRAY_SHARE = 0.01  # of elements, for results that jump when an inexact value 
 
 
 def agree(program: Program, tensor: Tensor, result: torch.Tensor, expected: torch.Tensor, fast_math: bool) -> bool:
+    result, expected = (codes.view(torch_dtype(tensor.dtype)) for codes in (result, expected))
     if any(statement.tensor == tensor and _may_collide(statement) for statement in program.statements):
         # Any of the colliding values may win, but each plan must write the same elements.
         return _strays((result.double() == 0) != (expected.double() == 0)) <= _STRAY_SHARE

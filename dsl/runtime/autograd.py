@@ -156,10 +156,13 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
         ctx.use = use = inputs[0]
+        ctx.pullback = None
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(each for each in output if not each.is_floating_point()))
+        program = use.pure.saving.program
+        floats = {tensor.name for tensor in program.interface if tensor.dtype.is_float}
+        ctx.mark_non_differentiable(*(each for name, each in use.by_output(output).items() if name not in floats))
         known = use.by_input(inputs[1:]) | use.by_output(output)
-        if wrt := frozenset(name for name, needed in use.by_input(ctx.needs_input_grad[1:]).items() if needed):
+        if wrt := frozenset(name for name, needed in use.by_input(ctx.needs_input_grad[1:]).items() if needed) & floats:
             ctx.pullback = use.pure.pullback(wrt)
             ctx.save_for_backward(*(known[name] for name in ctx.pullback.needed))
         if forward_ad._current_level >= 0:
@@ -168,6 +171,8 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        if ctx.pullback is None:
+            return (None,) * (1 + len(ctx.use.pure.inputs))
         use, saved = ctx.use, dict(zip(ctx.pullback.needed, ctx.saved_tensors, strict=True))
         gradients = ctx.pullback.gradients(saved, use.by_output(seeds), use.values)
         return None, *(gradients.get(entry.name) for entry in use.pure.inputs)

@@ -46,6 +46,7 @@ class Binding:
     def shape(self, parameter: Parameter) -> tuple[int, ...]:
         """The shape that the caller sees, with the leading dimensions spelled out."""
         sizes = tuple(compute(dim, self.values) for dim in _own_dimensions(parameter))
+        sizes = (*sizes[:-1], sizes[-1] // 2) if sizes and self.dtype(parameter).is_packed else sizes
         return self.leading + sizes if has_leading(parameter) else sizes
 
 
@@ -90,10 +91,24 @@ def bind(
     absent: frozenset[str] = frozenset(),
 ) -> Binding:
     """Binds from `tensors`, then from `given` (see `check_values`), then from defaults, then by solving."""
-    binder = Binder(signature, tensors)
+    binder = Binder(signature, _unpacked(signature, tensors, given))
     binder.take(given)
     binder.settle()
     return binder.finish(absent)
+
+
+def _unpacked(signature: Signature, tensors: Mapping[str, Shaped], given: Mapping[str, Value]) -> dict[str, Shaped]:
+    """The tensors as the language sees them. Only the signature or the caller can tell that bytes hold `u4` or `i4`."""
+    seen = dict(tensors)
+    for parameter in signature.parameters + signature.outputs:
+        if tensor := tensors.get(parameter.name):
+            stated = given.get(parameter.dtype) if isinstance(parameter.dtype, str) else parameter.dtype
+            dtype = (
+                stated if isinstance(stated, DType) and stated.torch_name == tensor.dtype.torch_name else tensor.dtype
+            )
+            if dtype.is_packed:
+                seen[parameter.name] = Shaped(dtype, (*tensor.shape[:-1], *(2 * size for size in tensor.shape[-1:])))
+    return seen
 
 
 class Binder:

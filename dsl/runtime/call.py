@@ -75,20 +75,32 @@ class Call:
             yield from ((name, other) for other in others)
 
     def new_output(self, output: Parameter) -> torch.Tensor:
-        return torch.empty(
-            self.binding.shape(output), dtype=torch_dtype(self.binding.dtype(output)), device=self.device
-        )
+        return new_output(output, self.binding, self.arguments.tensors, self.device)
+
+    def strides_of(self, output: Parameter) -> tuple[int, ...]:
+        """Of a new output."""
+        if output.like is None:
+            return contiguous_strides(self.binding.shape(output))
+        return new_output(output, self.binding, self.arguments.tensors, torch.device("meta")).stride()
 
     def _view(self, parameter: Parameter) -> View | None:
         tensor = self.arguments.tensors.get(parameter.name)
         if tensor is None:
-            shape = self.binding.shape(parameter)
-            view = View(shape, contiguous_strides(shape), 0)
+            view = View(self.binding.shape(parameter), self.strides_of(parameter), 0)
         elif tensor.is_neg() or tensor._is_zerotensor() or tensor.data_ptr() % tensor.itemsize:
             return None
         else:
             view = View(tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
         return _merge_leading(view, len(self.binding.leading)) if has_leading(parameter) else view
+
+
+def new_output(
+    output: Parameter, binding: Binding, tensors: Mapping[str, torch.Tensor], device: torch.device
+) -> torch.Tensor:
+    shape, dtype = binding.shape(output), torch_dtype(binding.dtype(output))
+    if output.like not in tensors:
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.empty_permuted(shape, tensors[output.like].dim_order(), dtype=dtype, device=device)
 
 
 def check_call(variants: Variants, arguments: Arguments) -> Call:

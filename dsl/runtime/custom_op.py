@@ -22,7 +22,7 @@ from dslc.program.signature import Parameter, Signature
 from dslc.reference import torch_dtype
 from dslc.runtime.arguments import Arguments, Convention
 from dslc.runtime.autograd import has_derivative
-from dslc.runtime.call import bind_traced, common_device, is_traced, refuse_out
+from dslc.runtime.call import bind_traced, common_device, is_traced, new_output, refuse_out
 from dslc.runtime.traced_overlap import refuse_overlap
 from dslc.threads import fork_waiting_lock
 
@@ -96,6 +96,8 @@ class CustomOp:
             given["device"] = common_device(arguments)
         for name, value in arguments.values.items():
             if isinstance(value, str) and value in _TORCH_DTYPES:
+                if value in ("u4", "i4"):
+                    raise ArgumentError(f"{name}: an operator has no dtype for {value}; write it in the signature")
                 given[name] = _TORCH_DTYPES[value]
         outs = [given[output.name] for output in self._signature.outputs if output.name in arguments.tensors]
         for output, out in zip(self._signature.outputs, outs, strict=False):
@@ -195,10 +197,7 @@ class CustomOp:
         arguments = self._convention.sort((), self._keywords(kind, args, lambda _: 0))  # no shape depends on these
         binding = bind_traced(signature, arguments)
         device = common_device(arguments)
-        outputs = [
-            torch.empty(binding.shape(output), dtype=torch_dtype(binding.dtype(output)), device=device)
-            for output in signature.outputs
-        ]
+        outputs = [new_output(output, binding, arguments.tensors, device) for output in signature.outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
 

@@ -21,7 +21,7 @@ _FAULT_BASE = 1
 
 def poison(tensor: torch.Tensor) -> torch.Tensor:
     """Sets every bit of a new tensor, so that an element that is never written shows as NaN or -1."""
-    tensor.view(-1).view(torch.uint8).fill_(0xFF)
+    tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).fill_(0xFF)
     return tensor
 
 

@@ -10,12 +10,12 @@ from dslc.backends.standalone.exports import Case, Export, Training, Variant
 from dslc.backends.standalone.launcher import print_launchers
 from dslc.backends.standalone.module import print_module
 from dslc.derive import Derived
-from dslc.derive.tape import fresh_name
 from dslc.errors import ArgumentError
 from dslc.plan import Plan
 from dslc.plan.classes import ArgumentClass, any_arguments
 from dslc.plan.cost.cards import Card, card_for
 from dslc.plan.schedule import UNPINNED, ScheduleError
+from dslc.program.fresh import fresh_name
 from dslc.program.ir import Program
 from dslc.runtime.derivatives import check_wrt, passes_of
 from dslc.runtime.samples import Sample, sample_call

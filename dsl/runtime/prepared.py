@@ -172,11 +172,12 @@ class _Slots:
         self.varying = {name: loaded.free_scalars[name] for name in _numbers(call) if name in loaded.free_scalars}
         self.fixed: list[Any] = []
         outputs = [output for output in call.signature.outputs if output.name not in positions]
-        new = {output.name: (call.binding.shape(output), call.binding.dtype(output)) for output in outputs}
+        new = {o.name: (call.binding.shape(o), call.strides_of(o), call.binding.dtype(o)) for o in outputs}
         for temporary in loaded.pipeline.temporaries:
-            new[temporary.name] = (tuple(evaluate(dim, values) for dim in temporary.shape), temporary.dtype)
+            shape = tuple(evaluate(dim, values) for dim in temporary.shape)
+            new[temporary.name] = (shape, contiguous_strides(shape), temporary.dtype)
         self.allocations: list[Allocation] = [
-            (shape, contiguous_strides(shape), torch_dtype(dtype)) for shape, dtype in new.values()
+            (shape, steps, torch_dtype(dtype)) for shape, steps, dtype in new.values()
         ]
         sources = [source for launch in loaded.pipeline.launches for source in launch.arguments] if self.varying else []
         formulas = [

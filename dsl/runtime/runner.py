@@ -84,12 +84,15 @@ class Runner:
         new = {output.name: call.new_output(output) for output in call.signature.outputs if output.name not in given}
         tensors = given | new
         if call.device.type != "meta":
-            views = {name: tensors[name].detach().as_strided(v.shape, v.strides) for name, v in call.views.items()}
+            stored = {
+                t.name: tensors[t.name].detach().view(reference.torch_dtype(t.dtype)) for t in call.program.interface
+            }
+            views = {name: stored[name].as_strided(view.shape, view.strides) for name, view in call.views.items()}
             if self._backend in ("auto", "reference"):
                 reference.run(call.program, views, call.binding.values)
             else:
-                for output in new.values():
-                    poison(output)
+                for name in new:
+                    poison(stored[name])
                 self._emulation(call).run(views, call.binding.values)
         torch.autograd.graph.increment_version([given[name] for name in call.written])
         return [tensors[output.name] for output in call.signature.outputs]

@@ -4,7 +4,7 @@ import difflib
 import numbers
 from collections.abc import Mapping, Sequence
 
-from dslc.dtypes import BOOL, BY_NAME, DTYPES, F32, I64, DType, Number
+from dslc.dtypes import BOOL, BY_NAME, CODED, DTYPES, F32, I64, DType, Number
 from dslc.errors import ArgumentError
 from dslc.program.signature import LEADING, Signature
 
@@ -64,7 +64,9 @@ def as_dtype(name: str, value: object) -> DType:
     """From a DType, a torch dtype or a name."""
     if dtype := BY_NAME.get(str(value).removeprefix("torch.")):
         return dtype
-    raise ArgumentError(f"{name}: expected one of the dtypes {' '.join(map(str, DTYPES))}, got {_describe(value)}")
+    raise ArgumentError(
+        f"{name}: expected one of the dtypes {' '.join(map(str, DTYPES + CODED))}, got {_describe(value)}"
+    )
 
 
 def as_scalar(name: str, value: object, dtype: DType) -> Number:

@@ -64,10 +64,27 @@ class Builder:
     def _constant(self, rule: _Rule, name: Token, default: tree.Expression | None) -> tree.Constant:
         return tree.Constant(self._identifier(name), default, span=self._span(rule))
 
-    def _parameter(self, rule: _Rule, inout: Token | None, name: Token, of: tree.Type, default: Any) -> tree.Parameter:
+    def _parameter(
+        self, rule: _Rule, inout: Token | None, name: Token, of: tree.Type, like: tree.Name | None, default: Any
+    ) -> tree.Parameter:
         optional = isinstance(default, tuple)
         default = None if optional else default
-        return tree.Parameter(self._identifier(name), of, bool(inout), optional, default, span=self._span(rule))
+        return tree.Parameter(self._identifier(name), of, bool(inout), optional, default, like, span=self._span(rule))
+
+    def _like(self, _: _Rule, word: Token, tensor: Token) -> tree.Name:
+        if word != "like":
+            self._refuse(word, f"did not expect `{word}` here", "a comma may be missing")
+        return self._identifier(tensor)
+
+    def _import_(self, rule: _Rule, quoted: Token) -> tree.Import:
+        return tree.Import(_unquoted(quoted), span=self._span(rule))
+
+    def _const(self, _: _Rule, token: Token, of: tree.Type | None, value: Any) -> tree.Const:
+        name = self._identifier(token)
+        return tree.Const(name, of, value, span=name.span)
+
+    def _items(self, rule: _Rule, *items: Any) -> tree.Items:
+        return tree.Items(items, span=self._span(rule))
 
     def _type(self, rule: _Rule, dtype: Token, shape: tuple[tree.Expression, ...] | None) -> tree.Type:
         return tree.Type(self._identifier(dtype), shape, span=self._span(rule))
@@ -83,7 +100,7 @@ class Builder:
         return tree.Assign(target, "=", value, self._text(rule), span=self._span(rule))
 
     def _accumulate(self, rule: _Rule, target: tree.Expression, how: Token, value: tree.Expression) -> tree.Assign:
-        if how not in ("+=", "max", "min"):
+        if how not in ("+=", "-=", "max", "min"):
             if isinstance(target, tree.Name):
                 self._refuse(how, "two names stand side by side", f"a named value needs no type: `{how} = ...`")
             else:
@@ -96,6 +113,9 @@ class Builder:
     def _forall(self, rule: _Rule, *parts: Any) -> tree.Forall:
         return tree.Forall(parts[:-1], parts[-1], span=self._span(rule))
 
+    def _loop(self, rule: _Rule, binder: tree.Binder, body: tuple[tree.Statement, ...]) -> tree.For:
+        return tree.For(binder, body, span=self._span(rule))
+
     def _branch(self, rule: _Rule, condition: tree.Expression, then: Any, otherwise: Any) -> tree.If:
         otherwise = (otherwise,) if isinstance(otherwise, tree.If) else otherwise or ()
         return tree.If(condition, then, otherwise, span=self._span(rule))
@@ -103,7 +123,7 @@ class Builder:
     def _require(self, rule: _Rule, condition: tree.Expression, quoted: Token | None) -> tree.Require:
         end = place(quoted)[0] if quoted else rule.meta.end_pos
         text = self._source.one_line(rule.meta.start_pos + len("require"), end).rstrip(", ")
-        message = printable(re.sub(r"""\\([\\"'])""", r"\1", quoted[1:-1])) if quoted else None
+        message = printable(_unquoted(quoted)) if quoted else None
         return tree.Require(condition, message, text, span=self._span(rule))
 
     def _result(self, rule: _Rule, value: tree.Expression) -> tree.Result:
@@ -171,6 +191,10 @@ class Builder:
         parts = parts[: len(parts) - len(keywords)]
         count = next((at for at, part in enumerate(parts) if isinstance(part, tree.Binder)), len(parts))
         return tree.Call(function, parts[:count], parts[count:], keywords, span=self._span(rule))
+
+
+def _unquoted(quoted: str) -> str:
+    return re.sub(r"""\\([\\"'])""", r"\1", quoted[1:-1])
 
 
 def _parse_number(text: str) -> int | float:

@@ -48,7 +48,8 @@ def _wants_gap(previous: _Line, line: _Line, depth: int) -> bool:
     """One blank line follows each definition. The user's others stay, but for those at the edge of a block."""
     if previous.tokens[-1:] == ["{"]:
         return False
-    return line.first_row > previous.last_row + 1 or (depth == 0 and bool(previous.tokens))
+    is_list = previous.tokens[:1] == line.tokens[:1] and line.tokens[:1] in (["const"], ["import"])
+    return line.first_row > previous.last_row + 1 or (depth == 0 and bool(previous.tokens) and not is_list)
 
 
 def _lines(source: Source) -> list[_Line]:

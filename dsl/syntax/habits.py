@@ -32,7 +32,6 @@ _MODULES = "torch|tl|np|numpy|math|F|T|jnp"
 _COMMENT = "a comment starts with `#`"
 _BLOCK = "a block stands in braces: `{{ ... }}`"
 _RANGE = "write `0..n`, which excludes n, or `0..=n`"
-_FORALL = "write `forall i in 0..N {{ ... }}`, or just `y[i] = ...`, which runs over every `i`"
 _WHERE = "write `where(condition, a, b)`"
 _DEFINITION = "a definition starts with `kernel` or `fn`"
 _GO_ON = "a statement goes on in the next line only inside parentheses"
@@ -40,16 +39,22 @@ _GO_ON = "a statement goes on in the next line only inside parentheses"
 _HABITS = (
     _Habit(rf"^»?({_RESERVED}) »?(?:=|\[|:|\+=) ", "`{0}` is a reserved word", "choose another name"),
     _Habit(rf"[(,] »({_RESERVED}) :", "`{0}` is a reserved word", "choose another name"),
-    _Habit(r"^»for ", "`for` is not a statement", _FORALL),
+    _Habit(
+        r"^for [^{]*»,", "a `for` loop has one index", "to run a block at every point, write `forall i, j {{ ... }}`"
+    ),
     _Habit(r"^»while ", "there is no `while`", "a recurrence is a scan, such as `cumsum` or `linrec`"),
     _Habit(r"^»return ", "there is no `return`", "a kernel stores to its outputs, and a `fn` ends in its value"),
-    _Habit(r"^»(let|const) ", "there is no `{0}`", "name a value with `name = ...`"),
-    _Habit(r"^»(import|from) ", "there are no imports", "the built-in functions are always there"),
+    _Habit(r"^»(let) ", "there is no `{0}`", "name a value with `name = ...`"),
+    _Habit(r"^»?(from(?= )|import(?= »))", "only a `.k` file can be imported", 'write `import "norms.k"`'),
     _Habit(r"^»?(def|void|__global__|__device__) ", "there is no `{0}`", _DEFINITION),
     _Habit(r"^(assert) ", "there is no `assert`", 'write `require condition, "why"`'),
     _Habit(r"^(elif) ", "there is no `elif`", "write `else if`"),
     _Habit(r"^»else ", "this `else` follows no `if`", "it must come directly after the `}}` of one"),
-    _Habit(r"^»(kernel|fn) ", "a definition cannot stand inside a block", "move it to the top level of the file"),
+    _Habit(
+        r"^»(kernel|fn|const|import) ",
+        "a definition cannot stand inside a block",
+        "move it to the top level of the file",
+    ),
     _Habit(r"^»@", "there are no decorators", _DEFINITION),
     _Habit(r"(»//|»/ \*|/ »\*)", "this is not a comment", _COMMENT),
     _Habit(rf"(//) {_WORD} »\w", "`//` is floor division, not a comment", _COMMENT),
@@ -67,7 +72,7 @@ _HABITS = (
     _Habit(rf"{_WORD} in (?:(?! \.\.)[^,])*»[{{,)\]]", "a range needs two ends", _RANGE),
     _Habit(r"^kernel [^{(]*\[[^](]*»:", "a compile-time parameter takes no type", "write `[E = bf16, G = 128]`"),
     _Habit(r"\[[^]]*»:", "there are no slices", "name an index for each dimension, as in `x[i, j]`"),
-    _Habit(r"»: ¶|^(?:if|forall) .*»:", "a block does not start with `:`", _BLOCK),
+    _Habit(r"»: ¶|^(?:if|forall|for) .*»:", "a block does not start with `:`", _BLOCK),
     _Habit(r"(\. shape) ", "a tensor has no `.shape`", "use the sizes that the signature names"),
     _Habit(
         rf"\b((?:{_MODULES}) \.(?: {_WORD} »?\.)*) (?!clamp |reflect |wrap |fill )({_WORD}) ",
@@ -80,7 +85,6 @@ _HABITS = (
         "there are no methods or attributes",
         "call a function or a dtype: `exp(v)`, `f32(v)`, `sum(x[i] for i)`",
     ),
-    _Habit(r"(- »=) ", "there is no `-=`", "write `+= -value`"),
     _Habit(
         r" ((?:\*\*?|//?|[%&|^]|<<|>>) »=) ", "there is no `{0}`", "a store accumulates with `+=`, `max=` or `min=`"
     ),
@@ -89,7 +93,7 @@ _HABITS = (
     _Habit(r"[=!]= »none |\bis (?:not )?»", "this does not ask for a tensor", "write `is none` or `is not none`"),
     _Habit(r"»in ", "`in` only gives an index its range", "to test a value, write `a <= v < b`"),
     _Habit(r"[-+*/%=&|^<>,] »¶|\b(?:and|or) »¶", "the statement stops short", _GO_ON),
-    _Habit(r"^(?:if|forall) [^{]*[\w)\]] »¶", "expected `{{`", _BLOCK),
+    _Habit(r"^(?:if|forall|for) [^{]*[\w)\]] »¶", "expected `{{`", _BLOCK),
     _Habit(r"»for ", "`for` belongs inside a reduction's parentheses", "write `sum(x[i] for i)`"),
     _Habit(r"^fn [^={]*»(?::|->)", "a `fn` takes no types", "write `fn name(a, b) = ...`"),
     _Habit(rf"^kernel [^{{]*[(,] (?:inout )?({_WORD}) »[,)]", "a parameter needs a type", "write `{0}: f32[N]`"),

@@ -40,6 +40,6 @@ class KLexer(RegexLexer):  # type: ignore[misc]  # Pygments ships no types
             (rf"({_DIGITS}\.(?!\.)[0-9_]*|\.{_DIGITS})({_EXPONENT})?|{_DIGITS}{_EXPONENT}", Number.Float),
             (_DIGITS, Number.Integer),
             (r"\.\.\.|->|[()\[\]{},:;]", Punctuation),
-            (r"\.\.=?|\*\*|//|<<|>>|[<>=!+]=|[-+*/%&|^~<>=]", Operator),
+            (r"\.\.=?|\*\*|//|<<|>>|[<>=!+-]=|[-+*/%&|^~<>=]", Operator),
         ]
     }

@@ -15,6 +15,7 @@ from dslc.syntax.source import Source
 from dslc.syntax.tokens import END, parser_tokens
 
 _DEFINITIONS = ("kernel", "fn")
+_DECLARATIONS = ("const", "import")
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class _Parse:
         state = self._parser.parser_state
         state.state_stack[:], state.value_stack[:] = start.states, start.values
         if start.brace is None:
-            while end < len(self._tokens) and not self._starts_definition(end):
+            while end < len(self._tokens) and not (self._starts_definition(end) or self._tokens[end] in _DECLARATIONS):
                 end += 1
         self._statements[-1] = self._checkpoint(end, start.brace)
         return end

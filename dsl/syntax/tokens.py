@@ -12,8 +12,8 @@ END = "_END"
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 KEYWORDS = frozenset(
     ["kernel", "fn", "forall", "for", "in", "if", "else", "and", "or", "not", "is", "none", "true", "false"]
-) | {"inout", "require"}
-RESERVED_FOR_LATER = frozenset(["while", "let", "const", "import", "return"])
+) | {"inout", "require", "const", "import"}
+RESERVED_FOR_LATER = frozenset(["while", "let", "return"])
 _FOLLOW_FREE_NEWLINES = ("{", "else", "->")
 
 

@@ -98,7 +98,7 @@ class Type(Node):
 
 @dataclass(frozen=True)
 class Assign(Node):
-    """Names a value or stores one. `operator` is `=`, `+=`, `max=` or `min=`."""
+    """Names a value or stores one. `operator` is `=`, `+=`, `-=`, `max=` or `min=`."""
 
     target: Expression
     operator: str
@@ -121,6 +121,12 @@ class Forall(Node):
 
 
 @dataclass(frozen=True)
+class For(Node):
+    binder: Binder
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
 class If(Node):
     condition: Expression
     then: tuple[Statement, ...]
@@ -136,12 +142,12 @@ class Require(Node):
 
 @dataclass(frozen=True)
 class Result(Node):
-    """An expression on its own, which only a function's body may end in."""
+    """An expression on its own, which ends a function's body, or calls a kernel."""
 
     value: Expression
 
 
-Statement = Assign | Declare | Forall | If | Require | Result
+Statement = Assign | Declare | Forall | For | If | Require | Result
 
 
 # Definitions
@@ -160,6 +166,7 @@ class Parameter(Node):
     inout: bool
     optional: bool
     default: Expression | None
+    like: Name | None = None
 
 
 @dataclass(frozen=True)
@@ -180,4 +187,23 @@ class Function(Node):
     body: tuple[Statement, ...]
 
 
-Definition = Kernel | Function
+@dataclass(frozen=True)
+class Import(Node):
+    path: str
+
+
+@dataclass(frozen=True)
+class Items(Node):
+    """The entries of a table, in square brackets."""
+
+    items: tuple[Expression | Items, ...]
+
+
+@dataclass(frozen=True)
+class Const(Node):
+    name: Name
+    type: Type | None
+    value: Expression | Items
+
+
+Definition = Kernel | Function | Import | Const

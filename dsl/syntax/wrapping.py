@@ -89,7 +89,7 @@ def _split(words: Sequence[Word], separators: Sequence[str]) -> list[Sequence[Wo
 
 def _with_parentheses(words: Sequence[Word]) -> Sequence[Word]:
     """Encloses a right side that is a chain of operators, so that it can break at them."""
-    equals = next((start for start, _ in _outermost(words) if words[start].text in ("=", "+=")), None)
+    equals = next((start for start, _ in _outermost(words) if words[start].text in ("=", "+=", "-=")), None)
     if equals is None or all(len(_split(words[equals + 1 :], group)) == 1 for group in _SEPARATORS):
         return words
     first, last = words[equals + 1], words[-1]

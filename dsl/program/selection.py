@@ -1,0 +1,218 @@
+"""Takes the reductions with a `rank=` out of a Program, so that no later stage needs to know them.
+
+Such a Reduce has `RANK` after its name, and its values are the term, the rank and perhaps the weight.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from dslc.dtypes import I64
+from dslc.errors import CompileError, Diagnostic
+from dslc.program.bounds import is_rectangular, restrict_faults
+from dslc.program.build import all_of, const, folded, op, picked, product
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Reduce, Scan, free_in, rewriter
+from dslc.program.fresh import Fresh
+from dslc.program.intervals import Intervals
+from dslc.program.ir import Program, Statement, nodes_in
+from dslc.program.keys import Keys
+from dslc.program.poly import poly
+from dslc.program.prove import Facts
+from dslc.program.simplify import normal
+from dslc.program.sorting import Column, Rows, through_network
+from dslc.program.steering import KINKED, steered
+
+RANK = " at rank"
+RANKED = ("max", "min", "argmax", "argmin")
+# Both ways print their steps one by one, so these bound the size of the code.
+_NETWORK_POINTS = 32
+_ROUNDS = 16
+
+
+def without_ranks(program: Program) -> Program:
+    if not any(map(_is_ranked, nodes_in(*program.statements))):
+        return program
+    sorter = _Sorter(program)
+    for statement in program.statements:
+        sorter.add(statement)
+    added = [store.tensor for store in sorter.statements if store.tensor not in sorter.known]
+    return replace(program, temporaries=(*program.temporaries, *added), statements=tuple(sorter.statements))
+
+
+def _is_ranked(node: Expr) -> bool:
+    return isinstance(node, Reduce) and isinstance(node.how, str) and node.how.endswith(RANK)
+
+
+class _Sorter:
+    """Collects statements, each after those of the sorts that it needs."""
+
+    def __init__(self, program: Program) -> None:
+        self.fresh = Fresh(program)
+        self.facts = Facts(rule.condition for rule in program.requirements)
+        self.known = {*program.interface, *program.temporaries}
+        self.statements: list[Statement] = []
+        self._points: dict[tuple[Expr, ...], Index] = {}
+        self._binders: dict[tuple[Expr, ...], Index] = {}
+        self._orders: dict[object, Column] = {}
+
+    def add(self, statement: Statement) -> None:
+        rewrite = rewriter(lambda node: _Selection(node, self, statement).result() if _is_ranked(node) else node)
+        self.statements.append(statement.map(rewrite))
+
+    def point(self, name: str, length: Expr, rows: frozenset[Index]) -> Index:
+        """The same for like selections, such as the values and the indices of a top-k, so that they share work."""
+        key = (length, *sorted(rows, key=lambda row: row.order))
+        if key not in self._points:
+            self._points[key] = self.fresh.index(name, const(0), length)
+        return self._points[key]
+
+    def reduced(self, how: str, point: Index, value: Expr, kept: Expr) -> Expr:
+        """Over an index of its own, since these nest."""
+        if (point, value, kept) not in self._binders:
+            self._binders[point, value, kept] = self.fresh.index(point.name, point.start, point.stop)
+        axis = self._binders[point, value, kept]
+        moved = rewriter(folded, {point: axis})
+        return Reduce(I64 if how == "argmin" else value.dtype, how, (axis,), (moved(value),), moved(kept))
+
+    def order(self, rows: Rows, key: Expr, bits: int, kept: Expr) -> Column:
+        if (rows.point, key, kept) not in self._orders:
+            self._orders[rows.point, key, kept] = rows.order(key, bits, kept)
+        return self._orders[rows.point, key, kept]
+
+
+class _Selection:
+    """The points are numbered from 0 by one index, `point`."""
+
+    def __init__(self, node: Expr, sorter: _Sorter, origin: Statement) -> None:
+        assert isinstance(node, Reduce)
+        self._node, self._sorter, self._origin = node, sorter, origin
+        self._how = str(node.how).removesuffix(RANK)
+        term, self._rank, *weights = node.values
+        lengths = [self._length(axis) for axis in node.axes]
+        if free_in(lengths) & set(node.axes):
+            raise self._irregular()
+        self._rows = free_in([term, node.filter, *weights, *node.axes]) - set(node.axes)
+        self._point = point = sorter.point(node.axes[-1].name, product(lengths), self._rows)
+        places: dict[Expr, Expr] = {}
+        for number, axis in enumerate(node.axes):
+            place = op("floordiv", point, product(lengths[number + 1 :]))
+            start = rewriter(folded, places)(axis.start)
+            places[axis] = op("add", start, op("mod", place, lengths[number]) if number else place)
+        self._term, self._kept, *self._weights = map(rewriter(folded, places), (term, node.filter, *weights))
+        self._keys = Keys(self._term, descending=self._how.endswith("max"))
+        count = int(point.stop.value) if isinstance(point.stop, Const) and not weights else 0
+        self._window = [const(at) for at in range(count if count <= _NETWORK_POINTS else 0)]
+
+    def _length(self, axis: Index) -> Expr:
+        return normal(op("max", (poly(axis.stop) - poly(axis.start)).expr(), 0), self._sorter.facts)
+
+    def result(self) -> Expr:
+        rank, dtype = self._rank, self._term.dtype
+        inside = all_of([op("ge", rank, 0), op("lt", rank, self._total(TRUE))])
+        if self._how.startswith("arg"):
+            return op("where", inside, op("add", self._node.axes[0].start, self._place()), -1)
+        ends = (-math.inf, math.inf) if dtype.is_float else (dtype.smallest, dtype.largest)
+        return op("where", inside, self._value(), const(ends[self._how == "min"], dtype))
+
+    def _value(self) -> Expr:
+        """Where the key alone is cheaper to find than its place, only the derivative looks for the place."""
+        if self._window:
+            keys = through_network(self._in_window(self._keys.of_values()), _ordered)
+            value = self._keys.value(picked(self._rank, keys))
+        elif self._rounds() is None and self._rank.free <= self._rows:
+            value = self._keys.value(self._bisected())
+        else:
+            return self._at_place()
+        return steered(value, self._at_place(), KINKED) if value.dtype.is_float else value
+
+    def _at_place(self) -> Expr:
+        [term] = restrict_faults([self._term], FALSE)  # finding the place has met them all
+        return self._at(self._place())(term)
+
+    def _at(self, place: Expr) -> Callable[[Expr], Expr]:
+        return rewriter(folded, {self._point: place})
+
+    def _reduced(self, how: str, value: Expr, kept: Expr) -> Expr:
+        return self._sorter.reduced(how, self._point, value, kept)
+
+    def _in_window(self, key: Expr) -> list[Expr]:
+        return [self._at(place)(op("where", self._kept, key, self._keys.highest)) for place in self._window]
+
+    def _total(self, counted: Expr) -> Expr:
+        """The weight of the points at which `counted` holds."""
+        counted = op("and", self._kept, counted)
+        if counted == TRUE and not self._weights:
+            return self._point.stop
+        [weight] = self._weights or [const(1)]
+        return self._reduced("sum", weight, counted)
+
+    def _rounds(self) -> int | None:
+        most = Intervals()(self._rank)[1]
+        return max(most, 0) + 1 if most < _ROUNDS and not self._weights else None
+
+    def _place(self) -> Expr:
+        key = self._keys.of_places()
+        if self._window:
+            places = [op("where", self._at(at)(self._kept), at, len(self._window)) for at in self._window]
+            pairs = through_network(list(zip(self._in_window(key), places, strict=True)), _ordered_pairs)
+            return picked(self._rank, [place for _, place in pairs])
+        if rounds := self._rounds():
+            return picked(self._rank, self._winners(key, rounds))
+        return self._by_sorting(key)
+
+    def _winners(self, key: Expr, rounds: int) -> list[Expr]:
+        """Each round finds the best of the points that come after the last round's."""
+        winners: list[Expr] = []
+        left = self._kept
+        for _ in range(rounds):
+            best = self._reduced("min", key, left)
+            winners.append(self._reduced("argmin", key, left))
+            left = op("and", self._kept, _precedes((best, winners[-1]), (key, self._point)))
+        return winners
+
+    def _bisected(self) -> Expr:
+        """The greatest key before which the points weigh no more than the rank, found bit by bit."""
+        key = self._keys.of_values()
+        bound: Expr = self._keys.lowest
+        for bit in reversed(range(self._keys.bits)):
+            trial = const(0, key.dtype) if bound == self._keys.lowest else op("or", bound, 1 << bit)
+            bound = op("where", op("le", self._total(op("lt", key, trial)), self._rank), trial, bound)
+        if not self._rank.dtype.is_float:
+            return bound
+        # Sums that round differently could leave the bound between two keys.
+        return self._reduced("max", key, op("and", self._kept, op("le", key, bound)))
+
+    def _by_sorting(self, key: Expr) -> Expr:
+        point, sorter = self._point, self._sorter
+        if not all(map(is_rectangular, (*self._rows, point))):
+            raise self._irregular()
+        rows = Rows(sorter.fresh, self._origin, sorted(self._rows, key=lambda row: row.serial), point)
+        order, rank = sorter.order(rows, key, self._keys.bits, self._kept), self._rank
+        for weight in self._weights:
+            weights = rows.stored("weights", op("where", self._kept, weight, 0))
+            running = rows.stored("running", Scan(weight.dtype, "sum", point, (weights(order(point)),)))
+            first = self._reduced("min", point, op("gt", running(point), rank))
+            rank = op("min", first, op("sub", self._reduced("sum", const(1), self._kept), 1))
+        sorter.statements += rows.statements
+        return order(rank)
+
+    def _irregular(self) -> CompileError:
+        message = f"`{self._how}` with this `rank=` needs ranges that depend on no index and no tensor"
+        hint = "run over the whole range and filter, as in `for n if n < length[b]`"
+        return CompileError([Diagnostic(self._origin.span, message, hint)])
+
+
+_Pair = tuple[Expr, Expr]  # a key and its place
+
+
+def _ordered(a: Expr, b: Expr) -> _Pair:
+    return op("min", a, b), op("max", a, b)
+
+
+def _precedes(a: _Pair, b: _Pair) -> Expr:
+    return op("or", op("lt", a[0], b[0]), op("and", op("eq", a[0], b[0]), op("lt", a[1], b[1])))
+
+
+def _ordered_pairs(a: _Pair, b: _Pair) -> tuple[_Pair, _Pair]:
+    stay, (low, high) = _precedes(a, b), _ordered(a[0], b[0])
+    return (low, op("where", stay, a[1], b[1])), (high, op("where", stay, b[1], a[1]))

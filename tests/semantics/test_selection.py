@@ -1,0 +1,147 @@
+"""`rank=` and `weight=`, by each way of selecting, against a stable sort."""
+
+import numpy as np
+import pytest
+import torch
+
+import dslc
+from semantics.common import INF, NAN, assert_same, torch_type
+
+# The length, and the ranks of each row.
+WAYS = {"network": ("7", "9"), "rounds": ("N", "3"), "sort": ("N", "N + 2")}
+
+
+def tied(*shape, dtype=torch.float32):
+    """Few distinct values, with the edges among them."""
+    generator = torch.Generator().manual_seed(0)
+    if dtype.is_floating_point:
+        values = torch.tensor([NAN, -NAN, INF, -INF, 0.0, -0.0, 1e-40, -1.5, 1.5, 2, -3, 3.25], dtype=torch.float64)
+    else:
+        low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        values = np.array([low, low + 1, high, high // 2, high // 2 + 1, 0, 1], dtype=str(dtype).split(".")[1])
+        return torch.from_numpy(values[torch.randint(len(values), shape, generator=generator).numpy()])
+    return values[torch.randint(len(values), shape, generator=generator)].to(dtype)
+
+
+def places(row, how, ranks, kept=None):
+    values = row.tolist()
+    sign = -1 if how == "max" else 1
+    points = [n for n in range(len(values)) if kept is None or kept[n]]
+    order = sorted(points, key=lambda n: (0, 0) if values[n] != values[n] else (1, sign * values[n]))
+    return [order[rank] if 0 <= rank < len(order) else -1 for rank in ranks]
+
+
+def selection(way, how, dtype, wide, condition=""):
+    length, count = WAYS[way]
+    return f"""kernel k(x: {dtype}[M, {length}], keep: bool[M, {length}]) -> (
+        at: i64[M, {count}], value: {wide}[M, {count}]
+    ) {{
+        at[m, r] = arg{how}(x[m, n] for n {condition}, rank=r - 1)
+        value[m, r] = {how}(x[m, n] for n {condition}, rank=r - 1)
+    }}"""
+
+
+def assert_selects(kernel, way, how, dtype, wide, filtered):
+    x = tied(6, 7 if way == "network" else 37, dtype=torch_type(dtype))
+    keep = torch.rand(x.shape, generator=torch.Generator().manual_seed(1)) < torch.linspace(0, 1, 6)[:, None]
+    at, value = kernel(x, keep)
+    ranks = range(-1, at.shape[1] - 1)
+    expected = [places(row, how, ranks, kept if filtered else None) for row, kept in zip(x, keep, strict=True)]
+    assert at.tolist() == expected
+    wide = torch_type(wide)
+    ends = (-INF, INF) if wide.is_floating_point else (torch.iinfo(wide).min, torch.iinfo(wide).max)
+    values = [
+        [row[n] if n >= 0 else ends[how == "min"] for n in ns] for row, ns in zip(x.tolist(), expected, strict=True)
+    ]
+    assert_same(value, torch.tensor(values, dtype=wide), signed_zeros=False)
+
+
+TYPES = {"f32": "f32", "f64": "f64", "bf16": "f32", "f8e5m2": "f32", "bool": "i32", "u8": "i32", "i16": "i32"}
+TYPES |= {"i32": "i32", "i64": "i64", "u16": "i32", "u32": "u32", "u64": "u64"}
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("way", WAYS)
+def test_every_type_orders_as_a_stable_sort(way, dtype):
+    for how, condition in (("max", ""), ("min", "if keep[m, n]")):
+        kernel = dslc.compile(selection(way, how, dtype, TYPES[dtype], condition), backend="reference")
+        assert_selects(kernel, way, how, dtype, TYPES[dtype], bool(condition))
+
+
+@pytest.mark.parametrize(("way", "dtype"), [("network", "f32"), ("rounds", "f32"), ("sort", "f8e5m2")])
+def test_backends_select(build, way, dtype):
+    assert_selects(build(selection(way, "max", dtype, "f32", "if keep[m, n]")), way, "max", dtype, "f32", True)
+
+
+THRESHOLD = "kernel k[E](x: E[M, N], r: i32[M]) -> (y: E[M]) { y[m] = max(x[m, n] for n, rank=r[m]) }"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int32], ids=str)
+def test_a_threshold_for_each_row(dtype):
+    x, ranks = tied(1, 50, dtype=dtype).expand(50, 50), torch.arange(50, dtype=torch.int32)
+    actual = dslc.compile(THRESHOLD, backend="reference")(x, ranks)
+    assert_same(actual, x[0].sort(descending=True).values, signed_zeros=False)
+
+
+def test_backends_find_a_threshold(build):
+    x, ranks = torch.randn(3, 300).bfloat16(), torch.tensor([0, 170, 300], dtype=torch.int32)
+    ordered = x.sort(descending=True).values
+    assert build(THRESHOLD)(x, ranks).tolist() == [ordered[0, 0], ordered[1, 170], -INF]
+
+
+def test_weights():
+    text = """kernel k(x: f32[M, N], w: f32[M, N], r: f32[M]) -> (y: f32[M], at: i64[M]) {
+        y[m] = max(x[m, n] for n, rank=r[m], weight=w[m, n])
+        at[m] = argmax(x[m, n] for n, rank=r[m], weight=w[m, n])
+    }"""
+    torch.manual_seed(0)
+    x, w, ranks = torch.randint(9, (40, 20)).float(), torch.randint(4, (40, 20)) / 4, torch.arange(40) / 4
+    ordered, order = x.sort(descending=True, stable=True)
+    first = (w.gather(1, order).cumsum(1) <= ranks[:, None]).sum(1, keepdim=True)
+    assert 0 < (first == 20).sum() < 40
+    y, at = dslc.compile(text, backend="reference")(x, w, ranks)
+    assert torch.equal(y, torch.nn.functional.pad(ordered, (0, 1), value=-INF).gather(1, first)[:, 0])
+    assert torch.equal(at, torch.nn.functional.pad(order, (0, 1), value=-1).gather(1, first)[:, 0])
+
+
+@pytest.mark.parametrize("length", ["9", "N"])
+def test_selections_nest(length):
+    text = f"""fn median(x, m) = min(x[m, j] for j in 0..9, rank=4)
+    kernel k(x: f32[M, {length}], r: i64) -> (y: f32[M]) {{
+        y[m] = min(abs(x[m, n] - min(x[m, j] for j, rank=r)) for n, rank=r) + median(x, m)
+    }}"""
+    x = torch.randn(4, 9)
+    middle = x.median(1).values
+    assert torch.equal(dslc.compile(text)(x, 4), (x - middle[:, None]).abs().median(1).values + middle)
+
+
+@pytest.mark.parametrize(("length", "rank"), [("7", "k"), ("N", "k"), ("N", "k * N // N"), ("N", "N // 2")])
+def test_the_gradient_goes_to_the_chosen_point(length, rank):
+    text = f"kernel k(x: f32[M, {length}]) -> (y: f32[M, 3]) {{ y[m, k] = max(x[m, n] for n, rank={rank}) }}"
+    x, seed = torch.randint(4, (5, 7)).float().requires_grad_(), torch.randint(9, (5, 3)).float()
+    expected = x.sort(descending=True, stable=True).values[:, [3, 3, 3] if rank == "N // 2" else [0, 1, 2]]
+    assert torch.equal(*(torch.autograd.grad(y, x, seed)[0] for y in (dslc.compile(text)(x), expected)))
+
+
+def test_no_points_and_no_rows(build):
+    sort = build("kernel k(x: u8[M, N]) -> (y: i64[M, N + 1]) { y[m, r] = argmin(x[m, n] for n, rank=r) }")
+    assert sort(torch.zeros(2, 0, dtype=torch.uint8)).tolist() == [[-1], [-1]]
+    assert sort(torch.zeros(0, 3, dtype=torch.uint8)).shape == (0, 4)
+
+
+def test_a_bad_subscript_among_the_points_is_reported():
+    text = "kernel k(x: f32[N], at: i64[P]) -> (y: f32[P]) { y[r] = min(x[at[p]] for p, rank=r) }"
+    with pytest.raises(IndexError, match="x"):
+        dslc.compile(text)(torch.zeros(3), torch.tensor([0, 3]))
+
+
+def test_ragged_ranges_take_small_ranks_and_refuse_a_sort():
+    text = "kernel k(x: f32[N], ends: i64[M]) -> (y: i64[M]) {{ y[m] = argmin(x[n] for n in 1..ends[m], rank={}) }}"
+    assert dslc.compile(text.format(1))(torch.tensor([0.0, 3, 1, 2]), torch.tensor([0, 2, 3, 4])).tolist() == [
+        -1,
+        -1,
+        1,
+        3,
+    ]
+    with pytest.raises(dslc.CompileError, match="needs ranges that depend on no index"):
+        dslc.compile(text.format("N // 2"))
