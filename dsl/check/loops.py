@@ -13,10 +13,13 @@ from dslc.syntax import limits, tree
 
 def run_loop(node: tree.For, context: Context, run: Callable[[Iterable[tree.Statement], Context], object]) -> None:
     name, state, kernel_scope = node.binder.index, context.state, context.scope.maps[-1]
-    if not node.binder.bounds:
-        hint = f"write `for {name.name} in 0..4`; to run a block at every point, write `forall`"
-        raise Mistake("a `for` loop needs its range", hint, node.binder.span)
-    start, stop = (_end(bound, context) for bound in node.binder.bounds)
+    try:
+        start, stop = _ends(node.binder, context)
+    except Mistake:
+        inside = context.nested()
+        inside.define(name, Binding(None, name.span))
+        run(node.body, inside)  # so that what it stores is not reported as missing
+        raise
     values: list[Expr] = [start]  # with an end that has no value yet, one pass stands for all
     if (first := constant(start)) is not None and (last := constant(stop)) is not None:
         count = max(int(last - first) + node.binder.inclusive, 0)
@@ -36,9 +39,16 @@ def run_loop(node: tree.For, context: Context, run: Callable[[Iterable[tree.Stat
             return
 
 
+def _ends(binder: tree.Binder, context: Context) -> list[Expr]:
+    if not binder.bounds:
+        hint = f"write `for {binder.index.name} in 0..4`; to run a block at every point, write `forall`"
+        raise Mistake("a `for` loop needs its range", hint, binder.span)
+    return [_end(bound, context) for bound in binder.bounds]
+
+
 def _end(node: tree.Expression, context: Context) -> Expr:
     end = build.unnamed(context.integer(node, "the end of a range"))
     if not context.is_compile_time(end):
-        hint = "make the count a compile-time parameter, as in `kernel f[STEPS = 4]`; a recurrence is a scan"
+        hint = "for every element write `forall`, for a recurrence a scan, and for a count `kernel f[STEPS = 4]`"
         raise Mistake("the range of a `for` loop must be known at compile time", hint, node.span)
     return end

@@ -79,9 +79,12 @@ def _mark_failed(statement: tree.Statement, context: Context) -> None:
             context.scope.maps[-1][name.name] = Binding(None, name.span)
         case tree.Assign(target=tree.Name() | tree.Tuple()):
             for name in free_names(statement.target):
-                meaning = context.scope.setdefault(name.name, Binding(None, name.span)).meaning
-                if isinstance(meaning, Storage) and calls_kernel(statement.value, context):
-                    meaning.written = True
+                context.scope.setdefault(name.name, Binding(None, name.span))
+    if isinstance(statement, tree.Assign) and calls_kernel(statement.value, context):
+        target = statement.target
+        for name in [target.tensor] if isinstance(target, tree.Element) else free_names(target):
+            if name.name in context.scope and isinstance(storage := context.scope[name.name].meaning, Storage):
+                storage.written = True
 
 
 def _block(statements: Iterable[tree.Statement], inside: Context) -> dict[str, Binding]:

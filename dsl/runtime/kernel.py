@@ -178,7 +178,7 @@ class Kernel:
     def emit(
         self, form: str = "source", *, arch: str = DEFAULT_ARCH, defines: Defines = None, launch: int | None = None
     ) -> str | bytes:
-        """The kernel as "source", "grad", "ir", "plan", "schedule", "cuda", "ptx" or "cubin", like `dslc --emit`."""
+        """The kernel as `dslc --emit` has it: source, kernel, grad, ir, plan, schedule, cuda, ptx or cubin."""
         if self.backend == "reference":
             raise ArgumentError(f"the reference generates no code: load {self.name} with one of {', '.join(BACKENDS)}")
         backend = default_backend(form) if self.backend == "auto" else self.backend

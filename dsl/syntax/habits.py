@@ -32,6 +32,7 @@ _MODULES = "torch|tl|np|numpy|math|F|T|jnp"
 _COMMENT = "a comment starts with `#`"
 _BLOCK = "a block stands in braces: `{{ ... }}`"
 _RANGE = "write `0..n`, which excludes n, or `0..=n`"
+_FORALL = "for every element write `forall i in 0..N {{ ... }}`, or just `y[i] = ...`, which runs over every `i`"
 _WHERE = "write `where(condition, a, b)`"
 _DEFINITION = "a definition starts with `kernel` or `fn`"
 _GO_ON = "a statement goes on in the next line only inside parentheses"
@@ -42,6 +43,7 @@ _HABITS = (
     _Habit(
         r"^for [^{]*»,", "a `for` loop has one index", "to run a block at every point, write `forall i, j {{ ... }}`"
     ),
+    _Habit(r"^(for) (?:»\(|\w+ in range \()", "this `for` has no range, as in `for step in 0..4`", _FORALL),
     _Habit(r"^»while ", "there is no `while`", "a recurrence is a scan, such as `cumsum` or `linrec`"),
     _Habit(r"^»return ", "there is no `return`", "a kernel stores to its outputs, and a `fn` ends in its value"),
     _Habit(r"^»(let) ", "there is no `{0}`", "name a value with `name = ...`"),
@@ -86,7 +88,9 @@ _HABITS = (
         "call a function or a dtype: `exp(v)`, `f32(v)`, `sum(x[i] for i)`",
     ),
     _Habit(
-        r" ((?:\*\*?|//?|[%&|^]|<<|>>) »=) ", "there is no `{0}`", "a store accumulates with `+=`, `max=` or `min=`"
+        r" ((?:\*\*?|//?|[%&|^]|<<|>>) »=) ",
+        "there is no `{0}`",
+        "a store accumulates with `+=`, `-=`, `max=` or `min=`",
     ),
     _Habit(r"(\+ \+) »¶", "there is no `++`", "write `+= 1`"),
     _Habit(r"^(?:if|require) .*»= ", "`=` does not compare", "write `==`"),

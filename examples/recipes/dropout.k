@@ -8,6 +8,6 @@ kernel dropout_add_norm(
     seed: i64,
     p: f32 = 0.1,
 ) -> (y: bf16[M, N], h: bf16[M, N]) {
-    h[m, n] = where(uniform(seed, m * N + n) < p, 0, x[m, n] / (1 - p)) + residual[m, n]
+    h[m, n] = where(uniform(seed, n, m) < p, 0, x[m, n] / (1 - p)) + residual[m, n]
     y = rmsnorm(h, w)
 }

@@ -1,4 +1,4 @@
-kernel hadamard[E, LEVELS = 7](x: E[M, 1 << LEVELS]) -> (y: E[M, 1 << LEVELS]) {
+kernel hadamard[E = bf16, LEVELS = 7](x: E[M, 1 << LEVELS]) -> (y: E[M, 1 << LEVELS]) {
     v[m, n] = f32(x[m, n])
     for level in 0..LEVELS {
         other = 1 << level

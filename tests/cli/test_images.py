@@ -19,6 +19,14 @@ def copy(dslc_command, tmp_path, monkeypatch):
     )
 
 
+def test_sixteen_bits_go_through_u16(copy, tmp_path):
+    levels = NOISE.astype(np.uint16) * 257
+    Image.fromarray(levels).save(tmp_path / "deep.png")
+    assert copy("deep.png", "deep.npy", "u16").status == copy("deep.npy", "out.png", "u16").status == 0
+    assert np.load(tmp_path / "deep.npy").dtype == np.uint16
+    assert np.array_equal(Image.open(tmp_path / "out.png"), levels)
+
+
 def png(width, bits, colour_type, row, key=None):
     """One row of pixels. Pillow cannot write most of these."""
     chunks = [(b"IHDR", struct.pack(">IIBBBBB", width, 1, bits, colour_type, 0, 0, 0))]

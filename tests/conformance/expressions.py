@@ -16,6 +16,11 @@ LITERALS = {
 }
 EXACT_FUNCTIONS = ["abs({})", "-{}", "sqrt(abs({}))", "sqrt({})", "floor({})", "ceil({})", "round({})", "trunc({})"]
 FUNCTIONS = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tan", "tanh", "sigmoid", "erf", "rsqrt"]
+FUNCTIONS += ["erfc", "erfinv", "lgamma", "asin", "acos", "atan", "sinh", "cosh"]
+CODED = {
+    "float": ["f32(f4e2m1({}))", "f32(f8e8m0({}))", "pow2_ceil({})", "sign({})", "copysign({}, {})"],
+    "int": ["i32(u16({}))", "i32(i4({}))", "i64(u32({}) // u32({}))", "i64(u64({}) % u64({}))", "popcount({})"],
+}
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
 REDUCTIONS = {
     "float": ["sum", "sum", "sum", "max", "max", "min", "mean", "mean", "prod", "logsumexp"],
@@ -207,6 +212,10 @@ class Expressions:
         if self.chance(0.03):
             self.functions["blend"] = "fn blend(u, v) = u * 0.25 + v * u"
             return self.filled("blend({}, {})", "float", scope, depth)
+        if self.chance(0.04):
+            return self.filled(self.pick(CODED["float"]), "float", scope, depth)
+        if self.chance(0.01):
+            return self.filled("uniform(7, {})", "int", scope, depth)
         arithmetic = ["{} + {}", "{} + {}", "{} * {}", "{} * {}", "{} - {}", "{} / {}", "max({}, {})", "min({}, {})"]
         rare = ["fma({}, {}, {})", "clamp({}, {}, {})", "{} // {}", "{} % {}", "abs({}) ** {}", "atan2({}, {})"]
         casts = [f"{dtype}({{}})" for dtype in DTYPES["float"][3:]]
@@ -219,6 +228,8 @@ class Expressions:
             real, whole = self.pick(SAME_WIDTH)
             forms = [f"{dtype}({{}})" for dtype in DTYPES["int"]] + ["i32({} * 8)", f"bitcast({real}({{}}), {whole})"]
             return self.filled(self.pick(forms), "float", scope, depth)
+        if self.chance(0.05):
+            return self.filled(self.pick(CODED["int"]), "int", scope, depth)
         arithmetic = ["{} + {}", "{} - {}", "{} * {}", "{} // {}", "{} % {}", "max({}, {})", "min({}, {})"]
         bitwise = ["{} & {}", "{} | {}", "{} ^ {}", "~{}", "{} << {}", "{} >> {}"]
         others = ["-{}", "abs({})", "{} ** 3", "clamp({}, {}, {})", *(f"{dtype}({{}})" for dtype in DTYPES["int"])]
@@ -288,6 +299,8 @@ class Expressions:
             return self.combined("reduce", kind, inner, depth, clauses)
         of = self.pick(["float", "float", "int"]) if how.startswith("arg") else kind
         of = "bool" if (kind, how) == ("int", "sum") and self.chance(0.3) else of
+        if how.endswith(("max", "min")) and len(indices) == 1 and self.chance(0.15):
+            clauses += f", rank={self.pick(['1', '2'])}"
         return f"{how}({self.value(of, inner, depth)}{clauses})"
 
     def scan(self, kind, scope, depth):

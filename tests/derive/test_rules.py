@@ -190,8 +190,15 @@ def test_every_operation_on_floats(name):
     others = {"fma": lambda a, b, c: a * b + c, "mod": torch.remainder, "floordiv": lambda a, b: (a / b).floor()}
     function, ours = others.get(name) or getattr(torch, row.torch), kernel(f"y[m, n] = {text}")
     x, w, seed = next(samples()).abs()
+    x = x / (1 + x) if name in ("asin", "acos", "erfinv") else x
     got = gradients(lambda x, w: ours(x, w, KEYS, EDGES), x, w, seed)
     torch.testing.assert_close(got, gradients(lambda x, w: function(*[x, w, rows(x[:, 0])][: row.arity]), x, w, seed))
+
+
+def test_lgamma_far_from_one():
+    x = torch.tensor([-30.3, -2.5, -0.01, 1e-8, 0.49, 0.5, 1.46, 9, 1e6], dtype=torch.float64, requires_grad=True)
+    ours = dslc.compile("kernel k(x: f64[N]) -> (y: f64[N]) { y[n] = lgamma(x[n]) }")
+    torch.testing.assert_close(torch.autograd.grad(ours(x).sum(), x)[0], x.digamma(), rtol=1e-11, atol=1e-13)
 
 
 @pytest.mark.parametrize(

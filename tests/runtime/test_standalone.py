@@ -327,3 +327,18 @@ def test_a_module_refuses_a_gradient_that_it_was_not_printed_for(standalone):
     for arguments in [(a, a), (b, a)]:
         with pytest.raises((RuntimeError, ValueError), match="b requires a gradient"):
             module.times(*arguments)
+
+
+def test_packed_and_unsigned_tensors(standalone):
+    module = standalone("""kernel k(a: u4[M, N], b: u16[N]) -> (y: u32[M, N], q: f4e2m1[M, N]) {
+        y[m, n] = u32(a[m, n] * b[n]); q[m, n] = a[m, n]
+    }""")
+    y, q = module.k(torch.tensor([[0x21, 0xF3]], dtype=torch.uint8), torch.tensor([1, 2, 3, 65535], dtype=torch.uint16))
+    assert (y.dtype, y.tolist()) == (torch.uint32, [[1, 4, 9, 15 * 65535]])
+    assert (q.dtype, q.view(torch.uint8).tolist()) == (torch.float4_e2m1fn_x2, [[0x42, 0x75]])
+
+
+def test_an_output_that_is_like_a_parameter(standalone):
+    x = torch.randn(5, 3).T
+    y = standalone("kernel k(x: f32[M, N]) -> (y: f32[M, N] like x) { y[m, n] = -x[m, n] }").k(x)
+    assert y.stride() == x.stride() and torch.equal(y, -x)

@@ -23,10 +23,8 @@ def packed(codes):
 def test_unsigned_arithmetic(evaluate, dtype):
     a, b = edges(dtype)
     with np.errstate(all="ignore"):
-        expected = {
-            f"a {sign} b": eval(f"a {sign} b", {"a": a, "b": b})
-            for sign in ["+", "-", "*", "//", "%", "&", "^", "<<", ">>", "<", ">=", "=="]
-        }
+        texts = [f"a {sign} b" for sign in ["+", "-", "*", "//", "%", "&", "^", "<<", ">>", "<", ">=", "=="]]
+        expected = {text: eval(text, {"a": a, "b": b}) for text in texts}
         expected |= {"max(a, b)": np.maximum(a, b), "~a": ~a, "a >> 3": a >> dtype(3), "i64(a)": a.astype(np.int64)}
         expected |= {"f32(a)": a.astype(np.float32), "f64(a)": a.astype(np.float64), "u16(a)": a.astype(np.uint16)}
         expected["popcount(a)"] = np.array([int(each).bit_count() for each in a], np.int32)

@@ -44,6 +44,15 @@ def test_philox(build):
         assert u.tolist() == [((word >> 9) + 0.5) / 2**23 for word in expected]
 
 
+def test_four_neighbours_share_the_rounds(backend, device):
+    text = "kernel k(s: i64) -> (bits: u32[M, N]) { bits[m, n] = random_bits(s, n, m) }"
+    kernel, large = dslc.compile(text, backend=backend), {"M": 4096, "N": 4096}
+    assert "4 neighbouring values of n share their work" in kernel.emit("plan", defines=large)
+    shared = dslc.compile(text, backend=backend, schedule=kernel.emit("schedule", defines=large))
+    expected = [[word for n in range(16) for word in philox([n, 0, m, 0], [5, 0])] for m in range(3)]
+    assert shared(5, M=3, N=64, device=device).tolist() == expected
+
+
 def test_normal_is_the_inverse_distribution_of_uniform(build):
     z, u = build("kernel k(s: i64[]) -> (z: f32[4096], u: f32[4096]) { z[n] = normal(s, n); u[n] = uniform(s, n) }")(
         torch.tensor(7)

@@ -19,7 +19,7 @@ from dslc.plan.ir import Group, Phase
 from dslc.plan.rewrite.delays import is_delay
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.program.bounds import is_rectangular, restrict_faults
-from dslc.program.build import const
+from dslc.program.build import const, op
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import nodes_in
 from dslc.program.poly import extent, poly
@@ -113,8 +113,19 @@ def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Contex
         if step > 1 or (step == 1 and shifted):
             counts.add(widest(tensor, context) // (step & -step))
     counts |= {count * factor for count in counts for factor in (1, 2)} | {r for r in repeats if r in _COUNTS}
+    counts |= {count for count in _COUNTS if count not in repeats and _shares_quotient(group, axis, count)}
     multiple = context.facts.multiple(extent(axis))
     return sorted({count for count in counts if count > 1 and multiple % count == 0})
+
+
+def _shares_quotient(group: Group, axis: Index, count: int) -> bool:
+    """Whether much of the work sees the axis only as `axis // count`, as the rounds of a random number do."""
+    nodes, quotient = nodes_in(*group.statements), op("floordiv", axis, count)
+    unshared: set[Expr] = {axis}
+    for node in nodes:
+        if node != quotient and not unshared.isdisjoint(node.children):
+            unshared.add(node)
+    return 4 * sum(axis in node.free and node not in unshared for node in nodes) > len(nodes)
 
 
 def unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:

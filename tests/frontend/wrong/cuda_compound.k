@@ -5,14 +5,10 @@ kernel k(x: f32[N]) -> (y: f32[N]) {
     y[i]++
 }
 
-#> cuda_compound.k:3:10: error: there is no `-=`
-#>         y[i] -= 1
-#>              ^^
-#>   hint: write `+= -value`
 #> cuda_compound.k:4:10: error: there is no `*=`
 #>         y[i] *= 2
 #>              ^^
-#>   hint: a store accumulates with `+=`, `max=` or `min=`
+#>   hint: a store accumulates with `+=`, `-=`, `max=` or `min=`
 #> cuda_compound.k:5:9: error: there is no `++`
 #>         y[i]++
 #>             ^^

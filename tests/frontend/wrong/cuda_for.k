@@ -4,7 +4,7 @@ kernel k(x: f32[N]) -> (y: f32[N]) {
     }
 }
 
-#> cuda_for.k:2:5: error: `for` is not a statement
+#> cuda_for.k:2:5: error: this `for` has no range, as in `for step in 0..4`
 #>         for (int i = 0; i < N; i++) {
 #>         ^^^
-#>   hint: write `forall i in 0..N { ... }`, or just `y[i] = ...`, which runs over every `i`
+#>   hint: for every element write `forall i in 0..N { ... }`, or just `y[i] = ...`, which runs over every `i`

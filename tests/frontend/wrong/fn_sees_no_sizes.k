@@ -7,4 +7,4 @@ kernel k(x: f32[N]) -> (y: f32[N]) {
 #> fn_sees_no_sizes.k:1:20: error: unknown name `N`
 #>     fn scaled(v) = v / N
 #>                        ^
-#>   hint: a `fn` sees only its parameters; pass this as an argument
+#>   hint: a `fn` sees only its parameters and constants; pass this as an argument

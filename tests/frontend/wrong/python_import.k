@@ -4,7 +4,7 @@ kernel k(x: f32[N]) -> (y: f32[N]) {
     y[i] = x[i]
 }
 
-#> python_import.k:1:1: error: there are no imports
+#> python_import.k:1:1: error: only a `.k` file can be imported
 #>     import torch
 #>     ^^^^^^
-#>   hint: the built-in functions are always there
+#>   hint: write `import "norms.k"`
