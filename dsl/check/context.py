@@ -68,6 +68,7 @@ class State:
     mistakes: list[Mistake] = field(default_factory=list)
     broken_requires: list[Mistake] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
+    given: list[Binding] = field(default_factory=list)  # for an editor, with those of blocks that have closed
     ended: dict[str, Span] = field(default_factory=dict)  # names whose braces have closed
     tables: dict[Table, Storage] = field(default_factory=dict)  # those that are read
     inlined: dict[tuple[int, tuple[Value, ...]], Value] = field(default_factory=dict)
@@ -164,7 +165,12 @@ class Context:
     def define(self, name: tree.Name, binding: Binding, hint: str = "choose another name") -> None:
         if name.name in self.scope:
             raise given_twice(name.name, name.span, self.scope[name.name].span, hint)
+        self._enter(name, binding)
+
+    def _enter(self, name: tree.Name, binding: Binding) -> None:
         self.scope[name.name] = binding
+        if not self.inlining:
+            self.state.given.append(binding)
 
     def bind_index(self, binder: tree.Binder, *, may_hide: bool = False) -> Index:
         """Makes an index, and enters it in the innermost scope."""
@@ -180,7 +186,7 @@ class Context:
             index = ranges.open_index(name, live=self.live)
         binding = Binding(index, name.span, self.indices_in(binder) | {index}, is_index=True)
         if may_hide and name.name not in self.scope.maps[0]:
-            self.scope[name.name] = binding
+            self._enter(name, binding)
         else:
             self.define(name, binding)
         return index

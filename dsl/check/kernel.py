@@ -1,7 +1,8 @@
 """Checks one kernel for one set of compile-time parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from dslc.check.assembly import assemble
 from dslc.check.constants import Setting
@@ -9,10 +10,11 @@ from dslc.check.context import Binding, Context, State, Storage
 from dslc.check.expressions import evaluate
 from dslc.check.header import size_names
 from dslc.check.library import Library
+from dslc.check.meanings import meanings
 from dslc.check.mistakes import Excess, Mismatch, Mistake, closest, without_echoes
 from dslc.check.statements import run_statements
 from dslc.dtypes import BOOL, I64, DType
-from dslc.errors import CompileError, Diagnostic
+from dslc.errors import CompileError, Diagnostic, Span
 from dslc.program import bounds, build
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Tensor, Var, rewriter, walk
@@ -38,6 +40,7 @@ class Outcome:
     mistakes: tuple[Mistake, ...]
     broken_requires: tuple[Mistake, ...]
     warnings: tuple[Diagnostic, ...]
+    meanings: Callable[[], dict[Span, str]]
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,15 @@ class Template:
         signature = self.signature
         declared = frozenset([*signature.sizes, *(each.name for each in (*signature.parameters, *signature.outputs))])
         state = State(evaluate, self.library, has_leading=LEADING.name in signature.sizes, declared=declared)
-        programs = None
+        programs, context = None, Context(state)
         try:
-            programs = _Check(self, settings, Context(state)).run(absent)
+            programs = _Check(self, settings, context).run(absent)
         except Excess as excess:
             state.mistakes.append(excess)
         complete = not (state.mistakes or state.broken_requires or state.unknowns)
         found = tuple(without_echoes(state.mistakes)), tuple(state.broken_requires), tuple(state.warnings)
-        return Outcome(programs if complete else None, *found)
+        named = partial(meanings, [*state.given, *context.scope.values()], state.ranges)
+        return Outcome(programs if complete else None, *found, named)
 
 
 class _Check:

@@ -38,7 +38,8 @@ def without_echoes(mistakes: Sequence[Mistake]) -> Sequence[Mistake]:
 
 def closest(name: str, candidates: Iterable[str]) -> str:
     """The candidate that `name` may be a misspelling of, or nothing."""
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates if candidate != name}
+    alike_last = sorted(candidates, key=lambda candidate: candidate.islower() == name.islower())
+    by_lower_case = {candidate.lower(): candidate for candidate in alike_last if candidate != name}
     close = difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=0.65)
     return by_lower_case[close[0]] if close else ""
 

@@ -78,6 +78,11 @@ class Definition:
                 _CALLERS.reset(before)
         return self._outcomes[key]
 
+    @deep_recursion()
+    def meanings(self) -> dict[Span, str]:
+        """Of its names, with the default of each compile-time parameter."""
+        return self._check(next(iter(trials(self.signature))), frozenset()).meanings()
+
     def review(self) -> tuple[list[Mistake], list[Diagnostic]]:
         """The mistakes that no trial mends, with all optional tensors and with none, and the warnings."""
         mistakes: list[Mistake] = []
@@ -115,20 +120,42 @@ def read(source: str | bytes, file: str, imported: Mapping[str, str] | None = No
 
     The Module has the file's own kernels. `imported` has texts to take in the place of files.
     """
-    return _File(source, file, imported or {}, {}, ()).module
+    return _File(file, imported or {}, {}, ()).check(source)
+
+
+@dataclass(frozen=True)
+class Findings:
+    trees: dict[str, tuple[tree.Definition, ...]]  # of the files that parse, by path
+    kernels: dict[str, Definition]  # those of the file itself whose signatures are right
+    diagnostics: tuple[Diagnostic, ...]
+
+
+@deep_recursion()
+def examine(source: str, file: str, imported: Mapping[str, str]) -> Findings:
+    """As `read`, for an editor: it gives what it can of a wrong file."""
+    done: dict[str, _File] = {}
+    own = _File(file, imported, done, ())
+    try:
+        diagnostics = own.check(source).warnings
+    except CompileError as error:
+        diagnostics = error.diagnostics
+    return Findings({each.path: each.definitions for each in (*done.values(), own)}, own.kernels, diagnostics)
 
 
 class _File:
-    def __init__(
-        self, source: str | bytes, file: str, known: Mapping[str, str], done: dict[str, "_File"], open_: tuple[str, ...]
-    ) -> None:
+    def __init__(self, path: str, known: Mapping[str, str], done: dict[str, "_File"], open_: tuple[str, ...]) -> None:
         """`done` has the files that were read for this one, and `open_` those that wait for it."""
-        self._known, self._done, self._open = known, done, (*open_, os.path.realpath(file))
+        self._known, self._done, self._open = known, done, (*open_, os.path.realpath(path))
         self._mistakes: list[Mistake] = []
         self._warnings: list[Diagnostic] = []
-        self._source, self.library = Source(source, file), Library()
+        self.path, self.library = path, Library()
         self.imported: dict[str, str] = {}
-        definitions = parse(self._source)
+        self.definitions: tuple[tree.Definition, ...] = ()
+        self.kernels: dict[str, Definition] = {}
+
+    def check(self, source: str | bytes) -> Module:
+        self._source = Source(source, self.path)
+        definitions = self.definitions = parse(self._source)
         context = Context(State(evaluate, self.library, mistakes=self._mistakes))
         for node in (node for node in definitions if isinstance(node, tree.Import)):
             with context.attempt(node.span):
@@ -143,10 +170,12 @@ class _File:
             with context.attempt(constant.span):
                 value = constant_value(constant, context)
             self.library.constants[name] = value
-        kernels = self._kernels(self._own("kernel", [node for node in definitions if isinstance(node, tree.Kernel)]))
+        self.kernels = self._kernels(
+            self._own("kernel", [node for node in definitions if isinstance(node, tree.Kernel)])
+        )
         if self._mistakes:
             raise self._error()
-        self.module = Module(kernels, tuple(dict.fromkeys(self._warnings)))
+        return Module(self.kernels, tuple(dict.fromkeys(self._warnings)))
 
     def _error(self) -> CompileError:
         return _error(self._mistakes, self._warnings, self._source.span(0, 0))
@@ -156,7 +185,9 @@ class _File:
         if (real := os.path.realpath(path)) in self._open:
             raise Mistake(f"{path} imports itself through this line", "move what both files need to a third")
         if real not in self._done:
-            self._done[real] = _File(content, path, self._known, self._done, self._open)
+            file = _File(path, self._known, self._done, self._open)
+            file.check(content)
+            self._done[real] = file
         other = self._done[real]
         self.imported |= {**other.imported, path: other._source.text}
         bring_in(self.library, other.library, node)

@@ -20,6 +20,7 @@ SUBCOMMANDS = {
     "conform": "test that the backends agree with the reference",
     "bench": "time a kernel against the card's copy bandwidth",
     "fmt": "lay out .k files in the one standard way",
+    "lsp": "serve an editor, as a language server",
     "doctor": "say what is installed and what can run here",
 }
 

@@ -47,7 +47,9 @@ def _parameter(entry: Tensor | Var, optional: bool, program: Program) -> Paramet
         return Parameter(entry.name, entry.dtype, None)
     shape = (*entry.shape[:-1], op("mul", entry.shape[-1], 2)) if entry.passed_as.is_packed else entry.shape
     model = program.model_of(entry)
-    return Parameter(entry.name, entry.passed_as, shape, optional=optional, like=model.name if model else None)
+    return Parameter(
+        entry.name, entry.passed_as, shape, entry.role == "inout", optional, like=model.name if model else None
+    )
 
 
 def _listed(entries: tuple[Tensor | Var, ...]) -> str:

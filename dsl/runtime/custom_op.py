@@ -23,6 +23,7 @@ from dslc.reference import torch_dtype
 from dslc.runtime.arguments import Arguments, Convention
 from dslc.runtime.autograd import has_derivative
 from dslc.runtime.call import bind_traced, common_device, is_traced, new_output, refuse_out
+from dslc.runtime.sharded import has_dtensors
 from dslc.runtime.traced_overlap import refuse_overlap
 from dslc.threads import fork_waiting_lock
 
@@ -56,11 +57,11 @@ class CustomOp:
     def __init__(
         self,
         run: Callable[..., Any],
-        train: Callable[[Arguments], Sequence[torch.Tensor]],
+        compose: Callable[[Arguments], Sequence[torch.Tensor]],
         convention: Convention,
         identity: str,
     ) -> None:
-        self._run, self._train = run, train
+        self._run, self._compose = run, compose
         self._convention = convention
         signature = self._signature = convention.signature
         self._names = [*(parameter.name for parameter in signature.parameters), *convention.keywords]
@@ -185,9 +186,9 @@ class CustomOp:
 
     def _autograd(self, kind: str, keys: torch._C.DispatchKeySet, *args: Any) -> Any:
         tensors = {name: value for name, value in self._given(kind, args).items() if isinstance(value, torch.Tensor)}
-        if any(map(has_derivative, tensors.values())):
+        if any(map(has_derivative, tensors.values())) or has_dtensors(tensors.values()):
             keywords = self._keywords(kind, args, lambda number: number if is_traced(number) else number.item())
-            outputs = self._train(self._convention.sort((), keywords))
+            outputs = self._compose(self._convention.sort((), keywords))
             return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
         with torch._C._AutoDispatchBelowAutograd():
             return self._overloads[kind].redispatch(keys & torch._C._after_autograd_keyset, *args)

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dslc.backends import BACKENDS
+from dslc.check import Definition
+from dslc.derive.sharding import sharding_rules
 from dslc.errors import ArgumentError
 from dslc.lower.pipeline import Pipeline
 from dslc.plan import explain
-from dslc.plan.cost.cards import card_for
+from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
 from dslc.plan.schedule_text import show_schedule
+from dslc.program.ir import Program
 from dslc.program.text import show_program
 from dslc.runtime.binaries import binaries_for
 from dslc.runtime.derivatives import gradient_source
@@ -53,7 +56,7 @@ def emit(
     arguments = sample.argument_class(card.access_bytes)
     plan = variants.plan(sample.program, arguments, card, choice)
     if form == "plan":
-        return _joined([explain(plan, sample.binding.values)])
+        return _joined([explain(plan, sample.binding.values), _sharding(sample.program)])
     if form == "schedule":
         sizes = ", ".join(f"{size.name}={sample.binding.values[size.name]}" for size in sample.program.sizes)
         text = show_schedule(sample.program.name, replace(plan.schedule, backend=backend.name))
@@ -64,6 +67,17 @@ def emit(
     if form == "cubin":
         return b"".join(binary.cubin for binary in binaries_for(backend, kernels, card.arch))
     return _joined([backend.emit(kernel, card.arch, form) for kernel in kernels])
+
+
+def plan_summary(definition: Definition) -> str:
+    """The launches and the predicted time of a kernel, with its defaults."""
+    lines = str(emit(Variants(definition), "plan", Choice(default_backend("plan")), DEFAULT_ARCH, {})).splitlines()
+    return "\n".join([lines[0], *(line for line in lines if line.startswith("predicted time"))])
+
+
+def _sharding(program: Program) -> str:
+    rules = [f"  {rule.describe(program)}" for rule in sharding_rules(program)]
+    return "\n".join(["DTensors may be split along", *rules]) if rules else "DTensors must be replicated"
 
 
 def _pick(pipeline: Pipeline, number: int | None) -> list[Kernel]:

@@ -31,6 +31,7 @@ from dslc.runtime.pinning import ScheduleSource, schedules_for, settle_backend
 from dslc.runtime.prepared import NUMBER_TYPES, Prepared
 from dslc.runtime.results import outputs_type
 from dslc.runtime.runner import Runner
+from dslc.runtime.sharded import Sharding, has_dtensors
 from dslc.runtime.training import Training
 from dslc.runtime.variants import Choice, Variants
 
@@ -83,10 +84,10 @@ class Kernel:
         self._prepared: dict[object, Prepared] = {}
         self._result = outputs_type(tuple(python_names(output.name for output in signature.outputs).values()))
         like_this = partial(Kernel, backend=backend, fast_math=fast_math, tune=tune, fuse=fuse)
-        self._training = Training(self._variants, Maker(definition.source, like_this))
-        self._op = CustomOp(
-            self, self._training.call, self._convention, repr((definition.source, backend, self._options))
-        )
+        maker = Maker(definition.source, like_this)
+        self._training, self._sharding = Training(self._variants, maker), Sharding(self._variants, maker)
+        identity = repr((definition.source, backend, self._options))
+        self._op = CustomOp(self, self._composed, self._convention, identity)
         self.__name__ = self.name
         self.__doc__ = signature.doc or signature.text
         self.__signature__ = self._convention.python_signature()
@@ -130,8 +131,9 @@ class Kernel:
     def _first_call(self, args: Sequence[Any], keywords: Mapping[str, Any], form: object, slots: list[Any]) -> Any:
         with _naming(self.name):
             arguments = self._convention.sort(args, keywords)
-            if wants_derivatives(arguments.tensors) and not self._is_batched_out(arguments):
-                return self._bundle(self._training.call(arguments))
+            trains = wants_derivatives(arguments.tensors) and not self._is_batched_out(arguments)
+            if trains or has_dtensors(arguments.tensors.values()):
+                return self._bundle(self._composed(arguments))
             if any(map(needs_dispatcher, arguments.tensors.values())):
                 return self._bundle(self._op.call(arguments))
             call = check_call(self._variants, arguments)
@@ -147,10 +149,15 @@ class Kernel:
             self._prepared[form] = self._prepared[_with_pinned(form, prepared, slots)] = prepared
         return prepared.run(call.arguments.given, slots)
 
+    def _composed(self, arguments: Arguments) -> Sequence[torch.Tensor]:
+        """A call that is made of other kernels' calls."""
+        return (self._sharding if has_dtensors(arguments.tensors.values()) else self._training).call(arguments)
+
     def _dispatch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """The way of a call that PyTorch traces or watches."""
         arguments = self._convention.sort(args, keywords)
-        if not is_dynamo_compiling() and is_transformed(arguments.tensors.values()):
+        tensors = arguments.tensors.values()
+        if not is_dynamo_compiling() and (is_transformed(tensors) or has_dtensors(tensors)):
             return self._first_call(args, keywords, None, [])
         return self._bundle(self._op.call(arguments))
 

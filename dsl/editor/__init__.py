@@ -1,0 +1,1 @@
+"""The language server. It never imports torch."""
