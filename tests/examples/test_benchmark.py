@@ -16,6 +16,11 @@ def benchmark(*words):
     return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
 
 
+def test_the_manual_holds_the_stored_results():
+    results = json.loads((ROOT / "benchmarks/results.json").read_text())
+    assert report.markdown(results) in (ROOT / "docs/performance.md").read_text()
+
+
 def test_a_tiny_run_gives_results_and_then_a_page(tmp_path):
     path, page = tmp_path / "results.json", tmp_path / "page.md"
     assert "| rope in place | T=128 |" in benchmark("^(rope in place|rmsnorm)$", "--tiny", "--jobs", 1, "--json", path)
