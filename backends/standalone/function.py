@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol
@@ -109,12 +110,10 @@ class Body:
 
     def used(self, lines: list[str]) -> list[str]:
         """Without the lines that read a size which nothing needs."""
-        for size in self.program.sizes:
-            name = self.names[size.name]
-            uses = [line for line in lines if re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", line)]
-            if len(uses) == 1 and re.fullmatch(rf"{re.escape(name)} = \S+\.shape\[-?\d+\]", uses[0]):
-                lines = [line for line in lines if line != uses[0]]
-        return lines
+        uses = Counter(name for line in lines for name in set(re.findall(r"(?<![\w.])\w+", line)))
+        unused = {name for size in self.program.sizes if uses[name := self.names[size.name]] == 1}
+        reads = (re.fullmatch(r"(\w+) = \S+\.shape\[-?\d+\]", line) for line in lines)
+        return [line for line, read in zip(lines, reads, strict=True) if not (read and read[1] in unused)]
 
     def _local(self, wish: str) -> str:
         self.taken.add(name := fresh_name(wish, self.taken))

@@ -155,6 +155,10 @@ def _shared(shape, dtype):
     return T.alloc_shared(shape, dtype, "shared.dyn" if stays_apart else "shared")
 
 
+def _fragments(count, shape, dtype):
+    return [T.alloc_fragment(shape, dtype) for _ in range(count)]
+
+
 def _spread(fragments, threads, vector):
     """Their layout: `threads` lie side by side along each axis, and on the last each takes `vector` neighbours."""
     shape, runs = fragments[0].shape, [1] * (len(threads) - 1) + [vector]

@@ -145,7 +145,7 @@ def examine(source: str, file: str, imported: Mapping[str, str]) -> Findings:
 class _File:
     def __init__(self, path: str, known: Mapping[str, str], done: dict[str, "_File"], open_: tuple[str, ...]) -> None:
         """`done` has the files that were read for this one, and `open_` those that wait for it."""
-        self._known, self._done, self._open = known, done, (*open_, os.path.realpath(path))
+        self._known, self._done, self._open = known, done, (*open_, path)
         self._mistakes: list[Mistake] = []
         self._warnings: list[Diagnostic] = []
         self.path, self.library = path, Library()
@@ -182,7 +182,7 @@ class _File:
 
     def _import(self, node: tree.Import) -> None:
         path, content = path_of(node), content_of(node, self._known)
-        if (real := os.path.realpath(path)) in self._open:
+        if (real := os.path.realpath(path)) in map(os.path.realpath, self._open):
             raise Mistake(f"{path} imports itself through this line", "move what both files need to a third")
         if real not in self._done:
             file = _File(path, self._known, self._done, self._open)

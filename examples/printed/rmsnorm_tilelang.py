@@ -26,9 +26,9 @@ def rmsnorm_kernel(BLOCK_M, BLOCK_N, THREADS_M, THREADS_N, VECTOR_N):
             T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers
             T.annotate_restrict_buffers(y)  # these may alias
             T.assume(N % 16 == 0)
-            x_bf16, y_new_bf16 = (T.alloc_fragment((BLOCK_M, BLOCK_N), T.bfloat16) for _ in range(2))
-            x_local, inv_sum_terms, y_new = (T.alloc_fragment((BLOCK_M, BLOCK_N), T.float32) for _ in range(3))
-            inv_sum, inv = (T.alloc_fragment((BLOCK_M,), T.float32) for _ in range(2))
+            x_bf16, y_new_bf16 = _fragments(2, (BLOCK_M, BLOCK_N), T.bfloat16)
+            x_local, inv_sum_terms, y_new = _fragments(3, (BLOCK_M, BLOCK_N), T.float32)
+            inv_sum, inv = _fragments(2, (BLOCK_M,), T.float32)
             w_bf16 = T.alloc_fragment((BLOCK_N,), T.bfloat16)
             T.annotate_layout(
                 _spread([x_bf16, y_new_bf16, x_local, inv_sum_terms, y_new], (THREADS_M, THREADS_N), VECTOR_N)
@@ -106,6 +106,10 @@ def _known(passes):
     """An older TileLang lacks some of the settings, and would refuse them."""
     known = tilelang.tvm.transform.PassContext.list_configs()
     return {name: value for name, value in passes.items() if name in known}
+
+
+def _fragments(count, shape, dtype):
+    return [T.alloc_fragment(shape, dtype) for _ in range(count)]
 
 
 def _spread(fragments, threads, vector):

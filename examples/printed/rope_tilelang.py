@@ -28,12 +28,10 @@ def rope_kernel(BLOCK_H, BLOCK_D, THREADS_H, THREADS_D, VECTOR_D):
         with T.Kernel(blocks, threads=THREADS_H * THREADS_D, prelude=_CHOICE) as block:
             T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers
             T.annotate_restrict_buffers(y, fault)  # these may alias
-            a_bf16, b_bf16, y_new_bf16, y_new_bf16_2 = (
-                T.alloc_fragment((BLOCK_H, BLOCK_D), T.bfloat16) for _ in range(4)
-            )
-            c_bf16, s_bf16 = (T.alloc_fragment((BLOCK_D,), T.bfloat16) for _ in range(2))
-            a, b, y_new, y_new_2 = (T.alloc_fragment((BLOCK_H, BLOCK_D), T.float32) for _ in range(4))
-            c, s = (T.alloc_fragment((BLOCK_D,), T.float32) for _ in range(2))
+            a_bf16, b_bf16, y_new_bf16, y_new_bf16_2 = _fragments(4, (BLOCK_H, BLOCK_D), T.bfloat16)
+            c_bf16, s_bf16 = _fragments(2, (BLOCK_D,), T.bfloat16)
+            a, b, y_new, y_new_2 = _fragments(4, (BLOCK_H, BLOCK_D), T.float32)
+            c, s = _fragments(2, (BLOCK_D,), T.float32)
             T.annotate_layout(
                 _spread(
                     [a_bf16, b_bf16, y_new_bf16, y_new_bf16_2, a, b, y_new, y_new_2], (THREADS_H, THREADS_D), VECTOR_D
@@ -132,6 +130,10 @@ def _known(passes):
     """An older TileLang lacks some of the settings, and would refuse them."""
     known = tilelang.tvm.transform.PassContext.list_configs()
     return {name: value for name, value in passes.items() if name in known}
+
+
+def _fragments(count, shape, dtype):
+    return [T.alloc_fragment(shape, dtype) for _ in range(count)]
 
 
 def _spread(fragments, threads, vector):

@@ -46,8 +46,8 @@ def misprinted(right, wrong):
 def misprinted_in_cuda(right, wrong):
     """After TileLang has run, since a process keeps the macros that it has once defined."""
 
-    def to_cuda(original, *args):
-        cuda = original(*args)
+    def to_cuda(original, *args, **options):
+        cuda = original(*args, **options)
         return replace(cuda, text=cuda.text.replace(right, wrong))
 
     return wrapped(tilelang_backend, "to_cuda", to_cuda)

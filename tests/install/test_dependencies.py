@@ -1,6 +1,7 @@
 """A little of all that dslc asks of its dependencies. `.ci/run` repeats this file with their lowest versions."""
 
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -56,16 +57,23 @@ def test_a_mixed_kernel_is_right_and_compiles(backend, device):
     assert kernel.emit("cubin").startswith(b"\x7fELF")
 
 
-def test_a_tilelang_module_printed_for_the_default_card_builds_for_hopper(tmp_path, monkeypatch):
-    """As the README prints it. Its accesses of 256 bits are split."""
+@pytest.mark.parametrize(
+    ("file", "options", "bits"),
+    [("rope.k", [], 128), ("rows.k", ["--kernel", "softmax", "-D", "N=8192"], 256)],
+    ids=["tile-level", "per-thread"],
+)
+def test_a_tilelang_module_printed_for_the_default_card_builds_for_hopper(tmp_path, monkeypatch, file, options, bits):
+    """Accesses of 256 bits are split: by TileLang, or by its header."""
     import tilelang
 
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
-    assert main([str(ROOT / "examples/rope.k"), "--backend", "tilelang", "-o", str(tmp_path / "rope.py")]) == 0
-    planned = runpy.run_path(str(tmp_path / "rope.py"))["rope_kernel"]
+    module = tmp_path / "module.py"
+    assert main([str(ROOT / "examples" / file), *options, "--backend", "tilelang", "-o", str(module)]) == 0
+    first = re.search(r"with _launching.*?_launch\(\s*(\w+(\(.*?\))?)", module.read_text(), re.DOTALL)[1]
+    planned = eval(first, runpy.run_path(str(module)))
     target = tilelang.tvm.target.Target({"kind": "cuda", "arch": "sm_90"})
     cuda = tilelang.compile(planned, target=target, execution_backend="tvm_ffi").get_kernel_source()
-    assert "tl::load_global_256(" in cuda and "tl::store_global_256(" in cuda
+    assert f"tl::load_global_{bits}(" in cuda and f"tl::store_global_{bits}(" in cuda
 
 
 def test_arrays_and_images_are_read_and_written(tmp_path, monkeypatch):

@@ -111,7 +111,7 @@ def counters_in(code, arguments):
 @pytest.mark.parametrize("case", CASES)
 def test_blocks_may_run_in_any_order_that_their_waits_allow(monkeypatch, case):
     """The latest ticket that can run does, so a block that waits for too little reads what is not yet there."""
-    made, overtaken = emulation._emulator, []
+    made, overtaken = emulation.emulator_for, []
 
     def latest_first(backend, code):
         run = made(backend, code)
@@ -139,13 +139,13 @@ def test_blocks_may_run_in_any_order_that_their_waits_allow(monkeypatch, case):
 
         return launch
 
-    monkeypatch.setattr(emulation, "_emulator", latest_first)
+    monkeypatch.setattr(emulation, "emulator_for", latest_first)
     case(partial(kernel, "triton"), "cpu")
     assert overtaken
 
 
 def test_an_emulator_reports_a_wait_that_would_never_end(backend, monkeypatch):
-    made = emulation._emulator
+    made = emulation.emulator_for
 
     def without_the_first_ticket(backend, code):
         def launch(blocks, arguments):
@@ -154,7 +154,7 @@ def test_an_emulator_reports_a_wait_that_would_never_end(backend, monkeypatch):
 
         return launch if isinstance(code.body[0], Ticket) else made(backend, code)
 
-    monkeypatch.setattr(emulation, "_emulator", without_the_first_ticket)
+    monkeypatch.setattr(emulation, "emulator_for", without_the_first_ticket)
     with pytest.raises((RuntimeError, dslc.Error), match="deadlock"):
         softmax(partial(kernel, backend), "cpu")
 

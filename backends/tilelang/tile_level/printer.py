@@ -115,11 +115,9 @@ class _Printer:
             if value.axes or value in self._reduced:
                 alike[value.axes, value.dtype].append(self._name(value))
         for (frame, dtype), names in alike.items():
-            allocation = (
-                f"T.alloc_fragment({tuple_text([axis.size_name for axis in frame] or ['1'])}, {type_name(dtype)})"
-            )
-            several = f"({allocation} for _ in range({len(names)}))"
-            self._line(f"{', '.join(names)} = {several if len(names) > 1 else allocation}", 0)
+            kind = f"{tuple_text([axis.size_name for axis in frame] or ['1'])}, {type_name(dtype)}"
+            allocation = f"_fragments({len(names)}, {kind})" if len(names) > 1 else f"T.alloc_fragment({kind})"
+            self._line(f"{', '.join(names)} = {allocation}", 0)
         layouts = []
         for frame in widest_frames(self._kernel):
             if names := [name for (axes, _), names in alike.items() if axes == frame for name in names]:
