@@ -4,14 +4,13 @@ Such a Reduce has `RANK` after its name, and its values are the term, the rank a
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from dslc.dtypes import I64
 from dslc.errors import CompileError, Diagnostic
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, const, folded, op, picked, product
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Reduce, Scan, free_in, rewriter
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Reduce, Scan, free_in, rewriter, walk
 from dslc.program.fresh import Fresh
 from dslc.program.intervals import Intervals
 from dslc.program.ir import Program, Statement, nodes_in
@@ -43,6 +42,11 @@ def _is_ranked(node: Expr) -> bool:
     return isinstance(node, Reduce) and isinstance(node.how, str) and node.how.endswith(RANK)
 
 
+def _moved(root: Expr, point: Index, place: Expr) -> Expr:
+    nodes = walk(root, stop=lambda node: point not in node.free)
+    return rewriter(folded, {node: node for node in nodes if point not in node.free} | {point: place})(root)
+
+
 class _Sorter:
     """Collects statements, each after those of the sorts that it needs."""
 
@@ -71,8 +75,8 @@ class _Sorter:
         if (point, value, kept) not in self._binders:
             self._binders[point, value, kept] = self.fresh.index(point.name, point.start, point.stop)
         axis = self._binders[point, value, kept]
-        moved = rewriter(folded, {point: axis})
-        return Reduce(I64 if how == "argmin" else value.dtype, how, (axis,), (moved(value),), moved(kept))
+        value, kept = (_moved(each, point, axis) for each in (value, kept))
+        return Reduce(I64 if how == "argmin" else value.dtype, how, (axis,), (value,), kept)
 
     def order(self, rows: Rows, key: Expr, bits: int, kept: Expr) -> Column:
         if (rows.point, key, kept) not in self._orders:
@@ -127,16 +131,21 @@ class _Selection:
 
     def _at_place(self) -> Expr:
         [term] = restrict_faults([self._term], FALSE)  # finding the place has met them all
-        return self._at(self._place())(term)
-
-    def _at(self, place: Expr) -> Callable[[Expr], Expr]:
-        return rewriter(folded, {self._point: place})
+        if not any(isinstance(node, Scan) and self._point in node.free for node in walk(term)):
+            return _moved(term, self._point, self._place())
+        # Inside a scan, the place would change from step to step.
+        if self._window or self._rounds():
+            return self._reduced("max", term, op("eq", self._point, self._place()))
+        place, rows = self._place(), self._new_rows()
+        values = rows.stored("values", term)
+        self._sorter.statements += rows.statements
+        return values(place)
 
     def _reduced(self, how: str, value: Expr, kept: Expr) -> Expr:
         return self._sorter.reduced(how, self._point, value, kept)
 
     def _in_window(self, key: Expr) -> list[Expr]:
-        return [self._at(place)(op("where", self._kept, key, self._keys.highest)) for place in self._window]
+        return [_moved(op("where", self._kept, key, self._keys.highest), self._point, place) for place in self._window]
 
     def _total(self, counted: Expr) -> Expr:
         """The weight of the points at which `counted` holds."""
@@ -153,7 +162,7 @@ class _Selection:
     def _place(self) -> Expr:
         key = self._keys.of_places()
         if self._window:
-            places = [op("where", self._at(at)(self._kept), at, len(self._window)) for at in self._window]
+            places = [op("where", _moved(self._kept, self._point, at), at, len(self._window)) for at in self._window]
             pairs = through_network(list(zip(self._in_window(key), places, strict=True)), _ordered_pairs)
             return picked(self._rank, [place for _, place in pairs])
         if rounds := self._rounds():
@@ -183,10 +192,7 @@ class _Selection:
         return self._reduced("max", key, op("and", self._kept, op("le", key, bound)))
 
     def _by_sorting(self, key: Expr) -> Expr:
-        point, sorter = self._point, self._sorter
-        if not all(map(is_rectangular, (*self._rows, point))):
-            raise self._irregular()
-        rows = Rows(sorter.fresh, self._origin, sorted(self._rows, key=lambda row: row.serial), point)
+        point, sorter, rows = self._point, self._sorter, self._new_rows()
         order, rank = sorter.order(rows, key, self._keys.bits, self._kept), self._rank
         for weight in self._weights:
             weights = rows.stored("weights", op("where", self._kept, weight, 0))
@@ -195,6 +201,11 @@ class _Selection:
             rank = op("min", first, op("sub", self._reduced("sum", const(1), self._kept), 1))
         sorter.statements += rows.statements
         return order(rank)
+
+    def _new_rows(self) -> Rows:
+        if not all(map(is_rectangular, (*self._rows, self._point))):
+            raise self._irregular()
+        return Rows(self._sorter.fresh, self._origin, sorted(self._rows, key=lambda row: row.serial), self._point)
 
     def _irregular(self) -> CompileError:
         message = f"`{self._how}` with this `rank=` needs ranges that depend on no index and no tensor"

@@ -123,6 +123,16 @@ def test_the_gradient_goes_to_the_chosen_point(length, rank):
     assert torch.equal(*(torch.autograd.grad(y, x, seed)[0] for y in (dslc.compile(text)(x), expected)))
 
 
+@pytest.mark.parametrize(("length", "rank"), [("7", "k"), ("N", "k"), ("N", "k * N // N")])
+def test_a_scan_among_the_points_keeps_its_own_column(length, rank):
+    body = f"y[m, k] = max(cumsum(x[m, n], along=m) for n, rank={rank})"
+    kernel = dslc.compile(f"kernel k(x: f32[M, {length}]) -> (y: f32[M, 3]) {{ {body} }}")
+    x = torch.randn(9, 7, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    results = kernel(x), x.cumsum(0).topk(3).values
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
+
+
 def test_no_points_and_no_rows(build):
     sort = build("kernel k(x: u8[M, N]) -> (y: i64[M, N + 1]) { y[m, r] = argmin(x[m, n] for n, rank=r) }")
     assert sort(torch.zeros(2, 0, dtype=torch.uint8)).tolist() == [[-1], [-1]]
