@@ -17,7 +17,7 @@ from dslc.program import build
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Var, rewriter, walk
 from dslc.program.ir import Program, Requirement
 from dslc.program.poly import poly
-from dslc.program.signature import LEADING, Parameter
+from dslc.program.signature import LEADING, Constant, Parameter
 from dslc.program.text import show
 from dslc.syntax import tree
 
@@ -178,7 +178,8 @@ class _Call:
             return number
 
     def _apply_default(self, numbers: dict[str, DType]) -> bool:
-        for each in (*self._signature.constants, *self._signature.parameters):
+        declared: list[Constant | Parameter] = [*self._signature.constants, *self._signature.parameters]
+        for each in declared:
             if each.name in numbers and each.name not in self._values:
                 if isinstance(each.default, int | float):
                     self._values[each.name] = build.const(each.default, numbers[each.name])

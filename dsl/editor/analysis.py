@@ -72,7 +72,7 @@ class Analysis:
             callee = self._called(mention.calls[-1].function.name, mention.calls[-1])
             others = mentions(callee) if isinstance(callee, tree.Kernel) else []
             first = next((each for each in others if each.role == "value" and each.name.name == name), None)
-            return first and (Symbol(first.owner.span, name), first.name.span)
+            return (Symbol(first.owner.span, name), first.name.span) if first else None
         place = giver(mention, self.mentions, self._meanings)
         is_dtype = isinstance(owner, tree.Kernel) and self._is_dtype_parameter(owner, name)
         if place and (mention.role == "value" or is_dtype):
@@ -80,7 +80,7 @@ class Analysis:
         found = (
             self._called(name, mention.calls[-1]) if mention.role == "function" else self._visible.get(("const", name))
         )
-        return found and (Symbol(found.span), found.span)
+        return (Symbol(found.span), found.span) if found else None
 
     def _is_dtype_parameter(self, owner: tree.Kernel, name: str) -> bool:
         kernel = self._found.kernels.get(owner.name.name)
@@ -112,7 +112,7 @@ class Analysis:
         if not isinstance(definition, tree.Kernel):
             return place.text.strip(), ""
         kernel = self._found.kernels.get(name) if place.file == self.path and not self.has_errors else None
-        return definition.text, "\n\n".join(filter(None, [definition.doc, kernel and self._plan(kernel)]))
+        return definition.text, "\n\n".join(filter(None, [definition.doc, self._plan(kernel) if kernel else None]))
 
     def _plan(self, kernel: Definition) -> str:
         from dslc.runtime.emit import plan_summary  # the planner takes a while to import

@@ -34,7 +34,8 @@ def as_stored(program: Program) -> Program:
     nodes = [*nodes_in(*program.statements), *walk(*shapes)]
     combiners = [node.how for node in nodes if isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner)]
     nodes += walk(*(result for how in combiners for result in how.results))
-    if not any(each.dtype.is_coded for each in (*tensors, *nodes)):
+    dtypes = {tensor.dtype for tensor in tensors} | {node.dtype for node in nodes}
+    if not any(dtype.is_coded for dtype in dtypes):
         return program
     return _Storing(program).program()
 

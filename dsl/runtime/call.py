@@ -98,7 +98,7 @@ def new_output(
     output: Parameter, binding: Binding, tensors: Mapping[str, torch.Tensor], device: torch.device
 ) -> torch.Tensor:
     shape, dtype = binding.shape(output), torch_dtype(binding.dtype(output))
-    if output.like not in tensors:
+    if output.like is None or output.like not in tensors:
         return torch.empty(shape, dtype=dtype, device=device)
     return torch.empty_permuted(shape, tensors[output.like].dim_order(), dtype=dtype, device=device)
 

@@ -134,8 +134,8 @@ class Sharding:
             first, length = 0, compute(rule.size, binding.values)
             for axis in (axis for axis, layout in enumerate(layouts) if layout.rule is rule):
                 step = -(-length // mesh.size(axis))  # as `torch.chunk` cuts
-                before = torch.sym_min(step * mesh.get_coordinate()[axis], length)
-                first, length = first + before, torch.sym_min(step, length - before)
+                before = torch.sym_min(step * mesh.get_coordinate()[axis], length)  # type: ignore[no-untyped-call]
+                first, length = first + before, torch.sym_min(step, length - before)  # type: ignore[no-untyped-call]
             values |= {name: first, shard.lengths[rule]: length}
         return values | ({shard.rows: binding.values[LEADING.name]} if shard.rows else {})
 
