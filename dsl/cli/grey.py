@@ -59,7 +59,11 @@ def _stored_white(image: ImageFile.ImageFile) -> int:
     if isinstance(image, TiffImageFile):
         bits = min(max(image.tag_v2[Tag.BitsPerSample]), 16)
     elif image.format == "PNG" and image.tile:
-        bits = _PNG_BITS.get(str(image.tile[0].args), bits)
-    elif image.format == "PPM" and isinstance(arguments := image.tile[0].args, tuple):
+        bits = _PNG_BITS.get(str(_decoder_arguments(image)), bits)
+    elif image.format == "PPM" and isinstance(arguments := _decoder_arguments(image), tuple):
         return int(arguments[-1])  # the header's maxval
     return (1 << bits) - 1
+
+
+def _decoder_arguments(image: ImageFile.ImageFile) -> object:
+    return image.tile[0][-1]  # by place, since older Pillows give a plain tuple
