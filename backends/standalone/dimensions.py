@@ -1,18 +1,7 @@
 """What a dimension's expression tells about the names in it."""
 
-from itertools import chain
-
 from dslc.program.build import unnamed
-from dslc.program.expr import Expr, Named, Op, Var, summarizer, walk
-
-
-def names_in(*exprs: Expr) -> list[str]:
-    return list(dict.fromkeys(name for expr in exprs for name in _names(expr)))
-
-
-@summarizer
-def _names(node: Expr, below: list[tuple[str, ...]]) -> tuple[str, ...]:
-    return (node.name,) if isinstance(node, Var) else tuple(dict.fromkeys(chain.from_iterable(below)))
+from dslc.program.expr import Expr, Named, Op, Var, walk
 
 
 def name_alone(dim: Expr) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol
 
-from dslc.backends.standalone.dimensions import is_linear, name_alone, names_in
+from dslc.backends.standalone.dimensions import is_linear, name_alone
 from dslc.backends.standalone.exports import Case, Export, Variant
 from dslc.backends.standalone.expressions import HostPrinter, literal, torch_name
 from dslc.backends.standalone.names import fresh_name
@@ -20,6 +20,7 @@ from dslc.program.build import const, folded, op
 from dslc.program.expr import Const, Expr, Tensor, Var, rewriter, walk
 from dslc.program.ir import Program
 from dslc.program.signature import LEADING
+from dslc.program.variables import names_in
 from dslc.tile.ir import Kernel
 
 

@@ -19,6 +19,7 @@ from dslc.program.ir import Program, Requirement
 from dslc.program.poly import poly
 from dslc.program.signature import LEADING, Constant, Parameter
 from dslc.program.text import show
+from dslc.program.variables import names_in
 from dslc.syntax import tree
 
 
@@ -158,7 +159,7 @@ class _Call:
             pass
         optional = [each for each in signature.parameters if each.optional and each.name not in self._tensors]
         for name in (name for name in numbers if name not in self._values):
-            if all(name not in self._names_in(*each.shape or ()) for each in optional):
+            if all(name not in names_in(*each.shape or ()) for each in optional):
                 raise self._missing(name)
             self._values[name] = build.const(0)
         for each in signature.constants:
@@ -184,7 +185,7 @@ class _Call:
                 if isinstance(each.default, int | float):
                     self._values[each.name] = build.const(each.default, numbers[each.name])
                     return True
-                if isinstance(each.default, Expr) and self._names_in(each.default) <= self._values.keys():
+                if isinstance(each.default, Expr) and set(names_in(each.default)) <= self._values.keys():
                     self._values[each.name] = self._computed(each.default)
                     return True
         return False
@@ -206,10 +207,6 @@ class _Call:
                 self._values[unknown[0].name] = exact or build.op("floordiv", gap.expr(), parts[0].constant)
                 return True
         return False
-
-    @staticmethod
-    def _names_in(*exprs: Expr) -> set[str]:
-        return {node.name for node in walk(*exprs) if isinstance(node, Var)}
 
     def _rule(self, node: Expr) -> Expr:
         return build.cast(self._values[node.name], node.dtype) if isinstance(node, Var) else build.folded(node)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from dslc.backends.standalone.dimensions import names_in
 from dslc.check import Definition
 from dslc.conform.arguments import DATA, Data
 from dslc.conform.sizes import settle, work
@@ -16,6 +15,7 @@ from dslc.program.build import evaluate
 from dslc.program.expr import Expr, Var
 from dslc.program.ir import Program
 from dslc.program.signature import Constant
+from dslc.program.variables import names_in
 
 _HUGE = 1 << 22  # the budget cuts it down
 _FLOATS = (F32, F16, F8E4M3, BF16, F64, F8E5M2)

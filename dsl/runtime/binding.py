@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dslc.backends.standalone.dimensions import is_linear, name_alone, names_in
+from dslc.backends.standalone.dimensions import is_linear, name_alone
 from dslc.dtypes import F32, I64, DType
 from dslc.errors import ArgumentError, CompileError, Diagnostic
 from dslc.program.build import fold
 from dslc.program.expr import Const, Expr, Named, Op, Var, walk
 from dslc.program.signature import LEADING, Constant, Parameter, Signature
 from dslc.program.text import show
+from dslc.program.variables import names_in
 from dslc.runtime.values import Value, as_scalar
 from dslc.syntax.limits import LITERAL_BITS
 

@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from dslc.backends.standalone.dimensions import name_alone, names_in
+from dslc.backends.standalone.dimensions import name_alone
 from dslc.backends.standalone.names import fresh_name
 from dslc.cache import cache_key
 from dslc.dtypes import BY_NAME, DType
 from dslc.errors import ArgumentError, Error
 from dslc.program.expr import Expr
 from dslc.program.signature import Parameter, Signature
+from dslc.program.variables import names_in
 from dslc.reference import torch_dtype
 from dslc.runtime.arguments import Arguments, Convention
 from dslc.runtime.autograd import has_derivative

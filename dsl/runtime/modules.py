@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from dslc.backends.standalone.dimensions import name_alone, names_in
+from dslc.backends.standalone.dimensions import name_alone
 from dslc.backends.standalone.exports import Case, Export, Training, Variant
 from dslc.backends.standalone.launcher import print_launchers
 from dslc.backends.standalone.module import print_module
@@ -17,6 +17,7 @@ from dslc.plan.cost.cards import Card, card_for
 from dslc.plan.schedule import UNPINNED, ScheduleError
 from dslc.program.fresh import fresh_name
 from dslc.program.ir import Program
+from dslc.program.variables import names_in
 from dslc.runtime.derivatives import check_wrt, passes_of
 from dslc.runtime.samples import Sample, sample_call
 from dslc.runtime.values import value_names

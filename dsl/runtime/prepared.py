@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from dslc.backends.base import Backend, Binary
-from dslc.backends.standalone.dimensions import name_alone, names_in
+from dslc.backends.standalone.dimensions import name_alone
 from dslc.backends.standalone.overlap import extent, overlap
 from dslc.dtypes import F32, F64, DType, Number
 from dslc.errors import ArgumentError
@@ -25,6 +25,7 @@ from dslc.program.build import evaluate, unnamed
 from dslc.program.expr import Expr, Op, Tensor
 from dslc.program.ir import Program
 from dslc.program.signature import Signature
+from dslc.program.variables import names_in
 from dslc.reference import torch_dtype
 from dslc.runtime.binaries import binaries_for
 from dslc.runtime.call import Call, Footprint, footprint, overlap_message

@@ -8,7 +8,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dslc.backends.standalone.dimensions import name_alone, names_in
+from dslc.backends.standalone.dimensions import name_alone
 from dslc.dtypes import I64, Number
 from dslc.errors import ArgumentError
 from dslc.plan.classes import ArgumentClass, classify
@@ -16,6 +16,7 @@ from dslc.program.build import conjuncts, evaluate, evaluate_all
 from dslc.program.expr import Const, Expr, Var, walk
 from dslc.program.ir import Program, Requirement
 from dslc.program.signature import Signature
+from dslc.program.variables import names_in
 from dslc.runtime.binding import Binder, Binding, bind, compute
 from dslc.runtime.values import Value, check_values, parse_value
 from dslc.runtime.variants import Variants, describe_failure

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from dslc.backends import BACKENDS
 from dslc.backends.base import Backend
-from dslc.backends.standalone.dimensions import names_in
 from dslc.check import Definition, Module
 from dslc.derive import Derived
 from dslc.errors import ArgumentError, CompileError, Diagnostic, Span, ToolchainError
@@ -21,6 +20,7 @@ from dslc.plan.schedule import UNPINNED, Schedule
 from dslc.plan.target import Target, Tuning
 from dslc.program.build import evaluate_all
 from dslc.program.ir import Program, Requirement
+from dslc.program.variables import names_in
 from dslc.runtime.binding import Binding, UnsuitedCall
 
 
