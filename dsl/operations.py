@@ -179,3 +179,5 @@ IN_LANGUAGE = {name: row for name, row in OPERATIONS.items() if not row.ptx}
 
 # A float sum, product or mean of at most this many compile-time points runs in source order.
 ORDERED_POINTS = 25
+# A reproducible `+=` adds integers of so many bits, of which an i64 holds 2 ** 32.
+LIMB_BITS = 31

@@ -51,3 +51,4 @@ class Export:
     sizes: Mapping[str, int]  # that the user chose; a size that only a keyword can give defaults to this
     cases: tuple[Case, ...]  # the first has every optional tensor
     fast_math: bool
+    reproducible: bool

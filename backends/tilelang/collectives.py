@@ -42,12 +42,14 @@ class Collectives:
 
     def reduce(self, reduce: TileReduce) -> None:
         body = self._body
-        lines = layout(reduce.results[0].axes)
-        axes = (*lines, *layout([reduce.axis]))
+        lines = layout(reduce.results[0].axes, reduce.into)
+        axes = (*(axis for axis in lines if axis != reduce.into), *layout([reduce.axis]))
         pairs = zip(reduce.values, reduce.results, strict=True)
         values = [body.array_of(value, axes, f"{result.name}_terms") for value, result in pairs]
-        results = [body.declare(result, array=True) for result in reduce.results]
-        axis = replace(reduce.axis, threads=1, stride=1) if reduce.each_thread else reduce.axis
+        results = [body.declare(result, lines, array=True) for result in reduce.results]
+        axis = replace(reduce.axis, threads=2) if reduce.into else reduce.axis
+        if reduce.each_thread or (reduce.into and not reduce.axis.pairs_threads):
+            axis = replace(axis, threads=1, stride=1)
         group = self._group(axis, reduce.function, count(lines))
         symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""
         body.line(

@@ -9,7 +9,7 @@ from dslc.backends.tilelang.heading import compile_flags, element_type, factory,
 from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
-from dslc.backends.tilelang.swaps import print_swap
+from dslc.backends.tilelang.swaps import print_repeat, print_swap
 from dslc.backends.tilelang.tiles import Tile, layout, weighted_sum
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
@@ -116,6 +116,8 @@ class _Printer:
                 self.collectives.scan(instruction)
             case ir.Swap():
                 print_swap(self.body, self.collectives, instruction)
+            case ir.Repeat():
+                print_repeat(self.body, instruction)
             case ir.Unpack(results, value):
                 source = self.body.array_of(value, layout(value.axes), value.name)
                 used = {at: self.body.declare(result) for at, result in enumerate(results) if result in self.used}

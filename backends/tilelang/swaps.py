@@ -1,10 +1,10 @@
-"""Prints a Swap: as moves between a thread's registers, or as a trade with one other thread."""
+"""Prints a Swap or a Repeat: as moves between a thread's registers, or as a trade with one other thread."""
 
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.tiles import count, layout
 from dslc.program.build import op
-from dslc.tile.ir import Axis, Function, Swap, TileReduce, Value
+from dslc.tile.ir import Axis, Function, Repeat, Swap, TileReduce, Value
 
 
 def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
@@ -15,6 +15,15 @@ def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
         _within_thread(body, swap, distance // axis.threads)
     else:
         _between_threads(body, collectives, swap, distance // axis.vector * axis.stride)
+
+
+def print_repeat(body: Body, repeat: Repeat) -> None:
+    """Where a pair lies in two threads, both hold its value already."""
+    halves, axes = layout(body.kernel.axes_of(repeat.value), repeat.half), layout(repeat.result.axes, repeat.axis)
+    source = body.array_of(repeat.value, halves, f"{repeat.result.name}_pairs")
+    result, counter = body.declare(repeat.result, axes, array=True), body.names.counter(0)
+    with body.block(f"for {counter} in T.unroll({count(axes)}):"):
+        body.line(f"{result.name}[{counter}] = {source.name}[{counter}{' // 2' * (count(axes) > count(halves))}]")
 
 
 def _within_thread(body: Body, swap: Swap, distance: int) -> None:

@@ -11,8 +11,8 @@ from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, 
 from dslc.backends.triton.interface import launch_settings, parameter_name, promised_multiple, tile_sizes, type_name
 from dslc.backends.triton.vectors import Vectors, needed_multiples, run_width
 from dslc.backends.wrapping import INDENT, filled, summary_lines, wrap
-from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
-from dslc.program.build import bitcast, cast, const, op
+from dslc.dtypes import BOOL, I32
+from dslc.program.build import bits_of, cast, const, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import TRUE, Const, Expr, walk
 from dslc.tile import ir
@@ -117,6 +117,8 @@ class _Printer:
                 self._scan(instruction)
             case ir.Swap():
                 self._swap(instruction)
+            case ir.Repeat():
+                self._repeat(instruction)
             case ir.Histogram():
                 self._histogram(instruction)
             case ir.Unpack(results, value):
@@ -170,9 +172,13 @@ class _Printer:
             self._line(call(f"tl.atomic_{write.how}", pointers, value, *mask, f'sem="{ordering}"'))
 
     def _reduce(self, reduce: ir.TileReduce) -> None:
-        frame = self._kernel.axes_of(*reduce.results, ir.Position(reduce.axis))
+        axes = self._kernel.axes_of(*reduce.results, ir.Position(reduce.axis))
+        frame = tuple(axis for axis in axes if axis != reduce.into)
         tiles = [self._spell.tile(value, frame) for value in reduce.values]
         dim = frame.index(reduce.axis)
+        if reduce.into:
+            tiles = [call("tl.reshape", tile, shape(_in_pairs(reduce.results[0].axes, dim))) for tile in tiles]
+            dim += 1
         self._assign(reduce.results, self._combine("tl.reduce", _REDUCTIONS, reduce.function, tiles, dim))
 
     def _scan(self, scan: ir.TileScan) -> None:
@@ -200,10 +206,15 @@ class _Printer:
         outer = _points(frame) // (2 * inner)
         self._assign([swap.result], self._spell.call("_swapped", self._spell.tile(swap.value, frame), outer, inner))
 
+    def _repeat(self, repeat: ir.Repeat) -> None:
+        halves = self._kernel.axes_of(repeat.value)
+        both = call("tl.expand_dims", self._spell.tile(repeat.value, halves), (dim := halves.index(repeat.half)) + 1)
+        both = call("tl.broadcast_to", both, shape(_in_pairs(halves, dim)))
+        self._assign([repeat.result], call("tl.reshape", both, shape(repeat.result.axes)))
+
     def _pick(self, tile: ir.Value, chosen: Expr, dim: int) -> Code:
         """The element at the one chosen position. A sum of integers keeps every bit of it."""
-        bits = cast(tile, I32) if tile.dtype == BOOL else bitcast(tile, INTEGER_OF_SIZE[tile.dtype.size])
-        picked = call("tl.sum", self._spell.loose(op("where", chosen, bits, 0), tile.axes), dim)
+        picked = call("tl.sum", self._spell.loose(op("where", chosen, bits_of(tile), 0), tile.axes), dim)
         if tile.dtype == BOOL:
             return infix(picked, "!=", Code("0"))
         return converted(picked, type_name(tile.dtype), bitcast=True) if tile.dtype.is_float else picked
@@ -283,6 +294,10 @@ def _header(kernel: ir.Kernel) -> list[str]:
     ]
     parameters += [f"{name}: tl.constexpr" for name in tile_sizes(kernel)]
     return ["@triton.jit", f"def {kernel.name}(", *filled(parameters, INDENT), "):"]
+
+
+def _in_pairs(frame: Frame, dim: int) -> Frame:
+    return (*frame[: dim + 1], ir.Axis("pair", vector=2), *frame[dim + 1 :])
 
 
 def _points(frame: Frame) -> int:

@@ -9,7 +9,7 @@ import torch
 from dslc.backends import BACKENDS
 from dslc.backends.standalone.names import keyword_names
 from dslc.check import Definition
-from dslc.cli.common import add_kernel_options
+from dslc.cli.common import add_kernel_options, numerics
 from dslc.cli.kernels import picked_kernels
 from dslc.conform.arguments import as_passed, make_arguments
 from dslc.errors import Error
@@ -68,13 +68,13 @@ def bench(
     moved = fewest_bytes(sample.program, values)
     print(f"\n{signature.name}: {', '.join(f'{name} = {value}' for name, value in values.items())}")
     print(f"  {'backend':10}{'time':>14}{'bytes moved':>16}{'GB/s':>9}{'of copy':>9}")
-    load = partial(Kernel, definition, fast_math=options.fast_math, tune=options.tune, schedule=schedule)
+    load = partial(Kernel, definition, **numerics(options), tune=options.tune, schedule=schedule)
     named = options.backend or schedule.backend
     if options.tune:
         # One search over all backends keeps to the time limit. Each backend then finds its own winner on disk.
         load(backend=named or "auto")(**keywords)
     for backend in [named] if named else installed_backends():
-        variants, choice = Variants(definition, fast_math=options.fast_math), Choice(backend, schedule)
+        variants, choice = Variants(definition, **numerics(options)), Choice(backend, schedule)
         printed = PrintedKernel((variants, sample.binding.constants, choice), device) if options.printed else None
         kernel = printed or load(backend=backend)
         microseconds = timing.time_call(partial(kernel, **keywords))

@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from dslc.cache import write_whole
 from dslc.check import Module, read
@@ -44,7 +44,17 @@ def add_kernel_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernel", metavar="NAME", help="pick one of the file's kernels")
     add_defines(parser)
     parser.add_argument("--fast-math", action="store_true", help="allow contraction and approximate functions")
+    parser.add_argument("--reproducible", action="store_true", help="the same bits on any backend, plan and batch")
     parser.add_argument("--schedule", type=Path, metavar="FILE", help="pin the plan, as --emit schedule prints it")
+
+
+class Numerics(TypedDict):
+    fast_math: bool
+    reproducible: bool
+
+
+def numerics(arguments: argparse.Namespace) -> Numerics:
+    return Numerics(fast_math=arguments.fast_math, reproducible=arguments.reproducible)
 
 
 def read_source(path: str) -> tuple[bytes, str]:

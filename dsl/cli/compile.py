@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from dslc.backends import BACKENDS
-from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, write_output
+from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, numerics, write_output
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
@@ -83,7 +83,7 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
     kernels = []
     for (definition, schedule), own in zip(schedules.items(), defines, strict=True):
         choice = Choice(*settle_backend(arguments.backend or schedule.backend or usual, schedule))
-        kernels.append((Variants(definition, fast_math=arguments.fast_math), own, choice))
+        kernels.append((Variants(definition, **numerics(arguments)), own, choice))
     if arguments.emit == "source" and arguments.launch is None:
         return module_source(kernels, arguments.arch, grad=arguments.grad, wrt=arguments.wrt)
     if arguments.emit == "kernel" and arguments.launch is None:

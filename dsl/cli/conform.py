@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-gradients", action="store_true", help="check only the kernels themselves")
     parser.add_argument("--printed", action="store_true", help="run the printed module, through its backend's JIT")
+    parser.add_argument("--reproducible", action="store_true", help="run in that mode, and compare all bits")
     parser.add_argument("--json", action="store_true", help="print every outcome as JSON")
 
 
@@ -70,6 +71,7 @@ def _survey(arguments: argparse.Namespace) -> "Report":
         compile_for_sm_100=arguments.case is None,
         gradients=not arguments.no_gradients,
         printed=arguments.printed,
+        reproducible=arguments.reproducible,
         jobs=arguments.jobs,
         progress=partial(_show_progress, "cases"),
     )

@@ -9,7 +9,7 @@ import torch
 
 from dslc.backends import BACKENDS
 from dslc.cli.arrays import check_format, encode, read_safetensors, read_tensor
-from dslc.cli.common import add_kernel_options, check_output, write_output
+from dslc.cli.common import add_kernel_options, check_output, numerics, write_output
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError
 from dslc.dtypes import F4E2M1, DType
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     updated = [p.name for p in signature.parameters if p.inout and p.name in keywords]
     outputs = [output.name for output in signature.outputs]
     destinations = _destinations(arguments.output, [*outputs, *updated], source_paths(arguments))
-    kernel = Kernel(definition, backend=arguments.backend, fast_math=arguments.fast_math, schedule=schedule)
+    kernel = Kernel(definition, backend=arguments.backend, **numerics(arguments), schedule=schedule)
     try:
         returned = kernel(**keywords)
         synchronize()

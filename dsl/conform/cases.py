@@ -63,6 +63,7 @@ class Case:
     constants: Mapping[str, Any]
     absent: frozenset[str]
     values: Mapping[str, Number]  # sizes and scalars
+    reproducible: bool = False
 
     @property
     def recipe(self) -> Recipe:

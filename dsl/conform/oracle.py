@@ -15,11 +15,12 @@ from dslc.conform.arithmetic import operate
 from dslc.conform.bounds import Bounds, hull
 from dslc.conform.folds import any_one, bounding, neutral
 from dslc.dtypes import I64, Number
+from dslc.program.combiners import in_source_order
 from dslc.program.expr import TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.ir import Program, Statement
 from dslc.reference.elementwise import cast
 from dslc.reference.evaluator import Evaluator
-from dslc.reference.monoids import Monoid, State, fold, in_source_order, prefixes, to_front
+from dslc.reference.monoids import Monoid, State, fold, prefixes, to_front
 from dslc.reference.places import Place, locate
 from dslc.reference.scope import Scope
 

@@ -37,6 +37,7 @@ class _Task:
     seed: int
     device: str
     printed: bool
+    reproducible: bool
     gradients: bool = False
 
     def outcome(self, backend: str, verdict: Verdict, case: Case | None = None) -> Outcome:
@@ -45,7 +46,7 @@ class _Task:
         words = ["dslc", "conform", self.file, "--kernel", name, "--backend", backend, "--seed", str(self.seed)]
         words += ["--cases", "1"] if self.number is None else ["--case", str(self.number)]
         words += ["--no-gradients"] * (self.number is not None and not self.gradients)
-        words += ["--printed"] * self.printed
+        words += ["--printed"] * self.printed + ["--reproducible"] * self.reproducible
         words += [word for key, value in defines.items() for word in ("-D", f"{key}={value}")]
         return Outcome(self.file, name, backend, self.number, defines, verdict, shlex.join(words), self.gradients)
 
@@ -53,7 +54,8 @@ class _Task:
         return [self.outcome(backend, verdict) for backend in self.backends]
 
     def case(self) -> Case:
-        return choose_case(self.definition, self.number or 0, self.seed, self.pinned, BUDGETS[self.device])
+        case = choose_case(self.definition, self.number or 0, self.seed, self.pinned, BUDGETS[self.device])
+        return replace(case, reproducible=self.reproducible)
 
 
 def assert_conforms(*paths: str | os.PathLike[str], **options: Any) -> Report:
@@ -74,6 +76,7 @@ def survey(
     compile_for_sm_100: bool = True,
     gradients: bool = True,
     printed: bool = False,
+    reproducible: bool = False,
     jobs: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
@@ -82,7 +85,8 @@ def survey(
     `backends` defaults to all that are registered, and the reference always runs. `defines` pins sizes, scalars and
     compile-time parameters. `cases` is a count or the cases' numbers, by default one of each kind. `jobs` is a number
     of worker processes; with 0, all runs in this one. With `gradients`, some of the cases check those too.
-    With `printed`, the backends run the standalone module.
+    With `printed`, the backends run the standalone module. With `reproducible`, all run in that mode, and must give
+    the same bits.
     """
     device = "cuda" if torch.cuda.is_available() else "cpu"
     names = tuple(backend_named(name).name for name in backends or BACKENDS if name != REFERENCE.backend)
@@ -91,7 +95,8 @@ def survey(
     numbers = cases if isinstance(cases, Sequence) else range(len(RECIPES) if cases is None else cases)
     tasks = []
     for (file, definition), own in zip(found, shares, strict=True):
-        task = _Task(file, definition, None, names, check_values(definition.signature, own), seed, device, printed)
+        pinned = check_values(definition.signature, own)
+        task = _Task(file, definition, None, names, pinned, seed, device, printed, reproducible)
         tasks += [replace(task, number=number) for number in numbers]
         derived = [number for number in numbers if gradients and number % len(RECIPES) in _GRADIENT_CASES]
         tasks += [replace(task, number=number, gradients=True) for number in derived]
@@ -135,7 +140,8 @@ def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:
 def _compile(task: _Task, case: Case, backend: str) -> Verdict:
     """For large, aligned arguments, as `dslc --emit cubin` does."""
     try:
-        Kernel(task.definition, backend=backend).emit("cubin", arch="sm_100", defines={**case.constants, **task.pinned})
+        kernel = Kernel(task.definition, backend=backend, reproducible=task.reproducible)
+        kernel.emit("cubin", arch="sm_100", defines={**case.constants, **task.pinned})
     except Exception as error:  # whatever a backend raises on a valid program is its failure
         return Verdict("fail", describe(error))
     return Verdict("pass")

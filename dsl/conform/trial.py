@@ -11,6 +11,7 @@ import torch
 from dslc.backends import BACKENDS
 from dslc.check import Definition
 from dslc.conform.arguments import Data, as_passed, make_arguments, shape_of
+from dslc.conform.bounds import Bounds
 from dslc.conform.cases import Case
 from dslc.conform.compare import Tally, disagreement, tally
 from dslc.conform.oracle import Expectation, Undecidable, expect
@@ -18,8 +19,10 @@ from dslc.conform.sizes import halved, unmet
 from dslc.conform.views import Placed, View, as_viewed, place
 from dslc.derive import Derived
 from dslc.errors import ToolchainError
-from dslc.program.expr import Tensor
-from dslc.program.ir import Program
+from dslc.operations import OPERATIONS
+from dslc.program.expr import Combiner, Op, Reduce, Scan, Tensor, walk
+from dslc.program.ir import Program, nodes_in
+from dslc.program.ordering import with_order
 from dslc.program.signature import LEADING
 from dslc.reference.elementwise import torch_dtype
 from dslc.runtime import Kernel, synchronize
@@ -79,9 +82,13 @@ def try_case(
             reason = str(error)
             continue
         reference = None
+        peer: tuple[Subject, dict[str, torch.Tensor]] | None = None  # whose bits a reproducible case must give
         for subject in [subject for subject, verdict in verdicts.items() if verdict is None]:
             try:
                 results = _run(kernel_of(subject), sample, torch.device(device))
+                if case.reproducible and _must_match(subject, sample, device):
+                    peer = peer or (subject, results)
+                    _match(results, *peer, sample)
             except Exception as error:  # whatever a backend raises on valid arguments is its failure
                 verdicts[subject] = Verdict("fail", f"on {data} data in {case.recipe.view} views, {describe(error)}")
                 continue
@@ -91,12 +98,37 @@ def try_case(
     return {subject: verdict or _conclusion(tallies.get(subject), reason) for subject, verdict in verdicts.items()}
 
 
+def _must_match(subject: Subject, sample: _Sample, device: str) -> bool:
+    """Only generated code on a GPU has CUDA's math library."""
+    if sample.expectation.faults:
+        return False
+    return (device == "cuda" and subject != REFERENCE) or not _uses_library(sample.program)
+
+
+def _uses_library(program: Program) -> bool:
+    nodes = nodes_in(*with_order(program, "reproducible").statements)
+    combiners = [node.how for node in nodes if isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner)]
+    nodes += walk(*(result for combiner in combiners for result in combiner.results))
+    return any(isinstance(node, Op) and not OPERATIONS[node.name].exact for node in nodes)
+
+
+def _match(
+    results: Mapping[str, torch.Tensor], peer: Subject, expected: Mapping[str, torch.Tensor], sample: _Sample
+) -> None:
+    for name, result in results.items():
+        dtype = sample.expectation.tensors[name].dtype
+        if message := disagreement(name, result, Bounds.of(expected[name], dtype)):
+            raise _Wrong(f"its bits are not those of {peer.backend}: {message}")
+
+
 def _kernel(definition: Definition | Derived, case: Case, device: str, subject: Subject) -> Kernel | PrintedKernel:
     """A module is printed for the case's own sizes if its seed is odd, and otherwise as it is by default."""
     if not subject.printed:
-        return Kernel(definition, backend=subject.backend, fuse=subject.fuse)
+        return Kernel(definition, backend=subject.backend, reproducible=case.reproducible, fuse=subject.fuse)
     defines = {**case.constants, **(case.values if case.seed % 2 else {})}
-    return PrintedKernel((Variants(definition), defines, Choice(subject.backend)), device)
+    return PrintedKernel(
+        (Variants(definition, reproducible=case.reproducible), defines, Choice(subject.backend)), device
+    )
 
 
 def _conclusion(counts: Tally | None, reason: str) -> Verdict:

@@ -8,9 +8,9 @@ from dslc.derive.reverse import Backward
 from dslc.derive.shapes import with_roles
 from dslc.derive.tape import Tape
 from dslc.operations import OPERATIONS, ORDERED_POINTS
-from dslc.plan.combiners import fixed_points
 from dslc.program.bounds import conditioned
 from dslc.program.build import unnamed
+from dslc.program.combiners import fixed_points
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op, Read, Reduce, Scan, Tensor, Var, walk
 from dslc.program.ir import Program, Statement, reads_in

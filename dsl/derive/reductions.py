@@ -6,8 +6,8 @@ from dataclasses import replace
 from dslc.derive.flows import Flow
 from dslc.derive.tape import Tape
 from dslc.dtypes import I64
-from dslc.plan.combiners import is_box
 from dslc.program.build import all_of, cast, const, op, product
+from dslc.program.combiners import is_box
 from dslc.program.expr import Combiner, Expr, Reduce, Scan
 from dslc.program.poly import count_of
 

@@ -10,8 +10,8 @@ from dslc.derive.flows import Flow, added, scanned_axes
 from dslc.derive.reductions import wins
 from dslc.derive.tape import Tape
 from dslc.dtypes import BOOL, DType
-from dslc.plan.combiners import combine, items, simple
 from dslc.program.build import cast, const, op
+from dslc.program.combiners import combine, items, simple
 from dslc.program.expr import TRUE, Argument, Combiner, Expr, Scan
 
 if TYPE_CHECKING:

@@ -36,6 +36,7 @@ class Builder:
         self.axis_of = self._tile_axes()
         self._faults = faults
         self._lanes: dict[int, Axis] = {}
+        self._halves: dict[Axis, Axis] = {}
         self._written = {context.storage(store.tensor) for store in stage.group.statements}
 
     def for_links(self, stages: Sequence[Stage]) -> list["Builder"]:
@@ -84,6 +85,13 @@ class Builder:
         if width not in self._lanes:
             self._lanes[width] = self.axis("lane", vector=width)
         return self._lanes[width]
+
+    def half(self, axis: Axis) -> Axis | None:
+        """The axis of the pairs of neighbouring positions, if there are several."""
+        if axis.size > 2 and axis not in self._halves:
+            self._halves[axis] = axis.halved(self.names.new(f"{axis.name.partition('_by_')[0]}_by_{axis.size // 2}"))
+            self.axes.insert(self.axes.index(axis) + 1, self._halves[axis])
+        return self._halves.get(axis)
 
     def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:
         used = set(axes)

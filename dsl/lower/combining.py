@@ -6,18 +6,18 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from dslc.lower.functions import Items, apply_combiner, function_of
 from dslc.lower.loops import loop_over
+from dslc.lower.pairwise import PairedTotal, lower_paired_scan
 from dslc.lower.scope import Scope
-from dslc.plan.combiners import combiner_of, first_item, items, masked
 from dslc.plan.ir import Phase
 from dslc.program.build import all_of, op
-from dslc.program.expr import TRUE, Argument, Combiner, Expr, Index, Reduce, Scan, walk
-from dslc.tile.ir import Axis, Carried, Function, TileReduce, TileScan, Value, axes_in
+from dslc.program.combiners import combiner_of, first_item, items, masked
+from dslc.program.expr import TRUE, Combiner, Expr, Index, Reduce, Scan, walk
+from dslc.tile.ir import Axis, Carried, TileReduce, TileScan, Value, axes_in
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
-
-Items = tuple[Expr, ...]
 
 
 def key_of(node: Reduce | Scan) -> Hashable:
@@ -47,7 +47,7 @@ def reduce_in_loops(
     stores: Callable[[Scope], None] | None = None,
 ) -> None:
     """Makes reductions in one nest of loops, so that `scope` knows them. `stores` then adds those of `roots` to it."""
-    sums = [_Accumulator(lowering, node) for node in nodes]
+    sums = [_accumulator(lowering, node) for node in nodes]
     roots = [*roots, *(child for node in nodes for child in node.children)]
 
     def nest(outer: Scope, axes: Sequence[Index], initial: Sequence[Items]) -> list[Items]:
@@ -62,18 +62,24 @@ def reduce_in_loops(
             inner.carried += map(Carried, chain(*totals), chain(*initial), chain(*updates))
         return list(totals)
 
-    identities: list[Items] = [each.combiner.identity for each in sums]
+    identities = [each.initial for each in sums]
     for each, totals in zip(sums, nest(scope, looped, identities) if looped else [None], strict=True):
         scope.known[key_of(each.node)] = each.finished(totals, scope)
+
+
+def _accumulator(lowering: Lowering, node: Reduce) -> _Accumulator | PairedTotal:
+    name = next(filter(None, map(lowering.names.get, items(node))), combiner_of(node).name)
+    return (PairedTotal if combiner_of(node).paired else _Accumulator)(lowering, node, name)
 
 
 class _Accumulator:
     """Lanes accumulate on their own and meet once at the end, unless order matters."""
 
-    def __init__(self, lowering: Lowering, node: Reduce) -> None:
+    def __init__(self, lowering: Lowering, node: Reduce, name: str) -> None:
         self._lowering, self.node, self.combiner = lowering, node, combiner_of(node)
         axis_of = lowering.builder.axis_of
-        self._name = next(filter(None, map(lowering.names.get, items(node))), self.combiner.name)
+        self._name = name
+        self.initial: Items = self.combiner.identity
         self._tiled = [axis_of[axis] for axis in node.axes if axis in axis_of]
         self._kept = [axis_of[index] for index in node.free if index in axis_of]
 
@@ -84,11 +90,11 @@ class _Accumulator:
     def added(self, totals: Items, scope: Scope) -> Items:
         lowering, node, combiner = self._lowering, self.node, self.combiner
         if not combiner.commutative:
-            return _apply(lowering, combiner, totals, self._in_order(scope), step=not self._tiled)
+            return apply_combiner(lowering, combiner, totals, self._in_order(scope), step=not self._tiled)
         # Choosing afterwards costs nothing, since the hardware predicates the step.
         keep, values = self._points(scope)
         rising = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
-        updates = _apply(lowering, combiner, totals, values, step=rising and node.axes[0] not in scope.backward)
+        updates = apply_combiner(lowering, combiner, totals, values, step=rising and node.axes[0] not in scope.backward)
         return tuple(op("where", keep, update, total) for update, total in zip(updates, totals, strict=True))
 
     def finished(self, totals: Items | None, scope: Scope) -> Items:
@@ -133,6 +139,8 @@ def reduce_tile(
 def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items:
     """Scans each tile, then puts the carry from the tiles before it in front."""
     builder, combiner = lowering.builder, combiner_of(node)
+    if combiner.paired:
+        return lower_paired_scan(lowering, node, scope, name)
     looped = not lowering.stage.tiles[node.along].resident
     # Padding comes last, so it can reach a real point only in reverse.
     keep = scope.valid([node.along]) if node.reverse else TRUE
@@ -145,11 +153,11 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
         return results
     assert node.along in scope.coordinates
     carry = tuple(builder.value(f"{name}_carry", total.dtype, axes_in(*totals)) for total in totals)
-    after = _apply(lowering, combiner, carry, totals, step=axis is None)
+    after = apply_combiner(lowering, combiner, carry, totals, step=axis is None)
     scope.carried += map(Carried, carry, combiner.identity, after)
     if axis is None:
         return carry if node.exclusive else after
-    return _apply(lowering, combiner, carry, results)
+    return apply_combiner(lowering, combiner, carry, results)
 
 
 def _scan_tile(
@@ -168,19 +176,3 @@ def _scan_tile(
     last = tuple(builder.value(f"{name}_total", value.dtype, others) for value in values if totals)
     scope.body.append(TileScan(results, last, values, axis, function_of(lowering, combiner), reverse))
     return results, last
-
-
-def _apply(lowering: Lowering, combiner: Combiner, earlier: Items, later: Items, *, step: bool = False) -> Items:
-    scope = Scope()
-    for side, values in enumerate((earlier, later)):
-        scope.known |= {Argument(value.dtype, side, item): (value,) for item, value in enumerate(values)}
-    return tuple(lowering.typed(result, scope) for result in (step and combiner.step) or combiner.results)
-
-
-def function_of(lowering: Lowering, combiner: Combiner) -> Function:
-    if combiner not in lowering.functions:
-        builder = lowering.builder
-        earlier, later = (tuple(builder.value(side, value.dtype) for value in combiner.identity) for side in "ab")
-        name = builder.names.new(f"combine_{combiner.name}")
-        lowering.functions[combiner] = Function(name, earlier, later, (), _apply(lowering, combiner, earlier, later))
-    return lowering.functions[combiner]

@@ -18,8 +18,8 @@ from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinter
 from dslc.lower.builder import Builder
 from dslc.lower.combining import reduce_tile
 from dslc.lower.scope import Scope
-from dslc.plan.combiners import product_of, simple
 from dslc.program.build import all_of, const, op
+from dslc.program.combiners import product_of, simple
 from dslc.program.expr import Const, Expr, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import Statement, nodes_in
 from dslc.tile.ir import Axis, If, Let, Merged, axes_in

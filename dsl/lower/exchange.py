@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
 from dslc.lower.combining import reduce_tile
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.exchanges import span_of
-from dslc.plan.combiners import simple
-from dslc.program.build import bitcast, cast, op
+from dslc.program.build import bits_of, from_bits, op
+from dslc.program.combiners import simple
 from dslc.program.expr import Exchange, Expr
 from dslc.tile.ir import Position, Swap, axes_in
 
@@ -24,7 +23,7 @@ def lower_exchange(lowering: Lowering, node: Exchange, scope: Scope) -> Expr:
     axis = builder.axis_of.get(node.along)
     if axis is None or axis not in axes_in(value):
         return value
-    bits = cast(value, I32) if value.dtype == BOOL else bitcast(value, INTEGER_OF_SIZE[value.dtype.size])
+    bits = bits_of(value)
     if node.fixed:
         alone = op("where", op("eq", Position(axis), node.bits), bits, 0)
         (bits,) = reduce_tile(lowering, simple("sum", bits.dtype), (alone,), [axis], scope, "partner")
@@ -33,4 +32,4 @@ def lower_exchange(lowering: Lowering, node: Exchange, scope: Scope) -> Expr:
             partner = builder.value("partner", bits.dtype, axes_in(bits))
             scope.body.append(Swap(partner, bits, axis, distance))
             bits = partner
-    return op("ne", bits, 0) if value.dtype == BOOL else bitcast(bits, value.dtype)
+    return from_bits(bits, value.dtype)

@@ -13,9 +13,9 @@ from dslc.lower.memory import load
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
-from dslc.plan.combiners import combiner_of
 from dslc.program.bounds import inside
 from dslc.program.build import const, on_host, op, unnamed
+from dslc.program.combiners import combiner_of
 from dslc.program.expr import TRUE, Combiner, Const, Exchange, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.floats import finite_range
 from dslc.program.intervals import fits, whole

@@ -58,7 +58,7 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
     for index, tile in stage.tiles.items():
         if tile.resident:
             bind(lowering, root, index, lowering.wide(index.start, root))
-    root.coordinates |= {index: Coordinate(value, TRUE) for index, value in given.items()}
+    root.coordinates |= {index: Coordinate(value, TRUE, value) for index, value in given.items()}
     grid = [index for index in stage.tiles if index in lowering.counted and index not in given]
     blocks = product(tile_count(lowering, index) for index in grid)
     if stage.private:

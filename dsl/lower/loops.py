@@ -61,8 +61,8 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     else:
         valid = op("lt", *common(index_op("add", value, position), lowering.wide(index.stop, outer)))
     name = name_of(index)
-    value = builder.labelled(name, index_op("add", value, position))
-    scope.coordinates[index] = Coordinate(value, builder.hinted(f"{name}_ok", valid))
+    values = builder.labelled(name, index_op("add", value, position))
+    scope.coordinates[index] = Coordinate(values, builder.hinted(f"{name}_ok", valid), value)
 
 
 def bind_tile(lowering: Lowering, scope: Scope, index: Index, number: Expr) -> None:

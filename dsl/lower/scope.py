@@ -16,6 +16,7 @@ class Coordinate:
 
     value: Expr
     valid: Expr
+    first: Expr  # of the values
 
 
 @dataclass

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from dslc.plan.combiners import expand_combiners
 from dslc.plan.context import Context
 from dslc.plan.rewrite.accumulate import resolve_accumulation
 from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.claims import claim_rows
+from dslc.plan.rewrite.collisions import settle_collisions
 from dslc.plan.rewrite.common import share_common_values
 from dslc.plan.rewrite.exchange import exchange_partners, settle_exchanges
+from dslc.plan.rewrite.expand import expand_combiners
 from dslc.plan.rewrite.exponentials import merge_exponentials
 from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import add_fills, drop_dead_stores, merge_branches
@@ -31,6 +32,7 @@ Pass = Callable[[list[Statement], Context], list[Statement]]
 
 # What any program needs in order to compile.
 GENERAL: tuple[Pass, ...] = (
+    settle_collisions,
     resolve_accumulation,
     add_fills,
     expand_combiners,
@@ -39,6 +41,7 @@ GENERAL: tuple[Pass, ...] = (
 
 # The same, with the rewrites that make it fast.
 FUSED: tuple[Pass, ...] = (
+    settle_collisions,
     gather_scatters,
     resolve_accumulation,
     invert_row_scatters,

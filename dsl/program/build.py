@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
-from dslc.dtypes import BOOL, I64, DType, Number
+from dslc.dtypes import BOOL, I32, I64, INTEGER_OF_SIZE, DType, Number
 from dslc.operations import OPERATIONS, Typing
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Var, summarizer, walk
 
@@ -116,6 +116,15 @@ def cast(value: Expr, dtype: DType) -> Expr:
 
 def bitcast(value: Expr, dtype: DType) -> Expr:
     return folded(Op(dtype, "bitcast", (value,)))
+
+
+def bits_of(value: Expr) -> Expr:
+    """An integer that `from_bits` turns back into the same value."""
+    return cast(value, I32) if value.dtype == BOOL else bitcast(value, INTEGER_OF_SIZE[value.dtype.size])
+
+
+def from_bits(bits: Expr, dtype: DType) -> Expr:
+    return op("ne", bits, 0) if dtype == BOOL else bitcast(bits, dtype)
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

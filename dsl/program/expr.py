@@ -211,6 +211,7 @@ class Combiner:
     commutative: bool = False
     serial: bool = False  # the points must be combined one by one, in order
     step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that is a single, later point
+    paired: int = 0  # if not 0, the order is fixed as `ordering.py` says, with trees of so many points
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -240,10 +241,11 @@ class Scan(Expr):
     """Combines `values` from the start of `along`'s range (with `reverse`, its end) up to the current point.
 
     `how` is sum, prod, max or min with one value of type `dtype`; linrec with the values a, b and init; or a Combiner,
-    as for Reduce. Where `reset` holds the scan starts afresh, as if that point were the first.
+    as for Reduce. Where `reset` holds the scan starts afresh, as if that point were the first. A chunk of a `paired`
+    scan has a `seed`: the items that all chunks before it have made.
     """
 
-    _child_fields = ("along", "values", "reset")
+    _child_fields = ("along", "values", "reset", "seed")
 
     dtype: DType
     how: str | Combiner
@@ -253,6 +255,7 @@ class Scan(Expr):
     exclusive: bool = False
     reset: Expr = FALSE
     item: int = 0
+    seed: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

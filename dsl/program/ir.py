@@ -11,6 +11,9 @@ from dslc.dtypes import DType, Number
 from dslc.errors import Span
 from dslc.program.expr import TRUE, Expr, Index, Read, Tensor, Var, walk
 
+# What is fixed: nothing, the outcome of colliding stores, or also the order of all that rounds.
+Order = Literal["any", "repeatable", "reproducible"]
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -70,6 +73,7 @@ class Program:
     requirements: tuple[Requirement, ...]
     statements: tuple[Statement, ...]
     likes: tuple[tuple[str, str], ...] = ()  # an output, and the parameter whose order in memory it takes
+    order: Order = "any"
 
     @property
     def interface(self) -> tuple[Tensor, ...]:

@@ -102,6 +102,7 @@ def _spell(node: Expr, operand: Callable[..., str]) -> tuple[str, str]:
         case Scan():
             options = [f"{name}=true" for name in ("reverse", "exclusive") if getattr(node, name)]
             options += [] if node.reset == FALSE else [f"reset={operand(node.reset)}"]
+            options += [f"seed=({listed(node.seed)})"] if node.seed else []
             return _combining(node, ", ".join([listed(node.values), f"along={node.along.name}", *options])), "atom"
     raise TypeError(f"no spelling for a {type(node).__name__}")
 

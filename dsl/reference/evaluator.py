@@ -10,13 +10,17 @@ from torch import Tensor
 from dslc.dtypes import BOOL, Number
 from dslc.errors import Span
 from dslc.program import expr
+from dslc.program.accumulation import adds_floats
+from dslc.program.combiners import in_source_order
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
-from dslc.program.ir import Program, Statement
+from dslc.program.expr import Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
+from dslc.program.ir import Order, Program, Statement
+from dslc.program.ordering import ONE_TREE
 from dslc.program.runaway import without_runaways
 from dslc.program.text import fault_message
 from dslc.reference.elementwise import apply, bits, cast, constant, torch_dtype
-from dslc.reference.monoids import Monoid, State, choose, fold, in_source_order, monoid_for, prefixes, to_front
+from dslc.reference.monoids import Monoid, State, choose, fold, monoid_for, prefixes, to_front
+from dslc.reference.ordered import fixed_point_totals, paired_prefixes, paired_total, stacked
 from dslc.reference.places import Place, locate
 from dslc.reference.scope import Scope
 
@@ -107,6 +111,8 @@ class Evaluator:
                 return self.read(scope, node)
             case Reduce():
                 monoid = self.monoid(node)
+                if points := _paired(node):
+                    return monoid.finish(*self._paired_total(scope, node, monoid, points))
                 return monoid.finish(*(self._fold(scope, node, monoid, 0, None) or monoid.identity))
             case Scan():
                 return self._scan(scope.along(node.along), node, self.monoid(node))
@@ -148,6 +154,15 @@ class Evaluator:
                 state = then(fold(monoid.combine, to_front(inner, dim, slab.shape[0])))
         return state
 
+    def _paired_total(self, scope: Scope, node: Reduce, monoid: Monoid, points: int) -> State:
+        (axis,), dim = node.axes, -len(scope.shape) - 1
+        width = points if points < ONE_TREE else 1 << (_SLAB_POINTS // math.prod(scope.shape)).bit_length()
+        totals = []
+        for slab in scope.slabs(axis, *self._range(scope, axis), width, dim):
+            state = _unless(slab.bindings[axis].in_range, self.point(slab, node, monoid), monoid)
+            totals.append(paired_total(monoid, to_front(state, dim, slab.shape[0]), points))
+        return paired_total(monoid, stacked(totals), points // width) if totals else monoid.identity
+
     def point(self, scope: Scope, node: Reduce, monoid: Monoid) -> State:
         """What each point gives a reduction."""
         operands = (*node.values, *node.axes) if node.how in ("argmax", "argmin") else node.values
@@ -155,6 +170,11 @@ class Evaluator:
 
     def _scan(self, scope: Scope, node: Scan, monoid: Monoid) -> Any:
         along = scope.bindings[node.along]
+        if points := _paired(node):
+            line = _unless(along.in_range, [scope[value] for value in node.values], monoid)
+            line = to_front(line, along.dim, scope.shape[along.dim])
+            line = paired_prefixes(monoid, line, points, reverse=node.reverse, exclusive=node.exclusive)
+            return line[node.item].movedim(0, along.dim)
         start, stop = self._range(scope, node.along)
         starts = (along.values == (stop - 1 if node.reverse else start)) | self.exactly(scope, node.reset)
         lines = to_front([starts, *self.step(scope, node, monoid, starts)], along.dim, scope.shape[along.dim])
@@ -177,14 +197,20 @@ class Evaluator:
         values = scope[statement.value]
         if statement.checked:
             self.check(wanted & ~place.inside, statement.tensor, statement.span)
-        _scatter(contents, place, values, (wanted & place.inside).expand(scope.shape), statement)
+        _scatter(contents, place, values, (wanted & place.inside).expand(scope.shape), statement, self.program.order)
+
+
+def _paired(node: Reduce | Scan) -> int:
+    return node.how.paired if isinstance(node.how, Combiner) else 0
 
 
 def _unless(condition: Tensor, state: State, monoid: Monoid) -> State:
     return state if condition.dim() == 0 and condition else choose(condition, state, monoid.identity)
 
 
-def _scatter(contents: Tensor, place: Place, values: Tensor, stored: Tensor, statement: Statement) -> None:
+def _scatter(
+    contents: Tensor, place: Place, values: Tensor, stored: Tensor, statement: Statement, order: Order
+) -> None:
     def chosen(grid: Tensor) -> Tensor:
         return grid.expand(stored.shape).flatten() if everywhere else grid.expand(stored.shape)[stored]
 
@@ -197,8 +223,16 @@ def _scatter(contents: Tensor, place: Place, values: Tensor, stored: Tensor, sta
         offsets, slots = torch.unique(chosen(place.offset), return_inverse=True)
         coordinates = torch.unravel_index(offsets, elements.shape)
         old = cast(elements[coordinates].view(contents.dtype), statement.value.dtype)
-        combined = old.scatter_reduce(0, slots, values, _SCATTER_REDUCTIONS[statement.accumulate])
+        if order == "reproducible" and adds_floats(statement):
+            combined = old + fixed_point_totals(values, slots, len(old), statement.value.dtype)
+        else:
+            combined = old.scatter_reduce(0, slots, values, _SCATTER_REDUCTIONS[statement.accumulate])
         values = cast(combined, statement.tensor.dtype)
     else:
         coordinates = tuple(map(chosen, place.coordinates or (place.offset,)))
+        if order != "any":
+            offsets, slots = torch.unique(chosen(place.offset), return_inverse=True)
+            numbers = torch.arange(len(slots), device=slots.device)
+            last = torch.zeros_like(offsets).scatter_reduce(0, slots, numbers, "amax")
+            coordinates, values = tuple(each[last] for each in coordinates), bits(values)[last]
     elements[coordinates] = bits(values)

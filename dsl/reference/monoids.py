@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from dslc.dtypes import BOOL, I64, DType, Number
-from dslc.operations import ORDERED_POINTS
-from dslc.program.build import unnamed
-from dslc.program.expr import Argument, Combiner, Const, Expr, Named, Op, Reduce, walk
+from dslc.program.expr import Argument, Combiner, Const, Expr, Named, Op, walk
 from dslc.reference.elementwise import apply, constant
 from dslc.reference.shapes import broadcast_shapes
 
@@ -30,19 +28,6 @@ class Monoid:
     combine: Combine
     lift: Callable[..., State] = lambda *operands: operands
     finish: Callable[..., Any] = lambda first, *_: first
-
-
-def in_source_order(node: Reduce) -> bool:
-    """Whether this is a float sum, product or mean whose order the language fixes."""
-    if node.how not in ("sum", "prod", "mean") or not node.dtype.is_float:
-        return False
-    points = 1
-    for axis in node.axes:
-        start, stop = unnamed(axis.start), unnamed(axis.stop)
-        if not (isinstance(start, Const) and isinstance(stop, Const)):
-            return False
-        points *= max(int(stop.value - start.value), 0)
-    return points <= ORDERED_POINTS
 
 
 def identity_of(operation: str, dtype: DType) -> Number:

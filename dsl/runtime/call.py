@@ -107,7 +107,7 @@ def check_call(variants: Variants, arguments: Arguments) -> Call:
     signature = variants.definition.signature
     device = common_device(arguments)
     binding = bind_tensors(signature, arguments.tensors, check_values(signature, arguments.values))
-    program = variants.program(binding)
+    program = variants.program(binding, repeatable=torch.are_deterministic_algorithms_enabled())
     check_requirements(program, binding)
     call = Call(signature, arguments, binding, program, device)
     if device.type != "meta":

@@ -95,7 +95,14 @@ class Chooser:
         program, target = self._program, self._variants.target(self._card, Choice(backend, self._pinned))
         features = replace(target.features, reserved=frozenset())  # the order of a set differs between processes
         present = [tensor.name for tensor in program.interface]
-        parts = (program.name, program.constants, present, self._arguments, replace(target, features=features))
+        parts = (
+            program.name,
+            program.constants,
+            program.order,
+            present,
+            self._arguments,
+            replace(target, features=features),
+        )
         return cache_key(_planner_key(), self._variants.definition.source, backend, repr(parts))
 
 

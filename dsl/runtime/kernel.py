@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import is_grad_enabled
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C import _get_deterministic_algorithms, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -58,6 +58,7 @@ class Kernel:
         *,
         backend: str = "auto",
         fast_math: bool = False,
+        reproducible: bool = False,
         tune: bool = False,
         fuse: bool = True,
         tuning: Tuning | None = None,
@@ -75,15 +76,20 @@ class Kernel:
         self.name = signature.name
         self.backend = backend
         self._options: dict[str, Any] = {"fast_math": fast_math, "tune": tune, "fuse": fuse, "tuning": tuning}
-        if pinned != UNPINNED:  # the options name the operator, and exported programs hold that name
+        # The options name the operator, and exported programs hold that name.
+        if reproducible:
+            self._options["reproducible"] = True
+        if pinned != UNPINNED:
             self._options["schedule"] = pinned
         self._choice = Choice(backend, pinned, tuning)
         self._convention = Convention(signature)
-        self._variants = Variants(definition, fast_math=fast_math, fuse=fuse)
+        self._variants = Variants(definition, fast_math=fast_math, reproducible=reproducible, fuse=fuse)
         self._runner = Runner(self._variants, self._choice, tune)
         self._prepared: dict[object, Prepared] = {}
         self._result = outputs_type(tuple(python_names(output.name for output in signature.outputs).values()))
-        like_this = partial(Kernel, backend=backend, fast_math=fast_math, tune=tune, fuse=fuse)
+        like_this = partial(
+            Kernel, backend=backend, fast_math=fast_math, reproducible=reproducible, tune=tune, fuse=fuse
+        )
         maker = Maker(definition.source, like_this)
         self._training, self._sharding = Training(self._variants, maker), Sharding(self._variants, maker)
         identity = repr((definition.source, backend, self._options))
@@ -99,7 +105,7 @@ class Kernel:
             return self._first_call(args, keywords, None, [])
         # This is the fast path. It describes the arguments just enough to find the call that was prepared for them.
         given = spread(args, keywords) if keywords else args
-        key: list[object] = [tuple(keywords)]
+        key: list[object] = [tuple(keywords), _get_deterministic_algorithms()]
         slots = []
         try:
             for value in given:
@@ -192,7 +198,7 @@ class Kernel:
         return emit(self._variants, form, replace(self._choice, backend=backend), arch, defines or {}, launch)
 
     def __repr__(self) -> str:
-        flags = "".join(f", {name}=True" for name in ("fast_math", "tune") if self._options[name])
+        flags = "".join(f", {name}=True" for name in ("fast_math", "reproducible", "tune") if self._options.get(name))
         flags += ", with a schedule" * ("schedule" in self._options)
         return f"<dslc {self.definition.signature.text}, backend={self.backend!r}{flags}>"
 

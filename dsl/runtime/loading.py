@@ -16,16 +16,18 @@ def load(
     name: str | None = None,
     backend: str = "auto",
     fast_math: bool = False,
+    reproducible: bool = False,
     tune: bool = False,
     schedule: ScheduleSource | None = None,
 ) -> Kernel:
     """The kernel in a `.k` file. `name` picks one of several.
 
     `backend` is "auto", "triton", "tilelang" or "reference". `fast_math` allows contraction and approximate functions.
+    With `reproducible`, the bits depend on no backend, plan or batch size.
     With `tune`, the first GPU call with each class of arguments times several plans, and the winner is kept on disk.
     `schedule` pins the plan, whole or in part. It is the path of a TOML file, or its text if it has a line break.
     """
-    return _kernel(read_file(path), os.fspath(path), name, backend, fast_math, tune, schedule)
+    return _kernel(read_file(path), os.fspath(path), name, backend, fast_math, reproducible, tune, schedule)
 
 
 def compile(
@@ -34,11 +36,12 @@ def compile(
     name: str | None = None,
     backend: str = "auto",
     fast_math: bool = False,
+    reproducible: bool = False,
     tune: bool = False,
     schedule: ScheduleSource | None = None,
 ) -> Kernel:
     """As `load`, from the text of a `.k` file."""
-    return _kernel(text, "<string>", name, backend, fast_math, tune, schedule)
+    return _kernel(text, "<string>", name, backend, fast_math, reproducible, tune, schedule)
 
 
 def _kernel(
@@ -47,6 +50,7 @@ def _kernel(
     name: str | None,
     backend: str,
     fast_math: bool,
+    reproducible: bool,
     tune: bool,
     schedule: ScheduleSource | None,
 ) -> Kernel:
@@ -55,4 +59,6 @@ def _kernel(
         warnings.warn(str(warning), SyntaxWarning, stacklevel=3)
     definition = pick_kernel(module, name, file)
     pinned = None if schedule is None else schedules_for(schedule, [definition.signature.name], list(module.kernels))[0]
-    return Kernel(definition, backend=backend, fast_math=fast_math, tune=tune, schedule=pinned)
+    return Kernel(
+        definition, backend=backend, fast_math=fast_math, reproducible=reproducible, tune=tune, schedule=pinned
+    )

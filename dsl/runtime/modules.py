@@ -97,7 +97,8 @@ def _trained(
         derived = Derived.of(variants.definition.source, replace(program, name=fresh_name(program.name, taken)))
         names = value_names(derived.signature)
         own = {name: binding.values[name] for name in names}  # so that all are planned for the same sizes
-        made = _export(Variants(derived, fast_math=variants.fast_math), own, Choice(choice.backend), card)
+        alike = Variants(derived, fast_math=variants.fast_math, reproducible=variants.reproducible)
+        made = _export(alike, own, Choice(choice.backend), card)
         return replace(made, sizes={name: size for name, size in made.sizes.items() if name in defines})
 
     return replace(case, training=Training(export(passes.forward), export(passes.backward), passes.wrt, passes.saved))
@@ -133,7 +134,7 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
 def _with_cases(variants: Variants, defines: Mapping[str, object], sample: Sample, cases: Sequence[Case]) -> Export:
     signature = variants.definition.signature
     sizes = {name: sample.binding.values[name] for name in signature.sizes if name in defines}
-    return Export(signature, sizes, tuple(cases), variants.fast_math)
+    return Export(signature, sizes, tuple(cases), variants.fast_math, variants.reproducible)
 
 
 def _planned(

@@ -151,6 +151,7 @@ class Tuner:
         ]
         sizes = [(size.hint, size.multiple) for size in self._arguments.sizes]
         setting = [variants.fast_math, variants.fuse, self._gpu.context.name, backend]
+        setting += [program.order] * (program.order != "any")
         return cache_key(json.dumps([kernel, constants, tensors, sizes, setting]))
 
     def _stored(self, backend: str) -> _Result | None:

@@ -19,7 +19,8 @@ from dslc.plan.nudge import nudged
 from dslc.plan.schedule import UNPINNED, Schedule
 from dslc.plan.target import Target, Tuning
 from dslc.program.build import evaluate_all
-from dslc.program.ir import Program, Requirement
+from dslc.program.ir import Order, Program, Requirement
+from dslc.program.ordering import with_order
 from dslc.program.variables import names_in
 from dslc.runtime.binding import Binding, UnsuitedCall
 
@@ -36,7 +37,17 @@ class Choice:
 class Variants:
     """Remembers what has been derived from one definition. Two threads may derive a thing twice, but keep one."""
 
-    def __init__(self, definition: Definition | Derived, *, fast_math: bool = False, fuse: bool = True) -> None:
+    def __init__(
+        self,
+        definition: Definition | Derived,
+        *,
+        fast_math: bool = False,
+        reproducible: bool = False,
+        fuse: bool = True,
+    ) -> None:
+        if fast_math and reproducible:
+            raise ArgumentError("fast math differs between backends, so it cannot be reproducible")
+        self.reproducible = reproducible
         self.definition = definition
         self.fast_math = fast_math
         self.fuse = fuse
@@ -44,10 +55,12 @@ class Variants:
         self._plans: dict[object, Plan] = {}
         self._pipelines: dict[object, Pipeline] = {}
 
-    def program(self, binding: Binding) -> Program:
-        key = (*binding.constants.values(), binding.absent)
+    def program(self, binding: Binding, *, repeatable: bool = False) -> Program:
+        order: Order = "reproducible" if self.reproducible else "repeatable" if repeatable else "any"
+        key = (*binding.constants.values(), binding.absent, order)
         if key not in self._programs:
-            self._programs.setdefault(key, self._specialise(binding))
+            plain = self.program(binding) if order == "repeatable" else self._specialise(binding)
+            self._programs.setdefault(key, with_order(plain, order))
         return self._programs[key]
 
     def _specialise(self, binding: Binding) -> Program:

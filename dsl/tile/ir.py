@@ -59,6 +59,18 @@ class Axis:
         """How many positions one thread holds."""
         return self.registers * self.vector
 
+    @property
+    def pairs_threads(self) -> bool:
+        """Whether neighbouring positions are in different threads."""
+        return self.vector == 1 and self.threads > 1
+
+    def halved(self, name: str) -> Axis:
+        """Position `p` of this axis lies in the threads that hold position `p // 2` of the new one."""
+        if self.pairs_threads:
+            return Axis(name, self.registers, self.threads // 2, 1, self.stride * 2 if self.threads > 2 else 1)
+        registers, vector = (self.registers, self.vector // 2) if self.vector > 1 else (self.registers // 2, 1)
+        return Axis(name, registers, self.threads, vector, self.stride)
+
 
 @dataclass(frozen=True, eq=False)
 class Value(Expr):
@@ -225,6 +237,8 @@ class TileReduce:
 
     With `each_thread`, a thread combines only the positions that it holds, and so has results of its own. Those may
     only choose between arms of an If that compute alike. This is not for a backend with `Features.own_layout`.
+
+    With `into`, which is `axis` halved, only the two positions of each pair combine. The results have that axis.
     """
 
     results: tuple[Value, ...]
@@ -232,6 +246,17 @@ class TileReduce:
     axis: Axis
     function: Function
     each_thread: bool = False
+    into: Axis | None = None
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Both positions of each pair of `axis` get the value that the pair has on `half`, which is that axis halved."""
+
+    result: Value
+    value: Expr
+    axis: Axis
+    half: Axis
 
 
 @dataclass(frozen=True)
@@ -344,7 +369,8 @@ class Barrier:
 
 
 Accessing = Load | Store | Atomic | Ticket | Wait
-Instruction = Comment | Let | Accessing | TileReduce | TileScan | Swap | Histogram | Unpack | Pack | Loop | If | Barrier
+Rearranging = Swap | Repeat | Unpack | Pack
+Instruction = Comment | Let | Accessing | TileReduce | TileScan | Rearranging | Histogram | Loop | If | Barrier
 
 
 @dataclass(frozen=True)
@@ -416,7 +442,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
         return replace(access, offset=change(access.offset), mask=change(access.mask))
 
     match instruction:
-        case Let() | Swap():
+        case Let() | Swap() | Repeat():
             return replace(instruction, value=change(instruction.value))
         case Load() | Ticket():
             return replace(instruction, access=place(instruction.access))
@@ -443,7 +469,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
 def results(instruction: Instruction) -> tuple[Value, ...]:
     """The values that are visible after an instruction."""
     match instruction:
-        case Let() | Load() | Ticket() | Histogram() | Pack() | Swap():
+        case Let() | Load() | Ticket() | Histogram() | Pack() | Swap() | Repeat():
             return (instruction.result,)
         case TileReduce() | Unpack():
             return instruction.results

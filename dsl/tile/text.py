@@ -69,12 +69,14 @@ def _instruction(step: ir.Instruction) -> list[str]:
             return [f"wait for {_show(step.least)} in {_access(step.access)}"]
         case ir.TileReduce() | ir.TileScan():
             if isinstance(step, ir.TileReduce):
-                verb = "reduce in each thread" if step.each_thread else "reduce"
+                verb = "reduce in each thread" if step.each_thread else "reduce pairs of" if step.into else "reduce"
             else:
                 verb = "scan in reverse" if step.reverse else "scan"
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
         case ir.Swap():
             return [f"{defined} = swap {_show(step.value)} at distance {step.distance} along {step.axis.name}"]
+        case ir.Repeat():
+            return [f"{defined} = repeat {_show(step.value)} along {step.axis.name}"]
         case ir.Histogram():
             return [f"{defined} = histogram of {_show(step.bins)} if {_show(step.mask)}"]
         case ir.Unpack():

@@ -16,6 +16,7 @@ from dslc.tile.ir import (
     Load,
     Loop,
     Position,
+    Repeat,
     Scalar,
     Store,
     Swap,
@@ -59,8 +60,10 @@ def _block(body: tuple[Instruction, ...], defined: set[Value], kernel: Kernel) -
                 _block((*arm, *ends), set(defined), kernel)
         else:
             _expressions(operands(instruction), defined)
-            alike = () if isinstance(instruction, Histogram) else results(instruction)
-            _tile(axes_in(*operands(instruction), *alike), instruction)
+            sides = axes_in(*operands(instruction)), axes_in(*results(instruction))
+            reshapes = isinstance(instruction, Histogram | Repeat) or getattr(instruction, "into", None)
+            for axes in sides if reshapes else [sides[0] | sides[1]]:
+                _tile(axes, instruction)
             _instruction(instruction, kernel)
         for result in results(instruction):
             _require(result not in defined, "a value is defined twice", result)
@@ -86,6 +89,9 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
         case Swap():
             _assignment(instruction.result, instruction.value)
             _require(instruction.distance < instruction.axis.size, "a partner is beyond its tile", instruction.result)
+        case Repeat(result, value, axis, half):
+            _require(half == axis.halved(half.name), "an axis is not the half of its own", half)
+            _require(set(result.axes) == axes_in(value) ^ {axis, half}, "a repeated value's axes differ", result)
         case Load():
             _access(instruction.access, instruction.result, kernel)
         case Store() | Atomic():

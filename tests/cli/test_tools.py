@@ -116,7 +116,7 @@ def test_bench_says_when_there_is_no_gpu(dslc_command, monkeypatch):
 
 def test_bench_relates_bytes_to_time_and_bandwidth(monkeypatch, capsys):
     monkeypatch.setattr(timing, "time_call", lambda fn: fn().numel() / 1000)
-    options = argparse.Namespace(backend="triton", fast_math=False, tune=False, printed=False)
+    options = argparse.Namespace(backend="triton", fast_math=False, reproducible=False, tune=False, printed=False)
     bench.bench(dslc.load("examples/cast.k").definition, {"N": "2000"}, options, 20e9, "cpu")
     assert capsys.readouterr().out.split()[-6:] == ["triton", "2.0", "us", "10,000", "5", "25%"]
 

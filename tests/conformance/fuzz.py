@@ -41,8 +41,9 @@ def define(text):
     return read(text, "generated.k").kernels["generated"]
 
 
-def case_for(definition, seed, fuse):
-    return choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE] if fuse else SERIAL_BUDGET)
+def case_for(definition, seed, fuse, reproducible=False):
+    case = choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE] if fuse else SERIAL_BUDGET)
+    return replace(case, reproducible=reproducible)
 
 
 def planned_for_larger_sizes(seed):
@@ -75,13 +76,13 @@ def started_at_random(seed):
     return patch.object(Work, "in_bytes", lambda work, card: Random(f"{seed} {work}").random())
 
 
-def judge(text, seed, backends):
+def judge(text, seed, backends, reproducible=False):
     """Each subject's verdict on one case."""
     definition = define(text)
     verdicts = {}
     for fuse in (False, True):
         try:
-            case = case_for(definition, seed, fuse)
+            case = case_for(definition, seed, fuse, reproducible)
         except NoCase as error:
             return {REFERENCE: Verdict("not run", str(error))}
         with (
@@ -94,23 +95,23 @@ def judge(text, seed, backends):
     return verdicts
 
 
-def judge_printed(text, seed, backends):
+def judge_printed(text, seed, backends, reproducible=False):
     definition = define(text)
     try:
-        case = case_for(definition, seed, fuse=True)
+        case = case_for(definition, seed, fuse=True, reproducible=reproducible)
     except NoCase as error:
         return {REFERENCE: Verdict("not run", str(error))}
     return try_case(definition, case, [Subject(name, printed=True) for name in backends], DEVICE)
 
 
-def gradient_case(definition, seed):
-    return choose_case(definition, seed % 5, seed, {}, BUDGETS[DEVICE] // 16)
+def gradient_case(definition, seed, reproducible=False):
+    return replace(choose_case(definition, seed % 5, seed, {}, BUDGETS[DEVICE] // 16), reproducible=reproducible)
 
 
-def judge_gradients(text, seed, backends):
+def judge_gradients(text, seed, backends, reproducible=False):
     definition = define(text)
     try:
-        case = gradient_case(definition, seed)
+        case = gradient_case(definition, seed, reproducible)
     except NoCase as error:
         return {REFERENCE: Verdict("not run", str(error))}
     with planned_for_larger_sizes(seed) if seed % 3 == 1 else nullcontext():
@@ -131,12 +132,12 @@ def program_of(seed, gradients):
 
 
 def attempt(task):
-    seed, backends, deadline, gradients, printed = task
+    seed, backends, deadline, gradients, printed, reproducible = task
     if time.time() > deadline:
         return None
     try:
         chosen = judge_gradients if gradients else judge_printed if printed else judge
-        return chosen(program_of(seed, gradients), seed, backends)
+        return chosen(program_of(seed, gradients), seed, backends, reproducible)
     except CompileError as error:
         return {REFERENCE: Verdict("fail", f"the checker refused it:\n{error}")}
 
@@ -184,13 +185,13 @@ def tidied(text):
     return text.replace("(, ", "(").replace(" -> ()", "")
 
 
-def reduce_failure(text, seed, subject, gradients=False):
+def reduce_failure(text, seed, subject, gradients=False, reproducible=False):
     """A smaller program, and sizes, on which `subject` still fails."""
     definition = define(text)
     if gradients:
-        case, verdict = gradient_case(definition, seed), None
+        case, verdict = gradient_case(definition, seed, reproducible), None
     else:
-        case = case_for(definition, seed, subject.fuse)
+        case = case_for(definition, seed, subject.fuse, reproducible)
         case, verdict = shrink(definition, case, subject, DEVICE) or (case, None)
     tried = set()
     while True:
@@ -206,24 +207,25 @@ def reduce_failure(text, seed, subject, gradients=False):
 def failure_of(text, case, subject, gradients):
     try:
         definition = define(text)
-        case = choose_case(definition, case.number, case.seed, case.values, BUDGETS[DEVICE])
+        chosen = choose_case(definition, case.number, case.seed, case.values, BUDGETS[DEVICE])
+        case = replace(chosen, reproducible=case.reproducible)
     except (CompileError, KeyError, NoCase):
         return None
     verdict = (try_gradients if gradients else try_case)(definition, case, [subject], DEVICE).get(subject)
     return verdict if verdict and verdict.status == "fail" else None
 
 
-def show_failure(seed, failures, reduce, gradients):
+def show_failure(seed, failures, reduce, gradients, reproducible):
     text = program_of(seed, gradients)
     print(f"\n# seed {seed}\n{text}", end="")
     for subject, verdict in failures.items():
         print(f"{subject}: {verdict.message}")
     subject = next(iter(failures))
     backend = f" --backend {subject.backend}" * (subject.backend in BACKENDS) + " --gradients" * gradients
-    backend += " --printed" * subject.printed
+    backend += " --printed" * subject.printed + " --reproducible" * reproducible
     print(f"to repeat: PYTHONPATH=tests python -m conformance.fuzz --first {seed} --count 1{backend} --reduce")
     if reduce:
-        text, case, verdict = reduce_failure(text, seed, subject, gradients)
+        text, case, verdict = reduce_failure(text, seed, subject, gradients, reproducible)
         print(f"\n# reduced: case {case.number}, {case.defines}\n{text}{(verdict or failures[subject]).message}")
 
 
@@ -237,20 +239,21 @@ def main(words=None):
     parser.add_argument("--reduce", action="store_true", help="also finds a smaller program for each failure")
     parser.add_argument("--gradients", action="store_true", help="checks the programs' gradients instead")
     parser.add_argument("--printed", action="store_true", help="runs the programs' printed modules instead")
+    parser.add_argument("--reproducible", action="store_true", help="runs in that mode, and compares all bits")
     options = parser.parse_args(words)
     backends = [name for name in options.backend or BACKENDS if name != "reference"]
     started, counts = time.time(), Counter()
     seeds = range(options.first, options.first + options.count)
-    tasks = [(seed, backends, started + options.seconds, options.gradients, options.printed) for seed in seeds]
+    modes = options.gradients, options.printed, options.reproducible
+    tasks = [(seed, backends, started + options.seconds, *modes) for seed in seeds]
     for (seed, *_), verdicts in run_tasks(attempt, tasks, options.jobs):
         if isinstance(verdicts, Crash):
             verdicts = {Subject(name): Verdict("fail", verdicts.message) for name in backends or ["reference"]}
         statuses = {verdict.status for verdict in verdicts.values()} if verdicts else {"not started"}
         counts[min(statuses)] += 1  # in this order: fail, not run, pass
         if "fail" in statuses:
-            show_failure(
-                seed, {s: v for s, v in verdicts.items() if v.status == "fail"}, options.reduce, options.gradients
-            )
+            failures = {subject: verdict for subject, verdict in verdicts.items() if verdict.status == "fail"}
+            show_failure(seed, failures, options.reduce, options.gradients, options.reproducible)
             sys.stdout.flush()
         if counts.total() % 25 == 0 and verdicts:
             print(f"{counts.total()} of {options.count} programs, {time.time() - started:.0f} s", file=sys.stderr)

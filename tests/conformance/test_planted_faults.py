@@ -13,7 +13,8 @@ from dslc.conform.suite import BUDGETS
 from dslc.conform.trial import Subject, try_case
 from dslc.dtypes import F32
 from dslc.lower import arithmetic, combining, memory
-from dslc.plan import combiners, passes
+from dslc.plan import passes
+from dslc.plan.rewrite import expand
 from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.program.build import const
 from dslc.program.expr import TRUE
@@ -125,7 +126,7 @@ FAULTS = {
     "a division by a rounded reciprocal": Fault(
         wrapped(arithmetic, "has_exact_reciprocal", lambda *_: True), MAP.format("f32", "f32", "x[i] / 0.7"), 1
     ),
-    "a wrong identity": Fault(wrapped(combiners, "simple", zero_identity), ROWS.format("min"), 1),
+    "a wrong identity": Fault(wrapped(expand, "simple", zero_identity), ROWS.format("min"), 1),
     "padding that is not reset": Fault(
         wrapped(combining, "masked", lambda _, keep, values, combiner: tuple(values)),
         "(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(exp(x[m, n]) for n) }",

@@ -25,6 +25,7 @@ _NEEDS: dict[type, str] = {
     ir.Load: "",
     ir.Loop: "it carries registers through a loop",
     ir.Pack: "neighbouring points share their work",
+    ir.Repeat: "it scans",
     ir.Store: "",
     ir.Swap: "its threads exchange elements",
     ir.TileReduce: "",
@@ -50,6 +51,8 @@ def _reasons(kernel: ir.Kernel) -> Iterator[str]:
             yield reason
         elif isinstance(step, ir.Let):
             definitions[step.result] = step.value
+        elif isinstance(step, ir.TileReduce) and step.into:
+            yield "it combines in a fixed order"
         elif isinstance(step, ir.TileReduce) and reduction_of(step, definitions):
             note_reduction(step, definitions)
         elif isinstance(step, ir.TileReduce):

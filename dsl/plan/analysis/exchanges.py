@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from dslc.plan.analysis.accesses import nests, power_above
-from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
+from dslc.program.combiners import combiner_of
 from dslc.program.expr import Const, Exchange, Expr, Index, Reduce, Scan, summarizer, walk
 from dslc.program.ir import Statement, nodes_in
 

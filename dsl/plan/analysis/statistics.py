@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from dslc.operations import ORDERED_POINTS
 from dslc.plan.choices import Work
-from dslc.plan.combiners import combiner_of, simple
 from dslc.plan.context import Context
 from dslc.plan.ir import name_of
 from dslc.program.bounds import is_rectangular
+from dslc.program.combiners import combiner_of, simple
 from dslc.program.expr import FALSE, TRUE, Combiner, Expr, Index, Named, Read, Reduce, Scan, rewriter, walk
 from dslc.program.ir import Statement
 

@@ -141,7 +141,10 @@ class Counting:
                 loaded += max(elements * stream.tensor.dtype.size / 4, accesses)
                 waiting += elements * (not met.isdisjoint(stored.intersection(stream.free)))
         for collective in loop.collectives:
-            self._collective(collective, passes)
+            if collective.paired:
+                kept += self._paired(collective, passes)
+            else:
+                self._collective(collective, passes)
         for swap in loop.swaps:
             self._swap(swap, passes)
         ahead = self._layout.loads_ahead and loop.parent is not None and loop.waits > 0
@@ -179,6 +182,22 @@ class Counting:
             else:
                 counts.shuffles += steps * passes
             counts.code += steps
+
+    def _paired(self, collective: Collective, passes: float) -> float:
+        """Each register meets other threads on its own, level by level. Gives the words that a loop holds."""
+        counts, (number,), lines = self.counts, collective.axes, self._points(collective.kept)
+        tile, sweeps = self._layout.tiles[number], 1 + collective.scan
+        across = (tile.threads // self._lanes[number]).bit_length() - 1
+        rounds = tile.threads.bit_length() - 1 + 2 * across
+        steps = lines * tile.registers * rounds * sweeps * (collective.words + collective.cost / 2)
+        levels = (min(self._trips[number], collective.paired // tile.size) - 1).bit_length()
+        joins = lines * (levels * sweeps + 2 * self._held[number] * collective.scan)
+        counts.shuffles += steps * passes
+        counts.barriers += across * passes
+        counts.arithmetic += joins * (collective.cost + 2 * collective.words) * passes
+        counts.code += steps + joins * collective.cost
+        counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words * collective.scan)
+        return lines * levels * collective.words
 
     def _swap(self, swap: Swap, passes: float) -> None:
         """Within a thread, values only change their names."""

@@ -11,12 +11,12 @@ from typing import Literal
 from dslc.plan.analysis.accesses import accesses
 from dslc.plan.analysis.demand import shares
 from dslc.plan.analysis.lanes import Run, read_runs, store_runs
-from dslc.plan.combiners import combiner_of, first_item
 from dslc.plan.cost.instructions import Unit, cost_of, unit_of
 from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
 from dslc.plan.launch.riders import Host, riders_in
 from dslc.plan.launch.survey import Survey
+from dslc.program.combiners import combiner_of, first_item
 from dslc.program.expr import (
     FALSE,
     Combiner,
@@ -64,6 +64,7 @@ class Collective:
     words: float
     cost: float  # of the combiner
     scan: bool
+    paired: int = 0  # as the Combiner's
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class _Walk:
         if isinstance(node, Scan):
             words, cost = _words(combiner_of(node)), self._apply(combiner_of(node).results, free, loop)
             along, kept = (self._profile.numbers[node.along],), self._profile.numbered(node.free - {node.along})
-            loop.collectives.append(Collective(kept, along, words, cost, scan=True))
+            loop.collectives.append(Collective(kept, along, words, cost, scan=True, paired=combiner_of(node).paired))
             loop.carried[kept] += words * (node.along in self._looped)
         elif isinstance(node, Exchange):
             loop.swaps.append(Swap(free, self._profile.numbers[node.along], node.bits, node.fixed))
@@ -233,7 +234,8 @@ class _Walk:
         depth = self._within((node.filter, *node.values), inner)
         words, points = _words(combiner), numbered(node.free | set(node.axes))
         cost = self._apply((inner is not outer and combiner.step) or combiner.results, points, inner)
-        meeting = Collective(numbered(node.free), numbered(frozenset(node.axes)), words, cost, not combiner.commutative)
+        as_scan = not (combiner.commutative or combiner.paired)
+        meeting = Collective(numbered(node.free), numbered(frozenset(node.axes)), words, cost, as_scan, combiner.paired)
         (outer if combiner.commutative else inner).collectives.append(meeting)
         if inner is outer:
             return depth

@@ -11,7 +11,8 @@ from dslc.plan.group.drafts import Draft, Join, alone, joins
 from dslc.plan.group.phases import by_tensor, raced, scans_fit, stale
 from dslc.plan.group.sink import sink_reductions
 from dslc.plan.ir import Group, Phase, name_of
-from dslc.plan.rewrite.extract import save_reads, scans_as_reductions
+from dslc.plan.rewrite.extract import save_reads
+from dslc.plan.rewrite.prefixes import scans_as_reductions
 from dslc.plan.schedule import ScheduleError
 from dslc.program.expr import Read, Tensor
 from dslc.program.ir import Statement, nodes_in, reads_in

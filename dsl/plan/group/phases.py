@@ -9,11 +9,11 @@ from itertools import chain
 from dslc.plan.analysis.exchanges import exchanges_fit, keeps_exchanges
 from dslc.plan.analysis.footprint import determined, disjoint, writer_of
 from dslc.plan.classes import SMALL_BATCH
-from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.group.places import Roster
 from dslc.plan.ir import Group, Phase
 from dslc.plan.rewrite.inline import forwarded, is_cheap
+from dslc.program.combiners import combiner_of
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.simplify import normal

@@ -1,5 +1,6 @@
 """The legal tiles of a launch: from a Shape for each index to the threads that hold its values."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -41,6 +42,8 @@ class Layouts:
             power_above(max(context.length(index), least, longest if longest and longest <= SMALL_BATCH else 1))
             for index, longest, least in zip(indices, self._longest, self._least, strict=True)
         ]
+        self._trees = [min(survey.paired.get(index, [math.inf])) for index in indices]
+        self._spans = [int(min(pair)) for pair in zip(self._spans, self._trees, strict=True)]
         self._nests = [[number for number, index in enumerate(indices) if index in nest] for nest in survey.nests]
         self._mates = [
             {mate for nest in self._nests if number in nest for mate in nest} for number in range(len(indices))
@@ -49,7 +52,7 @@ class Layouts:
         self._free = [index not in survey.serial for index in indices]
         self._vectors = [survey.vectors.get(index, 1) for index in indices]
         # A thread that holds neighbouring points of a scan trades only their total.
-        self._may_vector = [index in survey.vectors or index in survey.scanned for index in indices]
+        self._may_vector = [index in {*survey.vectors, *survey.scanned, *survey.paired} for index in indices]
 
     def orders(self) -> list[tuple[int, ...]]:
         """Threads go first to the fast indices of the largest nest, then to its inner ones, then to its grid."""
@@ -69,6 +72,9 @@ class Layouts:
         for index, shape, least in zip(self.survey.indices, shapes, self._least, strict=True):
             if shape.size < least:
                 return f"a tile must hold {least} values of {self.survey.labels[index]}, which exchange theirs"
+        for index, shape, tree in zip(self.survey.indices, shapes, self._trees, strict=True):
+            if shape.size > tree:
+                return f"a tile may hold only {tree} values of {self.survey.labels[index]}, whose order is fixed"
         placed = self._strides(shapes, order)
         threads = max([WARP, *(shape.threads * stride for shape, stride in zip(shapes, placed, strict=True))])
         if threads > MOST_THREADS:
@@ -87,7 +93,8 @@ class Layouts:
         for index, shape, stride, longest in zip(self.survey.indices, shapes, placed, self._longest, strict=True):
             registers, inner = shape.registers, index not in self.survey.grid
             fits = longest is not None and longest <= shape.size
-            if fits and longest and inner and not (self._own_layout or index in self.survey.partners):
+            in_pairs = index in self.survey.partners or index in self.survey.paired
+            if fits and longest and inner and not (self._own_layout or in_pairs):
                 registers = -(-longest // (shape.threads * shape.vector))
             elif inner and not fits:
                 if index in self.survey.whole:
@@ -226,6 +233,8 @@ class Layouts:
         # For the grid a block number costs next to nothing, and keeps the code right for any size.
         numbered = index in survey.grid and context.intervals(length)[1] > tile.size
         if longest is None or longest > tile.size or numbered:
+            if longest and longest <= max(survey.paired.get(index, [0])):
+                context.assume(length, power_above(longest))  # a loop holds a total for each level
             multiple = context.facts.multiple(length)
             peeled = index == survey.peelable and multiple % tile.vector > 0
             return replace(tile, full=multiple % tile.size == 0, peeled=peeled)

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from dslc.plan.combiners import combiner_of, items
 from dslc.plan.ir import Group, Phase
+from dslc.program.combiners import combiner_of, items
 from dslc.program.expr import Expr, Index, Read, Reduce, Scan, walk
 from dslc.program.ir import nodes_in
 
@@ -46,11 +46,17 @@ def riders_in(group: Group, looped: Collection[Index]) -> dict[Host, list[Reduce
         alike = _loops(node, looped) == _loops(host, looped) and all(i not in looped for i in node.free ^ around)
         apart = node.free.isdisjoint(_axes(host)) if isinstance(host, Reduce) else True
         fits = alike and apart and _scans(inside[node], node) <= _scans(inside[host], host)
-        return fits and is_ready(node, host) and not waits_for(node, host)
+        runs_backward = any(reverse for _, reverse in _scans(inside[host], host))
+        return (
+            fits
+            and not (combiner_of(node).paired and runs_backward)
+            and is_ready(node, host)
+            and not waits_for(node, host)
+        )
 
     for position, node in enumerate(hosts):
-        if isinstance(node, Reduce) and combiner_of(node).commutative:
-            earlier = (host for host in hosts[:position] if host not in carrier and _takes_riders(host))
+        if isinstance(node, Reduce) and _shares_loops(node):
+            earlier = (host for host in hosts[:position] if host not in carrier and _shares_loops(host))
             if host := next((host for host in earlier if can_ride(node, host)), None):
                 riders.setdefault(host, []).append(node)
                 carrier[node] = host
@@ -69,8 +75,8 @@ def _parts(host: Host) -> list[Expr]:
     return nodes_in(*host.statements) if isinstance(host, Phase) else list(walk(*host.children))
 
 
-def _takes_riders(host: Host) -> bool:
-    return isinstance(host, Phase) or combiner_of(host).commutative
+def _shares_loops(host: Host) -> bool:
+    return isinstance(host, Phase) or combiner_of(host).commutative or bool(combiner_of(host).paired)
 
 
 def _scans(parts: list[Expr], host: Host) -> set[tuple[Index, bool]]:

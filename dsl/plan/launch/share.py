@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dslc.plan.analysis.accesses import accesses
-from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
+from dslc.program.combiners import combiner_of
 from dslc.program.expr import Expr, Index, Reduce
 from dslc.program.ir import nodes_in
 from dslc.program.simplify import normal

@@ -3,9 +3,9 @@
 from dslc.plan.analysis.accesses import accesses, contiguity, fastest_index, nests
 from dslc.plan.analysis.alignment import run_length
 from dslc.plan.analysis.exchanges import spans
-from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Group
+from dslc.program.combiners import combiner_of, paired_indices
 from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.threads import cached_property
@@ -28,6 +28,7 @@ class Survey:
         )
         self._reductions = [node for node in nodes if isinstance(node, Reduce)]
         self.scanned = {node.along for node in nodes if isinstance(node, Scan)}
+        self.paired = paired_indices(nodes)
         self.partners = spans(statements)  # the least size of a tile, for each index along which values are exchanged
         # One axis with nothing inside it can have its last tile apart, so that the others have whole vectors.
         alone = len(found) == len(group.grid) == 1 and context.target.fuse and not persistent

@@ -13,13 +13,13 @@ from typing import cast
 from dslc.plan.analysis.accesses import accesses, arithmetic, fastest_overall
 from dslc.plan.analysis.alignment import widest
 from dslc.plan.analysis.exchanges import spans
-from dslc.plan.combiners import Items, combine, combiner_of, exclusive, items, masked
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
 from dslc.plan.rewrite.delays import is_delay
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const, op
+from dslc.program.combiners import Items, combine, combiner_of, exclusive, items, masked, paired_indices
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import nodes_in
 from dslc.program.poly import extent, poly
@@ -35,6 +35,8 @@ def why_not_unrolled(group: Group, axis: Index) -> str | None:
     nodes = nodes_in(*group.statements)
     if not is_rectangular(axis) or any(isinstance(node, Index) and axis in node.free - {node} for node in nodes):
         return "a range that data or another index decide is involved"
+    if axis in paired_indices(nodes):
+        return "its points are combined in a fixed order"
     for node in nodes:
         if isinstance(node, Reduce) and axis in node.axes:
             combiner = combiner_of(node)

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
 from dslc.plan.choices import Work
-from dslc.plan.combiners import simple
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.cost.cards import SECTOR
 from dslc.plan.ir import name_of
@@ -16,6 +15,7 @@ from dslc.plan.launch.private import fits_table
 from dslc.plan.rewrite.owners import Slots, slots_for, starts_as_zeros
 from dslc.plan.schedule import Option
 from dslc.program.build import all_of, bitcast, cast, const, op
+from dslc.program.combiners import simple
 from dslc.program.expr import Expr, Reduce, Scan, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent

@@ -8,11 +8,11 @@ the chunks are short, and the context learns which statements go through the dat
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from dslc.plan.analysis.accesses import accesses, fastest_overall, power_above
 from dslc.plan.choices import Work
-from dslc.plan.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import LINE
 from dslc.plan.ir import name_of
@@ -22,8 +22,10 @@ from dslc.plan.rewrite.split import moved, pieces
 from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, const
+from dslc.program.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, reads_in
+from dslc.program.ordering import ONE_TREE
 from dslc.program.poly import poly
 
 _LONGEST_CHUNK = 1 << 22  # a block walks all of its chunk, even where the range is far shorter than was guessed
@@ -50,7 +52,7 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
         options = _options(cut, beside, others, context, chained=name in chained)
         if chained and not any(_runs_along(store, chained, names) for store in cut):
             options = _options_across_rows(cut)
-        length = context.choose(f"{'chained ' * bool(chained)}chunks of {name}", options, _is_length)
+        length = context.choose(f"{'chained ' * bool(chained)}chunks of {name}", options, partial(_is_length, cut))
         if isinstance(length, int):
             lengths[name] = length
             for store, axis in beside.items():
@@ -94,8 +96,9 @@ def _runs_along(store: Statement, dimensions: Collection[str], names: Mapping[In
     return any(isinstance(node, Index) and names[node] in dimensions for node in walk(*store.expressions))
 
 
-def _is_length(option: Option) -> bool:
-    return type(option) is int and 1 <= option <= _LONGEST_CHUNK
+def _is_length(cut: Iterable[Statement], option: Option) -> bool:
+    paired = any(isinstance(store.value, Reduce | Scan) and combiner_of(store.value).paired for store in cut)
+    return type(option) is int and 1 <= option <= _LONGEST_CHUNK and (option.bit_count() == 1 or not paired)
 
 
 def _cuttable_axes(store: Statement) -> list[Index]:
@@ -103,6 +106,8 @@ def _cuttable_axes(store: Statement) -> list[Index]:
     if not (isinstance(node, Reduce | Scan) and node.free <= set(store.axes) and all(map(is_rectangular, store.axes))):
         return []
     combiner = combiner_of(node)
+    if combiner.paired not in (0, ONE_TREE):
+        return []
     if isinstance(node, Scan):
         nested = any(isinstance(part, Scan) for part in walk(*node.values))
         return [] if nested or combiner.serial else [node.along]
@@ -207,8 +212,8 @@ def _options(
         if chunks == 1:
             return Work(size * max(idle, 1 + idle / 4) + shared)
         again = size * any(isinstance(each.value, Scan) for each in cut)
-        partial = 8 * chunks * all_results + 16 * LINE * blocks / 8
-        return Work((size + again) * max(idle, 1 + idle / 4) + partial + context.launch_bytes)
+        kept_bytes = 8 * chunks * all_results + 16 * LINE * blocks / 8
+        return Work((size + again) * max(idle, 1 + idle / 4) + kept_bytes + context.launch_bytes)
 
     top = min(power_above(length), _LONGEST_CHUNK * 2)
     lengths = {1 << bits: work(-(-length // (1 << bits))) for bits in range(top.bit_length() - 1)}
@@ -278,12 +283,15 @@ def _scan_passes(
     axes = [chunk if axis == node.along else axis for axis in store.axes]
     total = Reduce(node.dtype, flipped(combiner) if node.reverse else combiner, (within,), values, real)
     total_stores, totals = zip(*_kept("part", total, axes, store, context), strict=True)
-    previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
-    shifted = (previous(replace(read, fill=start)) for read, start in zip(totals, combiner.identity, strict=True))
-    carry = replace(node, how=replace(combiner, step=()), along=chunk, values=tuple(shifted))
+    carry = replace(node, how=replace(combiner, step=()), along=chunk, values=totals, exclusive=True)
+    if not combiner.paired:
+        previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
+        shifted = (previous(replace(read, fill=start)) for read, start in zip(totals, combiner.identity, strict=True))
+        carry = replace(carry, values=tuple(shifted), exclusive=False)
     carry_stores, before = zip(*_kept("carry", carry, axes, store, context), strict=True)
-    local = items(replace(node, along=within, values=masked(real, values, combiner)))
+    local = replace(node, along=within, values=masked(real, values, combiner))
+    results = items(replace(local, seed=before)) if combiner.paired else combine(combiner.results, before, items(local))
     last = moved(
         replace(store, value=const(0)), node.along, (chunk, within), context.substitution({node.along: old}), real
     )
-    return [*total_stores, *carry_stores, *(replace(last, value=v) for v in combine(combiner.results, before, local))]
+    return [*total_stores, *carry_stores, *(replace(last, value=v) for v in results)]

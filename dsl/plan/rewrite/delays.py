@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from dslc.dtypes import BOOL, I64
-from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context
 from dslc.program.bounds import inside
 from dslc.program.build import cast, const, named, op
+from dslc.program.combiners import combiner_of
 from dslc.program.expr import Argument, Combiner, Expr, Index, Named, Op, Read, Scan, Tensor, walk
 from dslc.program.ir import Statement, nodes_in
 from dslc.program.poly import poly

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from dslc.plan.analysis.statistics import Statistic, Statistics, takes_one_pass
-from dslc.plan.combiners import exponential_sum, items, simple
 from dslc.plan.context import Context
 from dslc.program.build import const, op
+from dslc.program.combiners import exponential_sum, items, simple
 from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, rewriter, walk
 from dslc.program.ir import Statement
 

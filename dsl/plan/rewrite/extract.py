@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from dslc.plan.combiners import combiner_of
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.program.bounds import is_rectangular
-from dslc.program.expr import Expr, Index, Named, Op, Read, Reduce, Scan, Tensor, rewriter, walk
+from dslc.program.combiners import combiner_of
+from dslc.program.expr import Expr, Index, Named, Op, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 
 
@@ -115,23 +115,3 @@ def _latest_place(store: Statement, earlier: list[Statement]) -> int:
     spoils = [at for at, other in enumerate(earlier) if other.version > oldest.get(other.tensor, other.version)]
     ready = max((at for at, other in enumerate(earlier) if (other.tensor, other.version) in needed), default=-1)
     return next((at for at in spoils if at > ready), len(earlier))
-
-
-def scans_as_reductions(statement: Statement, context: Context) -> Statement:
-    """The last resort for scans over ragged ranges that no one loop can carry: each point reduces its own prefix."""
-
-    def convert(node: Expr) -> Expr:
-        if not isinstance(node, Scan):
-            return node
-        along, last = node.along, context.op("sub", node.along.stop, 1)
-        first, passed = (
-            (last, context.op("sub", last, along))
-            if node.reverse
-            else (along.start, context.op("sub", along, along.start))
-        )
-        step = context.index(along.name, context.op("add", passed, 1))
-        move = context.substitution({along: context.op("sub" if node.reverse else "add", first, step)})
-        combiner = replace(combiner_of(node), commutative=False, serial=True)
-        return Reduce(node.dtype, combiner, (step,), tuple(map(move, node.values)), item=node.item)
-
-    return statement.map(rewriter(convert))

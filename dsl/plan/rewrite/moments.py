@@ -11,9 +11,10 @@ from dataclasses import replace
 
 from dslc.dtypes import F32, F64
 from dslc.plan.analysis.statistics import Statistic, Statistics, takes_one_pass
-from dslc.plan.combiners import is_box, items, point_count, product_of, simple
 from dslc.plan.context import Context
+from dslc.plan.rewrite.expand import point_count
 from dslc.program.build import cast, const, op
+from dslc.program.combiners import is_box, items, product_of, simple
 from dslc.program.expr import Expr, Op, Read, Reduce
 from dslc.program.ir import Statement
 

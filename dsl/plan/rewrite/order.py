@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from dslc.plan.combiners import first_item
 from dslc.plan.context import Context
+from dslc.program.combiners import first_item
 from dslc.program.expr import Expr, Index, Reduce, Scan, Tensor, rewriter
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.simplify import Rewrite, normal

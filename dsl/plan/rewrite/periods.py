@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from dslc.dtypes import I64
 from dslc.plan.choices import Work
-from dslc.plan.combiners import combine, combiner_of, masked
 from dslc.plan.context import Context
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
+from dslc.program.combiners import combine, combiner_of, masked
 from dslc.program.expr import TRUE, Argument, Const, Exchange, Op, Scan, walk
 from dslc.program.ir import Statement
 
@@ -23,7 +23,7 @@ def _split(store: Statement, context: Context) -> Statement:
     if not (isinstance(scan, Scan) and scan.along in store.axes and all(map(is_rectangular, store.axes))):
         return store
     parts = list(walk(*scan.values))
-    if combiner_of(scan).serial or any(isinstance(part, Scan | Exchange) for part in parts):
+    if combiner_of(scan).serial or combiner_of(scan).paired or any(isinstance(part, Scan | Exchange) for part in parts):
         return store
     divisors = (part.args[1] for part in parts if isinstance(part, Op) and part.name == "mod" and part.dtype == I64)
     periods = sorted({int(by.value) for by in divisors if isinstance(by, Const) and by.value > 1})

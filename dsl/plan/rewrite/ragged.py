@@ -11,14 +11,15 @@ from typing import cast
 from dslc.dtypes import I64
 from dslc.plan.analysis.accesses import accesses, fastest_overall, power_above
 from dslc.plan.choices import Work
-from dslc.plan.combiners import combiner_of, expand_combiners, first_item, items
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import LINE, PAGE, WARP
 from dslc.plan.estimates import data_in
 from dslc.plan.ir import name_of
+from dslc.plan.rewrite.expand import expand_combiners
 from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import ceil_div, const, op
+from dslc.program.combiners import combiner_of, first_item, items
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, free_in
 from dslc.program.intervals import LARGEST_SIZE
 from dslc.program.ir import Statement, nodes_in
@@ -76,7 +77,7 @@ def _ragged_axis(axes: Sequence[Index], store: Statement) -> Index | None:
 
 def _reduced_axis(node: Reduce, store: Statement) -> Index | None:
     combiner = combiner_of(node)
-    if combiner.serial or not all(map(is_rectangular, store.axes)):
+    if combiner.serial or combiner.paired or not all(map(is_rectangular, store.axes)):
         return None
     return _ragged_axis(node.axes if combiner.commutative else node.axes[:1], store)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 
 from dslc.plan.analysis.accesses import arithmetic, fastest_overall, least_bytes, most_points, power_above
 from dslc.plan.choices import Work
-from dslc.plan.combiners import combiner_of, masked
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.delays import FARTHEST, Lagged, Streams, Walk, place_of
@@ -19,6 +18,7 @@ from dslc.plan.rewrite.split import pieces
 from dslc.plan.rewrite.streams import Point, slow_axes, streams_in, taps
 from dslc.plan.schedule import Option
 from dslc.program.build import all_of, op
+from dslc.program.combiners import combiner_of, masked
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, Tensor, rewriter
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent

@@ -8,12 +8,12 @@ import math
 from dataclasses import replace
 
 from dslc.plan.analysis.accesses import power_above
-from dslc.plan.combiners import combine, combiner_of, first_item, flipped, items, masked
 from dslc.plan.context import Context
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
+from dslc.program.combiners import combine, combiner_of, first_item, flipped, items, masked
 from dslc.program.expr import TRUE, Expr, Reduce, Scan, walk
 from dslc.program.ir import Statement, reads_in
 
@@ -40,8 +40,9 @@ def cut_into_sections(statements: list[Statement], context: Context) -> list[Sta
 
 
 def _can_be_cut(store: Statement, node: Scan) -> bool:
-    plain = node.free <= set(store.axes) and all(map(is_rectangular, store.axes)) and not combiner_of(node).serial
-    return plain and not any(isinstance(part, Scan) for part in walk(*node.values))
+    plain = node.free <= set(store.axes) and all(map(is_rectangular, store.axes))
+    is_ordered = combiner_of(node).serial or combiner_of(node).paired
+    return plain and not is_ordered and not any(isinstance(part, Scan) for part in walk(*node.values))
 
 
 def _in_sections(store: Statement, node: Scan, context: Context) -> list[Statement]:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from dslc.plan.analysis.accesses import fastest_overall
 from dslc.plan.analysis.footprint import covers
-from dslc.plan.combiners import combiner_of, fixed_points
 from dslc.plan.context import Context
 from dslc.plan.rewrite.delays import Dimension, Streams, place_of
 from dslc.plan.rewrite.sliding import slides_with
 from dslc.program.bounds import inside, is_rectangular
+from dslc.program.combiners import combiner_of, fixed_points
 from dslc.program.expr import FALSE, TRUE, Exchange, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import may_wrap, poly

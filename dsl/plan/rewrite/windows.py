@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 from dslc.plan.analysis.accesses import LOAD_COST, arithmetic, power_above
 from dslc.plan.choices import Work
-from dslc.plan.combiners import Items, combine, combiner_of, fixed_points, items, masked
 from dslc.plan.context import Context
 from dslc.plan.rewrite.sliding import Parts, block_sizes, slides_with, sliding_blocks, sliding_rows
+from dslc.program.combiners import Items, combine, combiner_of, fixed_points, items, masked
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, rewriter, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent

@@ -1,0 +1,178 @@
+"""The fixed order of a `paired` Combiner: within a tile, and from one tile of a loop to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from dslc.lower.arithmetic import common, index_op
+from dslc.lower.functions import Items, apply_combiner, function_of
+from dslc.lower.scope import Scope
+from dslc.plan.analysis.accesses import power_above
+from dslc.program.build import all_of, bits_of, from_bits, op
+from dslc.program.combiners import Items as Operands
+from dslc.program.combiners import combiner_from, combiner_of, is_symmetric, masked
+from dslc.program.expr import TRUE, Combiner, Expr, Index, Reduce, Scan
+from dslc.tile.ir import Axis, Carried, Position, Repeat, TileReduce, Value, axes_in
+
+if TYPE_CHECKING:
+    from dslc.lower.expressions import Lowering
+
+
+class PairedTotal:
+    """A reduction, as `reduce_in_loops` makes it."""
+
+    def __init__(self, lowering: Lowering, node: Reduce, name: str) -> None:
+        (self._index,), self.node = node.axes, node
+        self._lowering, self._name, self._combiner = lowering, name, combiner_of(node)
+        self._stack = _Stack(lowering, self._combiner, self._index, reverse=False)
+        self.initial: Items = self._combiner.identity * (self._stack.depth + 1)
+
+    def new_totals(self) -> tuple[Value, ...]:
+        builder = self._lowering.builder
+        kept = [builder.axis_of[index] for index in self.node.free if index in builder.axis_of]
+        return tuple(builder.value(f"{self._name}_so_far", start.dtype, kept) for start in self.initial)
+
+    def added(self, totals: Items, scope: Scope) -> Items:
+        assert self._index not in scope.backward
+        held, total = self._stack.pushed(totals[len(self._combiner.identity) :], self._of_tile(scope), scope)
+        return (*total, *held)
+
+    def finished(self, totals: Items | None, scope: Scope) -> Items:
+        return totals[: len(self._combiner.identity)] if totals else self._of_tile(scope)
+
+    def _of_tile(self, scope: Scope) -> Items:
+        lowering, node = self._lowering, self.node
+        keep = all_of([scope.valid(node.axes), lowering.wide(node.filter, scope)])
+        values = masked(keep, [lowering.typed(value, scope) for value in node.values], self._combiner)
+        tree = _Tree(lowering, scope, self._name)
+        for axis in tree.axes(self._index):
+            if is_symmetric(self._combiner):
+                values = tree.halved(self._combiner, values, axis)
+            else:
+                values = apply_combiner(lowering, self._combiner, *tree.sides(values, axis))
+        return values
+
+
+def lower_paired_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items:
+    """Goes up the tile's tree for the totals of its runs, and then down again with all that lies before each."""
+    combiner, tree = combiner_of(node), _Tree(lowering, scope, name)
+    keep = scope.valid([node.along]) if node.reverse else TRUE
+    points = total = masked(keep, [lowering.typed(value, scope) for value in node.values], combiner)
+    firsts: list[tuple[Axis, Items]] = []
+    for axis in tree.axes(node.along):
+        first, second = tree.sides(total, axis)[:: -1 if node.reverse else 1]
+        total = apply_combiner(lowering, combiner, first, second)
+        firsts.append((axis, first))
+    before: Items = tuple(lowering.typed(value, scope) for value in node.seed) or combiner.identity
+    if not lowering.stage.tiles[node.along].resident:
+        assert node.along in scope.coordinates
+        stack = _Stack(lowering, combiner, node.along, reverse=node.reverse)
+        initial = combiner.identity * stack.depth
+        held = tuple(lowering.builder.value(f"{name}_carry", start.dtype, axes_in(*total)) for start in initial)
+        scope.carried += map(Carried, held, initial, stack.pushed(held, total, scope)[0])
+        before = stack.folded(before, held, scope)
+    for axis, first in reversed(firsts):
+        is_second = op("eq", op("and", Position(axis), 1), int(not node.reverse))
+        after_first = apply_combiner(lowering, combiner, before, first)
+        before = _chosen(is_second, tree.repeated(after_first, axis), tree.repeated(before, axis))
+    return before if node.exclusive else apply_combiner(lowering, combiner, before, points)
+
+
+def _chosen(condition: Expr, chosen: Items, other: Items) -> Items:
+    return tuple(op("where", condition, *pair) for pair in zip(chosen, other, strict=True))
+
+
+class _Tree:
+    """The levels of one tile. Each has an axis of half the size of the one below."""
+
+    def __init__(self, lowering: Lowering, scope: Scope, name: str) -> None:
+        self._lowering, self._builder, self._scope, self._name = lowering, lowering.builder, scope, name
+
+    def axes(self, index: Index) -> Iterable[Axis]:
+        axis = self._builder.axis_of.get(index)
+        while axis:
+            yield axis
+            axis = self._builder.half(axis)
+
+    def halved(self, combiner: Combiner, values: Items, axis: Axis) -> Items:
+        half = self._builder.half(axis)
+        kept = axes_in(*values) - {axis} | ({half} if half else set())
+        results = tuple(self._builder.value(f"{self._name}_pairs", value.dtype, kept) for value in values)
+        self._scope.body.append(TileReduce(results, values, axis, function_of(self._lowering, combiner), into=half))
+        return results
+
+    def sides(self, values: Items, axis: Axis) -> tuple[Items, Items]:
+        """The values at the even positions, and those at the odd ones. Joining bits with zeros keeps them all."""
+        varying = [value for value in dict.fromkeys(values) if axis in axes_in(value)]
+        wanted = [(side, value) for side in (0, 1) for value in varying]
+        alone = tuple(op("where", op("eq", op("and", Position(axis), 1), s), bits_of(value), 0) for s, value in wanted)
+        joined = self.halved(_joining(alone), alone, axis) if alone else ()
+        found = {
+            (side, value): from_bits(bits, value.dtype) for (side, value), bits in zip(wanted, joined, strict=True)
+        }
+        even, odd = (tuple(found.get((side, value), value) for value in values) for side in (0, 1))
+        return even, odd
+
+    def repeated(self, values: Items, axis: Axis) -> Items:
+        """From the level above `axis`, for both positions of each pair."""
+        half, results = self._builder.half(axis), list(values)
+        for item, value in enumerate(values):
+            if half and half in (own := axes_in(value)):
+                results[item] = result = self._builder.value(f"{self._name}_before", value.dtype, own ^ {half, axis})
+                self._scope.body.append(Repeat(result, value, axis, half))
+        return tuple(results)
+
+
+def _joining(bits: Items) -> Combiner:
+    def results(a: Operands, b: Operands) -> Operands:
+        return [op("or", *pair) for pair in zip(a, b, strict=True)]
+
+    return combiner_from("bits", [(0, each.dtype) for each in bits], results, commutative=True)
+
+
+class _Stack:
+    """What a loop holds: for each level above the tile, the latest total of a run that comes first in its pair.
+
+    If the range can be longer than one tree, the total of the finished trees comes last.
+    """
+
+    def __init__(self, lowering: Lowering, combiner: Combiner, index: Index, *, reverse: bool) -> None:
+        self._lowering, self._combiner, self._index, self._reverse = lowering, combiner, index, reverse
+        longest, size = lowering.context.longest(index), lowering.stage.tiles[index].size
+        reach = power_above(longest) if longest and longest <= combiner.paired else None
+        self._runs = [1 << bit for bit in range(size.bit_length() - 1, (reach or combiner.paired).bit_length() - 1)]
+        self._has_trees = reach is None
+        self.depth = len(self._runs) + self._has_trees
+
+    def _levels(self, held: Items, scope: Scope) -> tuple[list[tuple[Expr, Items]], Items | None]:
+        """Each level's total, with whether this tile comes after it. Then the finished trees'."""
+        count, start = len(self._combiner.identity), self._lowering.wide(self._index.start, scope)
+        passed = index_op("sub", *common(scope.coordinate(self._index).first, start))
+        tests = [op("eq" if self._reverse else "ne", op("and", passed, run), 0) for run in self._runs]
+        totals = [held[at : at + count] for at in range(0, len(held), count)]
+        return list(zip(tests, totals, strict=False)), totals[-1] if self._has_trees else None
+
+    def pushed(self, held: Items, total: Items, scope: Scope) -> tuple[Items, Items]:
+        """What is held after a tile with this total, and the total of all tiles so far."""
+        levels, trees = self._levels(held, scope)
+        updates = []
+        for follows, first in levels:
+            updates.append(_chosen(follows, first, total))
+            total = _chosen(follows, self._joined(first, total), total)
+        if trees:
+            total = self._joined(trees, total)
+            updates.append(_chosen(all_of(follows for follows, _ in levels), total, trees))
+        return tuple(chain(*updates)), total
+
+    def folded(self, seed: Items, held: Items, scope: Scope) -> Items:
+        """All that lies before the current tile."""
+        levels, trees = self._levels(held, scope)
+        before = trees or seed
+        for follows, first in reversed(levels):
+            before = _chosen(follows, self._joined(before, first), before)
+        return before
+
+    def _joined(self, earlier: Items, later: Items) -> Items:
+        return apply_combiner(self._lowering, self._combiner, earlier, later)
