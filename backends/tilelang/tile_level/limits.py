@@ -7,7 +7,9 @@ from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide
 from dslc.dtypes import F32, I16
 from dslc.plan.ir import Stage
+from dslc.program.combiners import paired_indices
 from dslc.program.expr import Const, Expr, Op
+from dslc.program.ir import nodes_in
 from dslc.tile import ir
 from dslc.tile.runs import Runs
 
@@ -25,7 +27,6 @@ _NEEDS: dict[type, str] = {
     ir.Load: "",
     ir.Loop: "it carries registers through a loop",
     ir.Pack: "neighbouring points share their work",
-    ir.Repeat: "it scans",
     ir.Store: "",
     ir.Swap: "its threads exchange elements",
     ir.TileReduce: "",
@@ -36,7 +37,8 @@ _NEEDS: dict[type, str] = {
 
 def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
     """A sentence on why the kernel needs the per-thread form, or nothing."""
-    reason = next(_reasons(kernel), "")
+    is_ordered = paired_indices(nodes_in(*stage.group.statements))
+    reason = "it combines in a fixed order" if is_ordered else next(_reasons(kernel), "")
     # With no known stride it is a general variant, which is slow in any form.
     is_planned = any(isinstance(stride, Const) for view in kernel.views for stride in view.strides)
     if not reason and is_planned and stage.forecast.slowdown(_MORE_INSTRUCTIONS) > _MOST_SLOWDOWN:
@@ -51,8 +53,6 @@ def _reasons(kernel: ir.Kernel) -> Iterator[str]:
             yield reason
         elif isinstance(step, ir.Let):
             definitions[step.result] = step.value
-        elif isinstance(step, ir.TileReduce) and step.into:
-            yield "it combines in a fixed order"
         elif isinstance(step, ir.TileReduce) and reduction_of(step, definitions):
             note_reduction(step, definitions)
         elif isinstance(step, ir.TileReduce):

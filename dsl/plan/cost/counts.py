@@ -197,7 +197,7 @@ class Counting:
         counts.arithmetic += joins * (collective.cost + 2 * collective.words) * passes
         counts.code += steps + joins * collective.cost
         counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words * collective.scan)
-        return lines * levels * collective.words
+        return 2 * lines * levels * collective.words  # compilers keep the old totals beside the new
 
     def _swap(self, swap: Swap, passes: float) -> None:
         """Within a thread, values only change their names."""
