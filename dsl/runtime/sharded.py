@@ -86,7 +86,10 @@ class Sharding:
         return tensors[first].device_mesh
 
     def _layouts(self, program: Program, leading: int) -> Iterable[_Layout]:
+        floats = {output.name for output in program.outputs if output.dtype.is_float}
         for rule in self._rules(program):
+            if self._variants.reproducible and not floats.isdisjoint(rule.partials):
+                continue  # the parts would be added in the mesh's order
             dims = {name: dim for name, dim in rule.dims.items() if name in self._entries}
             if rule.size == LEADING:
                 yield from (_Layout(rule, dict.fromkeys(dims, dim)) for dim in range(leading))

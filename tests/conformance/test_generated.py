@@ -23,8 +23,8 @@ def quick(examples):
     )
 
 
-def assert_agrees(text, seed, backends):
-    verdicts = fuzz.judge(text, seed, backends)
+def assert_agrees(text, seed, backends, reproducible=False):
+    verdicts = fuzz.judge(text, seed, backends, reproducible)
     assert {subject: verdict.message for subject, verdict in verdicts.items() if verdict.status == "fail"} == {}
 
 
@@ -38,6 +38,11 @@ def test_triton_agrees_on_generated_programs(text, seed):
 @given(programs, SEEDS)
 def test_tilelang_agrees_on_generated_programs(text, seed):
     assert_agrees(text, seed, ["tilelang"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_programs_are_reproducible(seed):
+    assert_agrees(write_program(Random(seed)), seed, ["triton"], reproducible=True)
 
 
 def test_the_generator_reaches_the_whole_language():

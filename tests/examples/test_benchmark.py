@@ -1,11 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from benchmarks import measure, model, report, suite
+from benchmarks import measure, model, report, reproducible, suite
 from benchmarks.workloads.base import ROOT
 
 TINY = measure.Settings(("triton",), peers=False, tunings=False, tiny=True)
@@ -36,6 +37,11 @@ def test_a_tiny_run_gives_results_and_then_a_page(tmp_path):
     text = page.read_text()
     assert text.startswith("before") and text.endswith("after\n") and "stale" not in text and "| rmsnorm |" in text
     assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_cost_of_reproducible_results_is_tabulated(capsys):
+    assert reproducible.main(["embedding", "--tiny"]) == 0
+    assert re.search(r"\| embedding_backward (\| [\d.]+ ){5}\| yes \|", capsys.readouterr().out)
 
 
 def test_a_wrong_result_is_reported_and_not_timed(monkeypatch):

@@ -78,6 +78,9 @@ def own_kernels(line, plane):
     tensors = {"x": torch.randn(3, 5, 4), "w": torch.randn(4)}
     for placed in ([Shard(0), Shard(1)], [Shard(1), Shard(2)]):
         compare(leading, tensors, {}, plane, {"x": placed})
+    fixed, rows = dslc.compile(MIXED, backend="reference", reproducible=True), torch.randn(70, 4)
+    (_, centre, _), _ = compare(fixed, {"x": rows, "w": rows[0]}, {"seed": 3}, line, {"x": [Shard(0)]})
+    assert torch.equal(centre.full_tensor(), fixed(rows, rows[0], 3).centre)
     update, x = dslc.compile(UPDATE, backend="reference"), torch.randn(5, 4)
     assert compare(update, {"x": x, "g": x}, {}, line, {"x": [Shard(0)], "g": [Shard(1)]})[1] == 1
     with pytest.raises(dslc.ArgumentError, match="cannot write x as Shard"):

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import dslc
+from dslc.conform import survey
+from dslc.plan import planner
 from dslc.program.ordering import with_order
 from semantics.common import assert_same
 
@@ -223,3 +225,17 @@ def test_what_cannot_keep_the_order_is_refused():
         dslc.compile(ROWS, reproducible=True, fast_math=True)
     with pytest.raises(dslc.ArgumentError, match="24 is not legal"):
         dslc.compile(ROWS, reproducible=True, schedule=tiles(None, chunks=24)).emit("plan")
+
+
+def test_conformance_sees_another_order(tmp_path, monkeypatch):
+    (path := tmp_path / "k.k").write_text(ROWS)
+    options = {
+        "backends": ["triton"],
+        "cases": 1,
+        "reproducible": True,
+        "gradients": False,
+        "compile_for_sm_100": False,
+    }
+    assert survey(path, **options).passed
+    monkeypatch.setattr(planner, "without_runaways", lambda _: dslc.compile(ROWS).definition.program({}))
+    assert "its bits are not those of reference" in str(survey(path, **options))
