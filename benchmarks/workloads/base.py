@@ -121,6 +121,8 @@ def compare_norms(actual: Sequence[Tensor], expected: Sequence[Tensor], limit: f
     """Limits the norm of each result's error over the norm of the result. For integers, the share that differ."""
     for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
         _check_type(number, got, wanted)
+        if wanted.dtype == torch.float4_e2m1fn_x2:  # PyTorch has no arithmetic on it
+            got, wanted = got.view(torch.uint8), wanted.view(torch.uint8)
         if not wanted.is_floating_point():
             error = int((got != wanted).count_nonzero()) / max(wanted.numel(), 1)
         else:

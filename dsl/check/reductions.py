@@ -10,7 +10,8 @@ from dslc.check.values import Scalar, Value, common_type, constant, convert, flo
 from dslc.dtypes import F32, I64, U64
 from dslc.program import build
 from dslc.program.expr import TRUE, Expr, Index, Reduce
-from dslc.program.selection import RANK, RANKED
+from dslc.program.selection import RANKED
+from dslc.program.sorting import RANK
 from dslc.syntax import tree
 
 REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all", "logsumexp")

@@ -107,6 +107,13 @@ class _Oracle(Evaluator):
             operands.append(Bounds.of(1, I64))
         return _point(scope[node.filter], operands, neutral(node.how, node.values[0].dtype), monoid)
 
+    def sorted_place(self, keys: Bounds, kept: Bounds, rank: Bounds, dim: int, length: int) -> Bounds:
+        place = super().sorted_place(keys.lo, kept.lo != 0, rank.lo, dim, length)
+        (is_open,) = to_front([keys.spread | kept.spread], dim, length)
+        return Bounds.of(place, I64).unless(
+            is_open.any(0) | rank.spread, hull(Bounds.of(0, I64), Bounds.of(length - 1, I64))
+        )
+
     def step(self, scope: Scope, node: Scan, monoid: Monoid, starts: Tensor) -> State:
         operands = [scope[value] for value in node.values]
         if node.how == "linrec":

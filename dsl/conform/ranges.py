@@ -9,6 +9,7 @@ from dslc.operations import OPERATIONS, Typing
 from dslc.program.build import cast, const, evaluate, on_host, op, unnamed
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, Tensor, Var, rewriter, walk
 from dslc.program.ir import Program
+from dslc.program.sorting import PLACE
 
 _PROBE = Var(I64, "an element")
 _LARGEST_COUNT = 1 << 30
@@ -52,6 +53,8 @@ def _extremes(program: Program, tensor: Tensor) -> Callable[[Expr], Expr]:
             case Read():
                 source = _PROBE if node.tensor == tensor else stored.get((node.tensor, node.version), const(0))
                 return cast(source, node.dtype)
+            case Reduce() if node.how == PLACE:
+                return const(0)
             case Reduce() | Scan():
                 return cast(node.values[0], node.dtype)
         return node

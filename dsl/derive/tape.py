@@ -16,6 +16,7 @@ from dslc.program.ir import Program, Statement
 from dslc.program.poly import count_of
 from dslc.program.prove import Facts
 from dslc.program.simplify import Rewrite, normalizer
+from dslc.program.sorting import is_place
 
 _NOTHING = Statement(Tensor("", BOOL, (), "temporary"), 1, (), (), TRUE, Span("", 1, 1, 1, ""), "")
 
@@ -138,4 +139,4 @@ class Tape(Fresh):
 def label(node: Expr) -> str:
     if not isinstance(node, Reduce | Scan):
         return "term"
-    return node.how if isinstance(node.how, str) else node.how.name
+    return "place" if is_place(node) else node.how if isinstance(node.how, str) else node.how.name

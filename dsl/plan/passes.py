@@ -23,6 +23,7 @@ from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.rolling import roll_windows
 from dslc.plan.rewrite.sections import cut_into_sections
+from dslc.plan.rewrite.sorts import expand_sorts
 from dslc.plan.rewrite.split import split_groups
 from dslc.plan.rewrite.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
@@ -33,6 +34,7 @@ Pass = Callable[[list[Statement], Context], list[Statement]]
 # What any program needs in order to compile.
 GENERAL: tuple[Pass, ...] = (
     settle_collisions,
+    expand_sorts,
     resolve_accumulation,
     add_fills,
     expand_combiners,
@@ -42,6 +44,7 @@ GENERAL: tuple[Pass, ...] = (
 # The same, with the rewrites that make it fast.
 FUSED: tuple[Pass, ...] = (
     settle_collisions,
+    expand_sorts,
     gather_scatters,
     resolve_accumulation,
     invert_row_scatters,

@@ -1,31 +1,33 @@
-"""Takes the reductions with a `rank=` out of a Program, so that no later stage needs to know them.
+"""Takes the reductions with a `rank=` out of a Program, so that later stages know only a `PLACE`.
 
 Such a Reduce has `RANK` after its name, and its values are the term, the rank and perhaps the weight.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from dslc.dtypes import I64
+from dslc.dtypes import I8, I64, INTEGER_OF_SIZE
 from dslc.errors import CompileError, Diagnostic
 from dslc.program.bounds import is_rectangular, restrict_faults
-from dslc.program.build import all_of, const, folded, op, picked, product
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Reduce, Scan, free_in, rewriter, walk
+from dslc.program.build import all_of, cast, const, folded, op, picked, product
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, rewriter, walk
 from dslc.program.fresh import Fresh
 from dslc.program.intervals import Intervals
 from dslc.program.ir import Program, Statement, nodes_in
 from dslc.program.keys import Keys
-from dslc.program.poly import poly
+from dslc.program.poly import extent
 from dslc.program.prove import Facts
 from dslc.program.simplify import normal
-from dslc.program.sorting import Column, Rows, through_network
+from dslc.program.sorting import PLACE, RANK, through_network
 from dslc.program.steering import KINKED, steered
 
-RANK = " at rank"
 RANKED = ("max", "min", "argmax", "argmin")
 # Both ways print their steps one by one, so these bound the size of the code.
 _NETWORK_POINTS = 32
 _ROUNDS = 16
+_STEP_BITS = 2  # of a threshold in one pass, which takes a count for each of their values but 0
 
 
 def without_ranks(program: Program) -> Program:
@@ -57,7 +59,6 @@ class _Sorter:
         self.statements: list[Statement] = []
         self._points: dict[tuple[Expr, ...], Index] = {}
         self._binders: dict[tuple[Expr, ...], Index] = {}
-        self._orders: dict[object, Column] = {}
 
     def add(self, statement: Statement) -> None:
         rewrite = rewriter(lambda node: _Selection(node, self, statement).result() if _is_ranked(node) else node)
@@ -70,18 +71,13 @@ class _Sorter:
             self._points[key] = self.fresh.index(name, const(0), length)
         return self._points[key]
 
-    def reduced(self, how: str, point: Index, value: Expr, kept: Expr) -> Expr:
+    def reduced(self, how: str, point: Index, value: Expr, kept: Expr, *rank: Expr) -> Expr:
         """Over an index of its own, since these nest."""
         if (point, value, kept) not in self._binders:
             self._binders[point, value, kept] = self.fresh.index(point.name, point.start, point.stop)
         axis = self._binders[point, value, kept]
         value, kept = (_moved(each, point, axis) for each in (value, kept))
-        return Reduce(I64 if how == "argmin" else value.dtype, how, (axis,), (value,), kept)
-
-    def order(self, rows: Rows, key: Expr, bits: int, kept: Expr) -> Column:
-        if (rows.point, key, kept) not in self._orders:
-            self._orders[rows.point, key, kept] = rows.order(key, bits, kept)
-        return self._orders[rows.point, key, kept]
+        return Reduce(I64 if how.startswith("argmin") else value.dtype, how, (axis,), (value, *rank), kept)
 
 
 class _Selection:
@@ -108,7 +104,8 @@ class _Selection:
         self._window = [const(at) for at in range(count if count <= _NETWORK_POINTS else 0)]
 
     def _length(self, axis: Index) -> Expr:
-        return normal(op("max", (poly(axis.stop) - poly(axis.start)).expr(), 0), self._sorter.facts)
+        length = normal(extent(axis), self._sorter.facts)
+        return length if self._sorter.facts.at_most(0, length) else op("max", length, 0)
 
     def result(self) -> Expr:
         rank, dtype = self._rank, self._term.dtype
@@ -136,10 +133,7 @@ class _Selection:
         # Inside a scan, the place would change from step to step.
         if self._window or self._rounds():
             return self._reduced("max", term, op("eq", self._point, self._place()))
-        place, rows = self._place(), self._new_rows()
-        values = rows.stored("values", term)
-        self._sorter.statements += rows.statements
-        return values(place)
+        return self._stored("values", term)(self._place())
 
     def _reduced(self, how: str, value: Expr, kept: Expr) -> Expr:
         return self._sorter.reduced(how, self._point, value, kept)
@@ -180,32 +174,44 @@ class _Selection:
         return winners
 
     def _bisected(self) -> Expr:
-        """The greatest key before which the points weigh no more than the rank, found bit by bit."""
+        """The greatest key before which the points weigh no more than the rank, found a few bits at a time."""
         key = self._keys.of_values()
         bound: Expr = self._keys.lowest
-        for bit in reversed(range(self._keys.bits)):
-            trial = const(0, key.dtype) if bound == self._keys.lowest else op("or", bound, 1 << bit)
-            bound = op("where", op("le", self._total(op("lt", key, trial)), self._rank), trial, bound)
+        for shift in reversed(range(0, self._keys.bits, _STEP_BITS)):
+            # The lower bits are zero, so `or` adds, and no later stage tries to prove facts about a deep sum.
+            plus = "add" if bound == self._keys.lowest else "or"
+            for trial in [op(plus, bound, const(digit << shift, key.dtype)) for digit in range(1, 1 << _STEP_BITS)]:
+                bound = op("where", op("le", self._total(op("lt", key, trial)), self._rank), trial, bound)
         if not self._rank.dtype.is_float:
             return bound
         # Sums that round differently could leave the bound between two keys.
         return self._reduced("max", key, op("and", self._kept, op("le", key, bound)))
 
     def _by_sorting(self, key: Expr) -> Expr:
-        point, sorter, rows = self._point, self._sorter, self._new_rows()
-        order, rank = sorter.order(rows, key, self._keys.bits, self._kept), self._rank
+        point, rank = self._point, self._rank
+        self._check_is_regular()
+        key = cast(key, I8 if self._keys.bits <= I8.bits else INTEGER_OF_SIZE[self._keys.bits // 8])
+        order = partial(self._sorter.reduced, PLACE, point, key, self._kept)
         for weight in self._weights:
-            weights = rows.stored("weights", op("where", self._kept, weight, 0))
-            running = rows.stored("running", Scan(weight.dtype, "sum", point, (weights(order(point)),)))
+            weights = self._stored("weights", op("where", self._kept, weight, 0))
+            running = self._stored("running", Scan(weight.dtype, "sum", point, (weights(order(point)),)))
             first = self._reduced("min", point, op("gt", running(point), rank))
             rank = op("min", first, op("sub", self._reduced("sum", const(1), self._kept), 1))
-        sorter.statements += rows.statements
         return order(rank)
 
-    def _new_rows(self) -> Rows:
+    def _stored(self, name: str, value: Expr) -> Callable[[Expr], Expr]:
+        """Keeps a value for each point in a temporary. Gives the read at any place of the current row."""
+        self._check_is_regular()
+        rows, point, origin = sorted(self._rows, key=lambda row: row.serial), self._point, self._origin
+        row = tuple(op("sub", axis, axis.start) for axis in rows)
+        tensor = Tensor(self._sorter.fresh.name(name), value.dtype, (*map(self._length, rows), point.stop), "temporary")
+        store = Statement(tensor, 1, (*rows, point), (*row, point), value, origin.span, origin.text, checked=False)
+        self._sorter.statements.append(store)
+        return lambda at: Read(value.dtype, tensor, 1, (*row, at), const(0, value.dtype))
+
+    def _check_is_regular(self) -> None:
         if not all(map(is_rectangular, (*self._rows, self._point))):
             raise self._irregular()
-        return Rows(self._sorter.fresh, self._origin, sorted(self._rows, key=lambda row: row.serial), self._point)
 
     def _irregular(self) -> CompileError:
         message = f"`{self._how}` with this `rank=` needs ranges that depend on no index and no tensor"

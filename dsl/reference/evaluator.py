@@ -11,18 +11,21 @@ from dslc.dtypes import BOOL, Number
 from dslc.errors import Span
 from dslc.program import expr
 from dslc.program.accumulation import adds_floats
+from dslc.program.build import const
 from dslc.program.combiners import in_source_order
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
 from dslc.program.ir import Order, Program, Statement
 from dslc.program.ordering import ONE_TREE
 from dslc.program.runaway import without_runaways
+from dslc.program.sorting import PLACE
 from dslc.program.text import fault_message
 from dslc.reference.elementwise import apply, bits, cast, constant, torch_dtype
 from dslc.reference.monoids import Monoid, State, choose, fold, monoid_for, prefixes, to_front
-from dslc.reference.ordered import fixed_point_totals, paired_prefixes, paired_total, stacked
+from dslc.reference.ordered import fixed_point_totals, paired_prefixes, paired_total, stacked, with_ordered_zeros
 from dslc.reference.places import Place, locate
 from dslc.reference.scope import Scope
+from dslc.reference.shapes import broadcast_shapes
 
 # A reduction takes its range in slabs of about this many points, so that a window never multiplies an image's memory.
 _SLAB_POINTS = 1 << 22
@@ -109,6 +112,8 @@ class Evaluator:
                 return apply(node.name, node.dtype, *[scope[arg] for arg in node.args])
             case Read():
                 return self.read(scope, node)
+            case Reduce() if node.how == PLACE:
+                return self._place(scope, node)
             case Reduce():
                 monoid = self.monoid(node)
                 if points := _paired(node):
@@ -153,6 +158,20 @@ class Evaluator:
             elif inner := self._fold(slab, node, monoid, depth + 1, None):
                 state = then(fold(monoid.combine, to_front(inner, dim, slab.shape[0])))
         return state
+
+    def _place(self, scope: Scope, node: Reduce) -> Any:
+        (axis,), (key, rank), dim = node.axes, node.values, -len(scope.shape) - 1
+        for row in scope.slabs(axis, *self._range(scope, axis), None, dim):
+            return self.sorted_place(row[key], row[node.filter], scope[rank], dim, row.shape[0])
+        return scope[const(0)]
+
+    def sorted_place(self, keys: Any, kept: Any, rank: Any, dim: int, length: int) -> Any:
+        """The keys of a row lie along `dim`."""
+        keys, kept = to_front([keys, kept], dim, length)
+        order = keys.argsort(dim=0, stable=True)
+        order = order.gather(0, (~kept).gather(0, order).byte().argsort(dim=0, stable=True))
+        rank = rank.clamp(0, length - 1).expand(broadcast_shapes(rank.shape, order.shape[1:]))
+        return order.expand(length, *rank.shape).gather(0, rank[None])[0]
 
     def _paired_total(self, scope: Scope, node: Reduce, monoid: Monoid, points: int) -> State:
         (axis,), dim = node.axes, -len(scope.shape) - 1
@@ -227,6 +246,8 @@ def _scatter(
             combined = old + fixed_point_totals(values, slots, len(old), statement.value.dtype)
         else:
             combined = old.scatter_reduce(0, slots, values, _SCATTER_REDUCTIONS[statement.accumulate])
+            if order == "reproducible" and old.is_floating_point():
+                combined = with_ordered_zeros(combined, old, slots, values, lowest=statement.accumulate == "min")
         values = cast(combined, statement.tensor.dtype)
     else:
         coordinates = tuple(map(chosen, place.coordinates or (place.offset,)))

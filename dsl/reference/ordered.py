@@ -75,3 +75,10 @@ def fixed_point_totals(terms: Tensor, slots: Tensor, count: int, dtype: DType) -
     powers = ((tops + 1022) << 52).view(torch.float64).to(terms.dtype)  # 2 ** (tops - 1)
     others = totals(terms.masked_fill(terms.isfinite(), 0))
     return torch.where(others == 0, whole * 2.0 ** (1 - kept) * powers, others)
+
+
+def with_ordered_zeros(extremes: Tensor, old: Tensor, slots: Tensor, terms: Tensor, *, lowest: bool) -> Tensor:
+    """The results of a `max=`, or with `lowest` of a `min=`, in which -0.0 counts as below 0.0."""
+    had, has = ((each == 0) & (each.signbit() == lowest) for each in (old, terms))
+    winning_zero = had.long().index_add(0, slots, has.long()) > 0
+    return torch.where(extremes == 0, torch.where(winning_zero == lowest, -0.0, 0.0), extremes)

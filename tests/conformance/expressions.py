@@ -300,7 +300,8 @@ class Expressions:
         of = self.pick(["float", "float", "int"]) if how.startswith("arg") else kind
         of = "bool" if (kind, how) == ("int", "sum") and self.chance(0.3) else of
         if how.endswith(("max", "min")) and len(indices) == 1 and self.chance(0.15):
-            clauses += f", rank={self.pick(['1', '2'])}"
+            may_sort = all(index.is_whole for index in inner.indices)
+            clauses += f", rank={self.pick(['1', '2', *['17'] * may_sort])}"
         return f"{how}({self.value(of, inner, depth)}{clauses})"
 
     def scan(self, kind, scope, depth):

@@ -73,6 +73,28 @@ def test_backends_select(build, way, dtype):
     assert_selects(build(selection(way, "max", dtype, "f32", "if keep[m, n]")), way, "max", dtype, "f32", True)
 
 
+SORT = "kernel k[E](x: E[M, N], keep: bool[M, N]) -> (y: i64[M, N]) {{ y[m, r] = argmin(x[m, n] for n {}, rank=r) }}"
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "length"),
+    [("network", torch.float32, 300), ("radix", torch.uint8, 700), ("radix", torch.int64, 40)],
+    ids=str,
+)
+def test_both_forms_of_a_sort(build, form, dtype, length):
+    """700 points take three tiles, and 64-bit keys leave no room for their points' numbers."""
+    x, keep = tied(2, length, dtype=dtype), torch.rand(2, length, generator=torch.Generator().manual_seed(1)) < 0.8
+    sort = build(SORT.format("if keep[m, n]"), schedule=f'[k]\nchoices.sort = "{form}"\n')
+    assert sort(x, keep).tolist() == [
+        places(row, "min", range(length), kept) for row, kept in zip(x, keep, strict=True)
+    ]
+
+
+def test_a_short_sort_is_one_launch_even_if_it_is_read_at_other_places():
+    text = "kernel k(x: u8[N], at: i64[N]) -> (y: i64[N]) { y[i] = argmin(x[n] for n, rank=at[i]) }"
+    assert dslc.compile(text, backend="tilelang").emit("plan", defines={"N": 256}).count("\nlaunch ") == 1
+
+
 THRESHOLD = "kernel k[E](x: E[M, N], r: i32[M]) -> (y: E[M]) { y[m] = max(x[m, n] for n, rank=r[m]) }"
 
 

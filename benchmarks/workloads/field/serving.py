@@ -215,20 +215,20 @@ def _gdn_traffic(*arguments: Tensor) -> int:
     return 2 * len(slot) * state[0].nbytes
 
 
-# The language has no top-k, so every expert counts those that beat it.
+# Several work around what rewritten.py says directly. Without a top-k, every expert counts those that beat it.
 TOPK_SOFTMAX = program("sv_topk_softmax", "topk_softmax", lambda data, T, X: (data.normal(T, X),), _topk_softmax, 1e-4)
-# It has no sort and no fetch-and-add, so there is one scan for each expert.
+# Without a sort, there is one scan for each expert.
 MOE_ALIGN = program("sv_moe_align", "moe_align", _choices, _moe_align, 0)
 MIN_P = program("sv_min_p", "min_p", _min_p_arguments, _min_p, 1e-4, written=(0,), traffic=lambda x, *_: 2 * x.nbytes)
-# It has no random numbers and no u32, so the hash is written out, and each logical shift needs a mask.
+# Without random numbers and u32, the hash is written out, and each logical shift needs a mask.
 GUMBEL = program("sv_gumbel", "gumbel", _gumbel_arguments, _gumbel, 1e-2)
 GUMBEL_DECODE = replace(GUMBEL, norm_error=0)
-# It has no selection and no loop, so a radix select is spelled out, with one histogram for each byte.
+# Without a rank, a radix select is spelled out, with one histogram for each byte.
 TOP_K_MASK = program("sv_top_k_mask", "top_k_mask", _top_k_arguments, _top_k_mask, 0)
-# It has no 4-bit floats, so these two round and pack by hand.
+# Without 4-bit floats, these two round and pack by hand.
 NVFP4_QUANT = program("sv_nvfp4_quant", "nvfp4", _nvfp4_arguments, _nvfp4, 3e-3)
 MXFP4_DEQUANT = program("sv_mxfp4_dequant", "mxfp4_dequant", _mxfp4_arguments, _mxfp4_dequant, 0)
-# It has no loop, so these two repeat their statements.
+# Without a loop, these two repeat their statements.
 HADAMARD128 = program(
     "sv_hadamard128", "hadamard", lambda data, M: (data.normal(M, 128, dtype=bfloat16),), _hadamard, 6e-3
 )

@@ -11,6 +11,7 @@ from dslc.program.ir import Statement, nodes_in
 
 MOST_PARTNERS = 4096  # points that one tile has to hold together; any block can
 SITES = {False: "exchange across bits", True: "exchange within small dimensions"}  # by whether the partner is fixed
+SORT = "sort"  # the other site that may bring exchanges
 
 
 @summarizer
@@ -40,7 +41,8 @@ def keeps_exchanges(value: Expr, point: Mapping[Index, Expr]) -> bool:
 
 def exchanges_fit(statements: Iterable[Statement], grid: Collection[Index], context: Context) -> bool:
     """Whether there are such tiles. Indices over equal ranges may yet become one."""
-    statements = list(statements) if any(map(context.choices.taken.get, SITES.values())) else []
+    taken = context.choices.taken
+    statements = list(statements) if any(map(taken.get, SITES.values())) or SORT in taken else []
     if not (needed := spans(statements)):
         return True
     if any(math.prod(needed.get(index, 1) for index in {*nest, *grid}) > MOST_PARTNERS for nest in nests(statements)):

@@ -77,7 +77,14 @@ def _in_whole_copies(store: Statement, count: int, context: Context) -> list[Sta
     result = plain_store(tensor, store.version, axes, axes, new, store.span, store.text)
     return [
         plain_store(wide, 1, (*copy, *axes), (*copy, *axes), empty, store.span, store.text),
-        replace(store, tensor=wide, version=2, subscripts=(*turn, *store.subscripts), value=value, reported=tensor),
+        replace(
+            store,
+            tensor=wide,
+            version=2,
+            subscripts=(*turn, *store.subscripts),
+            value=value,
+            reported=store.reported or tensor,
+        ),
         result if starts_as_zeros(store) else replace(result, guard=reached),
     ]
 
@@ -91,7 +98,7 @@ def _in_copy_of_hits(store: Statement, slots: Slots, context: Context) -> list[S
     axes = tuple(axis for axis in store.axes if axis in (*election.axes, *slots.row))
     owns = replace(election, axes=axes, guard=all_of([election.guard, op("eq", owner, slots.number)]))
     start = replace(owns, tensor=copy, subscripts=own, value=old)
-    gather = replace(store, tensor=copy, version=2, subscripts=shared, value=value, reported=tensor)
+    gather = replace(store, tensor=copy, version=2, subscripts=shared, value=value, reported=store.reported or tensor)
     total: Expr = plain_read(copy, 2, own)
     steps = [election, start, gather]
     if starts_as_zeros(store) and axes == store.axes and not any(isinstance(node, Scan) for node in walk(value)):

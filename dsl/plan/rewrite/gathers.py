@@ -185,4 +185,14 @@ def _check_of(store: Statement, context: Context) -> Statement:
         context.scratch(f"{store.tensor.name}_check", BOOL, [const(1)]),
         all_of([store.guard, *running, outside]),
     )
-    return Statement(flag, 1, axes, (cast(outside, I64),), TRUE, store.span, store.text, guard, reported=store.tensor)
+    return Statement(
+        flag,
+        1,
+        axes,
+        (cast(outside, I64),),
+        TRUE,
+        store.span,
+        store.text,
+        guard,
+        reported=store.reported or store.tensor,
+    )

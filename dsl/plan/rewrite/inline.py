@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from dslc.plan.analysis.accesses import LOAD_COST, arithmetic
+from dslc.plan.analysis.exchanges import keeps_exchanges
 from dslc.plan.analysis.footprint import covers
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
@@ -63,8 +64,7 @@ def _inlined(
             kept.append(store)
             note(reads_in(store))
         for read in reads if inlined else ():
-            point = dict(zip(store.subscripts, read.subscripts, strict=True))
-            values[read] = forwarded(store, read, {axis: point[axis] for axis in store.axes}, context)
+            values[read] = forwarded(store, read, _point(store, read), context)
             note([node for node in walk(values[read]) if isinstance(node, Read)])
     if not values:
         return statements
@@ -76,6 +76,11 @@ def _inlined(
         return done[node]
 
     return [store.map(expand) for store in reversed(kept)]
+
+
+def _point(store: Statement, read: Read) -> dict[Index, Expr]:
+    places = dict(zip(store.subscripts, read.subscripts, strict=True))
+    return {axis: places[axis] for axis in store.axes}
 
 
 def forwarded(store: Statement, read: Read, point: Mapping[Index, Expr], context: Context) -> Expr:
@@ -99,6 +104,8 @@ def _can_inline(store: Statement, reads: list[Read], context: Context) -> bool:
     if isinstance(store.value, Const):
         return True
     if store.tensor.role != "temporary" or any(isinstance(node, Reduce | Scan) for node in walk(store.value)):
+        return False
+    if not all(keeps_exchanges(store.value, _point(store, read)) for read in reads):
         return False
     subscripts = (at for read in reads for at in read.subscripts)
     return len(reads) <= _MOST_PLACES and all(len(poly(at).terms) <= 8 and at.depth <= 32 for at in subscripts)
