@@ -14,6 +14,7 @@ from dslc.threads import cached_property, new_lock
 
 _Node = TypeVar("_Node")
 _Summary = TypeVar("_Summary")
+_MOST_DOUBLINGS = 7
 
 
 class _Interned(type):
@@ -258,6 +259,10 @@ class Scan(Expr):
     seed: tuple[Expr, ...] = ()
 
 
+class PartnersNeeded(Exception):
+    """A rewrite would take apart so long a chain of exchanges that the value's size, doubled by each, would explode."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Exchange(Expr):
     """`value` at a partner's point: where `along` has these `bits` flipped, or with `fixed`, where it is `bits`.
@@ -276,6 +281,8 @@ class Exchange(Expr):
     @cached_property
     def meaning(self) -> Expr:
         """The same, computed afresh by each point."""
+        if _exchanges_deep(self) > _MOST_DOUBLINGS:
+            raise PartnersNeeded
         bits = Const(I64, self.bits)
         partner = bits if self.fixed else Op(I64, "xor", (self.along, bits))
         return rewriter(lambda node: node, {self.along: partner})(self.value)
@@ -319,6 +326,11 @@ def summarizer(rule: Callable[[Expr, list[_Summary]], _Summary]) -> Callable[[Ex
         return done[root]
 
     return summarize
+
+
+@summarizer
+def _exchanges_deep(node: Expr, below: list[int]) -> int:
+    return max(below, default=0) + isinstance(node, Exchange)
 
 
 def rewriter(rule: Callable[[Expr], Expr], known: Mapping[Expr, Expr] | None = None) -> Callable[[Expr], Expr]:

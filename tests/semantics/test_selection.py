@@ -78,7 +78,11 @@ SORT = "kernel k[E](x: E[M, N], keep: bool[M, N]) -> (y: i64[M, N]) {{ y[m, r] =
 
 @pytest.mark.parametrize(
     ("form", "dtype", "length"),
-    [("network", torch.float32, 300), ("radix", torch.uint8, 700), ("radix", torch.int64, 40)],
+    [
+        ("network", torch.float32, 300),
+        ("radix", torch.uint8, 700),
+        pytest.param("radix", torch.int64, 40, marks=pytest.mark.gpu),  # its 17 passes are slow to emulate
+    ],
     ids=str,
 )
 def test_both_forms_of_a_sort(build, form, dtype, length):

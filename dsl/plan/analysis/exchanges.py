@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from dslc.plan.analysis.accesses import nests, power_above
 from dslc.plan.context import Context
+from dslc.plan.schedule import Option
 from dslc.program.combiners import combiner_of
 from dslc.program.expr import Const, Exchange, Expr, Index, Reduce, Scan, summarizer, walk
 from dslc.program.ir import Statement, nodes_in
@@ -12,6 +13,7 @@ from dslc.program.ir import Statement, nodes_in
 MOST_PARTNERS = 4096  # points that one tile has to hold together; any block can
 SITES = {False: "exchange across bits", True: "exchange within small dimensions"}  # by whether the partner is fixed
 SORT = "sort"  # the other site that may bring exchanges
+WITHOUT_EXCHANGES: dict[str, Option] = {SORT: "radix", **dict.fromkeys(SITES.values(), False)}
 
 
 @summarizer

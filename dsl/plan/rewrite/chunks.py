@@ -23,7 +23,7 @@ from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, const
 from dslc.program.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
-from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.expr import TRUE, Exchange, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.ordering import ONE_TREE
 from dslc.program.poly import poly
@@ -158,8 +158,8 @@ def _stores_beside(
     beside = {}
     for store in statements:
         if store not in late and all(map(is_rectangular, store.axes)) and not walks(store):
-            scanned = {node.along for node in walk(*store.expressions) if isinstance(node, Scan)}
-            if axis := next((axis for axis in store.axes if names[axis] == name and axis not in scanned), None):
+            whole = {node.along for node in walk(*store.expressions) if isinstance(node, Scan | Exchange)}
+            if axis := next((axis for axis in store.axes if names[axis] == name and axis not in whole), None):
                 beside[store] = axis
     reduced = {store: axis for store, axis in cut.items() if isinstance(store.value, Reduce)}
     return beside if _streams(reduced, context).keys() & _streams(beside, context).keys() else {}

@@ -56,7 +56,7 @@ class _Sort:
         (self._point,), self._key, self._kept = node.axes, node.values[0], node.filter
         self._rows, self._origin, self._context = tuple(rows), origin, context
         self._row = tuple(context.op("sub", row, row.start) for row in rows)
-        self._length, self._longest = self._point.stop, context.longest(self._point) or I64.largest
+        self._length, self._longest = self._point.stop, context.longest(self._point) or int(I64.largest)
         self._bits = self._key.dtype.bits + (self._kept != TRUE)  # the highest puts filtered points last
         self.statements: list[Statement] = []
 
@@ -139,9 +139,9 @@ class _Sort:
                 columns = [
                     self._store(to, axes, place, item, real) for to, item in zip(sets[step % 2], moving, strict=True)
                 ]
-        is_narrow = self._longest <= I32.largest
-        self._context.assume(self._length, I32.largest if is_narrow else I64.largest)
-        number = cast(op("and", moving[0], (1 << number_bits) - 1), I32 if is_narrow else I64)
+        dtype = I32 if self._longest <= I32.largest else I64
+        self._context.assume(self._length, int(dtype.largest))
+        number = cast(op("and", moving[0], (1 << number_bits) - 1), dtype)
         return self._store(self._new("order", number, self._length), axes, place, number, real)[0]
 
     def _new_place(self, digit: Expr, real: Expr, tile: Index, within: Index) -> Expr:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 
 from dslc.plan.analysis.accesses import least_bytes
+from dslc.plan.analysis.exchanges import WITHOUT_EXCHANGES
 from dslc.plan.context import Context
 from dslc.plan.group.chains import chained
 from dslc.plan.group.fuse import fuse
@@ -18,6 +19,7 @@ from dslc.plan.search.chains import chains_in
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
 from dslc.plan.search.timer import LaunchTimer, OutOfEffort
+from dslc.program.expr import PartnersNeeded
 from dslc.program.ir import Statement, nodes_in
 from dslc.threads import cached_property
 
@@ -125,7 +127,13 @@ class _Search:
 
     def first(self) -> Attempt:
         """A chain has other sites and launches, which a schedule that does not ask for one cannot mean."""
-        attempt = Attempt(self._statements, self._base.fork({CHAIN: False, **self._pinned}), self._judge, self._known)
+        for picks in ({}, WITHOUT_EXCHANGES):
+            with suppress(PartnersNeeded):
+                context = self._base.fork({CHAIN: False, **picks, **self._pinned})
+                attempt = Attempt(self._statements, context, self._judge, self._known)
+                break
+        else:
+            raise ScheduleError("schedule: its choices divide a row within which values are exchanged")
         if attempt.lacks_chain:
             raise ScheduleError("schedule: no chain is legal, since these launches do not depend on each other by rows")
         attempt.context.choices.check(self._pinned)
@@ -165,7 +173,7 @@ class _Search:
         self._seen.append(picks)
         try:
             attempt = Attempt(self._statements, self._base.fork(picks), self._judge, self._known, limit)
-        except OutOfEffort:
+        except (OutOfEffort, PartnersNeeded):
             return None
         self._seen.append(taken := attempt.context.choices.taken)
         is_legal = all(taken.get(site) == option for site, option in self._pinned.items()) and not attempt.lacks_chain
