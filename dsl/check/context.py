@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -12,12 +12,13 @@ from dslc.check.mistakes import Echo, Excess, Mismatch, Mistake, given_twice
 from dslc.check.names import free_names
 from dslc.check.ranges import Ranges
 from dslc.check.values import Scalar, Value, integer, scalar, truth
-from dslc.dtypes import DType
+from dslc.dtypes import DType, Number
 from dslc.errors import Diagnostic, Span
 from dslc.program import build
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Tensor, Var, walk
 from dslc.program.fresh import fresh_name
 from dslc.program.ir import Requirement, Statement
+from dslc.program.loop_pass import Loop
 from dslc.program.signature import LEADING
 from dslc.syntax import limits, tree
 
@@ -73,7 +74,11 @@ class State:
     tables: dict[Table, Storage] = field(default_factory=dict)  # those that are read
     inlined: dict[tuple[int, tuple[Value, ...]], Value] = field(default_factory=dict)
     inlined_steps: int = 0
-    passes: int = 0  # of loops
+    loops: list[Loop] = field(default_factory=list)  # that are not written out
+    written_out: Mapping[Span, str] = field(default_factory=dict)  # the loops that have to be, with the reason
+    counts: Mapping[str, Number] = field(default_factory=dict)  # of the sizes and scalars in their ranges
+    missing: dict[str, Span] = field(default_factory=dict)  # the names that `counts` lacks
+    passes: int = 0  # of those loops
     reads: int = 0
     depth: int = 0
 
@@ -106,6 +111,7 @@ class Context:
     guard: Expr = TRUE
     tested: frozenset[Index] = frozenset()  # what the conditions in `guard` depend on
     inlining: bool = False
+    in_rolled_loop: bool = False
     home: Library | None = None  # of an imported function
 
     @property

@@ -19,6 +19,8 @@ from dslc.program import bounds, build
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Tensor, Var, rewriter, walk
 from dslc.program.ir import Program, Requirement
+from dslc.program.loop_pass import NotRollable
+from dslc.program.loops import with_recurrences
 from dslc.program.prove import Facts
 from dslc.program.selection import without_ranks
 from dslc.program.signature import LEADING, Constant, Parameter, Signature
@@ -41,6 +43,7 @@ class Outcome:
     broken_requires: tuple[Mistake, ...]
     warnings: tuple[Diagnostic, ...]
     meanings: Callable[[], dict[Span, str]]
+    missing: Mapping[str, Span]  # the sizes and scalars whose values a loop needs
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,30 @@ class Template:
     @deep_recursion()
     def check(self, settings: Mapping[str, Setting], absent: frozenset[str]) -> Outcome:
         """An integer or a bool that `settings` lacks is taken to have whatever value makes the kernel right."""
+        written_out: dict[Span, str] = {}
+        while True:
+            try:
+                return self._attempt(settings, absent, written_out)
+            except NotRollable as refusal:
+                written_out[refusal.span] = refusal.reason
+
+    def _attempt(
+        self, settings: Mapping[str, Setting], absent: frozenset[str], written_out: dict[Span, str]
+    ) -> Outcome:
         signature = self.signature
         declared = frozenset([*signature.sizes, *(each.name for each in (*signature.parameters, *signature.outputs))])
         state = State(evaluate, self.library, has_leading=LEADING.name in signature.sizes, declared=declared)
+        state.written_out = written_out
+        state.counts = {name: n for name, n in settings.items() if name in declared and not isinstance(n, DType)}
         programs, context = None, Context(state)
         try:
             programs = _Check(self, settings, context).run(absent)
         except Excess as excess:
             state.mistakes.append(excess)
-        complete = not (state.mistakes or state.broken_requires or state.unknowns)
+        complete = not (state.mistakes or state.broken_requires or state.unknowns or state.missing)
         found = tuple(without_echoes(state.mistakes)), tuple(state.broken_requires), tuple(state.warnings)
         named = partial(meanings, [*state.given, *context.scope.values()], state.ranges)
-        return Outcome(programs if complete else None, *found, named)
+        return Outcome(programs if complete else None, *found, named, state.missing)
 
 
 class _Check:
@@ -87,6 +102,7 @@ class _Check:
         if state.mistakes or state.broken_requires:
             return None
         steered = assemble(self._without_body(), state, sizes, facts.given(*state.assumed))
+        steered = with_recurrences(steered, state.loops)
         program = plain(steered)
         try:
             requirements = (*program.requirements, *bounds.subscript_requirements(program))
@@ -176,9 +192,10 @@ class _Check:
 
     def _without_body(self) -> Program:
         signature, settings = self._signature, self._settings
+        names = [*(constant.name for constant in signature.constants), *self._state.counts]
         return Program(
             signature.name,
-            constants=tuple((c.name, settings[c.name]) for c in signature.constants if c.name in settings),
+            constants=tuple((name, settings[name]) for name in names if name in settings),
             parameters=self._passed(signature.parameters),
             outputs=tuple(output for output in self._passed(signature.outputs) if isinstance(output, Tensor)),
             temporaries=(),

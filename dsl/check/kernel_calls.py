@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from dslc.check.context import Context, Storage, located
+from dslc.check.launch_time import specialised
 from dslc.check.library import Callee
 from dslc.check.lookup import find_dtype, find_tensor
 from dslc.check.mistakes import Echo, Mismatch, Mistake, counted, did_you_mean
@@ -61,7 +63,8 @@ class _Call:
         numbers = {each.name: constant(self._values[each.name]) for each in signature.constants if each.kind != "dtype"}
         if context.live and None not in numbers.values():
             self._check_shapes()
-            self._inline(self._program({name: n for name, n in numbers.items() if isinstance(n, int)}))
+            if program := self._program({name: n for name, n in numbers.items() if isinstance(n, int)}):
+                self._inline(program)
 
     def _arguments(self) -> dict[str, tree.Expression]:
         call, signature = self._call, self._signature
@@ -231,11 +234,19 @@ class _Call:
         elif requirement.condition != TRUE:
             self._context.state.requirements.append(requirement)
 
-    def _program(self, numbers: dict[str, int]) -> Program:
+    def _program(self, numbers: dict[str, int]) -> Program | None:
+        """None while the count of one of its loops has no value."""
         optional = (each.name for each in self._signature.parameters if each.optional)
         absent = frozenset(name for name in optional if name not in self._tensors)
+        settings: dict[str, Any] = {**self._dtypes, **numbers}
         try:
-            return self._callee.as_written({**self._dtypes, **numbers}, absent)
+            while missing := self._callee.missing(settings, absent):
+                settings |= {
+                    name: constant(specialised(self._values[name], self._call, self._context)) for name in missing
+                }
+                if None in settings.values():
+                    return None
+            return self._callee.as_written(settings, absent)
         except CompileError as error:
             [first, *_] = error.diagnostics
             notes = ((self._call.span, f"in this call of `{self._name}`"),)

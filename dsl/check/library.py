@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -30,6 +30,8 @@ class Callee(Protocol):
     signature: Signature
 
     def as_written(self, constants: Mapping[str, DType | int | bool], absent: frozenset[str]) -> Program: ...
+
+    def missing(self, constants: Mapping[str, DType | int | bool], absent: frozenset[str]) -> Collection[str]: ...
 
 
 @dataclass(eq=False)

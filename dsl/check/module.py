@@ -1,10 +1,10 @@
 """Reads a file into its kernels, and reports all that is wrong with it before any call."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dslc.check.constants import Setting, trials
 from dslc.check.context import Context, State
@@ -16,7 +16,7 @@ from dslc.check.kernel import Outcome, Programs, Template
 from dslc.check.library import Library
 from dslc.check.mistakes import Excess, Mismatch, Mistake, given_twice, without_echoes
 from dslc.check.tables import constant_value
-from dslc.dtypes import I64, DType
+from dslc.dtypes import I64, DType, Number
 from dslc.errors import CompileError, Diagnostic, Span
 from dslc.program.depth import deep_recursion
 from dslc.program.ir import Program
@@ -44,8 +44,21 @@ class Definition:
     def __reduce__(self) -> tuple[object, ...]:
         return _read_again, (self._text, self._template.kernel.span.file, self.signature.name, self._imported)
 
+    def settings(
+        self, constants: Mapping[str, Setting], absent: frozenset[str], values: Mapping[str, Any]
+    ) -> dict[str, Setting]:
+        """`constants`, and those of `values` that decide how often a loop is written out."""
+        given = self._declared(constants)
+        while needed := [name for name in self._check(given, absent).missing if name in values]:
+            given |= {name: values[name] if isinstance(values[name], Number) else int(values[name]) for name in needed}
+        return given
+
+    def _declared(self, constants: Mapping[str, Setting]) -> dict[str, Setting]:
+        span = self._template.kernel.span
+        return {constant.name: _setting(constant, constants, span) for constant in self.signature.constants}
+
     def program(self, constants: Mapping[str, DType | int | bool], absent: frozenset[str] = frozenset()) -> Program:
-        """The Program for a value of every compile-time parameter, without the `absent` optional tensors."""
+        """The Program for these `settings`, without the `absent` optional tensors."""
         return self._programs(constants, absent).plain
 
     def steered_program(self, constants: Mapping[str, Setting], absent: frozenset[str] = frozenset()) -> Program:
@@ -54,16 +67,22 @@ class Definition:
 
     def as_written(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> Program:
         """For a kernel that calls this one."""
+        return self._programs(constants, absent).as_written
+
+    def missing(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> Collection[str]:
+        """The sizes and scalars that such a kernel has yet to give a value."""
         if self in _CALLERS.get():
             raise Mistake(f"`{self.signature.name}` calls itself", "a kernel is inlined, so it cannot recurse")
-        return self._programs(constants, absent).as_written
+        return self._check(self.settings(constants, absent, constants), absent).missing
 
     def _programs(self, constants: Mapping[str, Setting], absent: frozenset[str]) -> Programs:
         span = self._template.kernel.span
-        settings = {constant.name: _setting(constant, constants, span) for constant in self.signature.constants}
         if needed := absent - _optional(self.signature):
             raise CompileError([Diagnostic(span, f"`{min(needed)}` is not an optional tensor")])
-        outcome = self._check(settings, absent)
+        outcome = self._check(self.settings(constants, absent, constants), absent)
+        for name, place in () if outcome.mistakes else outcome.missing.items():
+            message = f"this loop is written out pass by pass, so it needs the value of `{name}`"
+            raise CompileError([Diagnostic(place, message, f"pass -D {name}=...")])
         if outcome.programs is None:
             raise _error(outcome.broken_requires or outcome.mistakes, outcome.warnings, span)
         return outcome.programs

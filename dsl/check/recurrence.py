@@ -7,7 +7,7 @@ from dslc.check.mistakes import Mistake
 from dslc.check.names import descendants
 from dslc.errors import Diagnostic
 from dslc.program.build import unnamed
-from dslc.program.expr import Expr, Op, Read, walk
+from dslc.program.expr import Expr, Index, Op, Read, walk
 from dslc.program.poly import poly
 from dslc.syntax import tree
 
@@ -22,7 +22,7 @@ def check_not_recursive(temporary: tree.Name, value: tree.Expression) -> None:
 
 def warn_of_recurrence(storage: Storage, where: Sequence[Expr], value: Expr, context: Context) -> None:
     """A plain shift, a stencil that looks both ways, and a store to every other element are what they seem."""
-    shifted = {read: step for read in storage.reads if (step := _step(read, where))}
+    shifted = {read: step for read in storage.reads if (step := _step(read, where, context.axes))}
     if not shifted or _is_copy(value) or _picks_one_residue(context.guard):
         return
     used = [node for node in walk(value) if isinstance(node, Read) and node in shifted]
@@ -31,18 +31,18 @@ def warn_of_recurrence(storage: Storage, where: Sequence[Expr], value: Expr, con
         context.state.warnings.append(Diagnostic(storage.reads[used[0]], message, _HINT, severity="warning"))
 
 
-def _step(read: Read, where: Sequence[Expr]) -> int:
+def _step(read: Read, where: Sequence[Expr], axes: Sequence[Index]) -> int:
     """-1 or 1 if a read is of the element that an earlier or a later point writes, and else 0."""
-    steps = [_points_apart(at, to) for at, to in zip(read.subscripts, where, strict=True)]
+    steps = [_points_apart(at, to, axes) for at, to in zip(read.subscripts, where, strict=True)]
     return 0 if None in steps else next((1 if step > 0 else -1 for step in steps if step), 0)
 
 
-def _points_apart(read_at: Expr, written_at: Expr) -> int | None:
+def _points_apart(read_at: Expr, written_at: Expr, axes: Sequence[Index]) -> int | None:
     """By how much one index must move for the store's subscript to become the read's, if its range allows that."""
     gap = (poly(read_at) - poly(written_at)).constant
     if not gap:
         return gap
-    for index in sorted(written_at.free, key=lambda index: index.serial):
+    for index in (axis for axis in axes if axis in written_at.free):
         parts = poly(written_at).linear_in(index)
         stride, length = parts and parts[0].constant, (poly(index.stop) - poly(index.start)).constant
         if stride and gap % stride == 0 and (length is None or abs(gap // stride) < length):

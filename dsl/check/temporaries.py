@@ -83,10 +83,13 @@ def declare(node: tree.Declare, context: Context) -> None:
 
 def widen_for(node: tree.Assign, name: tree.Name, value: Scalar, storage: Storage, context: Context) -> Storage:
     """Only a declared tensor rounds. So a narrow temporary moves to a wide one before a store that it cannot hold."""
+    fits = node.operator not in ("+=", "-=") and holds_exactly(storage.tensor.dtype, value)
+    return storage if fits else widen(node, name, storage, context)
+
+
+def widen(node: tree.Assign, name: tree.Name, storage: Storage, context: Context) -> Storage:
     old = storage.tensor
     if storage.declared or old.dtype in (BOOL, old.dtype.widened) or not context.live:
-        return storage
-    if node.operator not in ("+=", "-=") and holds_exactly(old.dtype, value):
         return storage
     wide = Storage(context.state.temporary(f"{name.name}_wide", old.dtype.widened, old.shape, context.scope))
     context.scope.maps[-1][name.name] = Binding(wide, name.span)

@@ -75,7 +75,9 @@ def bench(
         load(backend=named or "auto")(**keywords)
     for backend in [named] if named else installed_backends():
         variants, choice = Variants(definition, **numerics(options)), Choice(backend, schedule)
-        printed = PrintedKernel((variants, sample.binding.constants, choice), device) if options.printed else None
+        printed = (
+            PrintedKernel((variants, variants.settings(sample.binding), choice), device) if options.printed else None
+        )
         kernel = printed or load(backend=backend)
         microseconds = timing.time_call(partial(kernel, **keywords))
         (printed.synchronize if printed else synchronize)()

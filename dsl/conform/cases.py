@@ -20,6 +20,7 @@ from dslc.program.variables import names_in
 _HUGE = 1 << 22  # the budget cuts it down
 _FLOATS = (F32, F16, F8E4M3, BF16, F64, F8E5M2)
 _INTEGERS = (4, 8, 2, 16, 3, 64, 1, 128, 5)
+_PASSES = (4, 3, 2, 5, 1)  # of a loop that is written out
 _ATTEMPTS = 24
 
 
@@ -84,13 +85,16 @@ def choose_case(definition: Definition, number: int, seed: int, pinned: Mapping[
     reason = "found no sizes that meet its requires"
     # A type that the program refuses, or that leaves no sizes, gives way to the next, and at last to the default.
     choices = [_constants(signature.constants, pinned, turn, seed) for turn in (*range(number, number + _ATTEMPTS), 0)]
-    for constants in {tuple(choice.values()): choice for choice in choices}.values():
+    names = [*signature.sizes, *(parameter.name for parameter in signature.parameters if parameter.shape is None)]
+    counts = {**dict.fromkeys(names, _PASSES[number % len(_PASSES)]), **pinned}
+    for choice in {tuple(choice.values()): choice for choice in choices}.values():
         try:
+            constants = definition.settings(choice, absent, counts)
             program = definition.program(constants, absent)
         except CompileError as error:
             reason = f"found no compile-time parameters that it compiles with:\n{error}"
             continue
-        values = _values(definition, program, RECIPES[number % len(RECIPES)], pinned, budget, random)
+        values = _values(definition, program, RECIPES[number % len(RECIPES)], {**pinned, **constants}, budget, random)
         if values is not None:
             return Case(number, seed, constants, absent, values)
     raise NoCase(reason)

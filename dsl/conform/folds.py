@@ -37,6 +37,10 @@ def bounding(
     """`lift` takes operands like `neutral`'s, and `finish` gives Bounds. An atomic sum `flushes` subnormals."""
     zero = neutral(how, dtype)
     match how:
+        case Combiner() if how.recurrent:
+            return _of_bounds(
+                zero, lambda a, b: combine_with(how, (a, b), lambda c: Bounds.of(c.value, c.dtype), operate), item
+            )
         case Combiner():
             return _user_defined(how, zero, item)
         case "mean":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from dslc.program.build import op
 from dslc.program.depth import deep_recursion
@@ -33,6 +34,9 @@ class Derived:
     @classmethod
     def of(cls, origin: str, program: Program) -> "Derived":
         return cls(origin, lambda _: program)
+
+    def settings(self, constants: Mapping[str, Any], absent: frozenset[str], values: object) -> dict[str, Any]:
+        return {}
 
     @deep_recursion()
     def program(self, constants: Mapping[str, object], absent: frozenset[str] = frozenset()) -> Program:

@@ -3,10 +3,11 @@
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from dslc.derive.flows import Flow, merged, narrowed
+from dslc.derive.recurrences import through_recurrence
 from dslc.derive.reductions import through_reduction
 from dslc.derive.scans import through_scan
 from dslc.derive.tape import Tape
@@ -15,6 +16,7 @@ from dslc.operations import OPERATIONS
 from dslc.program.bounds import inside
 from dslc.program.build import cast, const, named, op
 from dslc.program.expr import FALSE, Argument, Expr, Index, Named, Op, Read, Reduce, Scan, walk
+from dslc.program.recurrences import is_recurrence
 from dslc.program.steering import is_steered
 
 
@@ -34,6 +36,9 @@ class Expressions:
         return self._varies[root]
 
     def pull(self, root: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
+        return self.pull_all([(root, flow)])
+
+    def pull_all(self, roots: Iterable[tuple[Expr, Flow]]) -> Iterator[tuple[Expr, Flow]]:
         """The flow that reaches each variable. The deepest node comes first, and so has heard from all of its users."""
         waiting: dict[Expr, list[Flow]] = {}
         queue: list[tuple[int, int, Expr]] = []
@@ -46,15 +51,30 @@ class Expressions:
                 flow = replace(flow, value=cast(flow.value, node.dtype.widened))
                 waiting.setdefault(node, []).append(flow)
 
-        send(root, flow)
+        def arrived(node: Expr) -> list[Flow]:
+            flows = self._by_axes(waiting.pop(node, []))
+            return self._by_axes([narrowed(flow, node.free, self.tape) for flow in flows])
+
+        for root, flow in roots:
+            send(root, flow)
         while queue:
             node = heapq.heappop(queue)[2]
-            arrived = [narrowed(each, node.free, self.tape) for each in self._by_axes(waiting.pop(node))]
-            for flow in self._by_axes(arrived):
+            if is_recurrence(node):  # its items are equally deep
+                together: dict[frozenset[Index], dict[int, Flow]] = defaultdict(dict)
+                for item in range(len(node.values)):
+                    for flow in arrived(replace(node, dtype=node.values[item].dtype, item=item)):
+                        together[flow.axes][item] = flow
+                for flows in together.values():
+                    for operand, onward in through_recurrence(node, flows, self):
+                        send(operand, onward)
+            for flow in arrived(node):
                 if self._is_variable(node):
                     yield node, flow
                 for operand, onward in self._through(node, flow):
                     send(operand, onward)
+
+    def among(self, variables: Collection[Expr]) -> "Expressions":
+        return Expressions(self.tape, variables.__contains__)
 
     def slopes(self, result: Expr, items: Collection[int]) -> dict[Expr, Expr]:
         """The derivatives of a Combiner's result by these items of its operands, without those that are 0."""

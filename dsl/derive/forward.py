@@ -14,6 +14,7 @@ from dslc.program.combiners import fixed_points
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op, Read, Reduce, Scan, Tensor, Var, walk
 from dslc.program.ir import Program, Statement, reads_in
+from dslc.program.recurrences import is_recurrence
 from dslc.program.runaway import without_runaways
 from dslc.program.signature import LEADING
 
@@ -87,6 +88,8 @@ def _bytes_read(backward: Backward) -> int:
 
 def _is_statistic(node: Expr) -> bool:
     """A long reduction whose result has fewer dimensions than what it reads, and so is cheap to keep."""
+    if is_recurrence(node):  # apart, its items would each need a backward pass
+        return False
     if not isinstance(node, Reduce) or (fixed_points(node.axes) or ORDERED_POINTS + 1) <= ORDERED_POINTS:
         return False
     rank = max((len(read.subscripts) for read in walk(node) if isinstance(read, Read)), default=0)

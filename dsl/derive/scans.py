@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def through_scan(node: Scan, flow: Flow, expressions: Expressions) -> Iterator[tuple[Expr, Flow]]:
-    line = _Line(node, flow, expressions.tape)
+    line = Line(node, flow, expressions.tape)
     gradient = flow.everywhere()
     if node.how == "sum":
         yield node.values[0], line.flow(line.back("sum", gradient, exclusive=node.exclusive))
@@ -47,7 +47,7 @@ def through_scan(node: Scan, flow: Flow, expressions: Expressions) -> Iterator[t
         yield from _through_combiner(node, gradient, line, expressions)
 
 
-def _through_combiner(node: Scan, gradient: Expr, line: _Line, expressions: Expressions) -> Iterator[tuple[Expr, Flow]]:
+def _through_combiner(node: Scan, gradient: Expr, line: Line, expressions: Expressions) -> Iterator[tuple[Expr, Flow]]:
     """A state is the combiner's result for the state before and the point's values, so the chain rule applies."""
     combiner = node.how if isinstance(node.how, Combiner) else simple(node.how, node.dtype)
     active = [item for item, value in enumerate(node.values) if expressions.varies(value)]
@@ -78,7 +78,7 @@ def _through_combiner(node: Scan, gradient: Expr, line: _Line, expressions: Expr
         yield node.values[item], Flow(line.axes, value, source=value)
 
 
-class _Line:
+class Line:
     """The points along one scan. "Next" and "previous" go by its direction."""
 
     def __init__(self, node: Scan, flow: Flow, tape: Tape) -> None:

@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dslc.derive.loop_text import loop_lines
 from dslc.derive.shapes import flattened
 from dslc.derive.spelling import Speller, worth_naming
 from dslc.derive.tape import Tape, element
 from dslc.program.bounds import subscript_requirements
 from dslc.program.build import conjuncts, const, op, unnamed
+from dslc.program.combiners import first_item
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import TRUE, Combiner, Expr, Index, Op, Read, Scan, Tensor, Var, free_in, rewriter, walk
 from dslc.program.fresh import names_of
 from dslc.program.ir import Program, Statement, nodes_in, reads_in
 from dslc.program.prove import Facts
+from dslc.program.recurrences import is_recurrence
 from dslc.program.signature import LEADING
 from dslc.program.steering import plain
 from dslc.syntax.formatter import format_source
@@ -62,7 +65,8 @@ def _with_steps(program: Program) -> Program:
     """Gives temporaries to the values that deserve names, as a person would."""
     tape = Tape(program)
     steps = worth_naming([each for store in program.statements for each in store.expressions])
-    tape.extract(program.statements, lambda node: node in steps and bool(node.free) and node.dtype.kind != "int")
+    steps = {node: name for node, name in steps.items() if node.free and node.dtype.kind != "int"}
+    tape.extract(program.statements, lambda node: node in steps or is_recurrence(node))
     return tape.program(program)
 
 
@@ -84,10 +88,10 @@ class _Kernel:
         self._program, self._functions = program, functions
         self._facts = Facts(requirement.condition for requirement in program.requirements)
         self._stores = Counter(store.tensor for store in program.statements)
-        self._declared = set(program.interface)
+        self._declared, self._names = set(program.interface), names_of(program)
 
     def _speller(self) -> Speller:
-        return Speller(self._facts, names_of(self._program), self._functions)
+        return Speller(self._facts, self._names, self._functions)
 
     def _declaration(self, entry: Tensor | Var) -> str:
         shape = f"[{', '.join(map(self._speller().text, entry.shape))}]" if isinstance(entry, Tensor) else ""
@@ -104,13 +108,32 @@ class _Kernel:
             if condition not in implied and condition != TRUE and LEADING not in walk(condition):
                 yield f"require {self._speller().text(condition)}"
         source = None
+        loops = self._loops()
         for store in program.statements:
+            if loops.get(store) == []:
+                continue
             if source != (source := (store.span.line, " ".join(store.text.split()))):
                 yield f"# line {source[0]}: {source[1]}"
             for tensor in (read.tensor for read in reads_in(store)):
                 yield from self._declare(tensor)
-            yield from self._statement(store)
+            yield from self._loop(loops[store]) if store in loops else self._statement(store)
         yield "}"
+
+    def _loops(self) -> dict[Statement, list[Statement]]:
+        """The first store of a recurrence's items makes them all, and the others nothing."""
+        firsts: dict[object, Statement] = {}
+        loops: dict[Statement, list[Statement]] = {}
+        for store in self._program.statements:
+            if is_recurrence(node := unnamed(store.value)):
+                key = first_item(node) if self._stores[store.tensor] == 1 else store
+                loops[store] = []
+                loops[firsts.setdefault(key, store)].append(store)
+        return loops
+
+    def _loop(self, stores: Sequence[Statement]) -> Iterator[str]:
+        for store in stores:
+            yield from self._declare(store.tensor)
+        yield from loop_lines(stores, self._speller, self._names)
 
     def _declare(self, tensor: Tensor) -> Iterator[str]:
         if tensor not in self._declared:

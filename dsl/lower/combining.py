@@ -14,6 +14,7 @@ from dslc.plan.ir import Phase
 from dslc.program.build import all_of, op
 from dslc.program.combiners import combiner_of, first_item, items, masked
 from dslc.program.expr import TRUE, Combiner, Expr, Index, Reduce, Scan, walk
+from dslc.program.recurrences import input_items
 from dslc.tile.ir import Axis, Carried, TileReduce, TileScan, Value, axes_in
 
 if TYPE_CHECKING:
@@ -53,13 +54,15 @@ def reduce_in_loops(
     def nest(outer: Scope, axes: Sequence[Index], initial: Sequence[Items]) -> list[Items]:
         with loop_over(lowering, outer, axes[0], roots, any_order=not nodes) as inner:
             totals = [each.new_totals() for each in sums]
+            idle = {own[at] for node, own in zip(nodes, totals, strict=True) for at in input_items(combiner_of(node))}
             if len(axes) > 1:
                 updates = nest(inner, axes[1:], totals)
             else:
                 updates = [each.added(own, inner) for each, own in zip(sums, totals, strict=True)]
                 if stores:
                     stores(inner)
-            inner.carried += map(Carried, chain(*totals), chain(*initial), chain(*updates))
+            carried = map(Carried, chain(*totals), chain(*initial), chain(*updates))
+            inner.carried += (each for each in carried if each.value not in idle)
         return list(totals)
 
     identities = [each.initial for each in sums]
@@ -100,6 +103,8 @@ class _Accumulator:
     def finished(self, totals: Items | None, scope: Scope) -> Items:
         """`totals` is None if there was no loop."""
         if not self.combiner.commutative:
+            if not totals and self.combiner.recurrent:
+                return self.added(self.initial, scope)
             return totals or self._in_order(scope)
         values = totals or masked(*self._points(scope), self.combiner)
         return reduce_tile(self._lowering, self.combiner, values, self._tiled, scope, self._name)
@@ -150,11 +155,12 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
             lowering, combiner, results, axis, scope, name, totals=looped, reverse=node.reverse
         )
     if not looped:
-        return results
+        return apply_combiner(lowering, combiner, combiner.identity, results) if combiner.recurrent else results
     assert node.along in scope.coordinates
     carry = tuple(builder.value(f"{name}_carry", total.dtype, axes_in(*totals)) for total in totals)
     after = apply_combiner(lowering, combiner, carry, totals, step=axis is None)
-    scope.carried += map(Carried, carry, combiner.identity, after)
+    needed = set(walk(*after) if combiner.recurrent else carry)
+    scope.carried += (each for each in map(Carried, carry, combiner.identity, after) if each.value in needed)
     if axis is None:
         return carry if node.exclusive else after
     return apply_combiner(lowering, combiner, carry, results)

@@ -213,6 +213,7 @@ class Combiner:
     serial: bool = False  # the points must be combined one by one, in order
     step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that is a single, later point
     paired: int = 0  # if not 0, the order is fixed as `ordering.py` says, with trees of so many points
+    recurrent: bool = False  # serial, and not even associative: see `recurrences.py`
 
 
 @dataclass(frozen=True, eq=False, repr=False)

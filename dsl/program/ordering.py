@@ -78,7 +78,8 @@ def _ordered(node: Expr) -> Expr:
         wide = replace(node, dtype=dtype, how=replace(how, identity=(identity,)), values=(cast(node.values[0], dtype),))
         return cast(wide, node.dtype)
     if isinstance(node.how, Combiner):
-        return _paired(replace(node, how=_with_ordered_operations(node.how)))
+        node = replace(node, how=_with_ordered_operations(node.how))
+        return node if combiner_of(node).recurrent else _paired(node)
     if node.how == "prod":
         return float_product(node, lambda part: _paired(part, exact_identity=True))
     if node.how == "sum":

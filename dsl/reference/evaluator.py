@@ -12,16 +12,17 @@ from dslc.errors import Span
 from dslc.program import expr
 from dslc.program.accumulation import adds_floats
 from dslc.program.build import const
-from dslc.program.combiners import in_source_order
+from dslc.program.combiners import first_item, in_source_order
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Combiner, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var, walk
 from dslc.program.ir import Order, Program, Statement
 from dslc.program.ordering import ONE_TREE
+from dslc.program.recurrences import is_recurrence
 from dslc.program.runaway import without_runaways
 from dslc.program.sorting import PLACE
 from dslc.program.text import fault_message
 from dslc.reference.elementwise import apply, bits, cast, constant, torch_dtype
-from dslc.reference.monoids import Monoid, State, choose, fold, monoid_for, prefixes, to_front
+from dslc.reference.monoids import Monoid, State, choose, fold, monoid_for, prefixes, stepwise, to_front
 from dslc.reference.ordered import fixed_point_totals, paired_prefixes, paired_total, stacked, with_ordered_zeros
 from dslc.reference.places import Place, locate
 from dslc.reference.scope import Scope
@@ -114,6 +115,10 @@ class Evaluator:
                 return self.read(scope, node)
             case Reduce() if node.how == PLACE:
                 return self._place(scope, node)
+            case Reduce() | Scan() if is_recurrence(node):
+                if (key := Named(BOOL, "all items", first_item(node))) not in scope.known:
+                    scope.known[key] = self._recurrence(scope, node, self.monoid(node))
+                return self.monoid(node).finish(*scope.known[key])
             case Reduce():
                 monoid = self.monoid(node)
                 if points := _paired(node):
@@ -158,6 +163,20 @@ class Evaluator:
             elif inner := self._fold(slab, node, monoid, depth + 1, None):
                 state = then(fold(monoid.combine, to_front(inner, dim, slab.shape[0])))
         return state
+
+    def _recurrence(self, scope: Scope, node: Reduce | Scan, monoid: Monoid) -> State:
+        def states(line: Scope, dim: int, *, reverse: bool = False) -> list[State]:
+            points = to_front(monoid.lift(*[line[value] for value in node.values]), dim, line.shape[dim])
+            return stepwise(monoid, points, reverse=reverse)
+
+        if isinstance(node, Scan):
+            dim = scope.bindings[node.along].dim
+            return [
+                item.movedim(0, dim) for item in stacked(states(scope.along(node.along), dim, reverse=node.reverse))
+            ]
+        (axis,), dim = node.axes, -len(scope.shape) - 1
+        lines = scope.slabs(axis, *self._range(scope, axis), None, dim)
+        return next((states(line, dim)[-1] for line in lines), monoid.identity)
 
     def _place(self, scope: Scope, node: Reduce) -> Any:
         (axis,), (key, rank), dim = node.axes, node.values, -len(scope.shape) - 1

@@ -150,6 +150,14 @@ def fold(combine: Combine, state: State) -> State:
     return combine(paired, _part(state, -1)) if len(state[0]) % 2 else paired
 
 
+def stepwise(monoid: Monoid, points: State, *, reverse: bool) -> list[State]:
+    """The state at each point of the first dimension, taking them one by one from the identity."""
+    state, states, order = monoid.identity, [], slice(None, None, -1 if reverse else 1)
+    for point in list(zip(*points, strict=True))[order]:
+        states.append(state := _combine(monoid.combine, state, point))
+    return states[order]
+
+
 def prefixes(combine: Combine, state: State, starts: Tensor) -> State:
     """The inclusive scan along the first dimension, begun afresh where `starts` holds."""
 

@@ -42,7 +42,7 @@ def check_wrt(programs: Collection[Program], wrt: Collection[str] | None) -> Non
 
 def gradient_source(kernels: Collection[tuple[Variants, Mapping[str, object]]], wrt: Collection[str] | None) -> str:
     """`.k` text with `NAME_forward` and `NAME_backward` for each kernel that has gradients."""
-    programs = [v.definition.steered_program(sample_call(v, defines).binding.constants) for v, defines in kernels]
+    programs = [v.definition.steered_program(v.settings(sample_call(v, defines).binding)) for v, defines in kernels]
     check_wrt(programs, wrt)
     parts = []
     for program in programs:

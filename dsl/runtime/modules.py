@@ -89,7 +89,7 @@ def _trained(
     """`taken` has the names of the module's functions."""
     binding = sample_call(variants, defines, case.absent).binding
     name = "_without_".join([case.program.name, *sorted(case.absent)])
-    passes = passes_of(variants.definition.steered_program(binding.constants, case.absent), wrt, name)
+    passes = passes_of(variants.definition.steered_program(variants.settings(binding), case.absent), wrt, name)
     if passes is None:
         return case
 

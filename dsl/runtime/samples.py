@@ -176,6 +176,9 @@ class _Search:
 
     def _sample(self, guesses: Mapping[str, int]) -> Sample:
         binding = bind(self._variants.definition.signature, {}, {**self._given, **guesses}, self._absent)
+        definition, stated = self._variants.definition, {n: v for n, v in binding.values.items() if n not in guesses}
+        if (sure := definition.settings(binding.constants, self._absent, stated)) != self._variants.settings(binding):
+            definition.program(sure, self._absent)  # raises, since the count of a loop is not for guessing
         return Sample(binding, self._variants.program(binding))
 
     def _standing(self, changes: Mapping[str, int]) -> _Standing | None:

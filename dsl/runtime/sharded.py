@@ -58,7 +58,7 @@ class Sharding:
     def call(self, arguments: Arguments) -> Sequence[torch.Tensor]:
         tensors: Mapping[str, Any] = arguments.tensors
         mesh, binding = self._mesh(tensors), bind_traced(self._signature, arguments)
-        constants = {name: int(n) if isinstance(n, torch.SymInt) else n for name, n in binding.constants.items()}
+        constants = self._variants.settings(binding)
         program = self._variants.definition.steered_program(constants, binding.absent)
         if not any(map(is_traced, binding.values.values())):
             check_requirements(program, binding)

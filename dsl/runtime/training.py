@@ -73,7 +73,7 @@ class Training:
         return bound
 
     def _with_pure(self, binding: Binding) -> _Bound:
-        constants = {name: int(n) if isinstance(n, torch.SymInt) else n for name, n in binding.constants.items()}
+        constants = self._variants.settings(binding)
         key = (*constants.values(), binding.absent)
         if key not in self._pures:
             program, rows = flattened(pure(self._variants.definition.steered_program(constants, binding.absent)))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dslc.backends import BACKENDS
 from dslc.backends.base import Backend
 from dslc.check import Definition, Module
 from dslc.derive import Derived
+from dslc.dtypes import DType
 from dslc.errors import ArgumentError, CompileError, Diagnostic, Span, ToolchainError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
@@ -55,19 +57,25 @@ class Variants:
         self._plans: dict[object, Plan] = {}
         self._pipelines: dict[object, Pipeline] = {}
 
+    def settings(self, binding: Binding) -> dict[str, Any]:
+        """All that tells this call's Program from others, but for the absent tensors."""
+        constants = {name: n if isinstance(n, DType | int) else int(n) for name, n in binding.constants.items()}
+        return self.definition.settings(constants, binding.absent, binding.values)
+
     def program(self, binding: Binding, *, repeatable: bool = False) -> Program:
         order: Order = "reproducible" if self.reproducible else "repeatable" if repeatable else "any"
-        key = (*binding.constants.values(), binding.absent, order)
+        key = (*self.settings(binding).values(), binding.absent, order)
         if key not in self._programs:
             plain = self.program(binding) if order == "repeatable" else self._specialise(binding)
             self._programs.setdefault(key, with_order(plain, order))
         return self._programs[key]
 
     def _specialise(self, binding: Binding) -> Program:
+        constants = self.settings(binding)
         try:
-            return self.definition.program(binding.constants, binding.absent)
+            return self.definition.program(constants, binding.absent)
         except CompileError as error:
-            settings = [f"{name} = {str(value).lower()}" for name, value in binding.constants.items()]
+            settings = [f"{name} = {str(value).lower()}" for name, value in constants.items()]
             got = ", ".join([*settings, *(f"{name} = none" for name in sorted(binding.absent))])
             raise UnsuitedCall([replace(d, message=f"{d.message} (with {got})") for d in error.diagnostics]) from None
 

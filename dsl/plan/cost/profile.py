@@ -19,6 +19,7 @@ from dslc.plan.launch.survey import Survey
 from dslc.program.combiners import combiner_of, first_item
 from dslc.program.expr import (
     FALSE,
+    Argument,
     Combiner,
     Exchange,
     Expr,
@@ -281,4 +282,5 @@ def _steps(lengths: Sequence[int], unit: int | None, size: int) -> list[float]:
 
 
 def _words(combiner: Combiner) -> int:
-    return sum(max(item.dtype.size // 4, 1) for item in combiner.identity)
+    earlier = (node for node in walk(*combiner.results) if isinstance(node, Argument) and node.side == 0)
+    return sum(max(item.dtype.size // 4, 1) for item in (earlier if combiner.recurrent else combiner.identity))

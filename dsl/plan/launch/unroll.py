@@ -23,12 +23,14 @@ from dslc.program.combiners import Items, combine, combiner_of, exclusive, items
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import nodes_in
 from dslc.program.poly import extent, poly
+from dslc.program.recurrences import is_recurrence, several_steps
 from dslc.program.simplify import Rewrite, normal
 
 Moves = Sequence[tuple[Rewrite, Expr]]  # for each copy: its version of an expression, and where it is within range
 MOST_NODES = 2400  # of a phase after unrolling, which bounds compile time
 _COUNTS = (2, 4, 8)
 _SCAN_COUNTS = (4, 8, 16)
+_STEP_COUNTS = (4, 8)  # of a recurrence, whose loads then wait together
 
 
 def why_not_unrolled(group: Group, axis: Index) -> str | None:
@@ -40,7 +42,7 @@ def why_not_unrolled(group: Group, axis: Index) -> str | None:
     for node in nodes:
         if isinstance(node, Reduce) and axis in node.axes:
             combiner = combiner_of(node)
-            if combiner.serial or not (combiner.commutative or axis == node.axes[-1]):
+            if (combiner.serial and not combiner.recurrent) or not (combiner.commutative or axis == node.axes[-1]):
                 return "its points are combined in order"
     if axis in spans(group.statements):
         return "values are exchanged along it"
@@ -57,7 +59,9 @@ def unrollings(group: Group, context: Context) -> dict[Index, list[int]]:
     found: dict[Index, list[int]] = {}
     ignored = next((axis for axis in reversed(group.grid) if axis not in rows and _ignored(group, axis, context)), None)
     for axis in sorted((node for node in nodes if isinstance(node, Index)), key=lambda axis: axis not in rows):
-        if axis in rows:
+        if any(is_recurrence(node) and axis in node.children[:1] for node in nodes):
+            counts = list(_STEP_COUNTS) if any(axis in read.free for read in reads) else []
+        elif axis in rows:
             counts = _along_row(group, reads, axis, context)
         else:
             scanned = any(isinstance(node, Scan) and node.along == axis for node in nodes)
@@ -161,8 +165,11 @@ def _over_pieces(node: Reduce, axis: Index, outer: Index, moves: Moves, context:
     for move, real in moves:
         keep, *values = restrict_faults(map(move, (node.filter, *node.values)), real)
         parts.append(masked(context.op("and", real, keep), values, combiner))
-    total = reduce(partial(combine, combiner.results), parts)
     axes = tuple(outer if own == axis else cast(Index, moves[0][0](own)) for own in node.axes)
+    if combiner.recurrent:
+        wider, after = several_steps(node, parts)
+        return replace(wider, axes=axes, item=after[-1])
+    total = reduce(partial(combine, combiner.results), parts)
     return replace(node, how=replace(combiner, step=()), axes=axes, values=tuple(total), filter=TRUE)
 
 
@@ -181,6 +188,9 @@ def _scanned_serially(scan: Scan, outer: Index, moves: Moves) -> list[Expr]:
         for move, real in moves
     ]
     order = slice(None, None, -1 if scan.reverse else 1)
+    if combiner.recurrent:
+        wider, after = several_steps(scan, values[order])
+        return [replace(wider, along=outer, item=item) for item in after[order]]
     step = partial(combine, combiner.step or combiner.results)
     total = reduce(step, values[order])
     pieces_before = Scan(scan.dtype, exclusive(combiner), outer, (*combiner.identity, *total), scan.reverse)

@@ -96,7 +96,11 @@ def _forms(node: Reduce, parts: Parts | None, context: Context) -> dict[str, Wor
 
 def _can_copy(node: Reduce) -> bool:
     points = fixed_points(node.axes)
-    if points is None or any((axis.free - {axis}) & set(node.axes) for axis in node.axes):
+    if (
+        points is None
+        or (combiner_of(node).recurrent and points > 1)
+        or any((axis.free - {axis}) & set(node.axes) for axis in node.axes)
+    ):
         return False
     varying = list(walk(*node.children, stop=lambda part: part.free.isdisjoint(node.axes)))
     nested = any(isinstance(part, Reduce) and part.free & set(node.axes) for part in varying)
@@ -130,6 +134,6 @@ def _unrolled(node: Reduce, context: Context) -> Expr:
 
     rows = [[at(*point, offset) for offset in offsets(last)] for point in itertools.product(*map(offsets, outer))]
     if combiner.serial and (points := [point for row in rows for point in row]):
-        return reduce(partial(combine, combiner.results), points)[node.item]
+        return reduce(partial(combine, combiner.results), [combiner.identity] * combiner.recurrent + points)[node.item]
     # Row by row, so that neighbouring windows have rows in common.
     return joined([joined(row) for row in rows])[node.item]

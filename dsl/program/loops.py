@@ -1,0 +1,185 @@
+"""Turns a `for` loop into recurrences, if each point needs only a few elements from the pass before.
+
+What is stored at a place of its own in each pass is stored for all passes at once, from the recurrences' scans. Any
+other tensor is stored once, from their last step.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import cast as typed
+
+from dslc.program.bounds import inside
+from dslc.program.build import conjuncts, const, flat_index, op, picked
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Tensor, rewriter, walk
+from dslc.program.fresh import Fresh
+from dslc.program.ir import Program, Statement, reads_in
+from dslc.program.loop_pass import MOST_STATES, Loop, NotRollable, Pass
+from dslc.program.poly import poly
+from dslc.program.prove import Facts
+from dslc.program.recurrences import after_each_step, after_last_step, state, with_states
+from dslc.program.short_reductions import written_out
+from dslc.program.simplify import normal, normalizer
+
+
+def with_recurrences(program: Program, loops: Sequence[Loop]) -> Program:
+    """Raises NotRollable."""
+    if not loops:
+        return program
+    facts, fresh = Facts(rule.condition for rule in program.requirements), Fresh(program)
+    by_serial = {loop.serial: loop for loop in loops}
+    runs = itertools.groupby(program.statements, lambda s: by_serial.get(s.axes[0].serial) if s.axes else None)
+    statements: list[Statement] = []
+    later = list(program.statements)
+    for loop, run in runs:
+        body = list(run)
+        later = later[len(body) :]
+        needed = {*program.interface, *(read.tensor for read in reads_in(*later))}
+        statements += _Rolling(Pass(loop, body, facts, fresh), fresh).statements(body, needed) if loop else body
+    statements = _renumbered(statements)
+    used = {each.tensor for each in reads_in(*statements)} | {store.tensor for store in statements}
+    temporaries = tuple(tensor for tensor in program.temporaries if tensor in used)
+    return replace(program, statements=tuple(statements), temporaries=temporaries)
+
+
+def _renumbered(statements: Sequence[Statement]) -> list[Statement]:
+    """Closes the gaps among each tensor's versions."""
+    versions: dict[Tensor, list[int]] = defaultdict(list)
+    for store in statements:
+        versions[store.tensor].append(store.version)
+
+    def number(access: Read | Statement) -> int:
+        return sum(version <= access.version for version in versions[access.tensor])
+
+    rewrite = rewriter(lambda node: replace(node, version=number(node)) if isinstance(node, Read) else node)
+    return [replace(store.map(rewrite), version=number(store)) for store in statements]
+
+
+class _Rolling:
+    def __init__(self, one_pass: Pass, fresh: Fresh) -> None:
+        self._pass, self._fresh, self._index, self._facts = one_pass, fresh, one_pass.index, one_pass.facts
+        self._steps: dict[Read, Expr] = {}
+        self._axes: dict[tuple[Expr, int], Index] = {}
+        self._flat = rewriter(self._without_reduction)
+
+    def statements(self, body: Sequence[Statement], needed: Collection[Tensor]) -> list[Statement]:
+        one_pass = self._pass
+        together = [tensor for tensor in one_pass.stores if one_pass.runs_at_once(tensor)]
+        each = [self._for_all_passes(store) for store in body if store.tensor in together]
+        last = [tensor for tensor in one_pass.stores if tensor not in together and tensor in needed]
+        return [*each, *self._after_loop(last)]
+
+    # The states
+
+    def _cells(self, *roots: Expr) -> list[Read]:
+        return [typed(Read, node) for node in walk(*roots) if self._pass.is_cell(node)]
+
+    def _step(self, cell: Read) -> Expr:
+        """What the next pass finds."""
+        if cell not in self._steps:
+            onward = normalizer(self._facts, {self._index: op("add", self._index, 1)})
+            self._steps[cell] = self._flat(self._pass.element(cell.tensor, None, list(map(onward, cell.subscripts))))
+        return self._steps[cell]
+
+    def _without_reduction(self, node: Expr) -> Expr:
+        node = normal(node, self._facts)
+        if not (isinstance(node, Reduce) and self._cells(node)):
+            return node
+        if (flat := written_out(node, self._facts)) is None:
+            raise self._pass.refusal(f"each pass reduces many elements of `{self._cells(node)[0].tensor.name}`")
+        return flat
+
+    def _closure(self, cells: Iterable[Read]) -> list[Read]:
+        """With all that their steps need, in an order that does not depend on the indices' names."""
+        found = list(dict.fromkeys(cells))
+        for cell in found:
+            found += [other for other in self._cells(self._step(cell)) if other not in found]
+            if len(found) > MOST_STATES:
+                raise self._pass.refusal(f"an element of `{cell.tensor.name}` comes to depend on many others")
+        return sorted(
+            found, key=lambda cell: (cell.tensor.name, [(bool(s.free), poly(s).offset) for s in cell.subscripts])
+        )
+
+    def _recurrence(self, cells: Sequence[Read]) -> tuple[list[Expr], list[Expr]]:
+        """The starts and the steps."""
+        first = normalizer(self._facts, {self._index: self._index.start})
+        starts: list[Expr] = [
+            self._pass.before_loop(cell.tensor, map(first, cell.subscripts)) if self._pass.is_cell(cell) else cell.fill
+            for cell in cells
+        ]
+        states: dict[Expr, Expr] = {cell: state(item, cell.dtype) for item, cell in enumerate(cells)}
+        steps = list(map(rewriter(self._without_needless_guard, states), map(self._step, cells)))
+        for node in with_states(steps):
+            if node.children and not isinstance(node, Op | Named):
+                what = f"a read of `{node.tensor.name}`" if isinstance(node, Read) else "a range"
+                raise self._pass.refusal(f"{what} depends on the pass before")
+        return starts, steps
+
+    def _without_needless_guard(self, node: Expr) -> Expr:
+        """A read that cannot fault does not have to wait for the condition that it stands under."""
+        if not isinstance(node, Read) or not with_states([node.guard]):
+            return node
+        known = self._facts.given(*(test for test in conjuncts(node.guard) if not with_states([test])))
+        place = (const(0),) * len(node.subscripts) if node.boundary else node.subscripts
+        return replace(node, guard=FALSE, span=None) if inside(place, node.tensor.shape, known) == TRUE else node
+
+    def _by_owner(self, cells: Iterable[Read]) -> Iterator[list[Read]]:
+        """The cells of each recurrence: those that the same indices pick share one."""
+        groups: dict[frozenset[Index], list[Read]] = defaultdict(list)
+        for cell in cells:
+            groups[cell.free - {self._index}].append(cell)
+        return map(self._closure, groups.values())
+
+    # The stores
+
+    def _for_all_passes(self, store: Statement) -> Statement:
+        store = store.map(self._pass.in_cells)
+        if self._cells(*store.axes):
+            raise self._pass.refusal("a range depends on the pass before")
+        known: dict[Expr, Expr] = {}
+        for cells in self._by_owner(self._cells(*store.expressions)):
+            starts, steps = self._recurrence(cells)
+            found = [state(item, cell.dtype) for item, cell in enumerate(cells)]  # states too, so that they are kept
+            zeros = [const(0, cell.dtype) for cell in cells]
+            scans = after_each_step(self._index, [*starts, *zeros], [*steps, *found])
+            for value, scan in zip([*map(self._step, cells), *cells], scans, strict=True):
+                if self._cells(value) and scan.free <= value.free | {self._index}:
+                    known[value] = scan
+        store = store.map(rewriter(lambda node: node, known))
+        if left := self._cells(*store.expressions):
+            raise self._pass.refusal(f"an element of `{left[0].tensor.name}` comes to depend on many others")
+        return store
+
+    def _after_loop(self, tensors: Sequence[Tensor]) -> Iterator[Statement]:
+        roots = {tensor: self._roots(tensor) for tensor in tensors}
+        last: dict[Read, Expr] = {}
+        for cells in self._by_owner(cell for _, _, own in roots.values() for cell in own):
+            totals = after_last_step(self._index, *self._recurrence(cells))
+            last |= {cell: total for cell, total in zip(cells, totals, strict=True) if total.free <= cell.free}
+        runs = op("lt", self._index.start, self._index.stop)
+        for tensor, (axes, listed, cells) in roots.items():
+            value = picked(flat_index(listed), [last[cell] for cell in cells])
+            value = value if self._facts.holds(runs) else op("where", runs, value, self._pass.before_loop(tensor, axes))
+            store = self._pass.stores[tensor][-1]
+            yield Statement(tensor, store.version, axes, axes, value, store.span, store.text)
+
+    def _roots(self, tensor: Tensor) -> tuple[tuple[Index, ...], list[Index], list[Read]]:
+        """Axes for a whole tensor, those of them whose elements one point keeps together, and their cells."""
+        keys = [(size, tensor.shape[:dim].count(size)) for dim, size in enumerate(tensor.shape)]
+        axes = tuple(self._axes.setdefault(key, self._fresh.axes([key[0]])[0]) for key in keys)
+        whole = self._pass.cell(tensor, axes)
+        try:
+            if sum(cell.tensor == tensor for cell in self._closure([whole])) == 1:
+                return axes, [], [whole]
+        except NotRollable:
+            pass
+        sizes: dict[Index, int] = {}
+        for axis in reversed(axes):
+            if isinstance(axis.stop, Const) and 0 < axis.stop.value * math.prod(sizes.values()) <= MOST_STATES:
+                sizes = {axis: int(axis.stop.value), **sizes}
+        points = (
+            dict(zip(sizes, map(const, at), strict=True)) for at in itertools.product(*map(range, sizes.values()))
+        )
+        return axes, list(sizes), [self._pass.cell(tensor, [point.get(a, a) for a in axes]) for point in points]
