@@ -73,7 +73,9 @@ def _write_out(node: tree.For, start: Expr, stop: Expr, context: Context, run: R
         state.passes += count
         if state.passes > limits.PASSES:
             why = f"this one is written out, because {reason}" if (reason := state.written_out.get(node.span)) else ""
-            raise Excess(f"the kernel's loops make more than the limit of {limits.PASSES:,} passes", why, node.binder.span)
+            raise Excess(
+                f"the kernel's loops make more than the limit of {limits.PASSES:,} passes", why, node.binder.span
+            )
         values = [build.const(first + step) for step in range(max(count, 1))]
         context = context if count else replace(context, guard=FALSE)
     known, mistakes = set(kernel_scope), len(state.mistakes)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from dslc.program.build import evaluate
-from dslc.program.expr import Expr, Tensor, Var, walk
-from dslc.program.ir import Program, reads_in
+from dslc.program.expr import Expr, Scan, Tensor, Var, walk
+from dslc.program.ir import Program, nodes_in, reads_in
 
 NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
 NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 offsets
@@ -100,11 +100,16 @@ def any_arguments(program: Program, like: ArgumentClass) -> ArgumentClass:
 
 @lru_cache(maxsize=256)
 def _useful_least(program: Program) -> dict[Expr, int]:
-    """The lower bounds that spare reads with a boundary mode their masks, and those that wrap or reflect a division."""
-    reads = sorted(
-        (read for read in reads_in(*program.statements) if read.boundary), key=lambda r: r.boundary != "clamp"
+    """The lower bounds that spare reads their masks, and those that wrap or reflect a division."""
+    reads = sorted(reads_in(*program.statements), key=lambda read: read.boundary != "clamp")
+    scanned = set(walk(*(node.along for node in nodes_in(*program.statements) if isinstance(node, Scan))))
+    fixed = (
+        size for r in reads for at, size in zip(r.subscripts, r.tensor.shape, strict=True) if r.version and not at.free
     )
-    return {size: 1 if r.boundary == "clamp" else _USUAL_REACH for r in reads for size in walk(*r.tensor.shape)}
+    least = {size: 1 for size in walk(*fixed) if size in scanned}  # a scan then has the point that is read
+    for read in (read for read in reads if read.boundary):
+        least |= dict.fromkeys(walk(*read.tensor.shape), 1 if read.boundary == "clamp" else _USUAL_REACH)
+    return least
 
 
 def _sizes_in(tensor: Tensor, dim: int | None) -> list[Var]:

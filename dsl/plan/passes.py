@@ -8,6 +8,7 @@ from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.collisions import settle_collisions
 from dslc.plan.rewrite.common import share_common_values
+from dslc.plan.rewrite.ends import catch_passing_values
 from dslc.plan.rewrite.exchange import exchange_partners, settle_exchanges
 from dslc.plan.rewrite.expand import expand_combiners
 from dslc.plan.rewrite.exponentials import merge_exponentials
@@ -62,6 +63,7 @@ FUSED: tuple[Pass, ...] = (
     order_statements,
     share_common_values,
     inline_temporaries,
+    catch_passing_values,
     roll_windows,
     split_periods,
     separate_indices,

@@ -9,15 +9,31 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 from typing import cast as typed
 
 from dslc.program.bounds import inside
 from dslc.program.build import conjuncts, const, flat_index, op, picked
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Tensor, rewriter, walk
+from dslc.program.expr import (
+    FALSE,
+    TRUE,
+    Const,
+    Expr,
+    Index,
+    Named,
+    Op,
+    Read,
+    Reduce,
+    Scan,
+    Tensor,
+    free_in,
+    rewriter,
+    walk,
+)
 from dslc.program.fresh import Fresh
 from dslc.program.ir import Program, Statement, reads_in
 from dslc.program.loop_pass import MOST_STATES, Loop, NotRollable, Pass
-from dslc.program.poly import poly
+from dslc.program.poly import count_of, poly
 from dslc.program.prove import Facts
 from dslc.program.recurrences import after_each_step, after_last_step, state, with_states
 from dslc.program.short_reductions import written_out
@@ -39,8 +55,8 @@ def with_recurrences(program: Program, loops: Sequence[Loop]) -> Program:
         needed = {*program.interface, *(read.tensor for read in reads_in(*later))}
         statements += _Rolling(Pass(loop, body, facts, fresh), fresh).statements(body, needed) if loop else body
     statements = _renumbered(statements)
-    used = {each.tensor for each in reads_in(*statements)} | {store.tensor for store in statements}
-    temporaries = tuple(tensor for tensor in program.temporaries if tensor in used)
+    used = [*(store.tensor for store in statements), *(read.tensor for read in reads_in(*statements))]
+    temporaries = tuple(tensor for tensor in dict.fromkeys(used) if tensor.role == "temporary")
     return replace(program, statements=tuple(statements), temporaries=temporaries)
 
 
@@ -57,11 +73,20 @@ def _renumbered(statements: Sequence[Statement]) -> list[Statement]:
     return [replace(store.map(rewrite), version=number(store)) for store in statements]
 
 
+def _in_memory_order(store: Statement) -> Statement:
+    """Moves the loop's index among the axes to where the subscripts have it, as temporaries will be laid out."""
+    index, *others = store.axes
+    earlier = free_in(itertools.takewhile(lambda at: index not in at.free, store.subscripts))
+    at = len(list(itertools.takewhile(lambda axis: axis in earlier and index not in axis.free, others)))
+    return replace(store, axes=(*others[:at], index, *others[at:]))
+
+
 class _Rolling:
     def __init__(self, one_pass: Pass, fresh: Fresh) -> None:
         self._pass, self._fresh, self._index, self._facts = one_pass, fresh, one_pass.index, one_pass.facts
         self._steps: dict[Read, Expr] = {}
         self._axes: dict[tuple[Expr, int], Index] = {}
+        self._scanned: set[Tensor] = set()
         self._flat = rewriter(self._without_reduction)
 
     def statements(self, body: Sequence[Statement], needed: Collection[Tensor]) -> list[Statement]:
@@ -117,6 +142,12 @@ class _Rolling:
                 raise self._pass.refusal(f"{what} depends on the pass before")
         return starts, steps
 
+    def _scans(self, cells: Sequence[Read]) -> list[Scan]:
+        """Each cell as each pass leaves it, and then each as the pass finds it."""
+        starts, steps = self._recurrence(cells)
+        found = [state(item, cell.dtype) for item, cell in enumerate(cells)]
+        return after_each_step(self._index, [*starts, *(cell.fill for cell in cells)], [*steps, *found])
+
     def _without_needless_guard(self, node: Expr) -> Expr:
         """A read that cannot fault does not have to wait for the condition that it stands under."""
         if not isinstance(node, Read) or not with_states([node.guard]):
@@ -140,30 +171,48 @@ class _Rolling:
             raise self._pass.refusal("a range depends on the pass before")
         known: dict[Expr, Expr] = {}
         for cells in self._by_owner(self._cells(*store.expressions)):
-            starts, steps = self._recurrence(cells)
-            found = [state(item, cell.dtype) for item, cell in enumerate(cells)]  # states too, so that they are kept
-            zeros = [const(0, cell.dtype) for cell in cells]
-            scans = after_each_step(self._index, [*starts, *zeros], [*steps, *found])
-            for value, scan in zip([*map(self._step, cells), *cells], scans, strict=True):
+            self._scanned |= {cell.tensor for cell in cells}
+            for value, scan in zip([*map(self._step, cells), *cells], self._scans(cells), strict=True):
                 if self._cells(value) and scan.free <= value.free | {self._index}:
                     known[value] = scan
         store = store.map(rewriter(lambda node: node, known))
         if left := self._cells(*store.expressions):
             raise self._pass.refusal(f"an element of `{left[0].tensor.name}` comes to depend on many others")
-        return store
+        return _in_memory_order(store)
 
     def _after_loop(self, tensors: Sequence[Tensor]) -> Iterator[Statement]:
         roots = {tensor: self._roots(tensor) for tensor in tensors}
         last: dict[Read, Expr] = {}
         for cells in self._by_owner(cell for _, _, own in roots.values() for cell in own):
-            totals = after_last_step(self._index, *self._recurrence(cells))
-            last |= {cell: total for cell, total in zip(cells, totals, strict=True) if total.free <= cell.free}
+            is_scanned = self._scanned >= {cell.tensor for cell in cells}
+            results = self._scans(cells) if is_scanned else after_last_step(self._index, *self._recurrence(cells))
+            last |= {
+                cell: end for cell, end in zip(cells, results, strict=False) if end.free <= {*cell.free, self._index}
+            }
         runs = op("lt", self._index.start, self._index.stop)
         for tensor, (axes, listed, cells) in roots.items():
-            value = picked(flat_index(listed), [last[cell] for cell in cells])
+            origin, ends = self._pass.stores[tensor][-1], [last[cell] for cell in cells]
+            for number, end in enumerate(ends):
+                if isinstance(end, Scan):  # so that a plan can share it with the other stores
+                    history, ends[number] = self._history(end, axes, origin)
+                    yield history
+            value = picked(flat_index(listed), ends)
             value = value if self._facts.holds(runs) else op("where", runs, value, self._pass.before_loop(tensor, axes))
-            store = self._pass.stores[tensor][-1]
-            yield Statement(tensor, store.version, axes, axes, value, store.span, store.text)
+            yield Statement(tensor, origin.version, axes, axes, value, origin.span, origin.text)
+
+    def _history(self, scan: Scan, owners: Sequence[Index], origin: Statement) -> tuple[Statement, Read]:
+        """A store of a whole scan, and a read of its last point."""
+        index, owners = self._index, [axis for axis in owners if axis in scan.free]
+        at, passed = max(len(owners) - 1, min(len(owners), 1)), normalizer(self._facts)(op("sub", index, index.start))
+        count = count_of(index) if self._facts.at_most(0, count_of(index)) else op("max", count_of(index), 0)
+
+        def around(values: Sequence[Expr], own: Expr) -> tuple[Any, ...]:
+            return (*values[:at], own, *values[at:])
+
+        shape = around([axis.stop for axis in owners], count)
+        tensor = Tensor(self._fresh.name(f"{origin.tensor.name}_steps"), scan.dtype, shape, "temporary")
+        store = Statement(tensor, 1, around(owners, index), around(owners, passed), scan, origin.span, origin.text)
+        return store, Read(scan.dtype, tensor, 1, around(owners, op("sub", count, 1)), const(0, scan.dtype))
 
     def _roots(self, tensor: Tensor) -> tuple[tuple[Index, ...], list[Index], list[Read]]:
         """Axes for a whole tensor, those of them whose elements one point keeps together, and their cells."""
