@@ -155,7 +155,7 @@ class Pass:
         guard, value = (
             restrict_faults(map(move, (store.guard, store.value)), exists) if exists != FALSE else [FALSE] * 2
         )
-        reaches = op("and", exists, self.in_cells(guard))
+        reaches = self.in_cells(op("and", exists, guard))
         return reaches, const(0, store.value.dtype) if reaches == FALSE else self.in_cells(value)
 
     def _decided(self, condition: Expr) -> Expr:

@@ -53,7 +53,10 @@ def with_recurrences(program: Program, loops: Sequence[Loop]) -> Program:
         body = list(run)
         later = later[len(body) :]
         needed = {*program.interface, *(read.tensor for read in reads_in(*later))}
-        statements += _Rolling(Pass(loop, body, facts, fresh), fresh).statements(body, needed) if loop else body
+        if loop:
+            body = [store.map(normalizer(facts)) for store in body]
+            body = _Rolling(Pass(loop, body, facts, fresh), fresh).statements(body, needed)
+        statements += body
     statements = _renumbered(statements)
     used = [*(store.tensor for store in statements), *(read.tensor for read in reads_in(*statements))]
     temporaries = tuple(tensor for tensor in dict.fromkeys(used) if tensor.role == "temporary")

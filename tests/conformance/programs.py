@@ -1,8 +1,10 @@
 """Writes random well-typed kernels, from any source of random numbers."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from conformance.expressions import KINDS, LITERALS, Expressions, Index, Scope, Tensor
+from conformance.loops import SHAPES, LoopWriter
 from hypothesis import strategies
 
 
@@ -26,6 +28,7 @@ class Writer(Expressions):
         count = self.pick([1, 1, 2, 2, 2, 3, 3, 4, 5])
         kinds = [self.temporary] * 5 + [self.store] * 3 + [self.block] * 3 + [self.scatter, self.scatter, self.named]
         special = [self.windows, self.periods, self.row_statistics, self.leading, self.partners, self.chosen_rows]
+        special += [self.loop]
         for number in range(count):
             if number == count - 1:
                 self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
@@ -165,6 +168,24 @@ class Writer(Expressions):
         update = f"{row.format('j in 0..N')} = min({row.format('N - 1 - j')}, max({row.format('k')} for k in 1..N))"
         total = f"{result.name}[{chooser.name}] = max({row.format('k')} for k in 0..N)"
         return braced(forall([chooser]), [update, total])
+
+    def loop(self):
+        """It stores only to tensors of its own, which later statements may read."""
+        kind = self.pick(["float", "int"])
+        dtype = self.pick(["f32", "f32", "f64", "bf16"] if kind == "float" else ["i32", "i64", "i16"])
+        tensors = {key: Tensor(self.name("t"), kind, dtype, tuple(shape)) for key, shape in SHAPES.items()}
+        source = Tensor(self.name("x"), kind, dtype, ("M", "N"))
+        names = {"x": source.name, "g": self.name("t")} | {key: tensor.name for key, tensor in tensors.items()}
+        lines = LoopWriter(self.random, names, kind == "float").lines()
+        self.parameters.append(source.declaration)
+        for tensor in tensors.values():
+            if re.search(rf"(^|{{ | {{4}}){tensor.name}(\[[^=]*\])? \+?= ", "\n".join(lines), re.MULTILINE):
+                self.wrote(tensor)
+                if self.chance(0.7):
+                    self.outputs.append(tensor)
+                    continue
+            self.lines.append(tensor.declaration)
+        return lines
 
     def leading(self):
         """Over any leading dimensions, which only a subscript can name."""

@@ -1,7 +1,12 @@
 """`for` loops, against the same loops in PyTorch."""
 
+import re
+from functools import partial, reduce
+from random import Random
+
 import pytest
 import torch
+from conformance.loops import SHAPES, LoopWriter
 
 import dslc
 
@@ -131,3 +136,122 @@ def test_a_recurrence_is_not_written_out(function):
 def test_gradients_of_a_recurrence(function):
     x, a, kernel = normal(B, T, D), normal(D, seed=1) / 2, dslc.compile(text_of(function))
     assert_all_close(gradients(kernel, x, a), gradients(function, x, a))
+
+
+def generated_loop(seed):
+    random = Random(seed)
+    dtype = random.choice(["f32", "i32"])
+    lines = LoopWriter(random, {name: name for name in "xg" + "".join(SHAPES)}, dtype == "f32").lines()
+    written = ", ".join(f"inout {name}: {dtype}[{', '.join(shape)}]" for name, shape in SHAPES.items())
+    return dtype, f"(x: {dtype}[M, N], {written}) {{\n" + "\n".join(lines) + "\n}"
+
+
+def assert_rolls_as_written_out(seed):
+    """Five passes that are known at compile time are written out."""
+    (dtype, rest), sizes, results = generated_loop(seed), {"M": 2, "N": 5, "3": 3, "4": 4}, []
+    shapes = [[sizes[size] for size in shape] for shape in [["M", "N"], *SHAPES.values()]]
+    for header in ("kernel k", "kernel k[N]"):
+        tensors = [
+            normal(shape, seed=at) if dtype == "f32" else (normal(shape, seed=at) * 3).int()
+            for at, shape in enumerate(shapes)
+        ]
+        dslc.compile(header + rest)(*tensors)
+        results.append(tensors)
+    torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6, msg=lambda message: f"{message}\n{rest}")
+
+
+@pytest.mark.filterwarnings("ignore:.*no recurrence")
+def test_generated_loops_give_what_they_do_written_out():
+    for seed in range(25):
+        assert_rolls_as_written_out(seed)
+
+
+SINKHORN = """kernel k(x: f32[B, N, N], steps: i32) -> (p: f32[B, N, N]) {
+    p[b, i, j] = x[b, i, j]
+    for s in 0..steps {
+        p[b, i, j] -= logsumexp(p[b, i, k] for k)
+        p[b, i, j] -= max(p[b, k, j] for k) / 2
+    }
+}"""
+
+
+def sinkhorn(p, steps):
+    for _ in range(steps):
+        p = p - p.logsumexp(2, keepdim=True)
+        p = p - p.amax(1, keepdim=True) / 2
+    return p
+
+
+def test_a_small_matrix_stays_in_one_launch_for_any_count(build, backend):
+    text, x = SINKHORN.replace("N", "3"), normal(5, 3, 3)
+    kernel = build(text)
+    assert_all_close([kernel(x, steps) for steps in (-1, 0, 1, 12)], [sinkhorn(x, steps) for steps in (-1, 0, 1, 12)])
+    assert dslc.compile(text, backend=backend).emit("plan").count("\nlaunch ") == 1
+
+
+@pytest.mark.parametrize("size", ["3", "N"], ids=["kept", "written out"])
+def test_counts_that_change_from_call_to_call_train(size):
+    kernel, x = dslc.compile(SINKHORN.replace("N", size)), normal(2, 3, 3).round()  # with ties
+    for steps in (2, 3, 2):
+        assert_all_close([kernel(x, steps)], [sinkhorn(x, steps)])
+        assert_all_close(gradients(partial(kernel, steps=steps), x), gradients(partial(sinkhorn, steps=steps), x))
+
+
+def test_a_loop_that_is_written_out_needs_its_count_to_be_printed():
+    kernel = dslc.compile(SINKHORN, backend="triton")
+    with pytest.raises(dslc.CompileError, match=r"needs the value of `steps`(?s:.*)-D steps="):
+        kernel.emit("plan")
+    assert "the loop was written out for" in kernel.emit("source", defines={"steps": 1, "B": 4, "N": 32})
+    with pytest.raises(dslc.CompileError, match=r"1,024 passes(?s:.*)because each pass reduces many elements of `p`"):
+        kernel(normal(1, 2, 2), 5000)
+
+
+def test_a_caller_gives_a_loop_its_count():
+    caller = "kernel twice(x: f32[B, N, N], n: i32) -> (y: f32[B, N, N]) { y = k(x, 2 * n) }"
+    kernel, x = dslc.compile(f"{SINKHORN}\n{caller}", name="twice"), normal(2, 3, 3)
+    assert_all_close([kernel(x, 1), kernel(x, 2)], [sinkhorn(x, 2), sinkhorn(x, 4)])
+
+
+def test_a_state_that_chooses_what_is_read(build):
+    text = """kernel k(word: i64[B, T], table: i64[S, A]) -> (state: i64[B]) {
+        for t in 0..T { state[b] = table[state[b], word[b, t]] }
+    }"""
+    table = torch.tensor([[1, 2], [2, 0], [0, 1]])
+    assert build(text)(torch.tensor([[0, 0, 1], [1, 1, 1]]), table).tolist() == [1, 0]
+
+
+def test_a_narrow_temporary_does_not_round_between_passes():
+    text = """kernel k(x: bf16[T]) -> (y: f32[1]) {
+        h[i in 0..1] = x[0]
+        for t in 1..T { h[i] = h[i] * 0.99 + x[t] }
+        y[i] = h[i]
+    }"""
+    x = normal(40).bfloat16()
+    assert dslc.compile(text)(x).item() == reduce(lambda h, each: h * 0.99 + each, x.float()).item()
+
+
+def test_a_bad_subscript_in_a_loop_raises(build):
+    text = "kernel k(x: f32[N], at: i64[T]) -> (h: f32[]) { for t in 0..T { h = tanh(h + x[at[t]]) } }"
+    with pytest.raises(IndexError, match="`x`"):
+        build(text)(normal(4), torch.tensor([0, 4, 1]))
+
+
+def test_backends_train_a_recurrence(backend, device):
+    x, a, kernel = normal(B, T, D), normal(D, seed=1) / 2, dslc.compile(text_of(rnn), backend=backend)
+    assert_all_close(gradients(kernel, x.to(device), a.to(device)), gradients(rnn, x, a))
+
+
+def test_second_derivatives_of_a_recurrence():
+    inputs = [each.double().requires_grad_() for each in (normal(1, 4, 2), normal(2, seed=1))]
+    assert torch.autograd.gradgradcheck(dslc.compile(text_of(rnn).replace("f32", "f64")), inputs)
+
+
+@pytest.mark.parametrize("function", [rnn, two_taps, mixing], ids=lambda function: function.__name__)
+def test_the_printed_derivative_is_a_loop_too(function):
+    x, a, text = normal(B, T, D), normal(D, seed=1) / 2, dslc.compile(text_of(function), backend="triton").emit("grad")
+    backward = dslc.compile(text, name="k_backward")
+    given = {"x": x, "a": a, "d_y": normal(B, T, D, seed=5), "d_h": normal(B, D, seed=5)}
+    given |= dict(zip("yh", function(x, a), strict=True))
+    names = re.findall(r"(\w+): f32", text.partition("kernel k_backward")[2].partition("->")[0])
+    assert_all_close(backward(*map(given.get, names)), gradients(function, x, a))
+    assert "launch 1" in dslc.compile(text, name="k_backward", backend="triton").emit("plan")  # so none is written out

@@ -54,10 +54,14 @@ def _inlined(
             places[read.tensor, read.version][read] = None
 
     last = {store.tensor: store.version for store in statements if store.tensor.role == "temporary"}
+    following: dict[Tensor, Statement] = {}
     kept = []
     for store in reversed(statements):
         reads = list(places[store.tensor, store.version])
-        inlined = bool(reads) and _can_inline(store, reads, context)
+        later = following.get(store.tensor)
+        is_passing = store.tensor.role == "temporary" or bool(reads and later and _replaces(later, context))
+        following[store.tensor] = store
+        inlined = bool(reads) and (is_passing or isinstance(store.value, Const)) and _can_inline(store, reads, context)
         inlined = inlined and (isinstance(store.value, Const) or wanted(store, reads))
         # An inlined temporary is dead, unless a later store builds on it.
         if not inlined or last.get(store.tensor) != store.version:
@@ -76,6 +80,10 @@ def _inlined(
         return done[node]
 
     return [store.map(expand) for store in reversed(kept)]
+
+
+def _replaces(store: Statement, context: Context) -> bool:
+    return not store.accumulate and covers([store], context.facts)
 
 
 def _point(store: Statement, read: Read) -> dict[Index, Expr]:
@@ -103,7 +111,7 @@ def _can_inline(store: Statement, reads: list[Read], context: Context) -> bool:
         return False
     if isinstance(store.value, Const):
         return True
-    if store.tensor.role != "temporary" or any(isinstance(node, Reduce | Scan) for node in walk(store.value)):
+    if any(isinstance(node, Reduce | Scan) for node in walk(store.value)):
         return False
     if not all(keeps_exchanges(store.value, _point(store, read)) for read in reads):
         return False
