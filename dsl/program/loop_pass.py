@@ -48,8 +48,8 @@ class Pass:
     def refusal(self, reason: str) -> NotRollable:
         return NotRollable(self._loop.span, reason)
 
-    def is_cell(self, node: Expr) -> bool:
-        return isinstance(node, Read) and self._is_inside(node) and not self.is_made_here(node.tensor)
+    def is_cell(self, read: Read) -> bool:
+        return self._is_inside(read) and not self.is_made_here(read.tensor)
 
     def _is_inside(self, read: Read) -> bool:
         return read.tensor in self.stores and read.version >= self._loop.found_as.get(read.tensor.name, 0)

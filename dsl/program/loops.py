@@ -10,10 +10,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
-from typing import cast as typed
 
 from dslc.program.bounds import inside
-from dslc.program.build import conjuncts, const, flat_index, op, picked
+from dslc.program.build import cast, conjuncts, const, flat_index, op, picked
 from dslc.program.expr import (
     FALSE,
     TRUE,
@@ -102,7 +101,7 @@ class _Rolling:
     # The states
 
     def _cells(self, *roots: Expr) -> list[Read]:
-        return [typed(Read, node) for node in walk(*roots) if self._pass.is_cell(node)]
+        return [node for node in walk(*roots) if isinstance(node, Read) and self._pass.is_cell(node)]
 
     def _step(self, cell: Read) -> Expr:
         """What the next pass finds."""
@@ -177,7 +176,7 @@ class _Rolling:
             self._scanned |= {cell.tensor for cell in cells}
             for value, scan in zip([*map(self._step, cells), *cells], self._scans(cells), strict=True):
                 if self._cells(value) and scan.free <= value.free | {self._index}:
-                    known[value] = scan
+                    known[value] = cast(scan, value.dtype)
         store = store.map(rewriter(lambda node: node, known))
         if left := self._cells(*store.expressions):
             raise self._pass.refusal(f"an element of `{left[0].tensor.name}` comes to depend on many others")
@@ -199,7 +198,7 @@ class _Rolling:
                 if isinstance(end, Scan):  # so that a plan can share it with the other stores
                     history, ends[number] = self._history(end, axes, origin)
                     yield history
-            value = picked(flat_index(listed), ends)
+            value = cast(picked(flat_index(listed), ends), tensor.dtype)
             value = value if self._facts.holds(runs) else op("where", runs, value, self._pass.before_loop(tensor, axes))
             yield Statement(tensor, origin.version, axes, axes, value, origin.span, origin.text)
 

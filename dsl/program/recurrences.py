@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from dslc.dtypes import BOOL, DType
-from dslc.program.build import const, op
+from dslc.program.build import cast, const, folded, op
 from dslc.program.combiners import Combining, Items, arguments_of, combine, combiner_of, items
 from dslc.program.expr import TRUE, Argument, Combiner, Const, Expr, Index, Reduce, Scan, rewriter, walk
 
@@ -18,9 +18,13 @@ def is_recurrence(node: Expr) -> TypeGuard[Reduce | Scan]:
     return isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner) and node.how.recurrent
 
 
-def state(item: int, dtype: DType) -> Argument:
+def state(item: int, dtype: DType) -> Expr:
     """Stands for a state as a step finds it."""
-    return Argument(dtype, 0, item)
+    return cast(Argument(_held_as(dtype), 0, item), dtype)
+
+
+def _held_as(dtype: DType) -> DType:
+    return dtype if dtype == BOOL else dtype.widened
 
 
 def with_states(roots: Sequence[Expr]) -> dict[Expr, None]:
@@ -33,7 +37,10 @@ def with_states(roots: Sequence[Expr]) -> dict[Expr, None]:
 
 
 def after_each_step(along: Index, starts: Items, steps: Items, *, reverse: bool = False) -> list[Scan]:
-    """Each of `steps` gives a state its next value. Only operations may lead from a `state` to that."""
+    """Each of `steps` gives a state its next value. Only operations may lead from a `state` to that.
+
+    A state of a narrow type comes back widened.
+    """
     combiner, values = _recurrence(starts, steps)
     return items(Scan(values[0].dtype, combiner, along, values, reverse))[: len(steps)]
 
@@ -48,14 +55,16 @@ def _recurrence(starts: Items, steps: Items) -> tuple[Combiner, tuple[Expr, ...]
     varying = with_states(steps)
     operands = dict.fromkeys([*(child for node in varying for child in node.children), *steps])
     inputs = [node for node in operands if node not in varying and not isinstance(node, Const)]
-    dtypes = [*(value.dtype for value in (*starts, *inputs)), BOOL]
+    values = (*(cast(value, _held_as(value.dtype)) for value in (*starts, *inputs)), TRUE)
+    dtypes = [value.dtype for value in values]
     a, b = arguments_of(dtypes)
     count, identity = len(starts), tuple(const(0, dtype) for dtype in dtypes)
     known = {a[item]: op("where", a[-1], a[item], b[item]) for item in range(count)}
-    inside = rewriter(lambda node: node, known | dict(zip(inputs, b[count:-1], strict=True)))
-    states = (op("where", b[-1], inside(step), a[item]) for item, step in enumerate(steps))
+    known |= {node: cast(item, node.dtype) for node, item in zip(inputs, b[count:-1], strict=True)}
+    inside = rewriter(folded, known)
+    states = (op("where", b[-1], cast(inside(step), dtypes[item]), a[item]) for item, step in enumerate(steps))
     results = (*states, *identity[count:-1], op("or", a[-1], b[-1]))
-    return Combiner("loop", results, identity, serial=True, recurrent=True), (*starts, *inputs, TRUE)
+    return Combiner("loop", results, identity, serial=True, recurrent=True), values
 
 
 def steps_of(combiner: Combiner) -> Items:

@@ -128,3 +128,16 @@ def test_fake_quantization_trains(recipe):
     results = recipe("fake_quant")(x, step), (level.round().detach() + (level - level.detach())) * step[:, None]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(y, (x, step), seed) for y in results), atol=1e-4, rtol=1e-5)
+
+
+def test_spiking(recipe):
+    current = torch.randn(2, 11, 5, requires_grad=True)
+    potential, expected = torch.zeros(2, 5), []
+    for each in current.unbind(1):
+        potential = 0.9 * potential + each
+        smooth = torch.sigmoid(4 * (potential - 1))
+        expected.append(spike := (potential >= 1) + (smooth - smooth.detach()))
+        potential = potential - spike
+    spikes, wanted = recipe("spiking")(current), torch.stack(expected, 1)
+    torch.testing.assert_close(spikes, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), current) for each in (spikes, wanted)))
