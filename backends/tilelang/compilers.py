@@ -34,6 +34,8 @@ def compile_for_gpu(code: str, arch: str, flags: Sequence[str], form: Form) -> b
     compiler = next((compiler for compiler in _compilers() if arch in compiler.archs), None)
     if compiler is None:
         raise ToolchainError(f"{arch} is unknown to {compiler_versions()}: put a newer CUDA's nvcc on the PATH")
+    if "to_e2m1" in code and int(arch.removeprefix("sm_")) >= 100:
+        arch += "a"  # only then may the code use that card's own instructions
     return compiler.run(text, [f"--gpu-architecture={arch}", "-std=c++17", "-w", *flags], form)
 
 

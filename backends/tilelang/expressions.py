@@ -60,6 +60,8 @@ def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) ->
             return call("T.cast" if expr.dtype.is_float else "_integer", args[0], type_name(expr.dtype))
         case "bitcast", _:
             return call("T.reinterpret", args[0], type_name(expr.dtype))
+        case "e2m1", _:
+            return call("_to_e2m1", *args)
         case "where", "bool":
             return call("T.Select", *args)
         case "where", _:

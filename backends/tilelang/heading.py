@@ -16,6 +16,7 @@ _PRELUDES = {
     "_EXTREMES": {"_min", "_max"},
     "_INTEGERS": {"_sealed", "_abs"},
     "_ESTIMATES": {"_rough"},
+    "_E2M1": {"_to_e2m1"},
     "_COUNTERS": {"_ticket", "_release", "_wait"},
     "_LAST_USES": {"_load_last", "_store_last"},
 }

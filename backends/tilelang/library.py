@@ -74,6 +74,23 @@ __device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" :
 #endif
 """
 
+_E2M1 = """
+__device__ inline int to_e2m1(float x) {
+#if defined(__CUDA_ARCH_FEAT_SM100_ALL) || __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
+  int code;
+  asm("{ .reg .b8 two; cvt.rn.satfinite.e2m1x2.f32 two, 0f00000000, %1; cvt.u32.u8 %0, two; }" : "=r"(code) : "f"(x));
+  return code;
+#else
+  // Adding a power of two whose last place is one step of the format rounds to those steps, and counts them.
+  union { float value; int bits; } given{x}, size{fabsf(x) < 6 ? fabsf(x) : 6}, power, sum;
+  int doublings = size.value < 1 ? 0 : (size.bits >> 23) - 127;
+  power.bits = (doublings + 149) << 23;
+  sum.value = size.value + power.value;
+  return 2 * doublings + (sum.bits - power.bits) + (x == x ? given.bits >> 28 & 8 : 0);
+#endif
+}
+"""
+
 # Counters through which blocks wait for each other.
 _COUNTERS = """
 #ifdef __CUDACC__
@@ -265,6 +282,10 @@ def _max(a, b):
 def _rough(name, value):
     """The hardware's estimate of a function."""
     return T.call_extern(T.float32, f"rough_{name}", value)
+
+
+def _to_e2m1(value):
+    return T.call_extern(T.int32, "to_e2m1", value)
 
 
 def _ticket(counter):

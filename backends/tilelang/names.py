@@ -25,7 +25,7 @@ _SHORT_MACROS = """
     I L_ctermid L_cuserid L_tmpnam P_tmpdir errno linux math_errhandling sched_priority stderr stdin stdout uchar uint
     unix ushort
 """
-_INTRINSICS = ["choose", "max_nan", "min_nan", *ESTIMATES]
+_INTRINSICS = ["choose", "max_nan", "min_nan", "to_e2m1", *ESTIMATES]
 _INTRINSICS += ["take_ticket", "release_count", "await_count", "load_last", "store_last"]
 _CALLED = [*_INTRINSICS, *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
 _TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])

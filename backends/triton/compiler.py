@@ -24,6 +24,7 @@ from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
 from dslc.backends.parsing import PARSING
+from dslc.backends.triton.helpers import IS_BLACKWELL
 from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple, tile_sizes
 from dslc.cache import cache_key
 from dslc.errors import ToolchainError
@@ -44,7 +45,7 @@ def assembly(kernel: Kernel, source: Source, arch: str, form: str) -> str:
     return str(_compile(kernel, source, arch, form)[form])
 
 
-def jit_function(source: Source, name: str) -> Any:
+def jit_function(source: Source | str, name: str) -> Any:
     """Runs the source as a module. Triton reads functions through `inspect`, so the text goes into `linecache`."""
     text = str(source)
     file = f"<{name}-{cache_key(text)[:16]}>"
@@ -98,10 +99,11 @@ def _serve() -> None:
 
 @deep_recursion()
 def _run(job: _Job) -> dict[str, Any]:
-    function = jit_function(job.source, job.name)
+    capability = int(job.arch.removeprefix("sm_").removesuffix("a"))
+    # Triton would ask the card in this machine, which need not be the target.
+    function = jit_function(str(job.source).replace(IS_BLACKWELL, str(capability >= 100)), job.name)
     signature = {parameter.name: parameter.annotation for parameter in function.params}
     promises = {(position,): [["tt.divisibility", KNOWN_MULTIPLE]] for position in job.aligned}
-    capability = int(job.arch.removeprefix("sm_").removesuffix("a"))
     try:
         if job.last == "cubin":
             _check_assembler(get_ptxas(capability).path, job.arch)

@@ -11,6 +11,8 @@ _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
 SEALS = {I32: "_sealed", I64: "_sealed_i64"}
 WAIT = "_wait"
+TO_E2M1, ROUND_TO_E2M1 = "_to_e2m1", "_round_to_e2m1"
+IS_BLACKWELL = "tl.target_info.cuda_capability_geq(10)"
 
 
 def _function(head: str, *statements: str) -> tuple[str, str]:
@@ -68,6 +70,15 @@ def {WAIT}(counters, least):
     tl.debug_barrier()'''
 
 
+_TO_E2M1 = f"""@triton.jit
+def {TO_E2M1}(x):
+    if {IS_BLACKWELL}:
+        low: tl.constexpr = "{{ .reg .b8 two; cvt.rn.satfinite.e2m1x2.f32 two, 0f00000000, $1; cvt.u32.u8 $0, two; }}"
+        return tl.inline_asm_elementwise(low, "=r,r", [x], tl.int32, True, 1)
+    else:
+        return {ROUND_TO_E2M1}(x)"""
+
+
 def _estimate(row: Operation) -> tuple[str, str]:
     assembly = f'"{row.ptx} $0, $1;", "=r,r"'
     return _function(f"_{row.name}(x)", f"return tl.inline_asm_elementwise({assembly}, [x], tl.float32, True, 1)")
@@ -99,6 +110,16 @@ HELPERS = dict(
         *_extremes("max"),
         *_extremes("min"),
         *map(_to_fp8, TO_FP8),
+        _function(
+            f"{ROUND_TO_E2M1}(x)",
+            "# Adding a power of two whose last place is one step of the format rounds to steps, and counts them.",
+            "size = tl.where(tl.abs(x) < 6.0, tl.abs(x), 6.0)",
+            "doublings = tl.maximum((size.to(tl.int32, bitcast=True) >> 23) - 127, 0)",
+            "power = (doublings + 149) << 23",
+            "steps = (size + power.to(tl.float32, bitcast=True)).to(tl.int32, bitcast=True) - power",
+            "return 2 * doublings + steps + tl.where(tl.abs(x) >= 0.0, (x.to(tl.int32, bitcast=True) >> 28) & 8, 0)",
+        ),
+        (TO_E2M1, _TO_E2M1),
         _function(
             "_mul(a, b)",
             "# For sm_100, ptxas 12.9 and 13.0 contract a plain `a * b + c` even when told not to.",

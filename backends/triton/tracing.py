@@ -12,7 +12,7 @@ from triton.language.semantic import TritonSemantic
 
 from dslc.backends.parsing import PARSING
 from dslc.backends.triton.arrays import Array, Handle, array_type, check_counters, rounded_once
-from dslc.backends.triton.helpers import SEALS, TO_FP8, WAIT
+from dslc.backends.triton.helpers import ROUND_TO_E2M1, SEALS, TO_E2M1, TO_FP8, WAIT
 from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, listed, loop
 from dslc.operations import ESTIMATES
 
@@ -180,6 +180,8 @@ class _Tracer:
                 return self._stand_ins[name](*arguments, **keywords)
             case ast.Name(name) if name in TO_FP8:  # inline PTX
                 return self._invoke(arguments[0].to, getattr(tl, TO_FP8[name]))
+            case ast.Name(name) if name == TO_E2M1:  # the same
+                return self.run(self._globals[ROUND_TO_E2M1], *arguments)
             case ast.Name(name) if name in SEALS.values():  # the same
                 return arguments[0]
             case ast.Name(name) if name == WAIT:  # the same

@@ -15,6 +15,7 @@ from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
 from dslc.program.bounds import inside
 from dslc.program.build import const, on_host, op, unnamed
+from dslc.program.codes import converted_to_e2m1
 from dslc.program.combiners import combiner_of
 from dslc.program.expr import TRUE, Combiner, Const, Exchange, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.floats import finite_range
@@ -122,6 +123,8 @@ class Lowering:
     def _operation(self, node: Op, scope: Scope) -> Expr:
         if node.name == "bitcast":
             return widen(arithmetic.bitcast(self.stored(node.args[0], scope), node.dtype))
+        if value := converted_to_e2m1(node):
+            return Op(I32, "e2m1", (self.wide(value, scope),))
         if (test := self._against_shifted_limit(node)) != node:
             return self.wide(test, scope)
         args = [self.wide(arg, scope) for arg in node.args]

@@ -4,7 +4,7 @@ import math
 
 from dslc.dtypes import F4E2M1, F8E8M0, F32, I4, I32, I64, U32, U64, DType
 from dslc.program.build import bitcast, cast, const, op
-from dslc.program.expr import Expr
+from dslc.program.expr import Expr, Op
 
 # Half way between neighbouring values of f4e2m1. A tie goes to the even code.
 _E2M1_EDGES = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)
@@ -59,6 +59,14 @@ def _saturated(value: Expr, dtype: DType) -> Expr:
         return op("min", op("max", cast(value, I64 if dtype == U32 else I32), dtype.smallest), dtype.largest)
     upper = op("xor", cast(op("sub", value, 2.0**63), I64), I64.smallest)
     return op("where", op("ge", value, 2.0**63), upper, op("max", cast(value, I64), 0))
+
+
+def converted_to_e2m1(code: Op) -> Expr | None:
+    """The f32 whose f4e2m1 code this is, if it is one. Lowering has a shorter way to it."""
+    match code:
+        case Op(name="where", args=(Op(name="isnan", args=(value,)), _, _)) if value.dtype == F32:
+            return value if code == _e2m1(value) else None
+    return None
 
 
 def _e2m1(value: Expr) -> Expr:

@@ -15,6 +15,7 @@ than the Program's:
 - `shl` and `shr` (arithmetic) have operands of one type, and a count from 0 to below the width.
 - `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
 - `seal` gives its operand, an i32 or i64, in a way that no compiler looks through. Compilers' faults call for it.
+- `e2m1` gives the f4e2m1 code of an f32, as an i32. It rounds to nearest even, and saturates. NaN gives 6.
 - `element` is only the offset of an Access in a kernel with `views`. Its operands are the subscripts.
 - The `ESTIMATES` are in f32. Each is its PTX instruction, or in emulation the correctly rounded value.
 - `cast` is between two wide types, between f32 and a narrow float, or between i32 and bool, i8, u8 or i16 (never to

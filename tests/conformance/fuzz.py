@@ -41,6 +41,11 @@ def define(text):
     return read(text, "generated.k").kernels["generated"]
 
 
+def default_program(definition):
+    constants = {each.name: each.default for each in definition.signature.constants}
+    return definition.program({**constants, "N": 3})  # for a loop that is written out
+
+
 def case_for(definition, seed, fuse, reproducible=False):
     case = choose_case(definition, Random(seed).choice(CASES), seed, {}, BUDGETS[DEVICE] if fuse else SERIAL_BUDGET)
     return replace(case, reproducible=reproducible)
@@ -123,7 +128,7 @@ def differentiable_program(seed):
     random = Random(seed)
     while True:
         definition = define(text := write_program(random))
-        if has_gradients(definition.program({each.name: each.default for each in definition.signature.constants})):
+        if has_gradients(default_program(definition)):
             return text
 
 

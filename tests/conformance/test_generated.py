@@ -48,8 +48,7 @@ def test_generated_programs_are_reproducible(seed):
 def test_the_generator_reaches_the_whole_language():
     seen = set()
     for seed in range(400):
-        definition = fuzz.define(write_program(Random(seed)))
-        program = definition.program({constant.name: constant.default for constant in definition.signature.constants})
+        program = fuzz.default_program(fuzz.define(write_program(Random(seed))))
         seen |= {statement.accumulate for statement in program.statements}
         for node in walk(*(expr for statement in program.statements for expr in statement.expressions)):
             if isinstance(node, Reduce | Scan):

@@ -47,7 +47,7 @@ ROWS, COLUMNS = "M: x on 0, y on 0", "N: x on 1, y on 1"
         ("f32[M, N]", "y[m, n] = x[m, n] / sum(x[m, j] for j)", [ROWS]),
         ("f32[M, N]", "y[m, n] = cumsum(x[m, n], along=m)", [COLUMNS]),
         ("f32[M, N]", "y[m, n] = x[m, n] + x.clamp[m, n + 1]", [ROWS]),
-        ("f32[M, N]", "y[m, n] = max(x[m, j] for j, rank=n)", [ROWS]),
+        ("f32[M, N]", "y[m, n] = max(x[m, j] for j, rank=n)", [ROWS, "N: y on 1"]),
         ("f32[M]", "y[m] = 2 * sum(x[m, n] for n) / N", [ROWS, "N: x on 1; y is a partial sum"]),
         ("f32[M]", "forall n { y[m] += x[m, n] }", [ROWS, "N: x on 1; y is a partial sum"]),
         ("i64[M]", "y[m] = max(i64(x[m, n]) for n)", [ROWS, "N: x on 1; y is a partial max"]),

@@ -133,3 +133,10 @@ def test_an_integer_reaches_bf16_through_f32(backend):
         "kernel f(x: i32[N]) -> (y: bf16[N], z: bf16[N]) { y[i] = x[i]; z[i] = x[i] * 1.0 }", backend=backend
     )
     assert "bf16.s32" not in kernel.emit("ptx")
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+def test_blackwell_converts_to_f4e2m1_in_hardware(backend, arch, tmp_path):
+    kernel = dslc.compile("kernel f(x: f32[N]) -> (y: f4e2m1[N]) { y[i] = x[i] }", backend=backend)
+    assert ("cvt.rn.satfinite.e2m1x2.f32" in kernel.emit("ptx", arch=arch)) == (arch == "sm_100")
+    assert ("E2M1" in cuobjdump(kernel.emit("cubin", arch=arch), tmp_path)) == (arch == "sm_100")
