@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from dslc.dtypes import BOOL, F32, I32, DType, Number
 from dslc.operations import ORDERED_POINTS
@@ -12,7 +12,7 @@ from dslc.program.expr import TRUE, Argument, Combiner, Const, Expr, Index, Op, 
 from dslc.program.poly import extent, poly
 
 Items = Sequence[Expr]
-Combining = TypeVar("Combining", Reduce, Scan)
+Combining = TypeVar("Combining", bound=Reduce | Scan)
 _OPERATION = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 _LOG2_E = math.log2(math.e)
 
@@ -162,7 +162,7 @@ def combiner_from(
     return Combiner(name, tuple(results(*arguments)), tuple(const(*item) for item in identity), commutative)
 
 
-def float_product(node: Reduce | Scan, finished: Callable[[Any], Expr]) -> Expr:
+def float_product(node: Combining, finished: Callable[[Combining], Expr]) -> Expr:
     """A zero times factors that overflow together is 0. A second item notes the zeros, and the factors not finite."""
     (factor,), zero, not_finite = node.values, const(1, I32), const(2, I32)
     kind = op("where", op("eq", factor, 0), zero, op("where", _is_finite(factor), const(0, I32), not_finite))

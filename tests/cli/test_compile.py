@@ -28,10 +28,10 @@ def test_the_default_is_a_triton_module_as_the_api_gives_it(dslc_command):
 
 
 def test_defines_go_to_the_kernels_that_have_them(dslc_command):
-    everything = dslc_command("-D", "V=100", "examples/rows.k", "-DE=f16").out
+    everything = dslc_command("-D", "V=100", "examples/rows.k", "-DE=f16", "--emit", "kernel").out
     assert all(f"def {name}(" in everything for name in ("rmsnorm", "softmax", "greedy"))
     assert "torch.float16" in everything
-    assert "def rmsnorm(" not in dslc_command("examples/rows.k", "--kernel", "softmax").out
+    assert "def rmsnorm(" not in dslc_command("examples/rows.k", "--kernel", "softmax", "--emit", "kernel").out
 
 
 @pytest.mark.parametrize(

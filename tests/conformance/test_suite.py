@@ -70,7 +70,8 @@ def double(tmp_path, monkeypatch):
 def test_an_example_conforms(path):
     """One case each, a different one from file to file. `dslc conform examples` runs them all."""
     case = [1, 2, 3, 4, 5, 7][EXAMPLES.index(path) % 6]
-    report = assert_conforms(path, cases=[case], compile_for_sm_100=False)
+    defines = {"S": 4, "B": 2, "T": 9} if path.stem == "selective_scan" else {}  # it is slow to emulate
+    report = assert_conforms(path, cases=[case], defines=defines, compile_for_sm_100=False)
     assert {outcome.backend for outcome in report.outcomes} == {"reference", *BACKENDS}
 
 

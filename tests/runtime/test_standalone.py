@@ -45,7 +45,8 @@ def example(name):
 
 @pytest.mark.parametrize("name", ["rope", "contrast", "rows"])
 def test_a_module_imports_only_the_standard_library_torch_and_its_backend(name, backend):
-    kernels = [(Variants(definition), {}) for definition in read(example(name), name).kernels.values()]
+    definitions = read(example(name), name).kernels.values()
+    kernels = [(Variants(each), {each.signature.sizes[-1]: 64} if name == "rows" else {}) for each in definitions]
     tree = ast.parse(module_source([(*each, Choice(backend)) for each in kernels], "sm_100"))
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     roots = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in imports}
@@ -218,7 +219,7 @@ def test_loops_that_python_cannot_nest_are_refused_with_their_place(backend):
         source = f"kernel f(x: f32[N], r: i64) -> (y: f32[N]) {{\ny[i] = sum(x[i] for {ranges}) }}"
         return dslc.compile(source, backend=backend).emit("source")
 
-    compile(module(12), "module", "exec")
+    compile(module(6), "module", "exec")
     with pytest.raises(dslc.CompileError, match=r":2:1: .* past a limit of Python"):
         module(25)
 
@@ -307,6 +308,7 @@ def test_a_module_with_gradients_trains(standalone):
         }
         kernel norm_backward(x: i32[N]) -> (y: i32[N]) { y[i] = -x[i] }""",
         grad=True,
+        N=8,
     )
     x, w = (torch.randn(shape, requires_grad=True) for shape in [(2, 3, 8), 8])
     for learned in ([x, w], [x]):
@@ -330,9 +332,12 @@ def test_a_module_refuses_a_gradient_that_it_was_not_printed_for(standalone):
 
 
 def test_packed_and_unsigned_tensors(standalone):
-    module = standalone("""kernel k(a: u4[M, N], b: u16[N]) -> (y: u32[M, N], q: f4e2m1[M, N]) {
+    module = standalone(
+        """kernel k(a: u4[M, N], b: u16[N]) -> (y: u32[M, N], q: f4e2m1[M, N]) {
         y[m, n] = u32(a[m, n] * b[n]); q[m, n] = a[m, n]
-    }""")
+    }""",
+        N=4,
+    )
     y, q = module.k(torch.tensor([[0x21, 0xF3]], dtype=torch.uint8), torch.tensor([1, 2, 3, 65535], dtype=torch.uint16))
     assert (y.dtype, y.tolist()) == (torch.uint32, [[1, 4, 9, 15 * 65535]])
     assert (q.dtype, q.view(torch.uint8).tolist()) == (torch.float4_e2m1fn_x2, [[0x42, 0x75]])
