@@ -46,11 +46,21 @@ def through_recurrence(
         later: list[Expr] = [state(carried.index(item), seed.dtype)] if item in carried else []
         own = [cast(flows[item].everywhere(), seed.dtype)] if item in flows else []
         known[seed] = added([*later, *own] or [const(0, seed.dtype)])
-    back = [*(pulled[a[item]] for item in carried), *(pulled[b[item]] for item in given)]
-    if back := list(map(rewriter(folded, known), back)):
-        zeros = [const(0, step.dtype) for step in back]
-        results = after_each_step(node.along, zeros, back, reverse=not node.reverse)
-        for item, scan in zip([*carried, *given], results, strict=True):
-            if expressions.varies(node.values[item]):
-                flow = line.flow(tape.kept(f"d_{tape.origin.tensor.name}_carried", scan))
-                yield node.values[item], flow.then(flow.value, line.starts) if item in carried else flow
+    back = list(map(rewriter(folded, known), [*(pulled[a[at]] for at in carried), *(pulled[b[at]] for at in given)]))
+    # An input that is the same in each step adds up its gradient on the way.
+    fixed = [item for item in given if node.along not in node.values[item].free]
+    for number, item in enumerate([*carried, *given]):
+        back[number] = op("add", state(number, back[number].dtype), back[number]) if item in fixed else back[number]
+    zeros = [const(0, step.dtype) for step in back]
+    results = after_each_step(node.along, zeros, back, reverse=not node.reverse) if back else []
+    first = tape.substitution({node.along: op("sub", node.along.stop, 1) if node.reverse else node.along.start})
+    for item, scan in zip([*carried, *given], results, strict=True):
+        if not expressions.varies(node.values[item]):
+            continue
+        flow = line.flow(value := tape.kept(f"d_{tape.origin.tensor.name}_carried", scan))
+        if item not in (*carried, *fixed):
+            yield node.values[item], flow
+        elif isinstance(value, Scan):  # over ragged ranges, no temporary holds it
+            yield node.values[item], flow.then(value, line.starts)
+        else:
+            yield node.values[item], Flow(flow.axes - {node.along}, first(value), source=first(value))

@@ -8,6 +8,7 @@ import pytest
 import torch
 from plan.planning import described, example, pinned, planned, random, run, whole_numbers
 
+import dslc
 from dslc.plan.schedule import Schedule, Shape
 from dslc.runtime import synchronize
 
@@ -170,3 +171,21 @@ def test_a_count_on_the_device_is_spread_over_blocks(backend, device):
     with pytest.raises(IndexError, match="`x`"):
         run(source, backend, x, torch.tensor(41, device=device))
         synchronize()
+
+
+@pytest.mark.parametrize(
+    ("shape", "use", "expected"),
+    [
+        ("B, D", "z[b, d] = s[b, T - 1, d]", lambda s: s[:, -1]),
+        ("D", "z[d] = max(s[b, 0, d] + s[b, T - 1, d] for b)", lambda s: (s[:, 0] + s[:, -1]).amax(0)),
+    ],
+    ids=["stored", "reduced"],
+)
+def test_the_ends_of_a_scan_need_no_temporary_for_all_of_it(backend, device, shape, use, expected):
+    source = f"""kernel f(x: f32[B, T, D]) -> (y: f32[B, T, D], z: f32[{shape}]) {{
+        s[b, t, d] = cumsum(x[b, t, d], along=t); y[b, t, d] = 2 * s[b, t, d]; {use}
+    }}"""
+    kernel = dslc.compile(source, backend=backend)
+    assert "[B, T, D]" not in kernel.emit("plan", defines={"B": 64, "T": 512, "D": 1024})
+    x = torch.randint(-9, 9, (3, 70, 40), generator=torch.Generator().manual_seed(0)).float().to(device)
+    torch.testing.assert_close(kernel(x), (2 * x.cumsum(1), expected(x.cumsum(1))), rtol=0, atol=0)

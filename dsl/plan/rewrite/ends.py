@@ -3,12 +3,12 @@
 The other points then need no place in memory.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.ir import name_of
+from dslc.plan.rewrite.extract import extract
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, on_host
 from dslc.program.expr import FALSE, Expr, Index, Read, Reduce, Scan, Tensor, rewriter
@@ -25,27 +25,49 @@ def catch_passing_values(statements: list[Statement], context: Context) -> list[
         for dim, at in enumerate(store.subscripts)
         if store.value.along in at.free
     }
-    return [_in_passing(store, scanned, context) for store in statements] if scanned else statements
+    if not scanned:
+        return statements
+
+    def is_end(node: Expr) -> bool:
+        if not (isinstance(node, Read) and (node.tensor, node.version) in scanned and node.guard == FALSE):
+            return False
+        place, length = _place(node, scanned)
+        if not (on_host(place) and context.facts.within(place, length) and all(map(is_rectangular, node.free))):
+            return False
+        kept = Work(context.elements(node.tensor) * node.dtype.size)
+        return context.choose(f"read {node.tensor.name} in passing", {True: Work(), False: kept})
+
+    result = []
+    for store in statements:
+        ends = list(filter(is_end, reads_in(store)))
+        if ends and not _is_direct(store, ends, scanned):
+            *copies, store = extract([store], ends.__contains__, context)
+            result += [_in_passing(copy, list(filter(is_end, reads_in(copy))), scanned, context) for copy in copies]
+        elif ends:
+            store = _in_passing(store, ends, scanned, context)
+        result.append(store)
+    return result
 
 
-def _in_passing(store: Statement, scanned: Scanned, context: Context) -> Statement:
-    reads = [read for read in reads_in(store) if (read.tensor, read.version) in scanned]
-    if not reads or store.accumulate or any(isinstance(node, Reduce | Scan) for node in nodes_in(store)):
-        return store
-    dims = {read: scanned[read.tensor, read.version][0] for read in reads}
-    (place, length), *others = {(read.subscripts[dim], read.tensor.shape[dim]) for read, dim in dims.items()}
-    if others or not (on_host(place) and context.facts.within(place, length)) or store.checked:
-        return store
-    if any(read.guard != FALSE or read.free != set(store.axes) for read in reads):
-        return store
-    kept = sum(context.elements(read.tensor) * read.dtype.size for read in reads)
-    if not context.choose(f"make {name_of(store)} in passing", {True: Work(), False: Work(kept)}):
-        return store
-    point = context.index(scanned[reads[0].tensor, reads[0].version][1].name, length)
-    passing: dict[Expr, Expr] = {read: _at(read, dim, point) for read, dim in dims.items()}
+def _place(read: Read, scanned: Scanned) -> tuple[Expr, Expr]:
+    """The subscript along the scan, and the size there."""
+    dim, _ = scanned[read.tensor, read.version]
+    return read.subscripts[dim], read.tensor.shape[dim]
+
+
+def _is_direct(store: Statement, ends: Sequence[Read], scanned: Scanned) -> bool:
+    """Whether the statement itself can be made in passing, rather than a copy of what it reads."""
+    is_pointwise = not (store.accumulate or store.checked or any(isinstance(n, Reduce | Scan) for n in nodes_in(store)))
+    one_place = len({_place(read, scanned) for read in ends}) == 1
+    return is_pointwise and one_place and all(read.free == set(store.axes) for read in ends)
+
+
+def _in_passing(store: Statement, ends: Sequence[Read], scanned: Scanned, context: Context) -> Statement:
+    (place, length), (before, along) = _place(ends[0], scanned), scanned[ends[0].tensor, ends[0].version]
+    point = context.index(along.name, length)
+    passing: dict[Expr, Expr] = {read: _at(read, scanned[read.tensor, read.version][0], point) for read in ends}
     store, there = store.map(rewriter(lambda node: node, passing)), context.op("eq", point, place)
     guard, value = restrict_faults([store.guard, store.value], there)
-    before = dims[reads[0]]
     axes = (*store.axes[:before], point, *store.axes[before:])
     return replace(store, axes=axes, guard=all_of([guard, there]), value=value)
 
