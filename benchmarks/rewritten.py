@@ -26,6 +26,7 @@ GROUPS = {
         _instead_of("hadamard128", rewritten.HADAMARD128),
         _instead_of("sinkhorn", rewritten.SINKHORN),
     ),
+    "Loops": (sized("rnn, 64 steps", rewritten.RNN, B=(256, 2), T=(64, 11), D=(4096, 40)),),
     "Order statistics": (
         sized("top 8 of 128", rewritten.TOPK, 1 / 2, "PyTorch", M=(32768, 3), N=(128, 40)),
         sized("top 8 of 256", rewritten.TOPK, 1 / 2, "PyTorch", M=(32768, 3), N=(256, 40)),

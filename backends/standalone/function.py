@@ -12,7 +12,7 @@ from typing import Protocol
 from dslc.backends.standalone.dimensions import is_linear, name_alone
 from dslc.backends.standalone.exports import Case, Export, Variant
 from dslc.backends.standalone.expressions import HostPrinter, literal, torch_name
-from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.text import call_lines, indented, string, tuple_text, wrapped_call
 from dslc.lower.pipeline import FaultBase, FaultRecord, Pipeline, Source, Stride
 from dslc.plan.classes import NARROW_SIZE
@@ -117,7 +117,7 @@ class Body:
         return [line for line, read in zip(lines, reads, strict=True) if not (read and read[1] in unused)]
 
     def _local(self, wish: str) -> str:
-        self.taken.add(name := fresh_name(wish, self.taken))
+        self.taken.add(name := free_identifier(wish, self.taken))
         return name
 
     def _new_part(self) -> str:
@@ -276,7 +276,7 @@ class Body:
         for launch in pipeline.launches:
             arguments = [self._argument(source, pipeline) for source in launch.arguments]
             if not isinstance(launch.blocks, Const):
-                blocks = fresh_name("blocks", self.taken)
+                blocks = free_identifier("blocks", self.taken)
                 yield f"if {blocks} := {self.text(launch.blocks)}:"
                 yield from indented(wrapped_call(self._launcher.launch(launch.kernel, blocks, arguments)))
             elif launch.blocks.value:

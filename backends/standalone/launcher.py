@@ -9,7 +9,7 @@ from dslc.backends.standalone.exports import Export
 from dslc.backends.standalone.expressions import torch_name
 from dslc.backends.standalone.function import Body, find_sizes, has_leading
 from dslc.backends.standalone.module import Header, Module, definition, import_block
-from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.text import call_lines, docstring, tuple_text
 from dslc.lower.pipeline import FaultRecord
 from dslc.plan.classes import NARROW_SIZE
@@ -76,7 +76,7 @@ class _Asserting(Body):
         for tensor in dict.fromkeys(tensor for tensor, _ in read.values()):
             own = {dim: self.names[name] for name, (source, dim) in read.items() if source == tensor}
             if len(own) > 1 and not tensor.passed_as.is_packed:
-                targets = ", ".join(own.get(dim, fresh_name("_", self.taken)) for dim in range(len(tensor.shape)))
+                targets = ", ".join(own.get(dim, free_identifier("_", self.taken)) for dim in range(len(tensor.shape)))
                 yield f"{targets} = {self.names[tensor.name]}.shape"
                 sizes = replace(sizes, read={n: at for n, at in sizes.read.items() if n not in read or at[0] != tensor})
         yield from self.read_sizes(sizes)
@@ -91,7 +91,7 @@ class _Asserting(Body):
             yield from _asserted([shape, f"{name}.dtype == {torch_name(tensor.passed_as)}"])
         [variant] = self.case.planned
         if self.inputs:
-            each = fresh_name("tensor", self.taken)
+            each = free_identifier("tensor", self.taken)
             alignment = max(layout.alignment for layout in variant.arguments.layouts)
             yield f"for {each} in {tuple_text([self.names[tensor.name] for tensor in self.inputs])}:"
             yield f"    assert {each}.is_cuda and {each}.is_contiguous() and {each}.data_ptr() % {alignment} == 0"

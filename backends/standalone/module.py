@@ -12,7 +12,7 @@ from dslc.backends.standalone.excerpts import excerpts, global_names, names_used
 from dslc.backends.standalone.exports import Case, Export
 from dslc.backends.standalone.expressions import literal
 from dslc.backends.standalone.function import Body, find_sizes
-from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.nesting import check_nesting
 from dslc.backends.standalone.text import call_lines, docstring, indented, string
 from dslc.lower.pipeline import Pipeline
@@ -67,7 +67,7 @@ class Module:
         support = needed_by(names_used("\n".join(functions)) | {"synchronize"}, supplied={"_FAULTS"})
         imports |= {"import functools"} if "functools.partial(" in "\n".join(functions) and self._passes else set()
         imports |= {excerpt.text for excerpt in support if excerpt.is_import}
-        synchronize = fresh_name("synchronize", public)
+        synchronize = free_identifier("synchronize", public)
         copied = [e.text.replace("def synchronize(", f"def {synchronize}(") for e in support if not e.is_import]
         head = [
             "\n".join(self._docstring(arch)),
@@ -108,7 +108,7 @@ class Module:
         public: dict[str, str] = {}
         for export in self.exports:
             name = export.signature.name
-            public[name] = fresh_name(name, needed | (self._taken - {name}) | {*public.values()})
+            public[name] = free_identifier(name, needed | (self._taken - {name}) | {*public.values()})
         return public
 
     def _docstring(self, arch: str) -> list[str]:
@@ -127,7 +127,7 @@ class Module:
     def _functions(self, export: Export, public: dict[str, str]) -> Iterator[str]:
         """The public function. With optional tensors it only chooses among private ones, which follow."""
         name = public[export.signature.name]
-        cases = {case.absent: fresh_name(self._fresh(_case_name(name, case)), ()) for case in export.cases}
+        cases = {case.absent: free_identifier(self._fresh(_case_name(name, case)), ()) for case in export.cases}
         reserved = self._reserved(public) | {*cases.values()}
         header = Header(export, reserved)
         bodies = [
@@ -183,8 +183,8 @@ class Header:
         wishes = [*(parameter.name for parameter in parameters), *keywords]
         self.names: dict[str, str] = {}
         for wish in wishes:
-            self.names[wish] = fresh_name(wish, {*reserved, *self.names.values(), *wishes} - ({wish} - reserved))
-        self.out = fresh_name("out", self.names.values())
+            self.names[wish] = free_identifier(wish, {*reserved, *self.names.values(), *wishes} - ({wish} - reserved))
+        self.out = free_identifier("out", self.names.values())
         self.optional = [parameter.name for parameter in parameters if parameter.optional]
         self.declared: list[str] = []
         for parameter in parameters:

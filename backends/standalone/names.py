@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dslc.program.signature import LEADING, Signature
 
 
-def fresh_name(wish: str, taken: Collection[str]) -> str:
+def free_identifier(wish: str, taken: Collection[str]) -> str:
     """The identifier closest to `wish` that is neither reserved nor taken."""
     name = "".join(char if f"a{char}".isidentifier() else "_" for char in unicodedata.normalize("NFKC", wish))
     name = name if name.isidentifier() else f"_{name}"
@@ -19,10 +19,10 @@ def fresh_name(wish: str, taken: Collection[str]) -> str:
 def python_names(names: Iterable[str]) -> dict[str, str]:
     """Distinct identifiers for these names. Those that Python accepts stay, and `lambda` becomes `lambda_`."""
     ordered = list(names)
-    spelled = {name: name for name in ordered if fresh_name(name, ()) == name}
+    spelled = {name: name for name in ordered if free_identifier(name, ()) == name}
     for name in ordered:
         if name not in spelled:
-            spelled[name] = fresh_name(name, spelled.values())
+            spelled[name] = free_identifier(name, spelled.values())
     return {name: spelled[name] for name in ordered}
 
 

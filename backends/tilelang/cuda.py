@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any
 
 from dslc.backends.base import Source
-from dslc.backends.parsing import PARSING
+from dslc.backends.parsing import PARSING, readable_code
 from dslc.backends.tilelang.compilers import INSTALL_NVCC
 from dslc.backends.tilelang.versions import MISSING, WORKING, tilelang_version
 from dslc.cache import cache_key, cached, files_key
@@ -155,15 +155,15 @@ def _define(helper: str) -> None:
 
 @contextlib.contextmanager
 def _readable(code: str) -> Iterator[CodeType]:
-    """TileLang reads a function's text back when it is decorated."""
-    file = f"<dslc {cache_key(code)}>"
-    linecache.cache[file] = (len(code), None, f"{code}\n".splitlines(keepends=True), file)
+    """TileLang needs a function's text only while it decorates it."""
     try:
-        yield compile(code, file, "exec")
+        compiled = readable_code(code)
     except SyntaxError as error:  # Python compiles at most 20 nested loops
         raise ToolchainError(f"TileLang cannot trace this kernel: {error.msg}") from error
+    try:
+        yield compiled
     finally:
-        linecache.cache.pop(file, None)
+        linecache.cache.pop(compiled.co_filename, None)
 
 
 class _Shortcut:

@@ -4,7 +4,6 @@ This runs the stages of `triton.compile` without its disk cache. dslc has its ow
 folder and takes a third of a second to hash the compiler.
 """
 
-import linecache
 import os
 import pickle
 import re
@@ -23,10 +22,9 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
-from dslc.backends.parsing import PARSING
+from dslc.backends.parsing import PARSING, readable_code
 from dslc.backends.triton.helpers import IS_BLACKWELL
 from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple, tile_sizes
-from dslc.cache import cache_key
 from dslc.errors import ToolchainError
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
@@ -46,12 +44,8 @@ def assembly(kernel: Kernel, source: Source, arch: str, form: str) -> str:
 
 
 def jit_function(source: Source | str, name: str) -> Any:
-    """Runs the source as a module. Triton reads functions through `inspect`, so the text goes into `linecache`."""
-    text = str(source)
-    file = f"<{name}-{cache_key(text)[:16]}>"
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     module = {"__name__": name}
-    exec(compile(text, file, "exec", dont_inherit=True), module)
+    exec(readable_code(str(source)), module)
     return module[name]
 
 

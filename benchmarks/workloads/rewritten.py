@@ -63,6 +63,17 @@ def _median(x: Tensor) -> Tensor:
     return padded.unfold(0, 3, 1).unfold(1, 3, 1).flatten(2).median(-1).values
 
 
+def _sequences(data: Data, B: int, T: int, D: int) -> Arguments:
+    return data.normal(B, T, D), data.uniform(D)
+
+
+def _rnn(x: Tensor, decay: Tensor) -> tuple[Tensor, Tensor]:
+    steps = [torch.zeros_like(x[:, 0])]
+    for each in x.unbind(1):
+        steps.append(torch.tanh(decay * steps[-1] + each))
+    return torch.stack(steps[1:], 1), steps[-1]
+
+
 TOPK_SOFTMAX, MOE_ALIGN, TOP_K_MASK, HADAMARD128, SINKHORN = map(
     _rewritten, (serving.TOPK_SOFTMAX, serving.MOE_ALIGN, serving.TOP_K_MASK, serving.HADAMARD128, serving.SINKHORN)
 )
@@ -72,3 +83,4 @@ MXFP4_DEQUANT = replace(_rewritten(serving.MXFP4_DEQUANT), arguments=_mxfp4_argu
 TOPK = _program("rw_topk", "topk", _distinct_rows, lambda x: tuple(x.topk(8)), 0)
 SORT = _program("rw_sort", "sort", _rows, lambda x: tuple(x.sort(stable=True)), 0)
 MEDIAN = _program("rw_median", "median", _rows, _median, 0)
+RNN = _program("rw_rnn", "rnn", _sequences, _rnn, 1e-5)

@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from dslc.backends.standalone.dimensions import name_alone
-from dslc.backends.standalone.names import fresh_name
+from dslc.backends.standalone.names import free_identifier
 from dslc.cache import cache_key
 from dslc.dtypes import BY_NAME, DType
 from dslc.errors import ArgumentError, Error
@@ -152,7 +152,7 @@ class CustomOp:
         types += ["SymInt[]?"] * (_OUT_SHAPES in self._arguments(kind))
         names: list[str] = []
         for name in map(_ascii, self._arguments(kind)):
-            names.append(fresh_name(name, [*_SCHEMA_WORDS, *names]))
+            names.append(free_identifier(name, [*_SCHEMA_WORDS, *names]))
         required = max((at + 1 for at, spelled in enumerate(types) if not spelled.endswith("?")), default=0)
         parts = [f"{types[at]} {name}{'=None' if at >= required else ''}" for at, name in enumerate(names)]
         results = ", ".join(["Tensor"] * len(self._signature.outputs))

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import linecache
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,10 +9,10 @@ from typing import Any
 import torch
 
 from dslc.backends.base import Backend
+from dslc.backends.parsing import readable_code
 from dslc.backends.standalone.exports import Export
 from dslc.backends.standalone.module import print_module
-from dslc.backends.standalone.names import fresh_name
-from dslc.cache import cache_key
+from dslc.backends.standalone.names import free_identifier
 from dslc.plan.cost.cards import card_for
 from dslc.runtime.emulation import EMULATED_CARD, emulator_for
 from dslc.runtime.modules import Request, exports_of
@@ -22,10 +21,8 @@ from dslc.tile.ir import Kernel
 
 
 def load_module(text: str) -> types.ModuleType:
-    """Both backends read a function's text back, so it goes into `linecache`."""
-    module, file = types.ModuleType("printed"), f"<printed {cache_key(text)[:16]}>"
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-    exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+    module = types.ModuleType("printed")
+    exec(readable_code(text), vars(module))
     return module
 
 
@@ -56,7 +53,7 @@ def emulated_module(exports: Sequence[Export], backend: Backend) -> Any:
 
 
 def _synchronize_name(kernels: Iterable[str]) -> str:
-    return fresh_name("synchronize", list(kernels))
+    return free_identifier("synchronize", list(kernels))
 
 
 class PrintedKernel:
