@@ -60,7 +60,5 @@ def through_recurrence(
         flow = line.flow(value := tape.kept(f"d_{tape.origin.tensor.name}_carried", scan))
         if item not in (*carried, *fixed):
             yield node.values[item], flow
-        elif isinstance(value, Scan):  # over ragged ranges, no temporary holds it
-            yield node.values[item], flow.then(value, line.starts)
         else:
             yield node.values[item], Flow(flow.axes - {node.along}, first(value), source=first(value))

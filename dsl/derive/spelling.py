@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from dslc.dtypes import BOOL, F32, I64
-from dslc.errors import ArgumentError
 from dslc.operations import OPERATIONS, Typing
 from dslc.program.bounds import inside
 from dslc.program.build import all_of, conjuncts, const, op
@@ -27,7 +26,6 @@ from dslc.program.expr import (
 )
 from dslc.program.fresh import fresh_name
 from dslc.program.prove import Facts
-from dslc.program.recurrences import is_recurrence
 from dslc.program.signature import LEADING
 from dslc.program.sorting import PLACE
 from dslc.program.text import PRECEDENCE
@@ -170,8 +168,6 @@ class Speller:
         return f"linrec({factor}, {term}, {', '.join(options)})"
 
     def _combined(self, node: Reduce | Scan, known: Known, rest: str) -> str:
-        if is_recurrence(node):
-            raise ArgumentError("the derivative of a loop over ragged ranges has no spelling as `.k` text")
         if node.how == PLACE:
             return f"argmin({self._operands(node.values[:1], known)[0]}{rest}, rank={self.text(node.values[1], known)})"
         if isinstance(node.how, str):

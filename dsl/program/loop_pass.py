@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dslc.errors import Span
-from dslc.program.bounds import inside, mapped, restrict_faults
+from dslc.program.bounds import inside, is_rectangular, mapped, restrict_faults
 from dslc.program.build import all_of, cast, const, on_host, op, picked
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Scan, Tensor, free_in, rewriter, walk
 from dslc.program.fresh import Fresh
@@ -161,6 +161,10 @@ class Pass:
     def _decided(self, condition: Expr) -> Expr:
         return TRUE if self.facts.holds(condition) else FALSE if self.facts.holds(op("not", condition)) else condition
 
+    def _varies(self, node: Expr) -> bool:
+        """Whether a subscript with this part fails to pick the same element for a point in each pass."""
+        return isinstance(node, Read) or node == self.index or (isinstance(node, Index) and not is_rectangular(node))
+
     def _at_start(self, tensor: Tensor, place: tuple[Expr, ...]) -> Expr:
         if self.is_made_here(tensor):
             return const(0, tensor.dtype)
@@ -171,7 +175,7 @@ class Pass:
             if gap % step or gap // step <= 0:
                 return self.before_loop(tensor, place)  # no earlier pass has written it
         for dim, (at, size) in enumerate(zip(place, tensor.shape, strict=True)):
-            moves = dim != time and any(isinstance(node, Read) or node == self.index for node in walk(at))
+            moves = dim != time and any(map(self._varies, walk(at)))
             is_short = dim != time and isinstance(size, Const) and 0 < size.value <= MOST_STATES // 2
             if moves and not is_short:
                 raise self.refusal(f"each pass reads `{tensor.name}` at other places")

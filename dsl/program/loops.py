@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dslc.program.bounds import inside
+from dslc.program.bounds import inside, is_rectangular, restrict_faults
 from dslc.program.build import cast, conjuncts, const, flat_index, op, picked
 from dslc.program.expr import (
     FALSE,
@@ -30,7 +30,7 @@ from dslc.program.expr import (
     walk,
 )
 from dslc.program.fresh import Fresh
-from dslc.program.ir import Program, Statement, reads_in
+from dslc.program.ir import Program, Statement, nodes_in, reads_in
 from dslc.program.loop_pass import MOST_STATES, Loop, NotRollable, Pass
 from dslc.program.poly import count_of, poly
 from dslc.program.prove import Facts
@@ -53,13 +53,29 @@ def with_recurrences(program: Program, loops: Sequence[Loop]) -> Program:
         later = later[len(body) :]
         needed = {*program.interface, *(read.tensor for read in reads_in(*later))}
         if loop:
-            body = [store.map(normalizer(facts)) for store in body]
+            body = [_over_rectangles(store.map(normalizer(facts)), facts, fresh) for store in body]
             body = _Rolling(Pass(loop, body, facts, fresh), fresh).statements(body, needed)
         statements += body
     statements = _renumbered(statements)
     used = [*(store.tensor for store in statements), *(read.tensor for read in reads_in(*statements))]
     temporaries = tuple(tensor for tensor in dict.fromkeys(used) if tensor.role == "temporary")
     return replace(program, statements=tuple(statements), temporaries=temporaries)
+
+
+def _over_rectangles(store: Statement, facts: Facts, fresh: Fresh) -> Statement:
+    """A ragged axis runs over its whole dimension under a guard, so that each element keeps its place in all passes."""
+    scans = any(isinstance(node, Scan) for node in nodes_in(store))
+    for axis, size in zip(store.subscripts, store.tensor.shape, strict=True):
+        if isinstance(axis, Index) and not is_rectangular(axis) and not scans and facts.within(axis, size):
+            whole = fresh.index(axis.name, const(0), size)
+            store, real = (
+                store.map(normalizer(facts, {axis: whole})),
+                op("and", op("le", axis.start, whole), op("lt", whole, axis.stop)),
+            )
+            guard, value, *place = restrict_faults([store.guard, store.value, *store.subscripts], real)
+            store = replace(store, guard=op("and", real, guard), value=value, subscripts=tuple(place))
+            return _over_rectangles(store, facts, fresh)
+    return store
 
 
 def _renumbered(statements: Sequence[Statement]) -> list[Statement]:

@@ -1,6 +1,7 @@
 """`for` loops, against the same loops in PyTorch."""
 
 import re
+import zlib
 from functools import partial, reduce
 from random import Random
 
@@ -255,3 +256,25 @@ def test_the_printed_derivative_is_a_loop_too(function):
     names = re.findall(r"(\w+): f32", text.partition("kernel k_backward")[2].partition("->")[0])
     assert_all_close(backward(*map(given.get, names)), gradients(function, x, a))
     assert "launch 1" in dslc.compile(text, name="k_backward", backend="triton").emit("plan")  # so none is written out
+
+
+def test_a_ragged_range_in_a_loop():
+    text = """kernel k(x: f32[B, T, D], a: f32[D], width: i64[B]) -> (y: f32[B, T, D], h: f32[B, D]) {
+        forall b, d in 0..min(width[b], D) { BODY }
+    }""".replace("BODY", RECURRENCES[rnn])
+    x, a, width = normal(2, 1100, D), normal(D) / 4, torch.tensor([1, 9])
+    kept = torch.arange(D) < width[:, None]
+    assert_all_close(dslc.compile(text)(x, a, width), rnn(x * kept[:, None], a))
+
+
+def test_a_loop_within_a_loop_on_unsigned_state(build):
+    text = """kernel crc(data: u8[B, T]) -> (c: u32[B]) {
+        c[b] = 0xFFFFFFFF
+        for t in 0..T {
+            c[b] = c[b] ^ u32(data[b, t])
+            for bit in 0..8 { c[b] = where(c[b] & 1 == 1, c[b] >> 1 ^ 0xEDB88320, c[b] >> 1) }
+        }
+        c[b] = ~c[b]
+    }"""
+    words = [b"a recurrence", b"of two loops"]
+    assert build(text)(torch.tensor(list(map(list, words)), dtype=torch.uint8)).tolist() == list(map(zlib.crc32, words))
