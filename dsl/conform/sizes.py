@@ -6,12 +6,13 @@ from random import Random
 
 from dslc.dtypes import Number
 from dslc.program.build import evaluate, on_host, op
+from dslc.program.combiners import combiner_of
 from dslc.program.expr import Const, Expr, Index, Reduce, Scan, Var, walk
 from dslc.program.ir import Program
 from dslc.program.recurrences import is_recurrence
 
 _STEPS = 300
-_STEP_POINTS = 512  # that take the reference as long as one step of a recurrence
+_STEP_POINTS = 128  # that take the reference as long as one operation in a step of a recurrence
 
 
 def unmet(program: Program, values: Mapping[str, Number]) -> list[Expr]:
@@ -36,8 +37,9 @@ def work(program: Program, values: Mapping[str, Number], window_power: float = 0
     domains = {node.free | set(node.axes) for node in reductions} | {frozenset(s.axes) for s in program.statements}
     shapes = [[evaluate(size, values) for size in tensor.shape if on_host(size)] for tensor in program.interface]
     points = [math.prod(map(extent, domain)) for domain in domains]
-    loops = (node.along if isinstance(node, Scan) else node.axes[0] for node in nodes if is_recurrence(node))
-    points += [extent(index) * _STEP_POINTS for index in loops]
+    for node in filter(is_recurrence, nodes):
+        operations = len(list(walk(*combiner_of(node).results)))
+        points.append(extent(node.along if isinstance(node, Scan) else node.axes[0]) * operations * _STEP_POINTS)
     return max([1, *points, *(math.prod(max(size, 1) for size in shape) for shape in shapes)])
 
 
