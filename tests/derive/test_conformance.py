@@ -119,3 +119,11 @@ def assert_prints_the_same(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_the_printed_gradient_of_a_generated_program_gives_the_same_values(seed):
     assert_prints_the_same(seed)
+
+
+@pytest.mark.parametrize(
+    "value", ["max(x[m, n] / 2 for n, rank=20)", "max(x[m, n] for n in 0..9, rank=3)", "f32(f4e2m1(x[m, 0])) ** 2"]
+)
+def test_a_value_made_from_bits_is_no_false_alarm(value, tmp_path):
+    (path := tmp_path / "k.k").write_text(f"kernel k(x: f32[M, 40]) -> (y: f32[M]) {{ y[m] = {value} }}")
+    assert "2 passed, 0 failed, 0 not run" in str(survey(path, backends=["reference"], cases=1))

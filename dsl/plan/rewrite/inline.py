@@ -126,7 +126,7 @@ def _repeats(store: Statement, reads: list[Read], context: Context) -> float:
 
 def _options(store: Statement, repeats: float, context: Context) -> dict[bool, Work]:
     points = context.points(store.axes)
-    again = Work(instructions=points * repeats * (arithmetic(store.value) - LOAD_COST))
+    again = Work(instructions=points * repeats * max(arithmetic(store.value) - LOAD_COST, 0))
     return {True: again, False: Work(points * 2 * max(store.tensor.dtype.size, 4))}
 
 
