@@ -68,10 +68,8 @@ def _over_rectangles(store: Statement, facts: Facts, fresh: Fresh) -> Statement:
     for axis, size in zip(store.subscripts, store.tensor.shape, strict=True):
         if isinstance(axis, Index) and not is_rectangular(axis) and not scans and facts.within(axis, size):
             whole = fresh.index(axis.name, const(0), size)
-            store, real = (
-                store.map(normalizer(facts, {axis: whole})),
-                op("and", op("le", axis.start, whole), op("lt", whole, axis.stop)),
-            )
+            store = store.map(normalizer(facts, {axis: whole}))
+            real = op("and", op("le", axis.start, whole), op("lt", whole, axis.stop))
             guard, value, *place = restrict_faults([store.guard, store.value, *store.subscripts], real)
             store = replace(store, guard=op("and", real, guard), value=value, subscripts=tuple(place))
             return _over_rectangles(store, facts, fresh)

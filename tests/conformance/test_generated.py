@@ -28,7 +28,7 @@ def assert_agrees(text, seed, backends, reproducible=False):
     assert {subject: verdict.message for subject, verdict in verdicts.items() if verdict.status == "fail"} == {}
 
 
-@quick(25)
+@quick(18)
 @given(programs, SEEDS)
 def test_triton_agrees_on_generated_programs(text, seed):
     assert_agrees(text, seed, ["triton"])

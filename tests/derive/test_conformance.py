@@ -46,8 +46,8 @@ def test_right_rules_pass(tmp_path):
     "plant",
     [
         lambda patch: patch.setitem(OPERATIONS, "tanh", replace(OPERATIONS["tanh"], derivative=lambda g, y, a: (g,))),
-        lambda patch: patch.setattr(scans._Line, "previous", lambda self, value: value),
-        lambda patch: patch.setattr(scans._Line, "next", lambda self, value: value),
+        lambda patch: patch.setattr(scans.Line, "previous", lambda self, value: value),
+        lambda patch: patch.setattr(scans.Line, "next", lambda self, value: value),
         lambda patch: patch.setattr(reductions, "wins", lambda value, extreme: TRUE),
         lambda patch: patch.setattr(reverse._Reversal, "_overwrites", lambda self, store, place: FALSE),
         lambda patch: patch.setattr(reverse._Reversal, "_place", lambda self, read: read.subscripts),

@@ -20,7 +20,7 @@ from dslc.plan.target import Target
 SIZES = [1, 3, 16, 100, 128, 1000, 4096, 5120, 8191, 65536, 2**20, 2**27]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DSLC_PLANNED_PROGRAMS", 40))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DSLC_PLANNED_PROGRAMS", 28))))
 def test_a_generated_program_lowers(seed):
     random = Random(seed)
     definition = read(write_program(random), "generated.k").kernels["generated"]

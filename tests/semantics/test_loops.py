@@ -255,7 +255,7 @@ def test_the_printed_derivative_is_a_loop_too(function):
     given |= dict(zip("yh", function(x, a), strict=True))
     names = re.findall(r"(\w+): f32", text.partition("kernel k_backward")[2].partition("->")[0])
     assert_all_close(backward(*map(given.get, names)), gradients(function, x, a))
-    assert "launch 1" in dslc.compile(text, name="k_backward", backend="triton").emit("plan")  # so none is written out
+    assert "scan(loop, " in dslc.compile(text, name="k_backward", backend="triton").emit("ir")
 
 
 def test_a_ragged_range_in_a_loop():
