@@ -30,6 +30,7 @@ def main():
     norm = w.grad.full_tensor().norm()
     if mesh.get_rank() == 0:
         print(f"y is {y.placements}, and the gradient of w is {w.grad.placements} with a norm of {norm:.1f}")
+    torch.distributed.barrier()  # gloo can abort if Python exits while its threads still hold a tensor
     torch.distributed.destroy_process_group()
 
 
