@@ -1,6 +1,6 @@
 """Holds the rules of differentiation to finite differences, both on the reference and in f64."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -11,6 +11,7 @@ from dslc.derive.forward import differentiable, forward_of
 from dslc.derive.shapes import with_tensors
 from dslc.dtypes import F64, DType, Number
 from dslc.program.build import cast, const, folded, on_host, op
+from dslc.program.combiners import in_combiner
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Combiner, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, Var, rewriter, walk
 from dslc.program.fresh import fresh_name, names_of
@@ -123,7 +124,7 @@ def _in_f64(program: Program) -> Program:
         """A value that is put together from bits, as a ranked one is, has the slope of the value that it stands for."""
         is_kinked = isinstance(node, Op) and node.name == KINKED
         from_bits = is_kinked and any(isinstance(n, Op) and n.name == "bitcast" for n in walk(node.children[0]))
-        return node.children[1] if from_bits else _in_combiner(node, decode)
+        return node.children[1] if from_bits else in_combiner(node, decode)
 
     decode = rewriter(without_codes)
     program = replace(program, statements=tuple(store.map(decode) for store in program.statements))
@@ -132,12 +133,6 @@ def _in_f64(program: Program) -> Program:
     rewrite = rewriter(widened, {node: node for node in nodes if not node.dtype.is_float and on_host(node)})
     program = replace(program, statements=tuple(store.map(rewrite) for store in program.statements))
     return with_tensors(program, lambda tensor: replace(tensor, dtype=F64) if tensor.dtype.is_float else tensor)
-
-
-def _in_combiner(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    if isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner):
-        return replace(node, how=replace(node.how, results=tuple(map(change, node.how.results))))
-    return node
 
 
 def _wide(node: Expr) -> DType:

@@ -15,6 +15,7 @@ from dslc.derive.terms import Term
 from dslc.operations import OPERATIONS
 from dslc.program.bounds import inside
 from dslc.program.build import cast, const, named, op
+from dslc.program.combiners import items
 from dslc.program.expr import FALSE, Argument, Expr, Index, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.recurrences import is_recurrence
 from dslc.program.steering import is_steered
@@ -61,9 +62,9 @@ class Expressions:
             node = heapq.heappop(queue)[2]
             if is_recurrence(node):  # its items are equally deep
                 together: dict[frozenset[Index], dict[int, Flow]] = defaultdict(dict)
-                for item in range(len(node.values)):
-                    for flow in arrived(replace(node, dtype=node.values[item].dtype, item=item)):
-                        together[flow.axes][item] = flow
+                for each in items(node):
+                    for flow in arrived(each):
+                        together[flow.axes][each.item] = flow
                 for flows in together.values():
                     for operand, onward in through_recurrence(node, flows, self):
                         send(operand, onward)
@@ -76,9 +77,9 @@ class Expressions:
     def among(self, variables: Collection[Expr]) -> "Expressions":
         return Expressions(self.tape, variables.__contains__)
 
-    def slopes(self, result: Expr, items: Collection[int]) -> dict[Expr, Expr]:
+    def slopes(self, result: Expr, active: Collection[int]) -> dict[Expr, Expr]:
         """The derivatives of a Combiner's result by these items of its operands, without those that are 0."""
-        inner = Expressions(self.tape, lambda node: isinstance(node, Argument) and node.item in items)
+        inner = Expressions(self.tape, lambda node: isinstance(node, Argument) and node.item in active)
         return {node: flow.everywhere() for node, flow in inner.pull(result, Flow(frozenset(), const(1, result.dtype)))}
 
     def _by_axes(self, flows: list[Flow]) -> list[Flow]:

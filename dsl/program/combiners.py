@@ -42,6 +42,18 @@ def combine(results: Items, earlier: Items, later: Items) -> tuple[Expr, ...]:
     return tuple(map(rewriter(folded, known), results))
 
 
+def in_combiner(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """`node`, with `change` applied to its Combiner's results if it has one. They are no children of it."""
+    if isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner):
+        return replace(node, how=replace(node.how, results=tuple(map(change, node.how.results))))
+    return node
+
+
+def working_type(dtype: DType) -> DType:
+    """In which an item is combined."""
+    return dtype if dtype == BOOL else dtype.widened
+
+
 def masked(keep: Expr, values: Items, combiner: Combiner) -> tuple[Expr, ...]:
     return tuple(op("where", keep, value, identity) for value, identity in zip(values, combiner.identity, strict=True))
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
-from dslc.dtypes import BOOL, DType
+from dslc.dtypes import DType
 from dslc.program.build import cast, const, folded, op
-from dslc.program.combiners import Combining, Items, arguments_of, combine, combiner_of, items
+from dslc.program.combiners import Combining, Items, arguments_of, combine, combiner_of, items, working_type
 from dslc.program.expr import TRUE, Argument, Combiner, Const, Expr, Index, Reduce, Scan, rewriter, walk
 
 
@@ -20,11 +20,7 @@ def is_recurrence(node: Expr) -> TypeGuard[Reduce | Scan]:
 
 def state(item: int, dtype: DType) -> Expr:
     """Stands for a state as a step finds it."""
-    return cast(Argument(_held_as(dtype), 0, item), dtype)
-
-
-def _held_as(dtype: DType) -> DType:
-    return dtype if dtype == BOOL else dtype.widened
+    return cast(Argument(working_type(dtype), 0, item), dtype)
 
 
 def with_states(roots: Sequence[Expr]) -> dict[Expr, None]:
@@ -55,7 +51,7 @@ def _recurrence(starts: Items, steps: Items) -> tuple[Combiner, tuple[Expr, ...]
     varying = with_states(steps)
     operands = dict.fromkeys([*(child for node in varying for child in node.children), *steps])
     inputs = [node for node in operands if node not in varying and not isinstance(node, Const)]
-    values = (*(cast(value, _held_as(value.dtype)) for value in (*starts, *inputs)), TRUE)
+    values = (*(cast(value, working_type(value.dtype)) for value in (*starts, *inputs)), TRUE)
     dtypes = [value.dtype for value in values]
     a, b = arguments_of(dtypes)
     count, identity = len(starts), tuple(const(0, dtype) for dtype in dtypes)

@@ -7,8 +7,8 @@ from functools import reduce
 
 from dslc.operations import ORDERED_POINTS
 from dslc.program.build import cast, const, op
-from dslc.program.combiners import combine, fixed_points, is_box, masked, simple
-from dslc.program.expr import TRUE, Combiner, Expr, Reduce
+from dslc.program.combiners import combine, fixed_points, is_box, masked, simple, working_type
+from dslc.program.expr import Combiner, Expr, Reduce
 from dslc.program.prove import Facts
 from dslc.program.simplify import normalizer
 from dslc.program.steering import KINKED, steered
@@ -41,7 +41,7 @@ def written_out(node: Reduce, facts: Facts) -> Expr | None:
 
 def _total(how: str, kept: Sequence[Expr], values: Sequence[Expr]) -> Expr:
     dtype = values[0].dtype
-    wide = dtype if dtype == TRUE.dtype else dtype.widened
+    wide = working_type(dtype)
     identity, combiner = cast(simple(how, dtype).identity[0], wide), simple(how, wide)
     terms = (op("where", keep, cast(value, wide), identity) for keep, value in zip(kept, values, strict=True))
     return cast(reduce(lambda a, b: combine(combiner.results, [a], [b])[0], terms), dtype)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from dslc.program.build import folded, on_host
-from dslc.program.expr import Combiner, Expr, Op, Reduce, Scan, rewriter
+from dslc.program.combiners import in_combiner
+from dslc.program.expr import Expr, Op, rewriter
 from dslc.program.ir import Program
 
 STEERED = "with_gradient"  # as the user asked
@@ -23,9 +24,7 @@ def is_steered(node: Expr) -> bool:
 
 def plain(program: Program) -> Program:
     def strip(node: Expr) -> Expr:
-        if isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner):
-            return replace(node, how=replace(node.how, results=tuple(map(rewrite, node.how.results))))
-        return node.children[0] if is_steered(node) else folded(node)
+        return node.children[0] if is_steered(node) else folded(in_combiner(node, rewrite))
 
     rewrite = rewriter(strip)
     return replace(program, statements=tuple(statement.map(rewrite) for statement in program.statements))

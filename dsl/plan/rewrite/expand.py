@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dslc.dtypes import BOOL, I32, I64, DType
+from dslc.dtypes import I32, I64, DType
 from dslc.operations import ORDERED_POINTS
 from dslc.plan.context import Context
 from dslc.program.build import cast, const, op, product
@@ -23,6 +23,7 @@ from dslc.program.combiners import (
     masked,
     segmented,
     simple,
+    working_type,
 )
 from dslc.program.expr import FALSE, TRUE, Combiner, Expr, Index, Reduce, Scan, rewriter
 from dslc.program.intervals import fits
@@ -59,13 +60,9 @@ def _reduction(node: Reduce, how: str, context: Context) -> Expr:
             return Reduce(node.dtype, ordered, node.axes, masked(node.filter, [value], combiner))
         case "prod" if node.dtype.is_float:
             return float_product(node, lambda part: part)
-    dtype = _sum_type(value, node.axes, context) if how == "sum" else _working_type(node.dtype)
+    dtype = _sum_type(value, node.axes, context) if how == "sum" else working_type(node.dtype)
     combiner = _of_type(simple(how, node.dtype if how in ("max", "min") else dtype), how, dtype)
     return cast(Reduce(dtype, combiner, node.axes, (cast(value, dtype),), node.filter), node.dtype)
-
-
-def _working_type(dtype: DType) -> DType:
-    return dtype if dtype == BOOL else dtype.widened
 
 
 def _of_type(combiner: Combiner, how: str, dtype: DType) -> Combiner:
@@ -127,7 +124,7 @@ def _scan(node: Scan, context: Context) -> Expr:
         return _plain_scan(linear_scan(node))
     if node.how == "prod" and node.dtype.is_float:
         return float_product(node, _plain_scan)
-    dtype = _sum_type(node.values[0], [node.along], context) if node.how == "sum" else _working_type(node.dtype)
+    dtype = _sum_type(node.values[0], [node.along], context) if node.how == "sum" else working_type(node.dtype)
     combiner = _of_type(simple(node.how, node.dtype if node.how in ("max", "min") else dtype), node.how, dtype)
     own = cast(node.values[0], dtype)
     subtracts = node.exclusive and node.how == "sum" and not dtype.is_float
