@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from dslc.backends.code import LEVELS, UNARY, Code, call, infix, prefix
 from dslc.dtypes import BOOL, F32, I32, I64, DType
 from dslc.operations import ESTIMATES, OPERATIONS, Typing
-from dslc.program.expr import Const, Expr, Op
+from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile.ir import Kernel, TileSize
 
 _LEAST_NORMAL_F32 = 2.0**-126
@@ -70,11 +70,19 @@ def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) ->
             return prefix("not", args[0])
         case "xor", "bool":
             return call("T.bitwise_xor", *args)
+        case "and" | "or", "bool" if _could_branch(expr):
+            return _infix(args[0], OPERATIONS[expr.name].symbol, args[1])
         case name, "bool":
             return _infix(args[0], name, args[1])
         case _, "float":
             return _on_floats(expr, args)
     return _on_integers(expr.name, args)
+
+
+def _could_branch(logic: Op) -> bool:
+    """Whether CUDA would branch around the second operand at every point. It does not in a row of plain bounds."""
+    nodes = [node for node in walk(logic.args[1]) if isinstance(node, Op)]
+    return any(logic.name == "or" or node.name == "seal" or node.args[0].dtype.is_float for node in nodes)
 
 
 def _in_parallel_loop(expr: Op, args: list[Code], fast_math: bool) -> Code | None:
