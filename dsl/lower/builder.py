@@ -37,6 +37,7 @@ class Builder:
         self._faults = faults
         self._lanes: dict[int, Axis] = {}
         self._halves: dict[Axis, Axis] = {}
+        self._threads: dict[Axis, Axis] = {}
         self._written = {context.storage(store.tensor) for store in stage.group.statements}
 
     def for_links(self, stages: Sequence[Stage]) -> list["Builder"]:
@@ -92,6 +93,13 @@ class Builder:
             self._halves[axis] = axis.halved(self.names.new(f"{axis.name.partition('_by_')[0]}_by_{axis.size // 2}"))
             self.axes.insert(self.axes.index(axis) + 1, self._halves[axis])
         return self._halves.get(axis)
+
+    def threads_of(self, axis: Axis) -> Axis:
+        """The axis with one position for each of this one's threads."""
+        if axis not in self._threads:
+            self._threads[axis] = Axis(self.names.new(f"{axis.name}_threads"), 1, axis.threads, 1, axis.stride)
+            self.axes.insert(self.axes.index(axis) + 1, self._threads[axis])
+        return self._threads[axis]
 
     def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:
         used = set(axes)

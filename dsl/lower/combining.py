@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from dslc.dtypes import BOOL
+from dslc.lower.arithmetic import cast
 from dslc.lower.functions import Items, apply_combiner, function_of
 from dslc.lower.loops import loop_over
 from dslc.lower.pairwise import PairedTotal, lower_paired_scan
 from dslc.lower.scope import Scope
 from dslc.plan.ir import Phase
 from dslc.program.build import all_of, op
-from dslc.program.combiners import combiner_of, first_item, items, masked
-from dslc.program.expr import TRUE, Combiner, Expr, Index, Reduce, Scan, walk
+from dslc.program.combiners import combine, combiner_of, first_item, items, masked, simple
+from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Reduce, Scan, walk
 from dslc.program.recurrences import input_items
 from dslc.tile.ir import Axis, Carried, TileReduce, TileScan, Value, axes_in
 
@@ -85,15 +89,20 @@ class _Accumulator:
         self.initial: Items = self.combiner.identity
         self._tiled = [axis_of[axis] for axis in node.axes if axis in axis_of]
         self._kept = [axis_of[index] for index in node.free if index in axis_of]
+        self._held = [axis for axis in self._tiled if axis.held > 1]
+        self._levels = bool(self.combiner.levelled and self._held and _sees_threads(lowering))
+        self._lanes = _across_threads(lowering, self._tiled) if self._levels else self._tiled
 
     def new_totals(self) -> tuple[Value, ...]:
-        lanes = [*self._kept, *self._tiled] if self.combiner.commutative else self._kept
+        lanes = [*self._kept, *self._lanes] if self.combiner.commutative else self._kept
         return tuple(self._lowering.builder.value(f"{self._name}_so_far", v.dtype, lanes) for v in self.node.values)
 
     def added(self, totals: Items, scope: Scope) -> Items:
         lowering, node, combiner = self._lowering, self.node, self.combiner
         if not combiner.commutative:
             return apply_combiner(lowering, combiner, totals, self._in_order(scope), step=not self._tiled)
+        if self._levels:
+            return apply_combiner(lowering, combiner, totals, self._levelled(scope))
         # Choosing afterwards costs nothing, since the hardware predicates the step.
         keep, values = self._points(scope)
         rising = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
@@ -106,8 +115,26 @@ class _Accumulator:
             if not totals and self.combiner.recurrent:
                 return self.added(self.initial, scope)
             return totals or self._in_order(scope)
-        values = totals or masked(*self._points(scope), self.combiner)
-        return reduce_tile(self._lowering, self.combiner, values, self._tiled, scope, self._name)
+        values = totals or (self._levelled(scope) if self._levels else masked(*self._points(scope), self.combiner))
+        return reduce_tile(self._lowering, self.combiner, values, self._lanes, scope, self._name)
+
+    def _levelled(self, scope: Scope) -> Items:
+        """The exponential sum of a thread's own points: first their maximum, and then plain sums below it."""
+        form, (keep, given), dtype = self.combiner.levelled, self._points(scope), self.node.values[0].dtype
+        assert form
+        own = partial(reduce_tile, self._lowering, axes=self._held, scope=scope, each_thread=True)
+        value, weight, *others = masked(keep, given, self.combiner)
+        [top] = own(simple("max", dtype), (value,), name=f"{self._name}_top")
+        counts = op("and", keep, op("ne", given[1], 0))
+        [any_point] = own(simple("any", BOOL), (counts,), name=f"{self._name}_any") if axes_in(counts) else [counts]
+        if isinstance(given[1], Const) and not others:
+            weight = given[1]  # padding lies infinitely far below, and needs no second mask
+        terms = combine(form.items, [top], [value, weight, *others])
+        total, *rest = own(form.combiner, terms, name=f"{self._name}_own")
+        # Beside an infinite maximum the terms are NaN, and all that matters is whether there were any.
+        finite = op("lt", op("abs", top), math.inf)
+        defined = (op("where", op("or", finite, op("not", op("isnan", each))), each, 0) for each in rest)
+        return top, op("where", finite, total, cast(any_point, dtype)), *defined
 
     def _points(self, scope: Scope) -> tuple[Expr, Items]:
         values = tuple(self._lowering.typed(value, scope) for value in self.node.values)
@@ -131,7 +158,11 @@ def reduce_tile(
     each_thread: bool = False,
 ) -> Items:
     """The axes within a thread come first, so that little has to cross threads."""
-    left = sorted(axes, key=lambda axis: (-axis.held, axis.stride))
+    held = [axis for axis in axes if axis.held > 1]
+    if sum(axis.threads > 1 for axis in held) > 1 and not each_thread and _sees_threads(lowering):
+        values = reduce_tile(lowering, combiner, values, held, scope, name, each_thread=True)
+        axes = _across_threads(lowering, axes)
+    left = sorted(axes, key=lambda axis: (axis.threads > 1, -axis.held, axis.stride))
     while left:
         axis = left.pop(0)
         kept = {*axes_in(*values), *left} - {axis}
@@ -139,6 +170,15 @@ def reduce_tile(
         scope.body.append(TileReduce(results, values, axis, function_of(lowering, combiner), each_thread))
         values = results
     return values
+
+
+def _sees_threads(lowering: Lowering) -> bool:
+    return not lowering.context.target.features.own_layout and lowering.builder.views is None
+
+
+def _across_threads(lowering: Lowering, axes: Sequence[Axis]) -> list[Axis]:
+    """What is left of these axes once each thread has combined its own positions."""
+    return [lowering.builder.threads_of(axis) if axis.held > 1 else axis for axis in axes if axis.threads > 1]
 
 
 def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items:

@@ -44,9 +44,10 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
         return op("mul", dividend, lowering.builder.hinted("inverse", op("div", 1, divisor)))
     if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
         return _by_odd_count(dividend, divisor)
-    if _sharing(dividend, divisor) >= _LEAST_SHARING:
-        if node in lowering.coarse:
-            return _by_scaled(lowering.builder, dividend, divisor)
+    sharing = _sharing(dividend, divisor)
+    if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
+        return _by_scaled(lowering.builder, dividend, divisor)
+    if sharing >= _LEAST_SHARING:
         # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
         if (lowering.functions or not target.features.own_layout) and _held(axes_in(dividend)) >= _LEAST_ELEMENTS:
             return _by_shared(lowering, node, dividend, divisor, scope)
@@ -109,7 +110,7 @@ def _by_scaled(builder: Builder, dividend: Expr, divisor: Expr) -> Expr:
 def _sharing(dividend: Expr, divisor: Expr) -> int:
     """How many of a thread's elements have one divisor that is worth inverting."""
     if isinstance(divisor, Const) and (has_exact_reciprocal(divisor.value) or not divisor.value > 0):
-        return 1
+        return 0
     return _held(axes_in(dividend) - axes_in(divisor))
 
 

@@ -1,5 +1,6 @@
 """Turns a Program's expressions into tiles. Each is computed once, in the outermost loop that it can be."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from dslc.dtypes import BOOL, F32, I32, I64
@@ -44,6 +45,7 @@ class Lowering:
         self.runs = read_runs(reads, self.context) if self.context.target.fuse else {}
         self.demands = demands(self.stage.group.statements, self.context) if self.context.target.fuse else {}
         self.coarse = coarsely_used(self.stage.group.statements)
+        self.quotients = Counter(node.args[1] for node in nodes if isinstance(node, Op) and node.name == "div")
         self._most_points = max(map(self.context.points, {node.free for node in nodes}))
         self._sources = sources
 

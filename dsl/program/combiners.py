@@ -8,7 +8,7 @@ from typing import TypeVar
 from dslc.dtypes import BOOL, F32, I32, DType, Number
 from dslc.operations import ORDERED_POINTS
 from dslc.program.build import const, folded, op, unnamed
-from dslc.program.expr import TRUE, Argument, Combiner, Const, Expr, Index, Op, Reduce, Scan, rewriter
+from dslc.program.expr import TRUE, Argument, Combiner, Const, Expr, Index, Levelled, Op, Reduce, Scan, rewriter
 from dslc.program.poly import extent, poly
 
 Items = Sequence[Expr]
@@ -132,10 +132,11 @@ def exponential_sum(dtype: DType, rate: float | None = _LOG2_E, *, depths: bool 
     Two more items come with `depths`, or without a `rate` (which must be above 0). The third sums those terms times
     `top - v`, or else carries any rate along. The fourth is the lowest `v`.
     """
+    exp2 = "rough_exp2" if dtype == F32 else "exp2"
 
     def results(a: Items, b: Items) -> Items:
         rises, level, gap = op("gt", a[0], b[0]), op("eq", a[0], b[0]), op("abs", op("sub", a[0], b[0]))
-        top, exp2 = op("max", a[0], b[0]), "rough_exp2" if dtype == F32 else "exp2"
+        top = op("max", a[0], b[0])
         if rate is None:
             own = op("max", a[2], b[2])
             scale = op(exp2, op("where", level, const(0, dtype), op("neg", op("mul", gap, own))))
@@ -154,8 +155,22 @@ def exponential_sum(dtype: DType, rate: float | None = _LOG2_E, *, depths: bool 
         sunk = op("mul", op("where", rises, b[1], a[1]), scale)
         return top, rescaled(1), op("fma", op("min", gap, dtype.largest), sunk, rescaled(2)), op("min", a[3], b[3])
 
-    more = [-math.inf, math.inf] if rate is None else [0, math.inf] if depths else []
-    return combiner_from("exp_sum", [(value, dtype) for value in (-math.inf, 0, *more)], results, commutative=True)
+    def below(top: Expr, b: Items) -> Items:
+        gap = op("sub", b[0], top)
+        scale = op(exp2, op("mul", gap, b[2] if rate is None else rate))
+        term = op("mul", b[1], scale)
+        if rate is None:
+            return op("where", op("eq", b[1], 0), b[1], term), *b[2:]
+        if not depths:
+            return (term,)
+        return term, op("fma", op("min", op("neg", gap), dtype.largest), term, op("mul", b[2], scale)), b[3]
+
+    more = ["max", "min"] if rate is None else ["sum", "min"] if depths else []
+    rest = product_of([simple(how, dtype) for how in ("sum", *more)])
+    identity = [(-math.inf, dtype), *((each.value, dtype) for each in rest.identity)]
+    a, b = arguments_of([dtype] * len(identity))
+    combiner = combiner_from("exp_sum", identity, results, commutative=True)
+    return replace(combiner, levelled=Levelled(tuple(below(a[0], b)), rest))
 
 
 def arguments_of(dtypes: Sequence[DType]) -> tuple[Items, Items]:

@@ -214,6 +214,15 @@ class Combiner:
     step: tuple[Expr, ...] = ()  # cheaper `results`, for a later operand that is a single, later point
     paired: int = 0  # if not 0, the order is fixed as `ordering.py` says, with trees of so many points
     recurrent: bool = False  # serial, and not even associative: see `recurrences.py`
+    levelled: Levelled | None = None  # the cheaper way of an exponential sum
+
+
+@dataclass(frozen=True)
+class Levelled:
+    """Points whose items are relative to one common maximum combine without any rescaling."""
+
+    items: tuple[Expr, ...]  # all but the first of the later operand's, relative to the earlier's finite first
+    combiner: Combiner  # of those
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -237,7 +237,8 @@ class TileReduce:
     The values are broadcast to the results' axes and `axis`. Padding already holds the identity.
 
     With `each_thread`, a thread combines only the positions that it holds, and so has results of its own. Those may
-    only choose between arms of an If that compute alike. This is not for a backend with `Features.own_layout`.
+    choose between arms of an If that compute alike, or meet over an axis with one position in each of the same
+    threads. This is not for a backend with `Features.own_layout`.
 
     With `into`, which is `axis` halved, only the two positions of each pair combine. The results have that axis.
     """

@@ -234,6 +234,10 @@ class _Walk:
         numbered, combiner = self._profile.numbered, combiner_of(node)
         depth = self._within((node.filter, *node.values), inner)
         words, points = _words(combiner), numbered(node.free | set(node.axes))
+        if (form := combiner.levelled) and not (combiner.paired or self._context.target.features.own_layout):
+            self._apply((*form.items, *form.combiner.results, combiner.results[0]), points, inner)
+            inner.carried[points] += 1  # each waits for the maximum
+            points = numbered(node.free)  # a thread then has one tuple for all of its own
         cost = self._apply((inner is not outer and combiner.step) or combiner.results, points, inner)
         as_scan = not (combiner.commutative or combiner.paired)
         meeting = Collective(numbered(node.free), numbered(frozenset(node.axes)), words, cost, as_scan, combiner.paired)
