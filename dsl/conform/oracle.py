@@ -107,6 +107,12 @@ class _Oracle(Evaluator):
             operands.append(Bounds.of(1, I64))
         return _point(scope[node.filter], operands, neutral(node.how, node.values[0].dtype), monoid)
 
+    def sorted_key(self, keys: Bounds, kept: Bounds, rank: Bounds, dim: int, length: int) -> Bounds:
+        """It rises with each key and with the rank, and falls as more points are kept."""
+        lo = super().sorted_key(keys.lo, kept.hi != 0, rank.lo, dim, length)
+        hi = super().sorted_key(keys.hi, kept.lo != 0, rank.hi, dim, length)
+        return hull(*(Bounds.of(end.clamp(max=keys.dtype.largest), keys.dtype) for end in (lo, hi)))
+
     def sorted_place(self, keys: Bounds, kept: Bounds, rank: Bounds, dim: int, length: int) -> Bounds:
         place = super().sorted_place(keys.lo, kept.lo != 0, rank.lo, dim, length)
         (is_open,) = to_front([keys.spread | kept.spread], dim, length)

@@ -27,7 +27,7 @@ from dslc.program.expr import (
 from dslc.program.fresh import fresh_name
 from dslc.program.prove import Facts
 from dslc.program.signature import LEADING
-from dslc.program.sorting import PLACE
+from dslc.program.sorting import KEY, PLACE
 from dslc.program.text import PRECEDENCE
 
 Known = frozenset[Expr]  # the conditions under which a text stands
@@ -168,8 +168,9 @@ class Speller:
         return f"linrec({factor}, {term}, {', '.join(options)})"
 
     def _combined(self, node: Reduce | Scan, known: Known, rest: str) -> str:
-        if node.how == PLACE:
-            return f"argmin({self._operands(node.values[:1], known)[0]}{rest}, rank={self.text(node.values[1], known)})"
+        if node.how in (PLACE, KEY):
+            name = "argmin" if node.how == PLACE else "min"
+            return f"{name}({self._operands(node.values[:1], known)[0]}{rest}, rank={self.text(node.values[1], known)})"
         if isinstance(node.how, str):
             return f"{'cum' * isinstance(node, Scan)}{node.how}({self._operands(node.values, known)[0]}{rest})"
         values, identity = (_tuple([self.text(v, known) for v in each]) for each in (node.values, node.how.identity))

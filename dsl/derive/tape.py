@@ -16,7 +16,7 @@ from dslc.program.ir import Program, Statement
 from dslc.program.poly import count_of
 from dslc.program.prove import Facts
 from dslc.program.simplify import Rewrite, normalizer
-from dslc.program.sorting import is_place
+from dslc.program.sorting import is_key, is_place
 
 _NOTHING = Statement(Tensor("", BOOL, (), "temporary"), 1, (), (), TRUE, Span("", 1, 1, 1, ""), "")
 
@@ -139,4 +139,6 @@ class Tape(Fresh):
 def label(node: Expr) -> str:
     if not isinstance(node, Reduce | Scan):
         return "term"
-    return "place" if is_place(node) else node.how if isinstance(node.how, str) else node.how.name
+    if is_place(node) or is_key(node):
+        return "place" if is_place(node) else "key"
+    return node.how if isinstance(node.how, str) else node.how.name

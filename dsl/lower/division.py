@@ -47,10 +47,10 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     sharing = _sharing(dividend, divisor)
     if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
         return _by_scaled(lowering.builder, dividend, divisor)
-    if sharing >= _LEAST_SHARING:
-        # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
-        if (lowering.functions or not target.features.own_layout) and _held(axes_in(dividend)) >= _LEAST_ELEMENTS:
-            return _by_shared(lowering, node, dividend, divisor, scope)
+    # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
+    checks_cheaply = lowering.functions or not target.features.own_layout
+    if sharing >= _LEAST_SHARING and checks_cheaply and _held(axes_in(dividend)) >= _LEAST_ELEMENTS:
+        return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
 
 

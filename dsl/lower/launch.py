@@ -24,7 +24,7 @@ from dslc.lower.tables import Table
 from dslc.plan.analysis.footprint import determined, disjoint
 from dslc.plan.analysis.lanes import store_runs
 from dslc.plan.ir import Phase, Plan, Stage
-from dslc.plan.launch.private import resident_blocks
+from dslc.plan.launch.private import is_persistent, resident_blocks
 from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, reads_in
@@ -61,14 +61,17 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
     root.coordinates |= {index: Coordinate(value, TRUE, value) for index, value in given.items()}
     grid = [index for index in stage.tiles if index in lowering.counted and index not in given]
     blocks = product(tile_count(lowering, index) for index in grid)
-    if stage.private:
+    if is_persistent(stage.private):
         blocks = _persistent(lowering, root, grid, block, blocks)
     else:
         _bind_grid(lowering, root, grid, block)
         if grid and stage.tiles[grid[0]].peeled:
             _peeled(lowering, root, grid[0], block)
         else:
-            _phases(lowering, root, {})
+            tables = {tensor: Table(lowering, tensor, root) for tensor in stage.private}
+            _phases(lowering, root, tables)
+            for table in tables.values():
+                table.flush()
     return load_ahead(tuple(root.body), lowering.builder) if stage.loads_ahead else tuple(root.body), blocks
 
 

@@ -1,13 +1,14 @@
-"""Histograms that a block counts on its own over many tiles, and adds to the tensor once."""
+"""Histograms that a block counts on its own, and adds to the tensor once."""
 
 from dataclasses import replace
 
 from dslc.dtypes import I32
-from dslc.lower.arithmetic import convert
+from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.expressions import Lowering
+from dslc.lower.memory import offset
 from dslc.lower.scope import Scope
-from dslc.plan.launch.private import counts, table_size
-from dslc.program.build import all_of, cast, const, op, product
+from dslc.plan.launch.private import counts, is_persistent
+from dslc.program.build import all_of, cast, const, op
 from dslc.program.expr import Expr, Tensor
 from dslc.tile.ir import Access, Atomic, Barrier, Buffer, Carried, Histogram, Load, Position, Store
 
@@ -18,7 +19,8 @@ class Table:
     def __init__(self, lowering: Lowering, tensor: Tensor, root: Scope) -> None:
         builder, context = lowering.builder, lowering.context
         self._lowering, self._tensor, self._root = lowering, tensor, root
-        bins = table_size(tensor, context) or 0
+        bins, row = (planned := lowering.stage.private[tensor]).count, planned.row
+        self._first = offset(lowering, tensor, [*row, *[const(0)] * (len(tensor.shape) - len(row))], root)
         threads = min(bins, lowering.stage.threads)
         self._axis = builder.axis(f"{tensor.name}_bin", bins // threads, threads)
         self._bins = builder.labelled("bins", Position(self._axis))
@@ -26,7 +28,7 @@ class Table:
         self._step = stores[0].value if counts(stores) else None
         dtype = tensor.dtype if self._step is None else I32
         self._totals = builder.value(f"{tensor.name}_totals", dtype, [self._axis])
-        self._update: Expr = self._totals
+        self._update: Expr = self._totals if is_persistent(lowering.stage.private) else const(0, I32)
         self._shared = None
         if context.target.features.shared_atomics:
             self._shared = Buffer(builder.names.new(f"{tensor.name}_table"), dtype, 16, True, "shared", bins)
@@ -34,7 +36,8 @@ class Table:
             root.body += [Store(Access(self._shared, self._bins), const(0, dtype)), Barrier()]
 
     def add(self, atomic: Atomic, scope: Scope) -> None:
-        place = Access(atomic.access.buffer, convert(atomic.access.offset, I32), atomic.access.mask)
+        within = convert(index_op("sub", atomic.access.offset, self._first), I32)
+        place = Access(atomic.access.buffer, within, atomic.access.mask)
         if self._shared:
             value = atomic.value if self._step is None else const(1, I32)
             scope.body.append(Atomic(replace(place, buffer=self._shared), value, "add"))
@@ -50,8 +53,10 @@ class Table:
         lowering, root = self._lowering, self._root
         if self._shared:
             root.body += [Barrier(), Load(self._totals, Access(self._shared, self._bins))]
-        size = convert(lowering.wide(product(self._tensor.shape), root), I32)
-        mask = all_of([op("lt", self._bins, size), op("ne", self._totals, 0)])
-        value = cast(self._totals, self._tensor.dtype)
+        totals = self._totals if self._shared or is_persistent(lowering.stage.private) else self._update
+        size = convert(lowering.wide(lowering.stage.private[self._tensor].cells, root), I32)
+        mask = all_of([op("lt", self._bins, size), op("ne", totals, 0)])
+        value = cast(totals, self._tensor.dtype)
         value = value if self._step is None else op("mul", value, self._step)
-        root.body.append(Atomic(Access(lowering.builder.buffer(self._tensor), self._bins, mask), value, "add"))
+        place = Access(lowering.builder.buffer(self._tensor), index_op("add", self._first, self._bins), mask)
+        root.body.append(Atomic(place, value, "add"))

@@ -91,6 +91,15 @@ class Tile:
 
 
 @dataclass(frozen=True)
+class Bins:
+    """A block's own table for a histogram."""
+
+    count: int
+    cells: Expr  # of the tensor that it stands for
+    row: tuple[Index, ...]  # the tensor's leading subscripts, of which a block takes one value each
+
+
+@dataclass(frozen=True)
 class Stage:
     """One launch, or one link of a chain."""
 
@@ -100,7 +109,7 @@ class Stage:
     schedule: LaunchSchedule
     forecast: Forecast
     riders: Mapping[Phase | Reduce, list[Reduce]]  # the reductions that each loop makes beside its own work
-    private: tuple[Tensor, ...] = ()  # accumulated in a table for each block, which then takes many tiles
+    private: Mapping[Tensor, Bins] = field(default_factory=dict)  # accumulated in a table for each block
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
     lag: int = 0  # blocks by which a link stays behind the one before it, so that it seldom has to wait

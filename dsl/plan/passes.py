@@ -24,8 +24,10 @@ from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.rolling import roll_windows
 from dslc.plan.rewrite.sections import cut_into_sections
+from dslc.plan.rewrite.shortlists import shortlist_points
 from dslc.plan.rewrite.sorts import expand_sorts
 from dslc.plan.rewrite.split import split_groups
+from dslc.plan.rewrite.thresholds import find_thresholds
 from dslc.plan.rewrite.windows import unroll_windows
 from dslc.program.bounds import resolve_bounds
 from dslc.program.ir import Statement
@@ -35,6 +37,7 @@ Pass = Callable[[list[Statement], Context], list[Statement]]
 # What any program needs in order to compile.
 GENERAL: tuple[Pass, ...] = (
     settle_collisions,
+    find_thresholds,
     expand_sorts,
     resolve_accumulation,
     add_fills,
@@ -45,6 +48,8 @@ GENERAL: tuple[Pass, ...] = (
 # The same, with the rewrites that make it fast.
 FUSED: tuple[Pass, ...] = (
     settle_collisions,
+    shortlist_points,
+    find_thresholds,
     expand_sorts,
     gather_scatters,
     resolve_accumulation,

@@ -1,4 +1,4 @@
-"""Takes the reductions with a `rank=` out of a Program, so that later stages know only a `PLACE`.
+"""Takes the reductions with a `rank=` out of a Program, so that later stages know only a `PLACE` and a `KEY`.
 
 Such a Reduce has `RANK` after its name, and its values are the term, the rank and perhaps the weight.
 """
@@ -20,14 +20,13 @@ from dslc.program.keys import Keys
 from dslc.program.poly import extent
 from dslc.program.prove import Facts
 from dslc.program.simplify import normal
-from dslc.program.sorting import PLACE, RANK, through_network
+from dslc.program.sorting import KEY, PLACE, RANK, bisected, through_network
 from dslc.program.steering import KINKED, steered
 
 RANKED = ("max", "min", "argmax", "argmin")
 # Both ways print their steps one by one, so these bound the size of the code.
 _NETWORK_POINTS = 32
 _ROUNDS = 16
-_STEP_BITS = 2  # of a threshold in one pass, which takes a count for each of their values but 0
 
 
 def without_ranks(program: Program) -> Program:
@@ -121,7 +120,7 @@ class _Selection:
             keys = through_network(self._in_window(self._keys.of_values()), _ordered)
             value = self._keys.value(picked(self._rank, keys))
         elif self._rounds() is None and self._rank.free <= self._rows:
-            value = self._keys.value(self._bisected())
+            value = self._keys.value(self._threshold())
         else:
             return self._at_place()
         return steered(value, self._at_place(), KINKED) if value.dtype.is_float else value
@@ -173,15 +172,11 @@ class _Selection:
             left = op("and", self._kept, _precedes((best, winners[-1]), (key, self._point)))
         return winners
 
-    def _bisected(self) -> Expr:
-        """The greatest key before which the points weigh no more than the rank, found a few bits at a time."""
-        key = self._keys.of_values()
-        bound: Expr = self._keys.lowest
-        for shift in reversed(range(0, self._keys.bits, _STEP_BITS)):
-            # The lower bits are zero, so `or` adds, and no later stage tries to prove facts about a deep sum.
-            plus = "add" if bound == self._keys.lowest else "or"
-            for trial in [op(plus, bound, const(digit << shift, key.dtype)) for digit in range(1, 1 << _STEP_BITS)]:
-                bound = op("where", op("le", self._total(op("lt", key, trial)), self._rank), trial, bound)
+    def _threshold(self) -> Expr:
+        key, bits = self._keys.of_values(), self._keys.bits
+        if not self._weights:
+            return self._sorter.reduced(KEY, self._point, key, self._kept, self._rank, const(bits))
+        bound = bisected(lambda trial: self._total(op("lt", key, trial)), self._rank, bits, key.dtype)
         if not self._rank.dtype.is_float:
             return bound
         # Sums that round differently could leave the bound between two keys.

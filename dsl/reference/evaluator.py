@@ -19,7 +19,7 @@ from dslc.program.ir import Order, Program, Statement
 from dslc.program.ordering import ONE_TREE
 from dslc.program.recurrences import is_recurrence
 from dslc.program.runaway import without_runaways
-from dslc.program.sorting import PLACE
+from dslc.program.sorting import KEY, PLACE
 from dslc.program.text import fault_message
 from dslc.reference.elementwise import apply, bits, cast, constant, torch_dtype
 from dslc.reference.monoids import Monoid, State, choose, fold, monoid_for, prefixes, stepwise, to_front
@@ -113,7 +113,7 @@ class Evaluator:
                 return apply(node.name, node.dtype, *[scope[arg] for arg in node.args])
             case Read():
                 return self.read(scope, node)
-            case Reduce() if node.how == PLACE:
+            case Reduce() if node.how in (PLACE, KEY):
                 return self._place(scope, node)
             case Reduce() | Scan() if is_recurrence(node):
                 if (key := Named(BOOL, "all items", first_item(node))) not in scope.known:
@@ -179,18 +179,22 @@ class Evaluator:
         return next((states(line, dim)[-1] for line in lines), monoid.identity)
 
     def _place(self, scope: Scope, node: Reduce) -> Any:
-        (axis,), (key, rank), dim = node.axes, node.values, -len(scope.shape) - 1
+        (axis,), (key, rank, *_), dim = node.axes, node.values, -len(scope.shape) - 1
         for row in scope.slabs(axis, *self._range(scope, axis), None, dim):
-            return self.sorted_place(row[key], row[node.filter], scope[rank], dim, row.shape[0])
-        return scope[const(0)]
+            select = self.sorted_key if node.how == KEY else self.sorted_place
+            return select(row[key], row[node.filter], scope[rank], dim, row.shape[0])
+        return scope[const(0, node.dtype)]
+
+    def sorted_key(self, keys: Any, kept: Any, rank: Any, dim: int, length: int) -> Any:
+        keys, kept = to_front([keys, kept], dim, length)
+        return _at_rank(keys.where(kept, torch.iinfo(keys.dtype).max).sort(dim=0).values, rank)
 
     def sorted_place(self, keys: Any, kept: Any, rank: Any, dim: int, length: int) -> Any:
         """The keys of a row lie along `dim`."""
         keys, kept = to_front([keys, kept], dim, length)
         order = keys.argsort(dim=0, stable=True)
         order = order.gather(0, (~kept).gather(0, order).byte().argsort(dim=0, stable=True))
-        rank = rank.clamp(0, length - 1).expand(broadcast_shapes(rank.shape, order.shape[1:]))
-        return order.expand(length, *rank.shape).gather(0, rank[None])[0]
+        return _at_rank(order, rank)
 
     def _paired_total(self, scope: Scope, node: Reduce, monoid: Monoid, points: int) -> State:
         (axis,), dim = node.axes, -len(scope.shape) - 1
@@ -276,3 +280,8 @@ def _scatter(
             last = torch.zeros_like(offsets).scatter_reduce(0, slots, numbers, "amax")
             coordinates, values = tuple(each[last] for each in coordinates), bits(values)[last]
     elements[coordinates] = bits(values)
+
+
+def _at_rank(ordered: Tensor, rank: Tensor) -> Tensor:
+    rank = rank.clamp(0, len(ordered) - 1).expand(broadcast_shapes(rank.shape, ordered.shape[1:]))
+    return ordered.expand(len(ordered), *rank.shape).gather(0, rank[None])[0]

@@ -133,6 +133,16 @@ def test_a_large_histogram_counts_in_each_block(backend, device):
     assert torch.equal(counts, 1 + 2 * torch.bincount(keys[keys >= 0], minlength=100))
 
 
+def test_each_row_of_a_batch_counts_in_a_table_of_its_own(backend, device):
+    source = "kernel f(k: i64[B, N], inout h: i32[B, 100]) { forall b, i { if k[b, i] >= 0 { h[b, k[b, i]] += 2 } } }"
+    assert "a table of its own" in described(source, {"B": 256, "N": 2**17}, backend)
+    keys = (random(70, 701, device=device) * 10).long().clamp(max=99)
+    counts = torch.ones(70, 100, dtype=torch.int32, device=device)
+    expected = counts.scatter_add(1, keys.clamp(min=0), 2 * (keys >= 0).int())
+    run(source, backend, keys, counts, schedule=pinned(source, {"B": 70, "N": 701}, backend, tables=True))
+    assert torch.equal(counts, expected)
+
+
 @pytest.mark.parametrize("size", [5000, 70_000])
 def test_an_update_that_would_race_reads_a_copy(backend, device, size):
     source = "kernel f(inout x: f32[N]) { old[i in 0..N] = x[N - 1 - i]; x[i] = x.clamp[i - 1] + old[i] }"

@@ -109,10 +109,25 @@ def test_a_threshold_for_each_row(dtype):
     assert_same(actual, x[0].sort(descending=True).values, signed_zeros=False)
 
 
-def test_backends_find_a_threshold(build):
-    x, ranks = torch.randn(3, 300).bfloat16(), torch.tensor([0, 170, 300], dtype=torch.int32)
-    ordered = x.sort(descending=True).values
-    assert build(THRESHOLD)(x, ranks).tolist() == [ordered[0, 0], ordered[1, 170], -INF]
+@pytest.mark.parametrize(
+    ("form", "dtype"),
+    [('"bisect"', torch.bfloat16), (8, torch.bfloat16), (11, torch.float32), (5, torch.uint8), (11, torch.int64)],
+    ids=str,
+)
+def test_backends_find_a_threshold(build, form, dtype):
+    text = THRESHOLD.replace("for n,", "for n if n % 5 > 0,")
+    spread = (torch.randn(6, 100, generator=torch.Generator().manual_seed(0)) * 50).to(dtype)
+    x, ranks = torch.cat([spread, tied(6, 25, dtype=dtype)], 1), torch.tensor([0, 9, 30, 55, 80, 99], dtype=torch.int32)
+    expected = x[:, torch.arange(125) % 5 > 0].sort(descending=True).values[range(6), ranks]
+    assert_same(build(text, schedule=f"[k]\nchoices.threshold = {form}\n")(x, ranks), expected, signed_zeros=False)
+
+
+def test_a_long_row_takes_a_radix_select_and_ranks_beyond_it_give_nothing(build, backend):
+    text = THRESHOLD.replace("[E]", "[E = bf16]")
+    plan = dslc.compile(text, backend=backend).emit("plan", defines={"M": 256, "N": 150_000})
+    assert "in a table of its own" in plan
+    select = build(text, schedule="[k]\nchoices.threshold = 8\n")
+    assert select(torch.ones(3, 9).bfloat16(), torch.tensor([-1, 8, 9]).int()).tolist() == [-INF, 1, -INF]
 
 
 def test_weights():

@@ -11,8 +11,9 @@ from dslc.plan.cost.cards import LINE, PAGE, SECTOR, WARP
 from dslc.plan.cost.compiling import compile_seconds
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, Swap
 from dslc.plan.cost.strides import touched
+from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
-from dslc.plan.launch.private import resident_blocks
+from dslc.plan.launch.private import is_persistent, resident_blocks
 from dslc.program.expr import Tensor
 
 
@@ -73,13 +74,12 @@ class _Traffic:
     again: float = 0  # what the other passes of a block touch
 
 
-def count(profile: Profile, layout: Layout, tables: Mapping[Tensor, int] | None = None) -> Counts:
-    """`tables` has the bins of each tensor that blocks count on their own."""
+def count(profile: Profile, layout: Layout, tables: Mapping[Tensor, Bins] | None = None) -> Counts:
     return Counting(profile, layout, tables or {}).counts
 
 
 class Counting:
-    def __init__(self, profile: Profile, layout: Layout, tables: Mapping[Tensor, int]) -> None:
+    def __init__(self, profile: Profile, layout: Layout, tables: Mapping[Tensor, Bins]) -> None:
         self._profile, self._layout, self._tables = profile, layout, tables
         self._target = target = profile.context.target
         lengths = profile.lengths
@@ -93,7 +93,7 @@ class Counting:
         self._overhanging = {n for n, size in enumerate(sizes) if profile.multiples[n] % size}
         self._tiles = float(prod([self._trips[number] for number in profile.grid]))
         self.counts = counts = Counts(self._tiles, layout.threads)
-        if tables:
+        if is_persistent(tables):
             counts.blocks = min(self._tiles, resident_blocks(layout.threads, target.card))
         self._rounds = self._tiles / counts.blocks
         for length, ratio, size, trips in zip(lengths, profile.unevenness, sizes, self._trips, strict=True):
@@ -108,8 +108,10 @@ class Counting:
         counts.compiling = compile_seconds(profile, layout)
         self._memory()
         for bins in tables.values():
-            counts.atomic_sectors += counts.blocks * bins * 4 / SECTOR
-            counts.collisions = max(counts.collisions, counts.blocks)
+            counts.atomic_sectors += counts.blocks * bins.count * 4 / SECTOR
+            counts.collisions = max(counts.collisions, counts.blocks / profile.context.points(bins.row))
+            counts.accesses += 3 * bins.count / layout.threads  # it is cleared, read and added
+        counts.barriers += 2 * bool(tables)
 
     def _points(self, numbers: Numbers) -> int:
         """How many a thread holds."""
@@ -149,7 +151,7 @@ class Counting:
             self._swap(swap, passes)
         ahead = self._layout.loads_ahead and loop.parent is not None and loop.waits > 0
         counts.accesses += addresses * passes
-        counts.passes += passes * bool(loop.parent or self._tables)
+        counts.passes += passes * bool(loop.parent or is_persistent(self._tables))
         counts.barriers += loop.barriers * passes
         counts.waits += (loop.waits - ahead) * passes
         counts.waits_ahead += ahead * passes
@@ -228,7 +230,9 @@ class Counting:
             sectors += instructions * pieces * max((span + stream.slack) / SECTOR, 1)
         if stream.kind == "atomic" and tensor in self._tables:
             by_instruction = not self._target.features.shared_atomics
-            counts.table_updates += passes * elements * (max(self._tables[tensor] / WARP, 8) if by_instruction else 1)
+            counts.table_updates += (
+                passes * elements * (max(self._tables[tensor].count / WARP, 8) if by_instruction else 1)
+            )
             return accesses, elements
         if stream.kind != "load":
             warps = max(prod([self._layout.tiles[number].threads for number in stream.free]) / WARP, 1)

@@ -9,6 +9,7 @@ from dslc.plan.cost.profile import Profile
 from dslc.plan.cost.strides import Estimate
 from dslc.plan.cost.timing import microseconds
 from dslc.plan.estimates import Estimates
+from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.survey import Survey
 from dslc.program.build import evaluate, on_host
@@ -20,7 +21,7 @@ from dslc.program.ir import Program
 class Forecast:
     survey: Survey
     layout: Layout
-    tables: Mapping[Tensor, int]
+    tables: Mapping[Tensor, Bins]
 
     def counting(self, values: Mapping[str, Number]) -> Counting:
         context = self.survey.context

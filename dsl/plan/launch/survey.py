@@ -4,7 +4,7 @@ from dslc.plan.analysis.accesses import accesses, contiguity, fastest_index, nes
 from dslc.plan.analysis.alignment import run_length
 from dslc.plan.analysis.exchanges import spans
 from dslc.plan.context import Context
-from dslc.plan.ir import Group
+from dslc.plan.ir import Bins, Group
 from dslc.program.combiners import combiner_of, paired_indices
 from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
@@ -12,9 +12,10 @@ from dslc.threads import cached_property
 
 
 class Survey:
-    def __init__(self, group: Group, context: Context, *, persistent: bool = False) -> None:
+    def __init__(self, group: Group, context: Context, tables: tuple[Bins, ...] = ()) -> None:
         self.context = context
         self.grid = group.grid
+        self._tables = tables
         self.group = group.map(context.tightened)
         statements = self.group.statements
         self._accesses = list(dict.fromkeys(accesses(statements)))
@@ -31,7 +32,7 @@ class Survey:
         self.paired = paired_indices(nodes)
         self.partners = spans(statements)  # the least size of a tile, for each index along which values are exchanged
         # One axis with nothing inside it can have its last tile apart, so that the others have whole vectors.
-        alone = len(found) == len(group.grid) == 1 and context.target.fuse and not persistent
+        alone = len(found) == len(group.grid) == 1 and context.target.fuse and not tables
         self.peelable = group.grid[0] if alone else None
         self._vectors: dict[Read | Statement, tuple[Index | None, int]] = {}
 
@@ -55,6 +56,7 @@ class Survey:
             reasons |= dict.fromkeys(ordered, "its points are combined in order")
         scans = (node for node in nodes_in(*self.group.statements) if isinstance(node, Scan))
         reasons |= {scan.along: "each pass hands values to the next" for scan in scans if combiner_of(scan).serial}
+        reasons |= {index: "each has a table of its own" for bins in self._tables for index in bins.row}
         if self.group.link:
             reasons |= dict.fromkeys(self.group.link.indices, "it numbers the rows of a chain")
         if not self.context.target.fuse:

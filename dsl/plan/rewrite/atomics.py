@@ -11,7 +11,7 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.cost.cards import SECTOR
 from dslc.plan.ir import name_of
-from dslc.plan.launch.private import fits_table
+from dslc.plan.launch.private import bins_for
 from dslc.plan.rewrite.owners import Slots, slots_for, starts_as_zeros
 from dslc.plan.schedule import Option
 from dslc.program.build import all_of, bitcast, cast, const, op
@@ -42,7 +42,7 @@ def _options(store: Statement, slots: Slots | None, context: Context) -> dict[in
     points, elements = context.points(store.axes), context.elements(store.tensor)
     # Atomics on one sector take turns, unless a block has counted them in a table.
     requests = points / (min(context.length(slots.row[-1]), SECTOR // size) if slots and slots.row else 1)
-    queue = 0 if fits_table([store], context) else requests / math.ceil(elements * size / SECTOR)
+    queue = 0 if bins_for([store], context) else requests / math.ceil(elements * size / SECTOR)
     waiting = queue * context.target.constants.atomic_collision / card.clock * card.bandwidth
     crowded = points >= _CROWDED * elements
     native = store.value.dtype == store.tensor.dtype and not _as_integers(store)

@@ -17,7 +17,6 @@ from dslc.plan.launch.unroll import MOST_NODES, nodes_after, unrolled, unrolling
 from dslc.plan.schedule import LaunchSchedule, ScheduleError
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.tiles import TileSearch, Tiling
-from dslc.program.build import product
 from dslc.program.expr import Index
 from dslc.program.ir import nodes_in
 from dslc.threads import cached_property
@@ -159,8 +158,8 @@ class LaunchSearch:
         """The best launch. Only now does the context learn what it assumes."""
         form, context = self.best, self._context
         search, tiling = form.tiles, form.tiles.best
-        for tensor, bins in search.tables.items():
-            context.assume(product(tensor.shape), bins)
+        for bins in search.tables.values():
+            context.assume(bins.cells, bins.count)
         layout, group = tiling.layout, search.layouts.survey.group
         return Stage(
             replace(group, reason=reason),
@@ -169,7 +168,7 @@ class LaunchSearch:
             self.schedule(form, tiling),
             Forecast(search.layouts.survey, layout, search.tables),
             riders_in(group, layout.looped) if context.target.fuse else {},
-            tuple(search.tables),
+            search.tables,
             layout.loads_ahead,
             search.layouts.is_flat(layout),
         )

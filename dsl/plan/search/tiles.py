@@ -7,7 +7,7 @@ from itertools import chain, islice
 from dslc.plan.context import Context
 from dslc.plan.cost.counts import Counts, count
 from dslc.plan.cost.profile import Profile
-from dslc.plan.ir import Group
+from dslc.plan.ir import Bins, Group
 from dslc.plan.launch.layout import Layout, Layouts, Shapes
 from dslc.plan.launch.survey import Survey
 from dslc.plan.schedule import LaunchSchedule
@@ -28,10 +28,10 @@ class Tiling:
 
 class TileSearch:
     def __init__(
-        self, group: Group, tables: Mapping[Tensor, int], pinned: LaunchSchedule, context: Context, judge: Judge
+        self, group: Group, tables: Mapping[Tensor, Bins], pinned: LaunchSchedule, context: Context, judge: Judge
     ) -> None:
         self.group, self.tables, self._pinned, self._judge = group, tables, pinned, judge
-        survey = Survey(group, context, persistent=bool(tables))
+        survey = Survey(group, context, tuple(tables.values()))
         self.layouts, self.profile = Layouts(survey), Profile(survey)
         self._seen: set[tuple[Shapes, tuple[int, ...], bool]] = set()
         self.tried: dict[Layout, Tiling] = {}

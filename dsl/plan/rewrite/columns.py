@@ -1,0 +1,40 @@
+"""Temporaries that have a row for each row of a selection, and the statements that fill them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dslc.plan.context import Context, plain_read, plain_store
+from dslc.program.expr import TRUE, Expr, Index, Read, Tensor
+from dslc.program.ir import Statement
+from dslc.program.poly import extent
+
+Column = tuple[Tensor, int]  # with its version
+
+
+class Columns:
+    def __init__(self, rows: Sequence[Index], origin: Statement, context: Context) -> None:
+        order = {axis: number for number, axis in enumerate(origin.axes)}
+        self.rows = tuple(sorted(rows, key=lambda row: order.get(row, len(order))))
+        self._origin, self._context = origin, context
+        self._row = tuple(context.op("sub", row, row.start) for row in self.rows)
+        self.statements: list[Statement] = []
+
+    def new(self, name: str, like: Expr, *lengths: Expr, zeroed: bool = False) -> Tensor:
+        make = self._context.temporary if zeroed else self._context.scratch
+        return make(f"{self._origin.tensor.name}_{name}", like.dtype, [*map(extent, self.rows), *lengths])
+
+    def store(
+        self, tensor: Tensor, axes: Sequence[Index], place: Sequence[Expr], value: Expr, guard: Expr = TRUE
+    ) -> Column:
+        version = 1 + sum(store.tensor == tensor for store in self.statements)
+        origin, axes = self._origin, (*self.rows, *axes)
+        store = plain_store(tensor, version, axes, (*self._row, *place), value, origin.span, origin.text)
+        self.statements.append(replace(store, guard=guard))
+        return tensor, version
+
+    def keep(self, name: str, value: Expr, *axes: Index) -> Column:
+        """The axes start at 0."""
+        return self.store(self.new(name, value, *(axis.stop for axis in axes)), axes, axes, value)
+
+    def read(self, column: Column, *at: Expr) -> Read:
+        return plain_read(*column, (*self._row, *at))

@@ -1,0 +1,88 @@
+"""Where only the first ranks of a long row are wanted, a threshold picks the few points that need to be sorted."""
+
+from dataclasses import replace
+
+from dslc.dtypes import I32, I64
+from dslc.plan.analysis.numbering import Numbering
+from dslc.plan.choices import Work
+from dslc.plan.context import Context
+from dslc.plan.rewrite.columns import Column, Columns
+from dslc.program.bounds import restrict_faults
+from dslc.program.build import cast, const, op
+from dslc.program.expr import FALSE, Expr, Index, Read, Reduce, Scan, rewriter
+from dslc.program.ir import Statement, nodes_in
+from dslc.program.sorting import KEY, is_place
+
+_COUNT_BITS = 32  # of each of two counts that share a word
+
+
+def shortlist_points(statements: list[Statement], context: Context) -> list[Statement]:
+    if not any(map(is_place, nodes_in(*statements))):
+        return statements
+    result: list[Statement] = []
+    numbering = Numbering()
+    known: dict[tuple[int, int], _Shortlist] = {}
+
+    def shortened(node: Expr) -> Expr:
+        if not is_place(node) or not (count := _ranks_wanted(node, context)):
+            return node
+        number, rows = numbering(replace(node, values=node.values[:1]))
+        if (number, count) not in known:
+            known[number, count] = _Shortlist(node, count, rows, Columns(rows, origin, context), context)
+            result.extend(known[number, count].statements)
+        return known[number, count].place(rows, node.values[1])
+
+    rewrite = rewriter(shortened)
+    for origin in statements:
+        result.append(origin.map(rewrite))
+    return result
+
+
+def _ranks_wanted(node: Reduce, context: Context) -> int | None:
+    """How many, if this rewrite is taken."""
+    (point,), rank = node.axes, node.values[1]
+    longest, limit = context.longest(point), rank.stop if isinstance(rank, Index) else None
+    count = (limit and context.bound(limit)) or max(context.intervals(rank)[1] + 1, 1)
+    if not longest or longest > I32.largest or 2 * count >= longest:
+        return None
+    words = context.points(node.free - rank.free) * I64.size
+    options = {False: Work(words * context.length(point)), True: Work(words * 2 * count + context.launch_bytes)}
+    if not context.choose("select before sorting", options):
+        return None
+    context.assume(point.stop, int(I32.largest))
+    context.assume(limit or const(0), count)
+    return count
+
+
+class _Shortlist:
+    """`count` slots for the points below the threshold, then as many for the first at it. Both keep their order."""
+
+    def __init__(self, node: Reduce, count: int, rows: tuple[Index, ...], columns: Columns, context: Context) -> None:
+        self._node, self._rows, self._columns, self._context = node, rows, columns, context
+        self._slots = const(2 * count)
+        (point,), narrow = node.axes, node.values[0]
+        key = cast(narrow, narrow.dtype.widened)
+        threshold = Reduce(key.dtype, KEY, node.axes, (key, const(count - 1), const(narrow.dtype.bits)), node.filter)
+        cut = columns.read(columns.keep("cut", threshold))
+        key, kept = restrict_faults([key, node.filter], FALSE)  # the threshold has met them all
+        below, level = (op("and", kept, op(test, key, cut)) for test in ("lt", "eq"))
+        mark = op("where", below, const(1), op("where", level, const(1 << _COUNT_BITS), 0))
+        earlier = Scan(I64, "sum", point, (mark,), exclusive=True)
+        ties = op("shr", earlier, _COUNT_BITS)
+        slot = op("where", below, op("and", earlier, (1 << _COUNT_BITS) - 1), op("add", ties, count))
+        listed = op("or", below, op("and", level, op("lt", ties, count)))
+
+        def at_slot(name: str, value: Expr) -> Column:
+            return columns.store(columns.new(name, value, self._slots, zeroed=True), [point], [slot], value, listed)
+
+        self._keys = at_slot("listed_keys", cast(key, narrow.dtype))
+        self._numbers = at_slot("listed", cast(op("add", point, 1), I32))  # from 1, so that 0 is an empty slot
+        self.statements = columns.statements
+
+    def place(self, rows: tuple[Index, ...], rank: Expr) -> Expr:
+        moved = self._context.substitution(dict(zip(self._rows, rows, strict=True)))
+        slot = self._context.index("slot", self._slots)
+        key, number = (moved(self._columns.read(column, slot)) for column in (self._keys, self._numbers))
+        best = replace(self._node, axes=(slot,), values=(key, rank), filter=op("gt", number, 0))
+        assert isinstance(number, Read)
+        return op("sub", cast(replace(number, subscripts=(*number.subscripts[:-1], best)), I64), 1)
