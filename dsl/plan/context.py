@@ -101,6 +101,12 @@ class Context:
         if self.intervals(value)[1] > limit:
             self.assumptions[op("le", value, limit)] = None
 
+    def narrow(self, length: Expr) -> None:
+        """Lets indices into a product of sizes have 32 bits, if this class of arguments allows."""
+        if self.intervals(length)[1] > NARROW_SIZE >= (self.bound(length) or LARGEST_SIZE):
+            self.assume(length, NARROW_SIZE)
+            self.intervals = self.intervals.given(length, (0, NARROW_SIZE))
+
     def layout(self, tensor: Tensor) -> Layout:
         if tensor not in self._layouts:
             elements = product(tensor.shape)

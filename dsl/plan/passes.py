@@ -20,6 +20,7 @@ from dslc.plan.rewrite.inverse import invert_row_scatters
 from dslc.plan.rewrite.moments import merge_moments
 from dslc.plan.rewrite.order import order_statements, separate_indices
 from dslc.plan.rewrite.periods import split_periods
+from dslc.plan.rewrite.planes import merge_planes
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.rolling import roll_windows
@@ -75,6 +76,7 @@ FUSED: tuple[Pass, ...] = (
     merge_exponentials,
     merge_moments,
     drop_dead_stores,
+    merge_planes,
     spread_ragged_ranges,
     cut_into_chunks,
     split_groups,

@@ -23,7 +23,14 @@ class Intervals:
 
     def __init__(self, limit: Callable[[Var], int] = lambda _: LARGEST_SIZE) -> None:
         self._limit = limit
+        self._given: dict[Expr, Interval] = {}
         self._known: dict[Expr, Interval] = {}
+
+    def given(self, expr: Expr, interval: Interval) -> "Intervals":
+        result = Intervals(self._limit)
+        result._given = self._given | {expr: interval}
+        result._known = dict(result._given)
+        return result
 
     def __call__(self, expr: Expr) -> Interval:
         if expr not in self._known:

@@ -46,11 +46,14 @@ def _on_data(condition: Expr) -> list[Expr]:
 
 
 def shares(statements: Sequence[Statement], context: Context) -> dict[Read | Statement, float]:
-    """The share of its points that each access is made at, where a rewrite has said how likely its condition is."""
-    if not context.estimate.chances:
-        return {}
-    wanted = demands(statements, context)
-    conditions: dict[Read | Statement, Expr] = {store: store.guard for store in statements}
-    for read in reads_in(*statements):
-        conditions[read] = wanted[read.tensor, read.version, read.subscripts]
-    return {access: context.estimate.chance(condition) for access, condition in conditions.items()}
+    """The share of its points that each access is made at, where anything is known of its condition."""
+    found: dict[Read | Statement, float] = {}
+    if context.estimate.chances:
+        wanted = demands(statements, context)
+        found |= {store: context.estimate.chance(store.guard) for store in statements}
+        for read in reads_in(*statements):
+            found[read] = context.estimate.chance(wanted[read.tensor, read.version, read.subscripts])
+    for store in statements:
+        if not store.accumulate and _on_data(store.guard):  # it will hardly store to each element more than once
+            found[store] = min(found.get(store, 1), context.elements(store.tensor) / context.points(store.axes))
+    return found

@@ -134,7 +134,9 @@ def _dimensions(statements: Sequence[Statement], context: Context) -> dict[Index
                 links.setdefault(axis, []).append((tensor, dim))
                 links.setdefault((tensor, dim), []).append(axis)
     indices = [node for s in statements for node in walk(*s.expressions) if isinstance(node, Index)]
-    places = [(tensor, dim) for tensor in context.program.interface for dim in range(len(tensor.shape))]
+    seen = {context.storage(tensor): tensor for tensor, _ in accesses(statements)}
+    tensors = [seen.get(tensor, tensor) for tensor in context.program.interface]
+    places = [(tensor, dim) for tensor in tensors for dim in range(len(tensor.shape))]
     starts: list[tuple[object, str]] = [(place, f"dimension {place[1]} of {place[0].name}") for place in places]
     names: dict[object, str] = {}
     for start, name in [*starts, *((index, index.name) for index in indices)]:
