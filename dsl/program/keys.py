@@ -15,6 +15,8 @@ class Keys:
         self.dtype = I64 if self.bits > I32.bits else I32
         self.lowest = const(-1 << (self.bits - 1), self.dtype)
         self.highest = op("not", self.lowest)
+        has_room = self._source.dtype.is_float or self.bits < self.dtype.bits
+        self.spare = const(self.dtype.largest, self.dtype) if has_room else None  # above the key of any value
         self._offset = self.lowest if self._source.dtype.is_unsigned else const(0, self.dtype)
 
     def of_values(self) -> Expr:

@@ -163,13 +163,14 @@ class _Selection:
         return self._by_sorting(key)
 
     def _winners(self, key: Expr, rounds: int) -> list[Expr]:
-        """Each round finds the best of the points that come after the last round's."""
+        """Each round finds the best of the points that are left. Where a key is to spare, the others get that one."""
         winners: list[Expr] = []
-        left = self._kept
+        spare, left = self._keys.spare, self._kept
         for _ in range(rounds):
-            best = self._reduced("min", key, left)
+            if spare:
+                key, left = op("where", left, key, spare), TRUE
             winners.append(self._reduced("argmin", key, left))
-            left = op("and", self._kept, _precedes((best, winners[-1]), (key, self._point)))
+            left = op("and", left, op("ne", self._point, winners[-1]))
         return winners
 
     def _threshold(self) -> Expr:
