@@ -199,3 +199,32 @@ def test_the_ends_of_a_scan_need_no_temporary_for_all_of_it(backend, device, sha
     assert "[B, T, D]" not in kernel.emit("plan", defines={"B": 64, "T": 512, "D": 1024})
     x = torch.randint(-9, 9, (3, 70, 40), generator=torch.Generator().manual_seed(0)).float().to(device)
     torch.testing.assert_close(kernel(x), (2 * x.cumsum(1), expected(x.cumsum(1))), rtol=0, atol=0)
+
+
+PLANES = """kernel f(x: f32[B, C, H, W], g: f32[C]) -> (y: f32[B, C, H, W], top: f32[B, H, W]) {
+    mu[c] = sum(x[b, c, h, w] for b, h, w)
+    top[b, h, w] = max(x[b, c, h, w] for c)
+    y[b, c, h, w] = (x[b, c, h, w] - mu[c]) * g[c] + EXTRA
+}"""
+
+
+@pytest.mark.parametrize(("extra", "merges"), [("top[b, h, w]", True), ("w", False), ("top[b, 0, w]", False)])
+def test_planes_merge_unless_something_looks_at_their_rows(backend, device, extra, merges):
+    source, x = PLANES.replace("EXTRA", extra), whole_numbers(3, 5, 6, 7, device=device)
+    assert ("h_w in 0.." in described(source, dict(zip("BCHW", x.shape, strict=True)), backend)) == merges
+    g, top = whole_numbers(5, device=device), x.amax(1, True)
+    added = {"top[b, h, w]": top, "w": torch.arange(7, device=device), "top[b, 0, w]": top[:, :, :1]}[extra]
+    expected = (x - x.sum((0, 2, 3), True)) * g[:, None, None] + added
+    for given in (x, x.mT.contiguous().mT)[: 1 + merges]:
+        y, found = run(source, backend, given, g)
+        assert torch.equal(y, expected) and torch.equal(found, top[:, 0])
+
+
+def test_a_fill_does_not_squeeze_an_earlier_launch_into_one_block(backend):
+    source = """kernel f(x: f32[M, N], at: i64[T]) -> (y: f32[N, M], count: i32[128]) {
+        s[m, n] = cumsum(x[m, n], along=n)
+        y[n, m] = cumsum(s[m, n], along=m)
+        count[e] = 1
+        count[at[t]] += 1
+    }"""
+    assert all(stage.group.grid for stage in planned(source, {"M": 4096, "N": 4096, "T": 1000}, backend).stages)

@@ -81,17 +81,29 @@ SORT = "kernel k[E](x: E[M, N], keep: bool[M, N]) -> (y: i64[M, N]) {{ y[m, r] =
     [
         ("network", torch.float32, 300),
         ("radix", torch.uint8, 700),
+        ("radix of sorted tiles", torch.uint8, 1100),
+        pytest.param("radix of sorted tiles", torch.float32, 5000, marks=pytest.mark.gpu),
         pytest.param("radix", torch.int64, 40, marks=pytest.mark.gpu),  # its 17 passes are slow to emulate
     ],
     ids=str,
 )
-def test_both_forms_of_a_sort(build, form, dtype, length):
-    """700 points take three tiles, and 64-bit keys leave no room for their points' numbers."""
+def test_each_form_of_a_sort(build, form, dtype, length):
+    """The radix sorts take several tiles, and 64-bit keys leave no room for their points' numbers."""
     x, keep = tied(2, length, dtype=dtype), torch.rand(2, length, generator=torch.Generator().manual_seed(1)) < 0.8
     sort = build(SORT.format("if keep[m, n]"), schedule=f'[k]\nchoices.sort = "{form}"\n')
     assert sort(x, keep).tolist() == [
         places(row, "min", range(length), kept) for row, kept in zip(x, keep, strict=True)
     ]
+
+
+def test_the_first_ranks_of_a_long_row_are_selected_before_they_are_sorted(build, backend):
+    text = SORT.format("if keep[m, n]").replace("[E]", "[E = bf16]").replace("y: i64[M, N]", "y: i64[M, 20]")
+    schedule = dslc.compile(text, backend=backend).emit("schedule", defines={"M": 256, "N": 100_000})
+    assert '"select before sorting" = true' in schedule
+    x = torch.cat([tied(2, 300), torch.randn(2, 300, generator=torch.Generator().manual_seed(0))]).bfloat16()
+    keep = torch.rand(x.shape, generator=torch.Generator().manual_seed(1)) < torch.tensor([[1], [0.3], [1], [0.03]])
+    select = build(text, schedule='[k.choices]\n"select before sorting" = true\nthreshold = 8\n')
+    assert select(x, keep).tolist() == [places(row, "min", range(20), kept) for row, kept in zip(x, keep, strict=True)]
 
 
 def test_a_short_sort_is_one_launch_even_if_it_is_read_at_other_places():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import takewhile
 from typing import Protocol
 
 from dslc.plan.analysis.accesses import accesses
@@ -95,14 +96,15 @@ class _Grouping:
     def _best(self, draft: Draft, options: list[Join], position: int, *, forced: bool) -> Join | None:
         if not options or options[0].plain or (forced and len(options) == 1):
             return options[0] if options else None
-        timer = self._timer
+        timer, after = self._timer, takewhile(lambda other: other is not draft, reversed(self.drafts))
+        later = {read.tensor for other in after for read in reads_in(*other.group.statements)}
         time: dict[int | None, float] = {}
         launches: dict[int | None, list[Group]] = {
-            number: self._kept(option.group, position + 1) for number, option in enumerate(options)
+            number: self._kept(option.group, position + 1, later) for number, option in enumerate(options)
         }
         if not forced:
             own = alone(self._statements[position], self._context).group
-            launches[None] = [*self._kept(draft.group, position), *self._kept(own, position + 1)]
+            launches[None] = [*self._kept(draft.group, position, later), *self._kept(own, position + 1, ())]
         least = {number: sum(map(timer.least, groups)) for number, groups in launches.items()}
         for number in sorted(launches, key=least.__getitem__):
             if least[number] < (rival := min(time.values(), default=math.inf)):
@@ -110,9 +112,9 @@ class _Grouping:
         best = min(time, key=time.__getitem__)
         return None if best is None else options[best]
 
-    def _kept(self, group: Group, position: int) -> list[Group]:
-        """The launch, if any, that stores only the temporaries that statements from `position` on read."""
-        return _without_unread([group], {tensor for tensor, last in self._last_read.items() if last >= position})
+    def _kept(self, group: Group, position: int, later: Collection[Tensor]) -> list[Group]:
+        """The launch, if any, that stores only what `later` launches and the statements from `position` on read."""
+        return _without_unread([group], {*later, *(each for each, last in self._last_read.items() if last >= position)})
 
 
 def _why_not(draft: Draft, statement: Statement, *, legal: bool) -> str:

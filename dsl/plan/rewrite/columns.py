@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dslc.plan.context import Context, plain_read, plain_store
+from dslc.program.build import const
 from dslc.program.expr import TRUE, Expr, Index, Read, Tensor
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
@@ -31,6 +32,12 @@ class Columns:
         store = plain_store(tensor, version, axes, (*self._row, *place), value, origin.span, origin.text)
         self.statements.append(replace(store, guard=guard))
         return tensor, version
+
+    def count(self, tensor: Tensor, axes: Sequence[Index], place: Sequence[Expr], guard: Expr) -> Column:
+        """Adds 1 for each point."""
+        column = self.store(tensor, axes, place, const(1, tensor.dtype), guard)
+        self.statements[-1] = replace(self.statements[-1], accumulate="add")
+        return column
 
     def keep(self, name: str, value: Expr, *axes: Index) -> Column:
         """The axes start at 0."""

@@ -1,7 +1,5 @@
 """Finds each `KEY` from its highest bits down: by counting below trial keys, or by a histogram of each digit."""
 
-from dataclasses import replace
-
 from dslc.dtypes import I32, I64
 from dslc.plan.analysis.numbering import Numbering
 from dslc.plan.choices import Work
@@ -99,8 +97,7 @@ def _by_digits(node: Reduce, width: int, columns: Columns, context: Context) -> 
             digit, counted = high, op("and", kept, op("eq", op("shr", key, top), start))
             first = op("shl", start, top - shift)
         place = cast(op("and", digit, digits - 1), I64)
-        table = columns.store(columns.new("counts", one, const(digits), zeroed=True), [point], [place], one, counted)
-        columns.statements[-1] = replace(columns.statements[-1], accumulate="add")
+        table = columns.count(columns.new("counts", one, const(digits), zeroed=True), [point], [place], counted)
         cell = context.index("digit", digits)
         count = cast(columns.read(table, cell), I64)
         passed = op("le", Scan(I64, "sum", cell, (count,)), rank)
