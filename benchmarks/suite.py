@@ -2,7 +2,7 @@
 
 from torch import bfloat16, float8_e4m3fn, float16, float32
 
-from benchmarks import field, fresh, rewritten
+from benchmarks import field, fresh, rewritten, unseen
 from benchmarks.row import Row
 from benchmarks.workloads import pointwise, reductions, routing, scans, windows
 
@@ -92,7 +92,13 @@ _EXAMPLES = {
         Row("cumsum_1d x 10", scans.CUMSUM_1D, {"N": 2**27 * 10}, peers=False),
     ),
 }
-SETS = {"examples": _EXAMPLES, "field": field.GROUPS, "fresh": fresh.GROUPS, "rewritten": rewritten.GROUPS}
+SETS = {
+    "examples": _EXAMPLES,
+    "field": field.GROUPS,
+    "fresh": fresh.GROUPS,
+    "rewritten": rewritten.GROUPS,
+    "unseen": unseen.GROUPS,
+}
 GROUPS = {title: rows for groups in SETS.values() for title, rows in groups.items()}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 
