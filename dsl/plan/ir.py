@@ -96,7 +96,7 @@ class Bins:
 
     count: int
     cells: Expr  # of the tensor that it stands for
-    row: tuple[Index, ...]  # the tensor's leading subscripts, of which a block takes one value each
+    row: tuple[Expr, ...]  # the tensor's leading subscripts; a block takes one value of each index in them
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from dslc.runtime.variants import Choice, Variants, is_installed
 
 _SHORTLIST = 6  # schedules of each backend
 _NEARBY = (Tuning(work=1), Tuning(threads=1), Tuning(work=-1), Tuning(threads=-1))
-_GUESSED_LAYOUT = 1.05  # by which a chosen plan tends to be slower than predicted, if the backend lays it out itself
+_GUESSED_LAYOUT = 1.1  # by which a chosen plan tends to be slower than predicted, if the backend lays it out itself
 
 
 class Chooser:

@@ -71,7 +71,9 @@ def test_every_f8e8m0_code_and_tie(build):
     x = near([*powers, *(1.5 * powers), 0, -1, INF, NAN])
     q, y = kernel(torch.from_numpy(x), torch.from_numpy(codes).view(torch.float8_e8m0fnu))
     with np.errstate(all="ignore"):
-        assert_same(q.view(torch.uint8), torch.from_numpy(x.astype(ml_dtypes.float8_e8m0fnu).view(np.uint8)))
+        expected = x.astype(ml_dtypes.float8_e8m0fnu).view(np.uint8)
+    expected[(x > 2.0**-127) & (x < 1.5 * 2.0**-127)] = 0  # the nearest, as ml_dtypes has it from 0.7 on
+    assert_same(q.view(torch.uint8), torch.from_numpy(expected))
     assert_same(y, torch.from_numpy(codes.view(ml_dtypes.float8_e8m0fnu).astype(np.float32)))
 
 

@@ -137,7 +137,7 @@ def test_backends_find_a_threshold(build, form, dtype):
 def test_a_long_row_takes_a_radix_select_and_ranks_beyond_it_give_nothing(build, backend):
     text = THRESHOLD.replace("[E]", "[E = bf16]")
     plan = dslc.compile(text, backend=backend).emit("plan", defines={"M": 256, "N": 150_000})
-    assert "in a table of its own" in plan
+    assert plan.count("in a table of its own") == 2
     select = build(text, schedule="[k]\nchoices.threshold = 8\n")
     assert select(torch.ones(3, 9).bfloat16(), torch.tensor([-1, 8, 9]).int()).tolist() == [-INF, 1, -INF]
 

@@ -14,7 +14,7 @@ from dslc.plan.cost.strides import touched
 from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import is_persistent, resident_blocks
-from dslc.program.expr import Tensor
+from dslc.program.expr import Tensor, free_in
 
 
 @dataclass
@@ -109,7 +109,7 @@ class Counting:
         self._memory()
         for bins in tables.values():
             counts.atomic_sectors += counts.blocks * bins.count * 4 / SECTOR
-            counts.collisions = max(counts.collisions, counts.blocks / profile.context.points(bins.row))
+            counts.collisions = max(counts.collisions, counts.blocks / profile.context.points(free_in(bins.row)))
             counts.accesses += 3 * bins.count / layout.threads  # it is cleared, read and added
         counts.barriers += 2 * bool(tables)
 
@@ -243,7 +243,7 @@ class Counting:
             if stream.kind == "atomic":
                 # Lanes that data send to one place take turns.
                 turns = stored if stream.along < 0 else sectors
-                counts.atomic_sectors += sectors
+                counts.atomic_sectors += turns if any(stride.spread for stride in stream.strides) else sectors
                 counts.collisions = max(counts.collisions, turns / max(self._profile.bytes_of(tensor) / SECTOR, 1))
             else:
                 counts.unfilled += max(sectors * SECTOR - stored * size, 0)

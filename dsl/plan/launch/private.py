@@ -8,7 +8,7 @@ from dslc.plan.context import Context
 from dslc.plan.cost.cards import MOST_THREADS, WARP, Card
 from dslc.plan.ir import Bins, Group
 from dslc.program.build import product
-from dslc.program.expr import Const, Index, Tensor
+from dslc.program.expr import Const, Expr, Index, Op, Tensor, Var, walk
 from dslc.program.ir import Statement
 
 _MOST_COUNTED = 1024  # bins of the Histogram instruction, whose code grows with them
@@ -55,7 +55,7 @@ def bins_for(stores: list[Statement], context: Context) -> Bins | None:
         return None
     if not features.shared_atomics:
         most = _MOST_COUNTED if features.histogram else 0
-    row: tuple[Index, ...] = ()
+    row: tuple[Expr, ...] = ()
     while True:
         cells = product(tensor.shape[len(row) :])
         if (bound := context.bound(cells)) and (count := max(power_above(bound), WARP)) <= most:
@@ -63,6 +63,6 @@ def bins_for(stores: list[Statement], context: Context) -> Bins | None:
         if len(row) + 1 >= len(tensor.shape):
             return None
         first, *others = {store.subscripts[len(row)] for store in stores}
-        if others or not isinstance(first, Index):
+        if others or not all(isinstance(node, Const | Index | Op | Var) for node in walk(first)):
             return None
         row += (first,)

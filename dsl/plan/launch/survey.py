@@ -56,7 +56,7 @@ class Survey:
             reasons |= dict.fromkeys(ordered, "its points are combined in order")
         scans = (node for node in nodes_in(*self.group.statements) if isinstance(node, Scan))
         reasons |= {scan.along: "each pass hands values to the next" for scan in scans if combiner_of(scan).serial}
-        reasons |= {index: "each has a table of its own" for bins in self._tables for index in bins.row}
+        reasons |= {index: "each has a table of its own" for bins in self._tables for index in free_in(bins.row)}
         if self.group.link:
             reasons |= dict.fromkeys(self.group.link.indices, "it numbers the rows of a chain")
         if not self.context.target.fuse:
