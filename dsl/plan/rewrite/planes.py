@@ -63,7 +63,7 @@ def can_merge(statements: Sequence[Statement], pairs: Sequence[Pair], context: C
         if not indices.isdisjoint(rest) or (at is not None and not _is_dense(tensor, subscripts, at, context)):
             return False
     # All accesses to a tensor must see it in one shape, and nothing else may look at the indices themselves.
-    parts = [*statements, *nodes_in(*statements)]
+    parts: list[Statement | Expr] = [*statements, *nodes_in(*statements)]
     return all(len(each) == 1 for each in places.values()) and all(_is_blind(part, pairs, indices) for part in parts)
 
 

@@ -88,6 +88,7 @@ def _by_digits(node: Reduce, width: int, columns: Columns, context: Context) -> 
     (point,), (key, rank, _), kept, top = node.axes, node.values, node.filter, _bits(node)
     context.assume(point.stop, int(I32.largest))
     start: Expr | None = None  # the wanted key's bits from `top` up
+    first: Expr  # of the values that those bits and the next digit can have
     one = const(1, I32)
     for shift in reversed(range(0, top, width)):
         digits, high = 1 << (top - shift), op("shr", key, shift)
