@@ -175,7 +175,7 @@ class _Selection:
 
     def _threshold(self) -> Expr:
         key, bits = self._keys.of_values(), self._keys.bits
-        if not self._weights:
+        if self._is_regular() and not self._weights:
             return self._sorter.reduced(KEY, self._point, key, self._kept, self._rank, const(bits))
         bound = bisected(lambda trial: self._total(op("lt", key, trial)), self._rank, bits, key.dtype)
         if not self._rank.dtype.is_float:
@@ -205,8 +205,11 @@ class _Selection:
         self._sorter.statements.append(store)
         return lambda at: Read(value.dtype, tensor, 1, (*row, at), const(0, value.dtype))
 
+    def _is_regular(self) -> bool:
+        return all(map(is_rectangular, (*self._rows, self._point)))
+
     def _check_is_regular(self) -> None:
-        if not all(map(is_rectangular, (*self._rows, self._point))):
+        if not self._is_regular():
             raise self._irregular()
 
     def _irregular(self) -> CompileError:

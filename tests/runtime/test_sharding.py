@@ -29,9 +29,10 @@ def test_processes_give_the_unsharded_results_and_gradients(count, tmp_path):
     assert all("checked" in log.read_text() for log in logs)
 
 
-def test_the_example_runs_under_torchrun():
+@pytest.mark.parametrize("processes", ["2", pytest.param("1", marks=pytest.mark.gpu)])
+def test_the_example_runs_under_torchrun(processes):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [*launcher, "--nproc-per-node", "2", HERE.parents[1] / "examples/sequence_parallel.py"]
+    command = [*launcher, "--nproc-per-node", processes, HERE.parents[1] / "examples/sequence_parallel.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     assert done.returncode == 0, done.stderr
     assert "y is (Shard(dim=1),)" in done.stdout

@@ -101,6 +101,27 @@ def test_a_column_and_a_lone_strided_row_have_the_bits_of_a_row_in_a_batch(build
     assert_same(rows(x.T.contiguous().T[5:6]), expected[5:6], "alone")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("file", "name", "shapes"),
+    [
+        ("rows", "rmsnorm", [(4096, 5120), (5120,)]),
+        ("rows", "softmax", [(4096, 40_000)]),
+        ("scans", "cumsum_rows", [(4096, 9000)]),
+        ("scans", "recurrence", [(4096, 300, 40)] * 2),
+    ],
+)
+def test_a_row_has_its_bits_in_any_batch_on_any_backend_in_every_run(file, name, shapes):
+    arguments, first = [torch.randn(shape, device="cuda") / 2 for shape in shapes], None
+    for backend in ("triton", "tilelang"):
+        kernel = dslc.load(f"examples/{file}.k", name=name, backend=backend, reproducible=True)
+        for batch in (4096, 1, 7, 100):
+            for _ in range(20):
+                result = kernel(*(each[:batch] if each.dim() > 1 else each for each in arguments))
+                first = result if first is None else first
+                assert torch.equal(result, first[:batch]), (backend, batch)
+
+
 def test_a_ragged_range_takes_trees_of_128_points_in_turn(build):
     text = """kernel k(x: f32[T], ends: i64[B + 1]) -> (sums: f32[B], ahead: f32[T], both: f32[T]) {
         sums[b in 0..B] = sum(x[t] for t in ends[b]..ends[b + 1])

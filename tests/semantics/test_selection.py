@@ -198,6 +198,14 @@ def test_a_bad_subscript_among_the_points_is_reported():
         dslc.compile(text)(torch.zeros(3), torch.tensor([0, 3]))
 
 
+def test_the_median_of_a_ragged_range():
+    text = """kernel k(x: i8[N], ends: i64[M]) -> (y: i8[M]) {
+        y[m] = min(x[n] for n in 1..ends[m], rank=(ends[m] - 2) // 2)
+    }"""
+    x, ends = torch.tensor([-9, 3, 1, 2, -5, -7, -6], dtype=torch.int8), [2, 4, 7]
+    assert dslc.compile(text)(x, torch.tensor(ends)).tolist() == [x[1:end].median() for end in ends]
+
+
 def test_ragged_ranges_take_small_ranks_and_refuse_a_sort():
     text = "kernel k(x: f32[N], ends: i64[M]) -> (y: i64[M]) {{ y[m] = argmin(x[n] for n in 1..ends[m], rank={}) }}"
     assert dslc.compile(text.format(1))(torch.tensor([0.0, 3, 1, 2]), torch.tensor([0, 2, 3, 4])).tolist() == [

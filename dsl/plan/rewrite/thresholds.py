@@ -6,7 +6,7 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.rewrite.columns import Columns
 from dslc.plan.schedule import Option
-from dslc.program.bounds import is_rectangular, restrict_faults
+from dslc.program.bounds import restrict_faults
 from dslc.program.build import cast, const, op
 from dslc.program.expr import FALSE, Const, Expr, Index, Reduce, Scan, rewriter
 from dslc.program.ir import Statement, nodes_in
@@ -54,7 +54,7 @@ def _chosen(node: Reduce, rows: tuple[Index, ...], context: Context) -> int | st
     """The bits of a digit, or else bisection."""
     (point,), bits = node.axes, _bits(node)
     longest, length, count = context.longest(point), context.length(point), context.points(rows)
-    if not (context.target.fuse and longest and longest <= I32.largest and all(map(is_rectangular, rows))):
+    if not (context.target.fuse and longest and longest <= I32.largest):
         return _BISECT
 
     def work(step: int, row_bytes: int, launches: int) -> Work:
