@@ -33,7 +33,7 @@ def total(**options):
 
 @pytest.mark.parametrize(
     ("second", "own_layout", "chosen"),
-    [(99, True, "second"), (101, True, "first"), (103, False, "second"), (110, False, "first")],
+    [(99, True, "second"), (101, True, "first"), (103, False, "second"), (115, False, "first")],
 )
 def test_auto_takes_the_faster_plan_and_doubts_a_guessed_layout(card, monkeypatch, second, own_layout, chosen):
     backend = card.backends["second"]
