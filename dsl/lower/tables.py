@@ -19,7 +19,8 @@ class Table:
     def __init__(self, lowering: Lowering, tensor: Tensor, root: Scope) -> None:
         builder, context = lowering.builder, lowering.context
         self._lowering, self._tensor, self._root = lowering, tensor, root
-        bins, row = (planned := lowering.stage.private[tensor]).count, planned.row
+        planned = lowering.stage.private[tensor]
+        bins, row, self._cells = planned.count, planned.row, planned.cells
         self._first = offset(lowering, tensor, [*row, *[const(0)] * (len(tensor.shape) - len(row))], root)
         threads = min(bins, lowering.stage.threads)
         self._axis = builder.axis(f"{tensor.name}_bin", bins // threads, threads)
@@ -28,7 +29,8 @@ class Table:
         self._step = stores[0].value if counts(stores) else None
         dtype = tensor.dtype if self._step is None else I32
         self._totals = builder.value(f"{tensor.name}_totals", dtype, [self._axis])
-        self._update: Expr = self._totals if is_persistent(lowering.stage.private) else const(0, I32)
+        self._is_carried = is_persistent(lowering.stage.private) and not context.target.features.shared_atomics
+        self._update: Expr = self._totals if self._is_carried else const(0, I32)
         self._shared = None
         if context.target.features.shared_atomics:
             self._shared = Buffer(builder.names.new(f"{tensor.name}_table"), dtype, 16, True, "shared", bins)
@@ -47,14 +49,14 @@ class Table:
             self._update = op("add", self._update, found)
 
     def carried(self) -> list[Carried]:
-        return [] if self._shared else [Carried(self._totals, const(0, I32), self._update)]
+        return [Carried(self._totals, const(0, I32), self._update)] if self._is_carried else []
 
     def flush(self) -> None:
         lowering, root = self._lowering, self._root
         if self._shared:
             root.body += [Barrier(), Load(self._totals, Access(self._shared, self._bins))]
-        totals = self._totals if self._shared or is_persistent(lowering.stage.private) else self._update
-        size = convert(lowering.wide(lowering.stage.private[self._tensor].cells, root), I32)
+        totals = self._totals if self._shared or self._is_carried else self._update
+        size = convert(lowering.wide(self._cells, root), I32)
         mask = all_of([op("lt", self._bins, size), op("ne", totals, 0)])
         value = cast(totals, self._tensor.dtype)
         value = value if self._step is None else op("mul", value, self._step)

@@ -1,5 +1,6 @@
 """`rank=` and `weight=`, by each way of selecting, against a stable sort."""
 
+
 import numpy as np
 import pytest
 import torch
@@ -140,6 +141,12 @@ def test_a_long_row_takes_a_radix_select_and_ranks_beyond_it_give_nothing(build,
     assert plan.count("in a table of its own") == 2
     select = build(text, schedule="[k]\nchoices.threshold = 8\n")
     assert select(torch.ones(3, 9).bfloat16(), torch.tensor([-1, 8, 9]).int()).tolist() == [-INF, 1, -INF]
+
+
+def test_every_pass_of_a_radix_select_sees_one_sum(backend):
+    text = "kernel k(x: f32[N], at: i64[P]) -> (y: f32[]) { y = max(x[n] / sum(x[at[p]] for p) for n, rank=20) }"
+    pinned = '[k.choices]\nthreshold = 8\n"chunks of dimension 0 of at" = 1024\n'
+    assert dslc.compile(text, backend=backend, schedule=pinned).emit("schedule").count('_sum_part"') == 1
 
 
 def test_weights():

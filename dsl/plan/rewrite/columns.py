@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.program.build import const
-from dslc.program.expr import TRUE, Expr, Index, Read, Tensor
+from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
 
@@ -42,6 +42,12 @@ class Columns:
     def keep(self, name: str, value: Expr, *axes: Index) -> Column:
         """The axes start at 0."""
         return self.store(self.new(name, value, *(axis.stop for axis in axes)), axes, axes, value)
+
+    def steady(self, name: str, value: Expr, point: Index) -> Expr:
+        """`value`, with the same bits in every pass. Two copies of a sum within it could take different orders."""
+        if not any(isinstance(node, Reduce | Scan) for node in walk(value)):
+            return value
+        return self.read(self.keep(name, value, point), point)
 
     def read(self, column: Column, *at: Expr) -> Read:
         return plain_read(*column, (*self._row, *at))

@@ -61,10 +61,11 @@ class _Shortlist:
         self._node, self._rows, self._columns, self._context = node, rows, columns, context
         self._slots = const(2 * count)
         (point,), narrow = node.axes, node.values[0]
-        key = cast(narrow, narrow.dtype.widened)
-        threshold = Reduce(key.dtype, KEY, node.axes, (key, const(count - 1), const(narrow.dtype.bits)), node.filter)
+        key = cast(columns.steady("keys", narrow, point), narrow.dtype.widened)
+        kept = columns.steady("kept", node.filter, point)
+        threshold = Reduce(key.dtype, KEY, node.axes, (key, const(count - 1), const(narrow.dtype.bits)), kept)
         cut = columns.read(columns.keep("cut", threshold))
-        key, kept = restrict_faults([key, node.filter], FALSE)  # the threshold has met them all
+        key, kept = restrict_faults([key, kept], FALSE)  # the threshold has met them all
         below, level = (op("and", kept, op(test, key, cut)) for test in ("lt", "eq"))
         mark = op("where", below, const(1), op("where", level, const(1 << _COUNT_BITS), 0))
         earlier = Scan(I64, "sum", point, (mark,), exclusive=True)

@@ -85,7 +85,8 @@ def _by_trials(node: Reduce, context: Context) -> Expr:
 
 def _by_digits(node: Reduce, width: int, columns: Columns, context: Context) -> Expr:
     """Each pass counts the next digit of those keys that begin as the wanted one does."""
-    (point,), (key, rank, _), kept, top = node.axes, node.values, node.filter, _bits(node)
+    (point,), rank, top = node.axes, node.values[1], _bits(node)
+    key, kept = columns.steady("keys", node.values[0], point), columns.steady("kept", node.filter, point)
     context.assume(point.stop, int(I32.largest))
     start: Expr | None = None  # the wanted key's bits from `top` up
     first: Expr  # of the values that those bits and the next digit can have
