@@ -104,6 +104,9 @@ def test_library_functions_are_within_a_few_ulp(dtype, evaluate):
         tolerances = {"rtol": ULPS * info.eps, "atol": ULPS * info.eps * info.smallest_normal}
         if text.startswith("sigmoid"):
             tolerances["atol"] = info.smallest_normal  # 1 / (1 + exp(-a)) overflows to 0 a little early
+        if text.startswith("lgamma"):  # near its zeros below 0, the rules allow an error that is not relative
+            near = (a < 0) & ((actual.cpu() - expected[text]).abs() <= ULPS * info.eps)
+            actual = torch.where(near, expected[text].to(dtype), actual.cpu())
         message = lambda details, text=text: f"{text}: {details}"  # noqa: E731
         torch.testing.assert_close(actual.cpu(), expected[text].to(dtype), equal_nan=True, msg=message, **tolerances)
 

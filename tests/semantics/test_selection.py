@@ -1,6 +1,5 @@
 """`rank=` and `weight=`, by each way of selecting, against a stable sort."""
 
-
 import numpy as np
 import pytest
 import torch
