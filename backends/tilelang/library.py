@@ -366,8 +366,9 @@ class _Group:
         return [shift(value, distance * self.stride) for value in values]
 
     def batch(self, count):
-        """How many of a thread's `count` values fit in one trade."""
-        return min(count, *[int(array.shape[1]) // self.slots for array in self.scratch])
+        """How many of a thread's `count` values each of several equal trades takes."""
+        room = min(int(array.shape[1]) // self.slots for array in self.scratch)
+        return max(size for size in range(1, room + 1) if count % size == 0)
 
     def slot(self, item, warp):
         return self.turn[0], item * self.slots + self.first_slot + warp * self.stride

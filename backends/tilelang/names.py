@@ -10,7 +10,7 @@ from dslc.tile import ir
 
 # What the library imports, and the built-ins that it calls.
 RESERVED = frozenset(
-    {"T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch", "int", "len", "max", "min", "zip"}
+    {"T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch", "int", "len", "max", "min", "range", "zip"}
 )
 
 _CPP_WORDS = """

@@ -27,6 +27,7 @@ LAYOUTS = {
     "warps alone": (256, (1, 4, 4, 32), (1, 32, 2, 1)),
     "far warps, with copies": (256, (1, 2, 1, 128), (1, 8, 1, 2)),
     "several trades": (1024, (1, 2, 1, 512), (1, 512, 4, 1)),
+    "more values than one trade takes, and fewer than two": (256, (1, 2, 1, 128), (3, 128, 4, 1)),
 }
 
 
