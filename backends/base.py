@@ -40,6 +40,7 @@ class Binary:
     threads: int
     shared_bytes: int  # dynamic
     parameters: tuple[int | None, ...]  # the entry's own, as positions in `Kernel.parameters`; None is a null pointer
+    cluster: int = 1  # blocks; the cubin asks for them itself
 
 
 # Takes the number of blocks and, for `Kernel.parameters`, numbers and CPU tensors of any shape and strides.

@@ -20,7 +20,7 @@ from dslc.tile.ir import Kernel
 
 class TileLangBackend(Backend):
     name = "tilelang"
-    features = Features(shared_atomics=True, access_bytes=32, reserved=RESERVED)
+    features = Features(shared_atomics=True, clusters=True, access_bytes=32, reserved=RESERVED)
     forms = ("cuda", "ptx")
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
@@ -42,8 +42,8 @@ class TileLangBackend(Backend):
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         cuda = self._cuda(kernel, arch)
-        cubin = compile_for_gpu(cuda.without_includes, arch, compile_flags(kernel), "cubin")
-        return Binary(cubin, cuda.entry, kernel.threads, cuda.shared_bytes, tuple(cuda.parameters))
+        cubin = compile_for_gpu(cuda.in_clusters_of(kernel.cluster), arch, compile_flags(kernel), "cubin")
+        return Binary(cubin, cuda.entry, kernel.threads, cuda.shared_bytes, tuple(cuda.parameters), kernel.cluster)
 
     def compile_standalone(self, kernel: Kernel, arch: str) -> None:
         build_with_jit(self.source(kernel), kernel.name, arch)
@@ -52,7 +52,7 @@ class TileLangBackend(Backend):
         cuda = self._cuda(kernel, arch)
         if form == "cuda":
             return cuda.text
-        return compile_for_gpu(cuda.without_includes, arch, compile_flags(kernel), "ptx").decode()
+        return compile_for_gpu(cuda.in_clusters_of(kernel.cluster), arch, compile_flags(kernel), "ptx").decode()
 
     def emulator(self, kernel: Kernel, arch: str) -> Emulator:
         return Emulation(kernel, self._cuda(kernel, arch))

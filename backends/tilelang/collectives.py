@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import type_name
-from dslc.backends.tilelang.tiles import Tile, count, layout
-from dslc.dtypes import F64, DType
+from dslc.backends.tilelang.tiles import Tile, count, layout, thread_bits
+from dslc.dtypes import BOOL, F64, I32, DType
 from dslc.program.expr import Expr, Op
 from dslc.tile.ir import Axis, Function, TileReduce, TileScan
 
@@ -36,11 +36,15 @@ class Collectives:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._combiners: dict[Function, str] = {}
-        self._scratch: dict[tuple[int, DType], str] = {}  # by the item of the tuple that passes through it
+        self._scratch: dict[tuple[str, int, DType], str] = {}  # by its turn, and the item of a tuple that it takes
         self._scratch_sizes: dict[str, int] = {}
-        self._turn = body.names.fresh("turn")
+        self._turn, self._cluster_turn = body.names.fresh("turn"), body.names.fresh("cluster_turn")
 
-    def reduce(self, reduce: TileReduce) -> None:
+    def leaves(self, reduce: TileReduce) -> bool:
+        """Whether it takes the other blocks of a cluster."""
+        return not reduce.each_thread and reduce.axis.threads * reduce.axis.stride > self._body.kernel.threads
+
+    def reduce(self, reduce: TileReduce, before_leaving: str = "") -> None:
         body = self._body
         lines = layout(reduce.results[0].axes, reduce.into)
         axes = (*(axis for axis in lines if axis != reduce.into), *layout([reduce.axis]))
@@ -50,11 +54,17 @@ class Collectives:
         axis = replace(reduce.axis, threads=2) if reduce.into else reduce.axis
         if reduce.each_thread or (reduce.into and not reduce.axis.pairs_threads):
             axis = replace(axis, threads=1, stride=1)
-        group = self._group(axis, reduce.function, count(lines))
+        own = replace(axis, threads=min(axis.threads, body.kernel.threads // axis.stride))
+        group, combiner = self._group(own, reduce.function, count(lines)), self._combiner(reduce.function)
         symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""
-        body.line(
-            f"_reduce({self._combiner(reduce.function)}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})"
-        )
+        body.line(f"_reduce({combiner}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})")
+        if self.leaves(reduce):
+            if before_leaving:
+                body.line(before_leaving)
+            peers = self._peers(
+                axis.stride if thread_bits(reduce.results[0].axes) else 1, reduce.function, count(lines)
+            )
+            body.line(f"_reduce_blocks({combiner}, {_tiles(results)}, {peers}{symmetric})")
 
     def scan(self, scan: TileScan) -> None:
         body, axis = self._body, scan.axis
@@ -69,13 +79,13 @@ class Collectives:
 
     def allocations(self) -> list[str]:
         """The lines that the kernel must start with."""
-        if not self._scratch:
-            return []
-        shared = [
+        lines = [
             f"{name} = _shared((2, {self._scratch_sizes[name]}), {type_name(dtype)})"
-            for (_, dtype), name in self._scratch.items()
+            for (_, _, dtype), name in self._scratch.items()
         ]
-        return [*shared, f"{self._turn} = T.alloc_local((1,), T.int32)", f"{self._turn}[0] = 0"]
+        for turn in dict.fromkeys(turn for turn, _, _ in self._scratch):
+            lines += [f"{turn} = T.alloc_local((1,), T.int32)", f"{turn}[0] = 0"]
+        return lines
 
     def macros(self) -> list[str]:
         """The definitions of the combiners."""
@@ -101,13 +111,24 @@ class Collectives:
             slots = self._body.kernel.threads // max(_WARP // axis.stride, 1)
             fitting = _TRADE_BYTES // (slots * sum(value.dtype.size for value in function.earlier))
             size = slots * min(traded, 1 << max(fitting.bit_length() - 1, 0))
-            scratch = [self._reserve(item, value.dtype, size) for item, value in enumerate(function.earlier)]
-            arguments += [f"scratch={_tuple(scratch)}", f"turn={self._turn}"]
+            arguments.append(self._reserved(self._turn, [value.dtype for value in function.earlier], size))
         return f"_Group({', '.join(arguments + ['reverse=True'] * reverse)})"
 
-    def _reserve(self, item: int, dtype: DType, size: int) -> str:
-        if (item, dtype) not in self._scratch:
-            self._scratch[item, dtype] = self._body.names.fresh(f"scratch_{dtype}")
-        name = self._scratch[item, dtype]
-        self._scratch_sizes[name] = max(self._scratch_sizes.get(name, 0), size)
-        return name
+    def _peers(self, width: int, function: Function, traded: int) -> str:
+        """The blocks of a cluster. In each, `width` threads have `traded` tuples that the others need."""
+        blocks, dtypes = self._body.kernel.cluster, [value.dtype for value in function.earlier]
+        dtypes = [I32 if dtype == BOOL else dtype for dtype in dtypes]  # less than a word cannot be sent
+        room = max(_TRADE_BYTES // (blocks * width * sum(dtype.size for dtype in dtypes)), 1)
+        batch = max(size for size in range(1, min(room, traded) + 1) if traded % size == 0)
+        scratch = self._reserved(self._cluster_turn, dtypes, blocks * width * batch)
+        return f"_Peers({blocks}, width={width}, batch={batch}, {scratch})"
+
+    def _reserved(self, turn: str, dtypes: Sequence[DType], size: int) -> str:
+        """The arguments that name shared memory for `size` tuples."""
+        names = []
+        for item, dtype in enumerate(dtypes):
+            if (key := (turn, item, dtype)) not in self._scratch:
+                self._scratch[key] = self._body.names.fresh(f"scratch_{dtype}")
+            names.append(name := self._scratch[key])
+            self._scratch_sizes[name] = max(self._scratch_sizes.get(name, 0), size)
+        return f"scratch={_tuple(names)}, turn={turn}"

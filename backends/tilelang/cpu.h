@@ -2,6 +2,7 @@
 //
 // A thread runs until it meets a shuffle or a barrier, and a warp until all of it is at a barrier. So one warp gets as
 // far ahead of the others as a GPU would ever let it, and a missing barrier shows. Shared memory starts out poisoned.
+// The blocks of a cluster take turns, each until it has to wait for the others.
 
 #if !defined(__x86_64__) || !defined(__ELF__) || defined(PORTABLE_FIBRES)
 #define PORTABLE_FIBRES 1
@@ -13,7 +14,6 @@
 #define __global__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __shared__ static
 
 extern "C" void *malloc(unsigned long);
 extern "C" void free(void *);
@@ -21,7 +21,7 @@ extern "C" void free(void *);
 struct { unsigned x; } threadIdx, blockIdx;
 
 namespace emulation {
-constexpr int WARP = 32, MAX_THREADS = 1024, MAX_SHARED_BYTES = 227 * 1024;
+constexpr int WARP = 32, MAX_THREADS = 1024, MAX_CLUSTER = 16, MAX_SHARED_BYTES = 227 * 1024;
 constexpr long STACK_BYTES = 256 * 1024 + 192;  // uneven, so that the stacks' tops share no cache set
 
 #ifdef PORTABLE_FIBRES
@@ -46,20 +46,29 @@ inline void make_context(Context *context, char *stack, void (*start)()) {
 }
 #endif
 
-enum State { NEW, AT_SHUFFLE, AT_BARRIER, DONE };
+enum State { NEW, AT_SHUFFLE, AT_BARRIER, AT_CLUSTER, DONE };
 struct Thread {
   Context context;
   State state;
   int line;  // of the barrier
   int shuffles;
   long offered[2];  // a lane may reach its next shuffle before the others have read this one
-} threads[MAX_THREADS];
+} all_threads[MAX_CLUSTER][MAX_THREADS], *threads;  // those of the block that runs
 
 Context scheduler;
 const char *arguments, *fault;
 char *stacks;
-int thread_count, stacks_used;
-__align__(1024) char shared_memory[MAX_SHARED_BYTES];
+int thread_count, cluster_size, rank, stacks_used;
+int arrived[MAX_CLUSTER][2];  // bytes, at each gate
+
+// A block's own memory lies at the same place in each STRIDE.
+template <class Array> struct Shared {
+  static constexpr long STRIDE = 256 * 1024;
+  __align__(1024) char bytes[MAX_CLUSTER * STRIDE];
+  Array &own() { return *(Array *)(bytes + rank * STRIDE); }
+};
+Shared<char[MAX_SHARED_BYTES]> dynamic;
+inline char *own_shared() { return dynamic.own(); }
 
 void run_kernel();
 
@@ -69,7 +78,7 @@ inline void pause(State state) {
 }
 
 inline void check_alignment(const void *address, unsigned long bytes) {
-  bool is_register = (unsigned long)((const char *)address - stacks) < thread_count * STACK_BYTES;
+  bool is_register = (unsigned long)((const char *)address - stacks) < cluster_size * thread_count * STACK_BYTES;
   if (!is_register && (unsigned long)address % bytes != 0) {
     fault = "misaligned access";
     pause(DONE);
@@ -92,8 +101,6 @@ inline void check_together(int first, int count) {
 
 // `flip` is 0, or all ones to run the threads from the last.
 inline void run_block(int flip) {
-  stacks_used = 0;
-  for (int id = 0; id < thread_count; id++) threads[id].state = NEW, threads[id].line = threads[id].shuffles = 0;
   do {
     for (int warp = 0; warp < thread_count && !fault; warp += WARP) {
       int first = (warp ^ flip) & (thread_count - WARP);
@@ -103,6 +110,25 @@ inline void run_block(int flip) {
       } while (!fault && threads[first].state == AT_SHUFFLE);
     }
     check_together(0, thread_count);
+  } while (!fault && threads[0].state == AT_BARRIER);
+}
+
+inline void run_cluster(int number, int shared_bytes) {
+  stacks_used = 0;
+  for (rank = 0; rank < cluster_size; rank++) {
+    __builtin_memset(own_shared(), 0xff, shared_bytes);
+    threads = all_threads[rank];
+    for (int id = 0; id < thread_count; id++) threads[id].state = NEW, threads[id].line = threads[id].shuffles = 0;
+    arrived[rank][0] = arrived[rank][1] = 0;
+  }
+  int flip = number % 2 == 0 ? 0 : -1;
+  do {
+    for (int turn = 0; turn < cluster_size && !fault; turn++) {
+      rank = (turn ^ flip) & (cluster_size - 1), threads = all_threads[rank], blockIdx.x = number * cluster_size + rank;
+      run_block(flip);
+    }
+    for (int other = 0; other < cluster_size && !fault; other++)
+      if (all_threads[other][0].state != threads[0].state) fault = "deadlock: not all blocks of a cluster meet";
   } while (!fault && threads[0].state != DONE);
 }
 
@@ -175,15 +201,12 @@ inline float widen(unsigned bits, int exponent, int mantissa, unsigned largest) 
 }  // namespace emulation
 
 extern "C" __attribute__((visibility("default"))) const char *launch(const char *words, int blocks, int threads,
-                                                                     int shared_bytes) {
+                                                                     int cluster, int shared_bytes) {
   using namespace emulation;
   if (shared_bytes > MAX_SHARED_BYTES) return "too much shared memory";
-  if (!(stacks = (char *)malloc(threads * STACK_BYTES))) return "no memory for the threads' stacks";
-  arguments = words, thread_count = threads, fault = nullptr;
-  for (blockIdx.x = 0; blockIdx.x < blocks && !fault; blockIdx.x++) {
-    __builtin_memset(shared_memory, 0xff, shared_bytes);
-    run_block(blockIdx.x % 2 == 0 ? 0 : -1);
-  }
+  if (!(stacks = (char *)malloc(cluster * threads * STACK_BYTES))) return "no memory for the threads' stacks";
+  arguments = words, thread_count = threads, cluster_size = cluster, fault = nullptr;
+  for (int number = 0; number < blocks / cluster && !fault; number++) run_cluster(number, shared_bytes);
   free(stacks);
   return fault;
 }
@@ -266,6 +289,18 @@ inline void await_count(int *counter, int least) {
   if (*counter >= least) return;
   emulation::fault = "deadlock: a block waits for one that has not started";
   emulation::pause(emulation::DONE);
+}
+inline void cluster_open() {}
+inline void cluster_ready() {}
+inline void cluster_sync() { emulation::pause(emulation::AT_CLUSTER); }
+template <class V, class W> void cluster_send(V *slot, W value, int block, int turn) {
+  *(V *)((char *)slot + (block - emulation::rank) * emulation::dynamic.STRIDE) = value;
+  emulation::arrived[block][turn & 1] += sizeof(V);
+}
+inline void cluster_receive(int bytes, int turn) {
+  cluster_sync();
+  int &arrived = emulation::arrived[emulation::rank][turn & 1];
+  if (threadIdx.x == 0 && (arrived -= bytes) != 0) emulation::fault = "deadlock: a gate expects other bytes than came";
 }
 inline void load_last(void *run, const void *from) { *(int4 *)run = *(const int4 *)from; }
 inline void store_last(void *to, const void *run) { *(int4 *)to = *(const int4 *)run; }

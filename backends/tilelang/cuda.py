@@ -44,6 +44,11 @@ class Cuda:
             raise _unfamiliar(f"it does not define {self.entry}")
         return rest
 
+    def in_clusters_of(self, blocks: int) -> str:
+        """As `without_includes`. TileLang leaves the size of a cluster to its own launcher."""
+        attribute = f" __attribute__((cluster_dims({blocks}, 1, 1)))" * (blocks > 1)
+        return self.without_includes.replace("__global__", f"__global__{attribute}")
+
 
 def _unfamiliar(problem: str) -> ToolchainError:
     return ToolchainError(f"dslc cannot use the CUDA that TileLang {tilelang_version()} gave: {problem}. {WORKING}")

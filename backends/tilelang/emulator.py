@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _FLAGS = ("-std=c++17", "-O0", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions")
 _ARITHMETIC_FLAGS = ("-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing", "-fsigned-char")
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ __align__\(\d+\) (.+) (\w+)\[\];")
+_STATIC_SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?(.+) (\w+)\[(\d+)\];")
 _FORMATS = {I32: "i4x", I64: "q", F32: "f4x", F64: "d"}
 
 
@@ -51,7 +52,7 @@ class Emulation:
         words = [_word(*pair) for pair in zip(self._kernel.parameters, arguments, strict=True)]
         packed = b"".join(bytes(8) if position is None else words[position] for position in self._cuda.parameters)
         with self._lock:
-            fault = self._launch(packed, blocks, self._kernel.threads, self._cuda.shared_bytes)
+            fault = self._launch(packed, blocks, self._kernel.threads, self._kernel.cluster, self._cuda.shared_bytes)
         if fault:
             raise EmulationError(f"{self._kernel.name}: {fault.decode()}")
 
@@ -67,7 +68,8 @@ def _word(parameter: Buffer | Scalar, argument: torch.Tensor | int | float) -> b
 def _build(cuda: Cuda) -> bytes:
     arguments = ", ".join(f"emulation::Argument{{{number}}}" for number in range(len(cuda.parameters)))
     entry = f"void emulation::run_kernel() {{ ::{cuda.entry}({arguments}); }}\n"
-    code = _DYNAMIC_SHARED.sub(r"\1 *\2 = (\1 *)emulation::shared_memory;", cuda.without_includes)
+    code = _DYNAMIC_SHARED.sub(r"\1 *\2 = (\1 *)emulation::own_shared();", cuda.without_includes)
+    code = _STATIC_SHARED.sub(r"static emulation::Shared<\1[\3]> \2_all; auto &\2 = \2_all.own();", code)
     text = "".join([_math_declarations(), packaged_text("cpu.h"), packaged_text("types.h"), code, entry])
 
     def make() -> bytes:

@@ -107,6 +107,42 @@ __device__ inline void await_count(int *counter, int least) {
 #endif
 """
 
+# The blocks of a cluster write to each other's shared memory. Two gates, used in turn, count the bytes that arrive.
+_CLUSTERS = """
+#ifdef __CUDACC__
+__device__ inline unsigned cluster_gate(int turn) {
+  __shared__ long long gates[2];
+  return __cvta_generic_to_shared(gates + (turn & 1));
+}
+__device__ inline void cluster_open() {
+  for (int turn = 0; turn < 2 && threadIdx.x == 0; turn++)
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" : : "r"(cluster_gate(turn)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" : : : "memory");
+}
+__device__ inline void cluster_ready() { asm volatile("barrier.cluster.wait;" : : : "memory"); }
+__device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory"); }
+template <class V, class W> __device__ void cluster_send(V *slot, W given, int block, int turn) {
+  unsigned to = __cvta_generic_to_shared(slot), gate = cluster_gate(turn);
+  asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;" : "+r"(to), "+r"(gate) : "r"(block));
+  union { V value; int word; long long words; } sent{(V)given};
+  if constexpr (sizeof(V) == 8)
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];"
+                 : : "r"(to), "l"(sent.words), "r"(gate) : "memory");
+  else
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 : : "r"(to), "r"(sent.word), "r"(gate) : "memory");
+}
+__device__ inline void cluster_receive(int bytes, int turn) {
+  unsigned gate = cluster_gate(turn), open = 0;
+  if (threadIdx.x == 0)
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" : : "r"(gate), "r"(bytes) : "memory");
+  while (!open)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(open) : "r"(gate), "r"(turn >> 1 & 1) : "memory");
+}
+#endif
+"""
+
 # Accesses of 16 bytes, which the caches then give up first.
 _LAST_USES = """
 #ifdef __CUDACC__
@@ -300,6 +336,10 @@ def _wait(counter, least):
     return T.call_extern("handle", "await_count", T.address_of(counter), least)
 
 
+def _cluster(step, *arguments):
+    return T.call_extern("handle", f"cluster_{step}", *arguments)
+
+
 def _load_last(run, source):
     return T.call_extern("handle", "load_last", T.address_of(run), T.address_of(source))
 
@@ -422,6 +462,58 @@ def _reduce(combine, values, results, group, symmetric=False):
     if group.lanes > 1 and not symmetric:
         for line in T.unroll(lines):
             _put(results, group.from_lane(_get(results, line), 0), line)
+
+
+class _Peers:
+    """The `size` blocks of a cluster. In each, `width` neighbouring threads have results of their own.
+
+    Blocks trade `batch` values at a time through `scratch`, whose two halves they use in turn.
+    """
+
+    def __init__(self, size, width, batch, scratch, turn):
+        self.size, self.width, self.batch, self.scratch, self.turn = size, width, batch, scratch, turn
+        self.copies = T.KernelLaunchFrame.Current().get_thread_extent(0) // width
+        self.copy, self.column = T.get_thread_binding() // width, T.get_thread_binding() % width
+        self.rank = T.get_block_binding() % size
+        self.readers = _Group(min(max(32 // width, 1), size), width)
+        self.bytes = batch * size * width * sum(array.dtype.bits // 8 for array in scratch)
+
+    def slot(self, item, block):
+        return self.turn[0] & 1, (item * self.size + block) * self.width + self.column
+
+    def send(self, values, item, block):
+        for slot, value in zip(_get(self.scratch, *self.slot(item, self.rank)), values, strict=True):
+            T.evaluate(_cluster("send", T.address_of(slot), value, block, self.turn[0]))
+
+    def received(self, like, item, block):
+        values = _get(self.scratch, *self.slot(item, block))
+        return [T.cast(value, array.dtype) for value, array in zip(values, like, strict=True)]
+
+
+@T.macro
+def _reduce_blocks(combine, results, peers, symmetric=False):
+    """Combines the results of a cluster's blocks, neighbours first. Each block sends its own to all."""
+    readers = peers.readers
+    leaves = peers.size // readers.size
+    tree = _arrays_like(results, 2 * leaves)
+    for part in T.unroll(int(results[0].shape[0]) // peers.batch):
+        T.sync_threads()  # no peer may get two turns ahead of a warp that still reads
+        for item in T.unroll(peers.batch):
+            for step in T.unroll(max(peers.size // peers.copies, 1)):
+                if step * peers.copies + peers.copy < peers.size:
+                    peers.send(_get(results, part * peers.batch + item), item, step * peers.copies + peers.copy)
+        _cluster("receive", peers.bytes, peers.turn[0])
+        for item in T.unroll(peers.batch):
+            for leaf in T.unroll(leaves):
+                _put(tree, peers.received(results, item, readers.lane * leaves + leaf), leaves + leaf)
+            for step in T.unroll(leaves - 1):
+                node = leaves - 1 - step
+                _put(tree, combine(*_get(tree, 2 * node), *_get(tree, 2 * node + 1)), node)
+            _reduce_lanes(combine, tree, 1, readers.size, readers.stride)
+            if readers.size > 1 and not symmetric:
+                _put(tree, readers.from_lane(_get(tree, 1), 0), 1)
+            _put(results, _get(tree, 1), part * peers.batch + item)
+        peers.turn[0] += 1
 
 
 @T.macro

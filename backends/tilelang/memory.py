@@ -40,8 +40,10 @@ def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
     access = write.access
     value = cast(cast(write.value, I32), U8) if write.value.dtype == BOOL else write.value
     all_axes = body.kernel.axes_of(access.offset, access.mask, value)
-    copies = (body.kernel.threads - 1) & ~thread_bits(all_axes)
-    owner = op("eq", thread if copies == body.kernel.threads - 1 else op("and", thread, copies), 0) if copies else TRUE
+    copies = (body.kernel.all_threads - 1) & ~thread_bits(all_axes)
+    owner = (
+        op("eq", thread if copies == body.kernel.all_threads - 1 else op("and", thread, copies), 0) if copies else TRUE
+    )
     offset, mask = body.prepared(access.offset), body.prepared(all_of([owner, access.mask]))
     axes = layout(all_axes, access.along)
     width = _width(access) if isinstance(write, Store) else _atomic_width(write)

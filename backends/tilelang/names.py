@@ -10,7 +10,22 @@ from dslc.tile import ir
 
 # What the library imports, and the built-ins that it calls.
 RESERVED = frozenset(
-    {"T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch", "int", "len", "max", "min", "range", "zip"}
+    {
+        "T",
+        "contextlib",
+        "ctypes",
+        "functools",
+        "sys",
+        "tilelang",
+        "torch",
+        "int",
+        "len",
+        "max",
+        "min",
+        "range",
+        "sum",
+        "zip",
+    }
 )
 
 _CPP_WORDS = """
@@ -27,6 +42,7 @@ _SHORT_MACROS = """
 """
 _INTRINSICS = ["choose", "max_nan", "min_nan", "to_e2m1", *ESTIMATES]
 _INTRINSICS += ["take_ticket", "release_count", "await_count", "load_last", "store_last"]
+_INTRINSICS += [f"cluster_{step}" for step in ("gate", "open", "ready", "sync", "send", "receive")]
 _CALLED = [*_INTRINSICS, *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
 _TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])
 

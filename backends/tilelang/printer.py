@@ -39,7 +39,10 @@ class _Printer:
             self.body.tiles[value] = Tile(self.names.of(value.name))
 
     def definition(self) -> str:
-        self.instructions(self.kernel.body)
+        if self.kernel.cluster > 1:
+            self.in_cluster(self.kernel.body)
+        else:
+            self.instructions(self.kernel.body)
         macros = self.collectives.macros()
         prelude = preludes(self.kernel, "\n".join([*macros, *self.body.lines]))
         lines = [
@@ -49,13 +52,33 @@ class _Printer:
         ]
         return "\n\n\n".join([*macros, factory(self.kernel, (), self.blocks, self.names, lines)])
 
+    def in_cluster(self, body: tuple[ir.Instruction, ...]) -> None:
+        """The other blocks must have started before the first meeting. What comes before it need not wait for that."""
+
+        def meets(step: ir.Instruction) -> bool:
+            return isinstance(step, ir.Barrier) or (isinstance(step, ir.TileReduce) and self.collectives.leaves(step))
+
+        first = next((at for at, step in enumerate(body) if any(map(meets, ir.instructions((step,))))), len(body))
+        self.body.line('_cluster("open")')
+        self.instructions(body[:first])
+        if first < len(body) and isinstance(meeting := body[first], ir.TileReduce):
+            self.collectives.reduce(meeting, before_leaving='_cluster("ready")')
+            first += 1
+        else:
+            self.body.line('_cluster("ready")')
+        self.instructions(body[first:])
+
     def entry(self, prelude: list[str]) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
         lines = ["T.annotate_pass_configs(_known(_PASSES))", f"T.annotate_compile_flags([{flags}])"]
         for buffer in self.buffers:
             name = self.names.of(buffer.name)
             lines.append(f"{name} = _memory({name}, {element_type(buffer)})")
-        return [*lines, with_kernel(self.kernel, self.names, [self.blocks, f"threads={self.kernel.threads}", *prelude])]
+        launch = [self.blocks, f"threads={self.kernel.threads}"]
+        if self.kernel.cluster > 1:
+            launch += [f"cluster_dims={self.kernel.cluster}", *prelude]
+            return [*lines, f"with T.Kernel({', '.join(launch)}):"]
+        return [*lines, with_kernel(self.kernel, self.names, [*launch, *prelude])]
 
     def prologue(self) -> list[str]:
         lines = ["_spare_registers()"]
@@ -68,7 +91,13 @@ class _Printer:
         for axis in self.kernel.axes:
             if axis in self.body.positioned:
                 lines += self.positions(axis)
-        if re.search(rf"\b{self.thread.name}\b", re.sub("#.*", "", "\n".join([*lines, *self.body.lines]))):
+        if (blocks := self.kernel.cluster) > 1:
+            rank = f"T.get_block_binding() % {blocks}"
+            lines[first:first] = [
+                f"{self.names.of(self.kernel.block.name)} = T.get_block_binding() // {blocks}",
+                f"{self.thread.name} = {rank} * {self.kernel.threads} + T.get_thread_binding()",
+            ]
+        elif re.search(rf"\b{self.thread.name}\b", re.sub("#.*", "", "\n".join([*lines, *self.body.lines]))):
             lines.insert(first, f"{self.thread.name} = T.get_thread_binding()")
         return lines
 
@@ -76,7 +105,7 @@ class _Printer:
         """The positions of the axis that this thread holds."""
         name, i = self.body.position(axis).name, self.names.counter(0)
         rank = self.thread.name + f" // {axis.stride}" * (axis.stride > 1)
-        rank += f" % {axis.threads}" * (axis.stride * axis.threads < self.kernel.threads)
+        rank += f" % {axis.threads}" * (axis.stride * axis.threads < self.kernel.all_threads)
         is_split = axis.registers > 1 and axis.vector > 1
         terms = [
             (axis.registers, axis.threads * axis.vector, f"({i} // {axis.vector})" if is_split else i),
@@ -132,7 +161,7 @@ class _Printer:
             case ir.If():
                 self.branch(instruction)
             case ir.Barrier():
-                self.body.line("T.sync_threads()")
+                self.body.line('_cluster("sync")' if self.kernel.cluster > 1 else "T.sync_threads()")
             case ir.Histogram():
                 raise TypeError("the TileLang backend counts with shared atomics, and has no Histogram")
 

@@ -97,8 +97,9 @@ def finished(
         context.target.fast_math,
         summary(stages),
         views,
+        builder.stage.cluster,
     )
-    return Launch(kernel, blocks, tuple(sources))
+    return Launch(kernel, op("mul", blocks, kernel.cluster) if kernel.cluster > 1 else blocks, tuple(sources))
 
 
 def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: Expr) -> None:
@@ -156,7 +157,7 @@ def _may_be_late(read: Read, store: Statement, lowering: Lowering) -> bool:
     context, stage = lowering.context, lowering.stage
     if read.tensor != store.tensor or disjoint(store.subscripts, read.subscripts, context.facts):
         return False
-    no_copies = math.prod(stage.tiles[axis].threads for axis in store.axes) == stage.threads
+    no_copies = math.prod(stage.tiles[axis].threads for axis in store.axes) == stage.threads * stage.cluster
     same_point = determined(store.subscripts, read.subscripts, store.axes, context.facts) == set(store.axes)
     return context.target.features.own_layout or not (no_copies and same_point)
 

@@ -112,6 +112,7 @@ class Stage:
     private: Mapping[Tensor, Bins] = field(default_factory=dict)  # accumulated in a table for each block
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
+    cluster: int = 1  # blocks of `threads` each, which together take one tile of the grid
     lag: int = 0  # blocks by which a link stays behind the one before it, so that it seldom has to wait
 
 

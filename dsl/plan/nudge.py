@@ -21,7 +21,7 @@ def _launch(stage: Stage, tuning: Tuning) -> LaunchSchedule:
     for factor, steps in (("vector", tuning.vector), ("threads", tuning.threads), ("registers", tuning.work)):
         for _ in range(abs(steps)):
             options = _doubled(tiles, factor) if steps > 0 else _halved(tiles, factor)
-            tiles = next((option for option in options if _is_legal(option, layouts)), tiles)
+            tiles = next((option for option in options if _is_legal(option, stage.cluster, layouts)), tiles)
     return replace(stage.schedule, tiles=tiles, loads_ahead=stage.loads_ahead != tuning.swap_loads_ahead)
 
 
@@ -40,9 +40,9 @@ def _scaled(tiles: Tiles, at: int, factor: str, scale: float) -> Tiles:
     return (*tiles[:at], (label, shape._replace(**{factor: int(getattr(shape, factor) * scale)})), *tiles[at + 1 :])
 
 
-def _is_legal(tiles: Tiles, layouts: Layouts) -> bool:
+def _is_legal(tiles: Tiles, cluster: int, layouts: Layouts) -> bool:
     try:
-        layouts.pinned(tiles)
+        layouts.pinned(tiles, cluster)
     except ScheduleError:
         return False
     return True

@@ -34,6 +34,7 @@ class LaunchSchedule:
     tables: bool | None = None  # each block counts histograms in tables of its own
     loads_ahead: bool | None = None  # loops start each pass's loads in the pass before
     tiles: tuple[tuple[str, Shape], ...] | None = None  # neighbouring threads differ in the first index
+    cluster: int | None = None  # blocks, which divide the tiles' threads; 1 if there are tiles and it is not given
 
 
 @dataclass(frozen=True)

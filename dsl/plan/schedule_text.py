@@ -118,6 +118,7 @@ _LAUNCH_READERS: dict[str, Callable[[object, str], Any]] = {
     "copies": lambda value, place: _pairs(value, place, _integer),
     "tables": _flag,
     "loads_ahead": _flag,
+    "cluster": _integer,
     "tiles": lambda value, place: _pairs(value, place, _shape),
 }
 

@@ -11,6 +11,7 @@ class Features:
     """What a backend can do."""
 
     shared_atomics: bool = False  # shared Buffers, with Atomic on them
+    clusters: bool = False  # kernels in which several blocks work as one
     histogram: bool = False  # the Histogram instruction
     own_layout: bool = False  # it ignores how an Axis is factored
     access_bytes: int = 16  # the widest load or store that it prints
@@ -38,6 +39,15 @@ class Target:
     @property
     def access_bytes(self) -> int:
         return min(self.card.access_bytes, self.features.access_bytes)
+
+    @property
+    def cluster(self) -> int:
+        return self.card.cluster if self.features.clusters and self.fuse else 1
+
+    @property
+    def resident_points(self) -> int:
+        """The longest row that can stay in registers."""
+        return self.card.block_points * self.cluster
 
     @property
     def constants(self) -> Constants:

@@ -11,7 +11,7 @@ from dslc.cache import cache_key, cached
 from dslc.threads import Lock, new_lock
 from dslc.tile.ir import Kernel
 
-_FORMAT = "1"
+_FORMAT = "2"
 _binaries: dict[str, Binary] = {}
 _locks: defaultdict[str, Lock] = defaultdict(new_lock)
 _locks_lock = new_lock()
@@ -39,11 +39,11 @@ def binaries_for(backend: Backend, kernels: Sequence[Kernel], arch: str) -> list
 
 
 def _encode(binary: Binary) -> bytes:
-    header = json.dumps([binary.entry, binary.threads, binary.shared_bytes, binary.parameters])
+    header = json.dumps([binary.entry, binary.threads, binary.shared_bytes, binary.parameters, binary.cluster])
     return header.encode() + b"\n" + binary.cubin
 
 
 def _decode(content: bytes) -> Binary:
     header, cubin = content.split(b"\n", 1)
-    entry, threads, shared_bytes, parameters = json.loads(header)
-    return Binary(cubin, entry, threads, shared_bytes, tuple(parameters))
+    entry, threads, shared_bytes, parameters, cluster = json.loads(header)
+    return Binary(cubin, entry, threads, shared_bytes, tuple(parameters), cluster)

@@ -9,6 +9,7 @@ from ctypes import byref, c_char_p, c_int, c_int32, c_size_t, c_uint64, c_void_p
 
 from dslc.backends.base import Binary
 from dslc.errors import Error, ToolchainError
+from dslc.plan.cost.cards import PORTABLE_CLUSTER
 
 # From cuda.h.
 _MULTIPROCESSOR_COUNT = 16
@@ -18,6 +19,7 @@ _L2_BYTES = 38
 _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 _CAPTURE_MODE_RELAXED = 2
 _HOST_ALLOC_PORTABLE_AND_MAPPED = 0x01 | 0x02
 
@@ -92,6 +94,8 @@ class Context:
             self._call("cuModuleGetFunction", byref(function), module, binary.entry.encode())
             if binary.shared_bytes:
                 self._call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared_bytes)
+            if binary.cluster > PORTABLE_CLUSTER:
+                self._call("cuFuncSetAttribute", function, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
         return function
 
     def pinned_word(self) -> tuple[c_int32, int]:

@@ -380,6 +380,9 @@ class Kernel:
     """The names of parameters, values, axes and functions are distinct ASCII identifiers.
 
     None starts with an underscore, or is reserved by Python or in the backend's `Features.reserved`.
+
+    To the instructions, a cluster is one block with `all_threads`. An axis that leaves one of its real blocks spans
+    them all, and only a plain TileReduce may cross it. A cluster has no shared buffers, Tickets or Waits.
     """
 
     name: str
@@ -392,6 +395,12 @@ class Kernel:
     fast_math: bool = False
     summary: str = ""  # what it does, in one line without quotes or backslashes
     views: tuple[View, ...] = ()  # of all buffers or of none
+    cluster: int = 1  # of the launch's blocks, so many work as one; only for a backend with `Features.clusters`
+
+    @property
+    def all_threads(self) -> int:
+        """Those that axes divide."""
+        return self.threads * self.cluster
 
     def axes_of(self, *exprs: Expr) -> tuple[Axis, ...]:
         """The axes of the tile that these expressions broadcast to."""

@@ -18,6 +18,7 @@ def show_kernel(kernel: ir.Kernel) -> str:
     ]
     lines += [f"shared {buffer.name}: {buffer.dtype}[{buffer.size}]" for buffer in kernel.shared]
     heading = f"kernel {kernel.name}({', '.join(parameters)}) with {kernel.threads} threads"
+    heading += f" in each of {kernel.cluster} blocks" * (kernel.cluster > 1)
     return "\n".join([heading, *_indented([*lines, *_block(kernel.body)])])
 
 

@@ -44,7 +44,8 @@ def verify(kernel: Kernel) -> None:
     _require(kernel.threads.bit_count() == 1 and 32 <= kernel.threads <= 1024, "a block's size is not allowed", kernel)
     for axis in kernel.axes:
         _require((axis.threads * axis.vector).bit_count() == 1 and axis.size > 1, "an axis is no power of two", axis)
-        _require(axis.threads * axis.stride <= kernel.threads, "an axis has threads that the block lacks", axis)
+        _require(axis.threads * axis.stride <= kernel.all_threads, "an axis has threads that the block lacks", axis)
+    _require(kernel.cluster == 1 or not kernel.shared, "a cluster has a shared buffer", kernel)
     scalars = {parameter.value for parameter in kernel.parameters if isinstance(parameter, Scalar)}
     _block(kernel.body, {kernel.block, *scalars}, kernel)
 
@@ -83,6 +84,10 @@ def _loop(loop: Loop, defined: set[Value], kernel: Kernel) -> None:
 
 
 def _instruction(instruction: Instruction, kernel: Kernel) -> None:
+    if isinstance(instruction, TileReduce | TileScan | Swap) and not getattr(instruction, "each_thread", False):
+        axis, is_plain = instruction.axis, isinstance(instruction, TileReduce) and not instruction.into
+        spans = is_plain and axis.stride <= kernel.threads and axis.threads * axis.stride == kernel.all_threads
+        _require(spans or axis.threads * axis.stride <= kernel.threads, "a cluster cannot combine this axis", axis)
     match instruction:
         case Let():
             _assignment(instruction.result, instruction.value)

@@ -48,6 +48,8 @@ def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
 
 def _reasons(kernel: ir.Kernel) -> Iterator[str]:
     definitions: dict[Expr, Expr] = {}
+    if kernel.cluster > 1:
+        yield "the blocks of a cluster share its rows"
     for step in ir.instructions(kernel.body):
         if reason := _NEEDS.get(type(step), "it works on shared memory"):
             yield reason

@@ -77,7 +77,7 @@ def takes_one_pass(store: Statement, node: Reduce, instructions: int, context: C
     if context.points(node.axes) <= ORDERED_POINTS:
         return False
     points = context.points([*store.axes, *node.axes])
-    fits_registers = context.points(node.axes) <= context.target.card.block_points
+    fits_registers = context.points(node.axes) <= context.target.resident_points
     again = Work(0 if fits_registers else points * node.dtype.size)
     return context.choose(f"one pass for {name_of(store)}", {False: again, True: Work(0, points * instructions)})
 

@@ -12,6 +12,7 @@ DEFAULT_ARCH = "sm_100"
 
 WARP = 32
 MOST_THREADS = 1024  # of a block
+PORTABLE_CLUSTER = 8  # blocks, for which any part of a card with clusters has room
 MOST_REGISTERS = 255  # of a thread
 SECTOR = 32  # bytes, the least that a cache moves
 LINE = 128  # bytes that the first-level cache serves in one cycle
@@ -39,6 +40,14 @@ class Card:
     def block_points(self) -> int:
         """The most values that a block can keep in registers, with room to work on them and for a second block."""
         return self.registers // 4
+
+    @property
+    def cluster(self) -> int:
+        """The most blocks that can start together, and write to each other's shared memory."""
+        if self.arch.startswith("sm_8"):
+            return 1
+        is_whole = self.arch in ("sm_90", "sm_100", "sm_103") and self.multiprocessors >= 128
+        return PORTABLE_CLUSTER * (1 + is_whole)
 
     @property
     def instructions_per_byte(self) -> float:
@@ -106,6 +115,7 @@ class Constants:
     wait_each_ahead: float  # the same, where loads start in the pass before
     wait_in_scan: float  # more for each, in a loop that scans and does not load ahead
     ticket: float  # the same, for a ticket and a turn in a chain
+    meeting: float  # the same, for the other blocks of a cluster
     barrier: float
     barrier_warp: float  # the same, for each warp of the block
     dependent_instruction: float
@@ -139,6 +149,7 @@ class Constants:
     # The whole.
     launch: float  # microseconds
     tail: float  # how much of a whole round of blocks the last few take
+    packing: float  # the share of the card that stays empty, for each doubling of a cluster
     few_waves: float  # the share that is lost while the card fills and drains, if that is all it does
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
 

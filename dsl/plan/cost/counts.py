@@ -22,6 +22,7 @@ class Counts:
     blocks: float
     threads: float
     straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
+    cluster_doublings: float = 0
     # Of one thread, from start to end:
     arithmetic: float = 0
     division: float = 0
@@ -35,6 +36,7 @@ class Counts:
     passes: float = 0
     table_updates: float = 0
     barriers: float = 0
+    meetings: float = 0  # with the other blocks of a cluster
     waits: float = 0
     waits_ahead: float = 0
     tickets: float = 0  # 1 in a chain
@@ -112,6 +114,9 @@ class Counting:
             counts.collisions = max(counts.collisions, counts.blocks / profile.context.points(free_in(bins.row)))
             counts.accesses += 3 * bins.count / layout.threads  # it is cleared, read and added
         counts.barriers += 2 * bool(tables)
+        # Up to here, a cluster has counted as one block.
+        counts.blocks, counts.block_bytes = counts.blocks * layout.cluster, counts.block_bytes / layout.cluster
+        counts.cluster_doublings = math.log2(layout.cluster)
 
     def _points(self, numbers: Numbers) -> int:
         """How many a thread holds."""
@@ -153,6 +158,7 @@ class Counting:
         counts.accesses += addresses * passes
         counts.passes += passes * bool(loop.parent or is_persistent(self._tables))
         counts.barriers += loop.barriers * passes
+        counts.meetings += loop.barriers * passes * (self._layout.cluster > 1)
         counts.waits += (loop.waits - ahead) * passes
         counts.waits_ahead += ahead * passes
         counts.code += addresses
@@ -174,8 +180,10 @@ class Counting:
                 continue
             rounds = tile.threads.bit_length() - 1
             across = tile.threads > 1 and tile.threads * tile.stride > WARP
-            counts.barriers += across * passes
-            steps = lines * (rounds + 2 * across) * (collective.words + collective.cost / 2)
+            leaves = tile.threads * tile.stride > self._layout.threads
+            counts.barriers += (across + leaves) * passes
+            counts.meetings += leaves * passes
+            steps = lines * (rounds + 2 * across + 6 * leaves) * (collective.words + collective.cost / 2)
             if collective.scan:
                 steps *= tile.registers
                 counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words)

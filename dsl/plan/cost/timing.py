@@ -109,12 +109,12 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
     in_step = in_step + k.in_step_in_chains * counts.tickets
     working = k.transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
-    meeting = (k.barrier + k.barrier_warp * warps) * counts.barriers
+    meeting = (k.barrier + k.barrier_warp * warps) * counts.barriers + k.meeting * counts.meetings
     dependent = k.dependent_instruction * instructions / (1 + k.independent * (counts.loaded + counts.kept))
     lifetime = k.block_latency + waiting + meeting + dependent + working
 
     # The blocks and the waves of the busiest multiprocessor.
-    blocks = _rounded_up(counts.blocks / card.multiprocessors, k)
+    blocks = _rounded_up(counts.blocks / card.multiprocessors, k) * (1 + k.packing * counts.cluster_doublings)
     waves = _most(_rounded_up(blocks / occupancy(counts, card, k), k), 1)
     times = {name: blocks * count / card.clock for name, count in cycles.items()}
     times["atomics"] = times["atomics"] + k.atomic_collision * counts.collisions / card.clock

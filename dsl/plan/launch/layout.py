@@ -8,8 +8,9 @@ from math import prod
 
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.classes import SMALL_BATCH
-from dslc.plan.cost.cards import MOST_THREADS, WARP
+from dslc.plan.cost.cards import MOST_THREADS, PORTABLE_CLUSTER, WARP
 from dslc.plan.ir import Tile
+from dslc.plan.launch.clusters import why_no_cluster
 from dslc.plan.launch.survey import Survey
 from dslc.plan.schedule import ScheduleError, Shape
 from dslc.program.bounds import is_rectangular
@@ -18,6 +19,7 @@ from dslc.program.poly import extent
 
 Shapes = tuple[Shape, ...]  # for `Survey.indices`
 _MOST_HELD = 256  # points of a thread, which has no more registers than that
+_CLUSTER_STARTS = ((256, 32), (256, 64), (512, 32), (512, 64))  # the threads of a block, and the points of each
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,9 @@ class Layout:
     shapes: Shapes
     order: tuple[int, ...]  # neighbouring threads differ in the first of these indices
     tiles: tuple[Tile, ...]
-    threads: int
+    threads: int  # of one block
     looped: frozenset[Index]
+    cluster: int = 1
     loads_ahead: bool = False
 
 
@@ -67,7 +70,7 @@ class Layouts:
         turned = len(order) > 1 and order[1] in fast and order[1] in self._mates[order[0]]
         return [tuple(order), (order[1], order[0], *order[2:])] if turned else [tuple(order)]
 
-    def laid_out(self, shapes: Shapes, order: tuple[int, ...]) -> Layout | str:
+    def laid_out(self, shapes: Shapes, order: tuple[int, ...], cluster: int = 1) -> Layout | str:
         """The layout, or why there is none."""
         for index, shape, least in zip(self.survey.indices, shapes, self._least, strict=True):
             if shape.size < least:
@@ -77,7 +80,9 @@ class Layouts:
                 return f"a tile may hold only {tree} values of {self.survey.labels[index]}, whose order is fixed"
         placed = self._strides(shapes, order)
         threads = max([WARP, *(shape.threads * stride for shape, stride in zip(shapes, placed, strict=True))])
-        if threads > MOST_THREADS:
+        if cluster > 1 and (reason := why_no_cluster(self.survey, shapes, placed, cluster)):
+            return reason
+        if (threads := threads // cluster) > MOST_THREADS:
             return f"its tiles need {threads} threads, and a block has at most {MOST_THREADS}"
         if self._own_layout:
             shapes = self._as_the_backend_has_them(shapes, order, threads)
@@ -87,8 +92,10 @@ class Layouts:
         for nest in self._nests:
             if (held := prod([shapes[n].registers * shapes[n].vector for n in nest])) > _MOST_HELD:
                 return f"a thread would hold {held} points, and at most {_MOST_HELD} fit its registers"
-            if (points := prod([shapes[n].size for n in nest])) > self._most_points:
-                return f"a block would hold {points} points, and at most {self._most_points} fit its registers"
+            if (points := prod([shapes[n].size for n in nest])) > self._most_points * cluster:
+                return (
+                    f"a block would hold {points // cluster} points, and at most {self._most_points} fit its registers"
+                )
         tiles, looped = [], []
         for index, shape, stride, longest in zip(self.survey.indices, shapes, placed, self._longest, strict=True):
             registers, inner = shape.registers, index not in self.survey.grid
@@ -101,7 +108,7 @@ class Layouts:
                     return f"{self.survey.labels[index]} must fit one tile, since a scan has a state for each value"
                 looped.append(index)
             tiles.append(Tile(registers, shape.threads, shape.vector, stride))
-        return Layout(shapes, order, tuple(tiles), threads, frozenset(looped))
+        return Layout(shapes, order, tuple(tiles), threads, frozenset(looped), cluster)
 
     def _strides(self, shapes: Shapes, order: Sequence[int]) -> list[int]:
         """Each index takes the lowest bits of the thread's number that those it varies with have left."""
@@ -149,6 +156,17 @@ class Layouts:
                 shapes = list(self._filled(order, 16 * lead, 1, lead, whole_rows=False))
                 shapes[along[0]] = shapes[along[0]]._replace(vector=min(vector, self._spans[along[0]]))
                 yield tuple(shapes)
+
+    def cluster_starts(self, order: tuple[int, ...]) -> Iterator[tuple[Shapes, int]]:
+        """With each its cluster: some that hold long rows whole, and one that only spreads them over more blocks."""
+        target, indices = self.survey.context.target, self.survey.indices
+        inner = [[n for n in nest if indices[n] in self.survey.clustered] for nest in self._nests]
+        points = max((prod([self._spans[n] for n in nest]) for nest in inner), default=1)
+        for threads, work in _CLUSTER_STARTS:
+            if 1 < (cluster := points // (threads * work)) <= target.cluster:
+                yield self._filled(order, threads * cluster, work, threads * cluster, whole_rows=True), cluster
+        if points > target.card.block_points and (cluster := min(target.cluster, PORTABLE_CLUSTER)) > 1:
+            yield self._filled(order, 256 * cluster, 16, 256 * cluster, whole_rows=False), cluster
 
     def _filled(self, order: Sequence[int], threads: int, work: int, lead: int, *, whole_rows: bool) -> Shapes:
         shapes = [Shape()] * len(self._spans)
@@ -198,7 +216,7 @@ class Layouts:
             if not doubled or moved[doubled[0]].size <= self._spans[doubled[0]]:
                 yield tuple(moved)
 
-    def pinned(self, tiles: Sequence[tuple[str, Shape]]) -> Layout:
+    def pinned(self, tiles: Sequence[tuple[str, Shape]], cluster: int = 1) -> Layout:
         """An index that the schedule does not name takes one value at a time."""
         survey = self.survey
         numbers = {survey.labels[index]: number for number, index in enumerate(survey.indices)}
@@ -212,7 +230,7 @@ class Layouts:
                 raise ScheduleError(f"{label} must take one value at a time, since {reason}")
             shapes[numbers[label]] = shape
         order = tuple(dict.fromkeys([*(numbers[label] for label, _ in tiles), *self.orders()[0]]))
-        layout = self.laid_out(tuple(shapes), order)
+        layout = self.laid_out(tuple(shapes), order, cluster)
         if isinstance(layout, str):
             raise ScheduleError(layout)
         return layout

@@ -73,6 +73,14 @@ class Survey:
 
         return {axis for node in self._reductions if self.scanned and carries_states(node) for axis in node.axes}
 
+    @cached_property
+    def clustered(self) -> set[Index]:
+        """The indices that the blocks of a cluster may divide. Of their threads, only plain reductions ever meet."""
+        if self._tables or self.group.link or not self._reductions:
+            return set()
+        ordered = {axis for node in self._reductions if not combiner_of(node).commutative for axis in node.axes}
+        return set(self.indices) - {*self.grid, *self.scanned, *self.partners, *self.paired, *self.serial, *ordered}
+
     def vector_of(self, access: Read | Statement) -> tuple[Index | None, int]:
         """The index along which an access is fastest, and how many neighbouring values can share one instruction."""
         if access not in self._vectors:

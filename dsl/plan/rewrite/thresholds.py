@@ -67,7 +67,7 @@ def _chosen(node: Reduce, rows: tuple[Index, ...], context: Context) -> int | st
         return type(option) is int and 1 <= option <= _DIGIT_BITS[-1]
 
     whole = length * bits // 8
-    options: dict[int | str, Work] = {_BISECT: work(STEP_BITS, whole * (length > context.target.card.block_points), 0)}
+    options: dict[int | str, Work] = {_BISECT: work(STEP_BITS, whole * (length > context.target.resident_points), 0)}
     options |= {width: work(width, whole + (3 * I32.size << width), 3) for width in _DIGIT_BITS if 1 << width <= length}
     return context.choose("threshold", options, legal)
 

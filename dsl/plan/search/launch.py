@@ -146,6 +146,7 @@ class LaunchSearch:
             bool(form.tiles.tables),
             tiling.layout.loads_ahead,
             form.tiles.layouts.named(tiling.layout),
+            tiling.layout.cluster if tiling.layout.cluster > 1 else None,
         )
 
     def ranked(self) -> Iterator[tuple[float, LaunchSchedule]]:
@@ -171,4 +172,5 @@ class LaunchSearch:
             search.tables,
             layout.loads_ahead,
             search.layouts.is_flat(layout),
+            layout.cluster,
         )

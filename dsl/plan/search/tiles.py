@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from math import prod
 
 from dslc.plan.context import Context
 from dslc.plan.cost.counts import Counts, count
@@ -10,7 +11,7 @@ from dslc.plan.cost.profile import Profile
 from dslc.plan.ir import Bins, Group
 from dslc.plan.launch.layout import Layout, Layouts, Shapes
 from dslc.plan.launch.survey import Survey
-from dslc.plan.schedule import LaunchSchedule
+from dslc.plan.schedule import LaunchSchedule, ScheduleError
 from dslc.plan.search.judge import Judge
 from dslc.program.expr import Tensor
 
@@ -33,17 +34,21 @@ class TileSearch:
         self.group, self.tables, self._pinned, self._judge = group, tables, pinned, judge
         survey = Survey(group, context, tuple(tables.values()))
         self.layouts, self.profile = Layouts(survey), Profile(survey)
-        self._seen: set[tuple[Shapes, tuple[int, ...], bool]] = set()
+        self._seen: set[tuple[Shapes, tuple[int, ...], bool, int]] = set()
         self.tried: dict[Layout, Tiling] = {}
+        if pinned.cluster is not None and (pinned.tiles is None or pinned.cluster < 1):
+            raise ScheduleError("a cluster has 1 or more blocks, and needs the tiles that they divide")
         if pinned.tiles is not None:
             for loads_ahead in (False, True):
-                self._weigh(self.layouts.pinned(pinned.tiles), loads_ahead)
+                self._weigh(self.layouts.pinned(pinned.tiles, pinned.cluster or 1), loads_ahead)
             return
         orders = self.layouts.orders()
         for order in orders:
             for shapes in self.layouts.starts(order):
                 if (start := self._try(shapes, order)) and start.layout.looped and survey.scanned:
                     self._try(shapes, order, loads_ahead=True)
+        for shapes, cluster in self.layouts.cluster_starts(orders[0]):
+            self._try(shapes, orders[0], cluster=cluster)
         if not self.tried:
             self._try(self.layouts.smallest(), orders[0])
         self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
@@ -63,7 +68,7 @@ class TileSearch:
         if self._pinned.tiles is not None:
             return
         # Tiles that loop and tiles that do not are too far apart for small steps.
-        kinds = {start.layout.looped: start for start in reversed(self._starts)}
+        kinds = {(start.layout.looped, start.layout.cluster > 1): start for start in reversed(self._starts)}
         for start in sorted(kinds.values(), key=lambda tiling: tiling.score)[:starts]:
             current: Tiling | None = start
             while current and not self._judge.is_near(self.best.score, self.least, _NEAR):
@@ -72,17 +77,28 @@ class TileSearch:
     def _step(self, current: Tiling) -> Tiling | None:
         """The best of the first few neighbours that gain."""
         shapes, order, ahead = current.layout.shapes, current.layout.order, current.layout.loads_ahead
-        moves = chain([(shapes, not ahead)], ((moved, ahead) for moved in self.layouts.neighbours(shapes)))
-        found = (self._try(moved, order, loads_ahead) for moved, loads_ahead in moves)
+        cluster = current.layout.cluster
+        sizes = [cluster, cluster * 2, cluster // 2] if cluster > 1 else [1]
+        moves = (
+            (moved, ahead, size)
+            for moved in chain([shapes], self.layouts.neighbours(shapes))
+            for size in sizes
+            # A cluster changes alone, or with the number of threads.
+            if size == cluster or moved == shapes or _threads(moved) * cluster == _threads(shapes) * size
+        )
+        tries = chain([(shapes, not ahead, cluster)], moves)
+        found = (self._try(moved, order, loads_ahead, size) for moved, loads_ahead, size in tries)
         gains = (tiling for tiling in found if tiling and tiling.score < current.score * _LEAST_GAIN)
         return min(islice(gains, _ENOUGH_GAINS), key=lambda tiling: tiling.score, default=None)
 
-    def _try(self, shapes: Shapes, order: tuple[int, ...], loads_ahead: bool = False) -> Tiling | None:
+    def _try(
+        self, shapes: Shapes, order: tuple[int, ...], loads_ahead: bool = False, cluster: int = 1
+    ) -> Tiling | None:
         """None if it is illegal, or was tried before."""
-        if (shapes, order, loads_ahead) in self._seen:
+        if (shapes, order, loads_ahead, cluster) in self._seen:
             return None
-        self._seen.add((shapes, order, loads_ahead))
-        layout = self.layouts.laid_out(shapes, order)
+        self._seen.add((shapes, order, loads_ahead, cluster))
+        layout = self.layouts.laid_out(shapes, order, cluster)
         return None if isinstance(layout, str) else self._weigh(layout, loads_ahead)
 
     def _weigh(self, layout: Layout, loads_ahead: bool) -> Tiling | None:
@@ -95,3 +111,7 @@ class TileSearch:
         counts = count(self.profile, layout, self.tables)
         self._judge.effort += 6 + 4 * sum(len(loop.streams) for loop in self.profile.loops(layout.looped))
         return self.tried.setdefault(layout, Tiling(self._judge.score(counts), counts, layout))
+
+
+def _threads(shapes: Shapes) -> int:
+    return prod([shape.threads for shape in shapes])
