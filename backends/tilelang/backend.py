@@ -20,7 +20,7 @@ from dslc.tile.ir import Kernel
 
 class TileLangBackend(Backend):
     name = "tilelang"
-    features = Features(shared_atomics=True, clusters=True, access_bytes=32, reserved=RESERVED)
+    features = Features(shared_atomics=True, clusters=True, saturates=True, access_bytes=32, reserved=RESERVED)
     forms = ("cuda", "ptx")
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:

@@ -267,6 +267,12 @@ inline double bisected_erfinv(double value) {
 }
 #define erfinv(value) bisected_erfinv(value)
 #define erfinvf(value) (float)bisected_erfinv(value)
+#define fminf(a, b) min<float>(a, b)
+#define fmaxf(a, b) max<float>(a, b)
+#define SATURATING(type, least, most)                                                                  \
+  inline int trunc_##type(double x) { return x != x ? 0 : x < least ? least : x > most ? most : x; } \
+  inline int round_##type(float x) { return trunc_##type(__builtin_rint(x)); }
+SATURATING(i8, -128, 127) SATURATING(u8, 0, 255) SATURATING(i16, -32768, 32767) SATURATING(i32, -2147483648., 2147483647)
 #define rough_rsqrt rsqrtf
 #define rough_exp2 exp2f
 #define rough_inverse(value) (1 / (value))

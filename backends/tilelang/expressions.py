@@ -13,7 +13,7 @@ from dslc.backends.code import LEVELS, UNARY, Code, call, infix, prefix
 from dslc.dtypes import BOOL, F32, I32, I64, DType
 from dslc.operations import ESTIMATES, OPERATIONS, Typing
 from dslc.program.expr import Const, Expr, Op, walk
-from dslc.tile.ir import Kernel, TileSize
+from dslc.tile.ir import SATURATING, Kernel, TileSize
 
 _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
@@ -62,6 +62,8 @@ def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) ->
             return call("T.reinterpret", args[0], type_name(expr.dtype))
         case "e2m1", _:
             return call("_to_e2m1", *args)
+        case name, _ if name in SATURATING:
+            return call("_saturated", Code(f'"{name}"'), *args)
         case "where", "bool":
             return call("T.Select", *args)
         case "where", _:

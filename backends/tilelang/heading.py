@@ -17,6 +17,7 @@ _PRELUDES = {
     "_INTEGERS": {"_sealed", "_abs"},
     "_ESTIMATES": {"_rough"},
     "_E2M1": {"_to_e2m1"},
+    "_SATURATING": {"_saturated"},
     "_COUNTERS": {"_ticket", "_release", "_wait"},
     "_CLUSTERS": {"_reduce_blocks", "_cluster"},
     "_LAST_USES": {"_load_last", "_store_last"},

@@ -74,6 +74,18 @@ __device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" :
 #endif
 """
 
+# Floats to integers, with the nearest end for what does not fit and 0 for NaN.
+_SATURATING = """
+#ifdef __CUDACC__
+#define SATURATING(name, ptx) \\
+  __device__ inline int name(float x) { int whole; asm(ptx " %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+SATURATING(round_i8, "cvt.rni.s8.f32") SATURATING(trunc_i8, "cvt.rzi.s8.f32")
+SATURATING(round_u8, "cvt.rni.u8.f32") SATURATING(trunc_u8, "cvt.rzi.u8.f32")
+SATURATING(round_i16, "cvt.rni.s16.f32") SATURATING(trunc_i16, "cvt.rzi.s16.f32")
+SATURATING(round_i32, "cvt.rni.s32.f32") SATURATING(trunc_i32, "cvt.rzi.s32.f32")
+#endif
+"""
+
 _E2M1 = """
 __device__ inline int to_e2m1(float x) {
 #if defined(__CUDA_ARCH_FEAT_SM100_ALL) || __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
@@ -81,12 +93,14 @@ __device__ inline int to_e2m1(float x) {
   asm("{ .reg .b8 two; cvt.rn.satfinite.e2m1x2.f32 two, 0f00000000, %1; cvt.u32.u8 %0, two; }" : "=r"(code) : "f"(x));
   return code;
 #else
-  // Adding a power of two whose last place is one step of the format rounds to those steps, and counts them.
-  union { float value; int bits; } given{x}, size{fabsf(x) < 6 ? fabsf(x) : 6}, power, sum;
-  int doublings = size.value < 1 ? 0 : (size.bits >> 23) - 127;
-  power.bits = (doublings + 149) << 23;
-  sum.value = size.value + power.value;
-  return 2 * doublings + (sum.bits - power.bits) + (x == x ? given.bits >> 28 & 8 : 0);
+  // Adding a number whose last place is one step of the format rounds to those steps, and counts them from 2.
+  // Twice the exponent, of which the last bits are 6 more than twice the doublings, completes the code.
+  union { float value; unsigned bits; } held{x < 6 ? x : 6}, power, sum;
+  float size = fminf(fabsf(held.value), 6);
+  power.value = fmaxf(size, 1);
+  power.bits &= 0x7f800000;
+  sum.value = fmaf(power.value, 4194305.0f, size);
+  return (sum.bits + (power.bits >> 22)) & 7 | held.bits >> 28 & 8;
 #endif
 }
 """
@@ -318,6 +332,10 @@ def _max(a, b):
 def _rough(name, value):
     """The hardware's estimate of a function."""
     return T.call_extern(T.float32, f"rough_{name}", value)
+
+
+def _saturated(name, value):
+    return T.call_extern(T.int32, name, value)
 
 
 def _to_e2m1(value):

@@ -7,7 +7,7 @@ from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
 from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
 from dslc.program.build import all_of, cast, op
-from dslc.program.expr import TRUE, Expr
+from dslc.program.expr import FALSE, TRUE, Expr
 from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Ticket, Value, Wait
 
 _HINTED_BYTES = 16  # of the accesses that can say that they are the last
@@ -47,6 +47,12 @@ def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:
     offset, mask = body.prepared(access.offset), body.prepared(all_of([owner, access.mask]))
     axes = layout(all_axes, access.along)
     width = _width(access) if isinstance(write, Store) else _atomic_width(write)
+    if isinstance(write, Store) and axes and not body.kernel.axes_of(offset, value):
+        # All points store the same, as those that report a fault do. One store serves those of a thread.
+        wanted = body.temporary(f"{access.buffer.name.removesuffix('_ptr')}_seen", FALSE)
+        with _each_access(body, axes, [mask, TRUE]) as nest:
+            body.line(f"{body.show(wanted)} = {body.show(wanted)} | ({body.show(mask, nest)})")
+        axes, mask = (), wanted
     if width == 1:
         value = body.prepared(value)
         with _each_access(body, axes, [offset, mask, value]) as nest:

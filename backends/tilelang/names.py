@@ -40,7 +40,7 @@ _SHORT_MACROS = """
     I L_ctermid L_cuserid L_tmpnam P_tmpdir errno linux math_errhandling sched_priority stderr stdin stdout uchar uint
     unix ushort
 """
-_INTRINSICS = ["choose", "max_nan", "min_nan", "to_e2m1", *ESTIMATES]
+_INTRINSICS = ["choose", "max_nan", "min_nan", "to_e2m1", *ESTIMATES, *sorted(ir.SATURATING)]
 _INTRINSICS += ["take_ticket", "release_count", "await_count", "load_last", "store_last"]
 _INTRINSICS += [f"cluster_{step}" for step in ("gate", "open", "ready", "sync", "send", "receive")]
 _CALLED = [*_INTRINSICS, *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]

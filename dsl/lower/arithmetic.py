@@ -10,7 +10,7 @@ from dslc.dtypes import BF16, BOOL, F8E5M2, F32, I8, I32, I64, INTEGER_OF_SIZE, 
 from dslc.program.build import const, op
 from dslc.program.expr import Const, Expr, Op
 from dslc.program.intervals import Interval, fits, whole
-from dslc.tile.ir import TileSize
+from dslc.tile.ir import TileSize, axes_in
 
 _E5M2_OVERFLOW = 61440.0  # halfway from the largest value to the next power of two
 
@@ -144,6 +144,15 @@ def integer_operation(node: Op, args: Sequence[Expr], bounds: Sequence[Interval]
     if node.name in ("floordiv", "mod"):
         return _integer_division(args[0], args[1], bounds[0], bounds[1])[node.name == "mod"]
     return op(node.name, *args)
+
+
+def for_narrow_equality(args: Sequence[Expr], bounds: Sequence[Interval]) -> list[Expr]:
+    """Operands that are equal just where `args` are. An i64 that many indices are compared with is cut down once."""
+    for (index, label), (least, _) in zip((args, args[::-1]), bounds, strict=True):
+        if (index.dtype, label.dtype) == (I32, I64) and least >= 0 and axes_in(label) < axes_in(index):
+            is_index = op("and", op("ge", label, 0), op("le", label, I32.largest))
+            return [index, convert(op("where", is_index, label, -1), I32)]
+    return list(args)
 
 
 def _shift(name: str, value: Expr, count: Expr, bounds: Interval) -> Expr:

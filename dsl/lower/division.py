@@ -32,6 +32,7 @@ _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
 _MANTISSA_BITS = 23
 _COARSE_TYPES = (F16, F8E4M3, F8E5M2, I8, U8, I16, I32)
+_CALM_FUNCTIONS = ("erf", "erfc", "tanh", "atan", "exp", "sigmoid")
 _LEAST_SHARING = 8  # elements of a thread with one divisor
 _LEAST_ELEMENTS = 16  # of a thread, to pay for the check
 
@@ -43,7 +44,10 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     if _has_no_mantissa(divisor):
         return op("mul", dividend, lowering.builder.hinted("inverse", op("div", 1, divisor)))
     if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
-        return _by_odd_count(dividend, divisor)
+        return _unchecked(dividend, divisor)  # the remainder never underflows, and the quotient is never a tie
+    if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and node in lowering.calm:
+        is_plain = has_exact_reciprocal(divisor.value)
+        return op("mul", dividend, 1 / divisor.value) if is_plain else _unchecked(dividend, divisor)
     sharing = _sharing(dividend, divisor)
     if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
         return _by_scaled(lowering.builder, dividend, divisor)
@@ -71,6 +75,14 @@ def coarsely_used(statements: Sequence[Statement]) -> set[Expr]:
     return set(nodes) - fine
 
 
+def calmly_used(statements: Sequence[Statement]) -> set[Expr]:
+    """The values that only functions use which pass on a tiny operand's last place, well within their own bound."""
+    nodes = nodes_in(*statements)
+    calm = [node for node in nodes if isinstance(node, Op) and node.name in _CALM_FUNCTIONS]
+    others = (child for node in set(nodes).difference(calm) for child in node.children)
+    return {node.args[0] for node in calm}.difference(others, *(statement.expressions for statement in statements))
+
+
 def _has_no_mantissa(value: Expr) -> bool:
     """Whether a float is made from bits so that it is a power of two, 0 or infinite. Then its inverse is exact."""
     match value:
@@ -86,8 +98,8 @@ def _corrected(guess: Expr, dividend: Expr, divisor: Expr, inverse: Expr) -> Exp
     return op("fma", op("neg", op("fma", guess, divisor, op("neg", dividend))), inverse, guess)
 
 
-def _by_odd_count(dividend: Expr, divisor: Const) -> Expr:
-    """Needs no check: the remainder by an integer never underflows, and a quotient by an odd one is never a tie."""
+def _unchecked(dividend: Expr, divisor: Expr) -> Expr:
+    """For a constant above 1, so that nothing overflows."""
     inverse = op("div", 1, divisor)
     guess = op("mul", dividend, inverse)
     return op("where", float_operation("isinf", [dividend]), guess, _corrected(guess, dividend, divisor, inverse))

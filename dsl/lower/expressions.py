@@ -8,7 +8,8 @@ from dslc.lower import arithmetic, newton
 from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import key_of, lower_reduce, lower_scan
-from dslc.lower.division import coarsely_used, divide
+from dslc.lower.conversions import cheaply_converted
+from dslc.lower.division import calmly_used, coarsely_used, divide
 from dslc.lower.exchange import lower_exchange
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
@@ -23,9 +24,11 @@ from dslc.program.floats import finite_range
 from dslc.program.intervals import fits, whole
 from dslc.program.ir import nodes_in
 from dslc.program.poly import poly
+from dslc.threads import cached_property
 from dslc.tile.ir import Function
 
 _BY_NEWTON = {"sigmoid": newton.sigmoid, "sqrt": newton.square_root}
+_MORE_INSTRUCTIONS, _NOTABLE_SLOWDOWN = 1.5, 1.01
 
 
 class Lowering:
@@ -45,6 +48,7 @@ class Lowering:
         self.runs = read_runs(reads, self.context) if self.context.target.fuse else {}
         self.demands = demands(self.stage.group.statements, self.context) if self.context.target.fuse else {}
         self.coarse = coarsely_used(self.stage.group.statements)
+        self.calm = set() if self.context.program.order == "reproducible" else calmly_used(self.stage.group.statements)
         self.quotients = Counter(node.args[1] for node in nodes if isinstance(node, Op) and node.name == "div")
         self._most_points = max(map(self.context.points, {node.free for node in nodes}))
         self._sources = sources
@@ -52,6 +56,14 @@ class Lowering:
     def is_hot(self, node: Expr) -> bool:
         """Whether a value is computed for most points, rather than once a row, say."""
         return bool(node.free) and self.context.points(node.free) * 4 >= self._most_points
+
+    def is_worth_speeding(self, node: Expr) -> bool:
+        """Whether fewer instructions for a value would show in the launch's time, and so justify obscurer code."""
+        return self.context.target.fuse and self.builder.views is None and self.is_hot(node) and self._is_busy
+
+    @cached_property
+    def _is_busy(self) -> bool:
+        return self.stage.forecast.slowdown(_MORE_INSTRUCTIONS) > _NOTABLE_SLOWDOWN
 
     def wide(self, expr: Expr, scope: Scope) -> Expr:
         """The value in its working type: narrow types widened, and an i64 as an i32 if it fits."""
@@ -79,7 +91,7 @@ class Lowering:
                 return load(self, node, scope.owner(node.free))
             case Op(name="bitcast"):
                 return arithmetic.bitcast(self.stored(node.args[0], scope), node.dtype)
-            case Op(name="cast"):
+            case Op(name="cast") if node.dtype.is_float or not self.is_worth_speeding(node):
                 return arithmetic.cast(self.wide(node.args[0], scope), node.dtype)
         return arithmetic.cast(self.wide(expr, scope), node.dtype)
 
@@ -129,12 +141,16 @@ class Lowering:
             return Op(I32, "e2m1", (self.wide(value, scope),))
         if (test := self._against_shifted_limit(node)) != node:
             return self.wide(test, scope)
+        if node.name == "cast" and self.is_worth_speeding(node) and (value := cheaply_converted(self, node, scope)):
+            return value
         args = [self.wide(arg, scope) for arg in node.args]
         bounds = [self.context.intervals(arg) for arg in node.args]
         if node.name == "cast":
             return self._cast(node, args[0])
         if node.name == "where":
             return op("where", args[0], *common(*args[1:]))
+        if node.name in ("eq", "ne") and self.is_worth_speeding(node):
+            args = arithmetic.for_narrow_equality(args, bounds)
         if node.name == "div":
             return divide(self, node, args[0], args[1], scope)
         target = self.context.target

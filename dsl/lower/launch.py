@@ -1,7 +1,7 @@
 """One Stage becomes one kernel: its grid, then its phases with the barriers between them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from dslc.dtypes import I32
@@ -43,6 +43,8 @@ from dslc.tile.ir import (
     buffers_in,
     values_in,
 )
+
+_Rivals = Mapping[Statement, Sequence[Read]]  # for a store, the reads that other threads may have yet to make
 
 
 def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int], *, shaped: bool = False) -> Launch:
@@ -148,7 +150,8 @@ def _phases(lowering: Lowering, scope: Scope, tables: Mapping[Tensor, Table]) ->
             written.clear()
         read += reads
         written |= writes
-        contested = {store for store in phase.statements if any(_may_be_late(r, store, lowering) for r in read)}
+        rivals = {store: [r for r in read if _may_be_late(r, store, lowering)] for store in phase.statements}
+        contested = {store: reads for store, reads in rivals.items() if reads}
         _phase(lowering, phase, scope, contested, tables)
 
 
@@ -162,9 +165,7 @@ def _may_be_late(read: Read, store: Statement, lowering: Lowering) -> bool:
     return context.target.features.own_layout or not (no_copies and same_point)
 
 
-def _phase(
-    lowering: Lowering, phase: Phase, scope: Scope, contested: set[Statement], tables: Mapping[Tensor, Table]
-) -> None:
+def _phase(lowering: Lowering, phase: Phase, scope: Scope, contested: _Rivals, tables: Mapping[Tensor, Table]) -> None:
     roots = [expr for statement in phase.statements for expr in statement.expressions]
     scanned = {node.along for node in walk(*roots) if isinstance(node, Scan)}
     looped = sorted((axis for axis in phase.inner if not lowering.stage.tiles[axis].resident), key=scanned.__contains__)
@@ -173,12 +174,18 @@ def _phase(
     if within:
         _before_loops(lowering, roots, frozenset(looped), scope)
 
+    # What a block reads only once comes before its loops, and so needs no barrier in each pass.
+    grid = set(lowering.stage.group.grid)
+    in_passes = [store for store, reads in contested.items() if any(read.free - grid for read in reads)]
+
     def store_within(inner: Scope) -> None:
-        _write(_stores(lowering, within, inner), inner, contested, tables)
+        _write(_stores(lowering, within, inner), inner, in_passes, tables)
 
     outside = _stores(lowering, [statement for statement in phase.statements if statement not in within], scope)
     if within:
         reduce_in_loops(lowering, riders, looped, scope, roots, store_within)
+        if any(store in contested and store not in in_passes for store in within):
+            scope.body.insert(max(at for at, step in enumerate(scope.body) if isinstance(step, Loop)), Barrier())
     _write(outside, scope, contested, tables)
 
 
@@ -200,8 +207,8 @@ def _stores(lowering: Lowering, statements: Sequence[Statement], scope: Scope) -
     ]
 
 
-def _write(stores: _Stores, scope: Scope, contested: set[Statement], tables: Mapping[Tensor, Table]) -> None:
-    if any(contested.intersection(statements) for statements, _ in stores):
+def _write(stores: _Stores, scope: Scope, contested: Collection[Statement], tables: Mapping[Tensor, Table]) -> None:
+    if any(store in contested for statements, _ in stores for store in statements):
         scope.body.append(Barrier())
     shown: set[str] = set()
     for statements, steps in stores:

@@ -10,6 +10,7 @@ from dslc.dtypes import I32, I64, DType
 from dslc.lower.arithmetic import common, convert, index_op
 from dslc.lower.scope import Coordinate, Scope
 from dslc.lower.summary import name_of
+from dslc.plan.estimates import data_in
 from dslc.program.build import ceil_div, const, op
 from dslc.program.expr import TRUE, Const, Expr, Index, Op, Scan, walk
 from dslc.program.intervals import fits
@@ -51,17 +52,22 @@ def type_of(lowering: Lowering, index: Index) -> DType:
 def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     """Gives `index`, in `scope`, the values of the tile that starts at `first`."""
     builder, tile, outer = lowering.builder, lowering.stage.tiles[index], scope.parent or scope
-    value = convert(first, type_of(lowering, index))
+    start = value = convert(first, type_of(lowering, index))
     position = builder.position(index) if index in builder.axis_of else const(0, I32)
     if tile.full:
         valid = TRUE
     elif may_wrap(index):
         left = op("sub", *common(lowering.wide(index.stop, outer), value))
         valid = op("and", op("lt", *common(value, lowering.wide(index.stop, outer))), op("lt", *common(position, left)))
+    elif value.dtype == I64 and tile.size > 1 and data_in(index.start, index.stop):
+        # Only the tile's start needs 64 bits.
+        left = op("min", op("max", index_op("sub", lowering.wide(index.stop, outer), value), 0), tile.size)
+        valid = op("lt", position, builder.hinted(f"{name_of(index)}_left", convert(left, I32)))
+        start = convert(value, I32) if fits(lowering.context.intervals(index), I32) else value
     else:
         valid = op("lt", *common(index_op("add", value, position), lowering.wide(index.stop, outer)))
     name = name_of(index)
-    values = builder.labelled(name, index_op("add", value, position))
+    values = builder.labelled(name, index_op("add", start, position))
     scope.coordinates[index] = Coordinate(values, builder.hinted(f"{name}_ok", valid), value)
 
 

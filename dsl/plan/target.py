@@ -12,6 +12,7 @@ class Features:
 
     shared_atomics: bool = False  # shared Buffers, with Atomic on them
     clusters: bool = False  # kernels in which several blocks work as one
+    saturates: bool = False  # the SATURATING operations
     histogram: bool = False  # the Histogram instruction
     own_layout: bool = False  # it ignores how an Axis is factored
     access_bytes: int = 16  # the widest load or store that it prints

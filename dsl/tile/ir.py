@@ -16,6 +16,7 @@ than the Program's:
 - `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
 - `seal` gives its operand, an i32 or i64, in a way that no compiler looks through. Compilers' faults call for it.
 - `e2m1` gives the f4e2m1 code of an f32, as an i32. It rounds to nearest even, and saturates. NaN gives 6.
+- The `SATURATING` ones, such as `round_i8`, are the language's casts of an f32, rounded or truncated, and give an i32.
 - `element` is only the offset of an Access in a kernel with `views`. Its operands are the subscripts.
 - The `ESTIMATES` are in f32. Each is its PTX instruction, or in emulation the correctly rounded value.
 - `cast` is between two wide types, between f32 and a narrow float, or between i32 and bool, i8, u8 or i16 (never to
@@ -33,6 +34,8 @@ from typing import Literal, cast
 
 from dslc.dtypes import I32, DType
 from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+
+SATURATING = frozenset(f"{how}_{dtype}" for how in ("round", "trunc") for dtype in ("i8", "u8", "i16", "i32"))
 
 
 @dataclass(frozen=True)

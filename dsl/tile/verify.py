@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile.ir import (
+    SATURATING,
     Access,
     Atomic,
     Axis,
@@ -148,7 +149,7 @@ def _operation(node: Op) -> None:
     types = [arg.dtype for arg in node.args[node.name == "where" :]]
     if node.name == "element":
         _require(set(types) <= {I32, I64}, "a subscript is no integer", node)
-    elif node.name == "e2m1":
+    elif node.name == "e2m1" or node.name in SATURATING:
         _require((types[0], node.dtype) == (F32, I32), "ill-typed", node)
     elif node.name == "bitcast":
         _require(types[0].size == node.dtype.size and BOOL not in (types[0], node.dtype), "ill-typed", node)

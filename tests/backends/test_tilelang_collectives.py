@@ -1,6 +1,7 @@
 """TileLang's reductions and scans, with an axis's threads placed anywhere in the block."""
 
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 from backends import tile_cases
 from backends.tile_cases import BLOCK, Case, at, function, index, kernel
 from dslc.backends.tilelang import TileLangBackend
-from dslc.dtypes import F32, I32, I64
+from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.program.build import const, op
 from dslc.tile import ir
 
@@ -100,4 +101,37 @@ def test_all_copies_of_a_result_have_the_same_bits(threads, device, tmp_path):
     data = torch.tensor([-0.0] + [0.0] * (threads - 1))
     expected = torch.full_like(data, -0.0)
     case = Case(kernel("ties", [x, y], [lane], body, threads), 1, [data, torch.ones(threads)], {1: expected})
+    tile_cases.check(BACKEND, case, device, tmp_path)
+
+
+# The blocks and the threads of each; then the two axes, as in LAYOUTS.
+CLUSTERS = {
+    "a warp each": (2, 32, (2, 64, 2, 1), (2, 1, 1, 1)),
+    "sixteen blocks": (16, 64, (1, 1024, 1, 1), (3, 1, 1, 1)),
+    "four columns": (16, 64, (1, 256, 1, 4), (1, 4, 2, 1)),
+    "a column for each thread, in several trades": (8, 128, (1, 8, 1, 128), (3, 128, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_a_cluster_reduces_as_one_block(name, device, tmp_path):
+    """Each pass reduces a new tile, so that a block that ran ahead would spoil what another still reads."""
+    blocks, threads, *shapes = CLUSTERS[name]
+    line, other = axes = [ir.Axis(axis, *shape) for axis, shape in zip(("line", "other"), shapes, strict=True)]
+    x, k, v = ir.Buffer("x", I64, 8), ir.Value(I32, "k"), ir.Value(I64, "v", tuple(axes))
+    total, found = ir.Value(I64, "total", (other,)), ir.Value(BOOL, "found", (other,))
+    outputs = [ir.Buffer(f"y{n}", dtype, dtype.size, written=True) for n, dtype in enumerate((I64, BOOL))]
+    tile = index(BLOCK, 3, k)
+    cell, end = index(index(tile, line.size, at(line)), other.size, at(other)), index(tile, other.size, at(other))
+    both = function("both", [I64, BOOL], lambda a, b, c, d: [op("add", a, c), op("or", b, d)])
+    body = (
+        ir.Load(v, ir.Access(x, cell)),
+        ir.TileReduce((total, found), (v, op("eq", v, 0)), line, both),
+        *map(ir.Store, (ir.Access(y, end) for y in outputs), (total, found)),
+    )
+    loop = ir.Loop(k, const(0, I32), const(3, I32), const(1, I32), (), body)
+    data = torch.randint(line.size, (6, line.size, other.size), generator=torch.Generator().manual_seed(0))
+    expected = [data.sum(1), (data == 0).any(1)]
+    whole = replace(kernel("spread", [x, *outputs], axes, [loop], threads), cluster=blocks)
+    case = Case(whole, 2 * blocks, [data, *map(torch.zeros_like, expected)], dict(enumerate(expected, 1)))
     tile_cases.check(BACKEND, case, device, tmp_path)

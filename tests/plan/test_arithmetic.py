@@ -1,5 +1,6 @@
 """Each cheaper form of a division or a root is reached, and gives the bits that PyTorch gives."""
 
+import itertools
 import math
 
 import numpy as np
@@ -115,3 +116,58 @@ def test_a_sigmoid_without_branches_keeps_its_tails(backend, device):
     torch.testing.assert_close(
         run(source, backend, x.to(device)).cpu(), expected, rtol=4e-7, atol=3e-45, equal_nan=True
     )
+
+
+@pytest.fixture
+def busy(monkeypatch):
+    """Every launch counts as bound by its instructions."""
+    monkeypatch.setattr("dslc.lower.expressions._NOTABLE_SLOWDOWN", 0)
+
+
+def test_a_float_becomes_an_integer_in_one_instruction(busy, device):
+    types = {"i8": torch.int8, "u8": torch.uint8, "i16": torch.int16, "i32": torch.int32}
+    forms = {
+        "x[i]": torch.trunc,
+        "round(x[i])": torch.round,
+        "clamp(round(x[i]), -7, 9)": lambda x: x.round().clamp(-7, 9),
+    }
+    forms["clamp(round(x[i]), -7.5, 8.5)"] = lambda x: x.round().clamp(-7.5, 8.5).trunc()
+    pairs = list(itertools.product(types, forms))
+    outputs = ", ".join(f"y{n}: {name}[N]" for n, (name, _) in enumerate(pairs))
+    stores = "\n".join(f"y{n}[i] = {name}({form})" for n, (name, form) in enumerate(pairs))
+    source = f"kernel f(x: f32[N]) -> ({outputs}) {{\n{stores}\n}}"
+    assert all(f"{how}_i16" in described(source, {"N": 4096}, "tilelang") for how in ("round", "trunc"))
+    x = torch.cat([torch.arange(-1100, 1100) / 4, floats((999,), -2, 34), -floats((999,), -2, 34), EDGES])
+    for (name, form), result in zip(pairs, run(source, "tilelang", x.to(device)), strict=True):
+        ends = torch.iinfo(types[name])
+        expected = forms[form](x.double()).nan_to_num(0).clamp(ends.min, ends.max).to(types[name])
+        assert torch.equal(result.cpu(), expected), (name, form)
+
+
+@pytest.mark.parametrize(("bits", "zero"), [(2, 0), (4, 8), (8, 300)])
+def test_packed_fields_become_floats_in_place(busy, bits, zero, backend, device):
+    fields = [(at, (1 << bits) - 1) for at in range(0, 32, bits)] + [(15, 255), (29, 127), (3, 5)]
+    stores = "\n".join(f"y[i, {n}] = (w[i] >> {at} & {mask}) - {zero}" for n, (at, mask) in enumerate(fields))
+    source = f"kernel f(w: i32[N]) -> (y: f32[N, {len(fields)}]) {{\n{stores}\n}}"
+    assert "fma(bitcast(" in described(source, {"N": 500}, backend)
+    w = torch.randint(-(2**31), 2**31, (500,), generator=torch.Generator().manual_seed(0)).int()
+    expected = torch.stack([(w >> at & mask) - zero for at, mask in fields], 1).float()
+    assert_same_bits(run(source, backend, w.to(device)), expected)
+
+
+def test_a_label_is_compared_in_32_bits(busy, backend, device):
+    source = "kernel f(label: i64[M], x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] + (n == label[m]) }"
+    label, x = torch.tensor([3, -1, 2**32 + 3, 3 - 2**32, 299, 300]), torch.zeros(6, 300)
+    assert "2147483647" in described(source, {"M": 6, "N": 300}, backend)
+    assert torch.equal(
+        run(source, backend, label.to(device), x.to(device)).cpu(), x + (torch.arange(300) == label[:, None])
+    )
+
+
+def test_a_quotient_by_a_constant_needs_no_branch_within_a_function(backend, device):
+    source = "kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = erf(x[i] / sqrt(2)) }"
+    assert "fma(-fma(" in described(source, {"N": 4096}, backend)
+    x = torch.cat([floats((5000,), -127, 128), -floats((100,), -127, 128), EDGES])
+    expected = (x / torch.tensor(2.0).sqrt()).double().erf().float()
+    result = run(source, backend, x.to(device)).cpu()
+    torch.testing.assert_close(result, expected, rtol=4e-7, atol=3e-45, equal_nan=True)

@@ -52,6 +52,10 @@ class Join:
     roster: Roster = field(default_factory=Roster)  # without the new statement; a smaller grid starts a new one
 
 
+def site_of(statement: Statement) -> str:
+    return f"update {name_of(statement)} in place"
+
+
 def alone(statement: Statement, context: Context) -> Join:
     """A launch for one statement: over all axes that can be parallel, or fewer if an update then happens in place."""
     grid = _parallel_axes(statement)
@@ -61,7 +65,7 @@ def alone(statement: Statement, context: Context) -> Join:
         idle = context.target.card.multiprocessors / context.points(owned)
         size = context.points(statement.axes) * statement.tensor.dtype.size
         options = {True: Work(2 * size * max(idle, 1)), False: Work(4 * size + context.launch_bytes)}
-        grid = owned if context.choose(f"update {name_of(statement)} in place", options) else grid
+        grid = owned if context.choose(site_of(statement), options) else grid
     group = Group(grid, (_phase_of(statement, grid),), (name_of(statement),))
     return Join(group, statement, {(statement.tensor, statement.version): statement})
 

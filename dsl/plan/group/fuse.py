@@ -8,7 +8,7 @@ from typing import Protocol
 
 from dslc.plan.analysis.accesses import accesses
 from dslc.plan.context import Context
-from dslc.plan.group.drafts import Draft, Join, alone, joins
+from dslc.plan.group.drafts import Draft, Join, alone, joins, site_of
 from dslc.plan.group.phases import by_tensor, raced, scans_fit, stale
 from dslc.plan.group.sink import sink_reductions
 from dslc.plan.ir import Group, Phase, name_of
@@ -50,12 +50,15 @@ class _Grouping:
         self._reads = [reads_in(statement) for statement in statements]
         self._last_read = {read.tensor: at for at, reads in enumerate(self._reads) for read in reads}
         self._launch_of = context.target.schedule.launch_of
+        self._pinned = dict(context.target.schedule.choices)
         self.drafts: list[Draft] = []
         self.refusals: list[str] = []  # of launches that the schedule asks for
 
     def place(self, position: int) -> list[Read]:
         """Puts a statement into a launch, and gives those of its reads that have to be saved beforehand."""
         context, statement, reads = self._context, self._statements[position], self._reads[position]
+        if site_of(statement) in self._pinned:
+            alone(statement, context)  # the search weighed this, which a pinned launch would skip
         reason = self._join_one(position) if context.target.fuse else "fusion is switched off"
         if reason is None:
             return []

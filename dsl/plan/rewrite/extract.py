@@ -29,7 +29,7 @@ def save_reads(statements: list[Statement], spoiled: Collection[Read], context: 
     copies: dict[Expr, Tensor] = {}
     for (tensor, version), reads in by_version.items():
         overwrite = next(at for at, s in enumerate(statements) if s.tensor == tensor and s.version > version)
-        if _can_stage(reads, statements[:overwrite], context):
+        if can_stage(reads, statements[:overwrite], context):
             staged.update(reads)
             continue
         copy = replace(context.temporary(f"{tensor.name}_before", tensor.dtype, tensor.shape), shape=tensor.shape)
@@ -50,7 +50,7 @@ def save_reads(statements: list[Statement], spoiled: Collection[Read], context: 
     return [statement.map(done.__getitem__) for statement in statements]
 
 
-def _can_stage(reads: list[Read], before: list[Statement], context: Context) -> bool:
+def can_stage(reads: list[Read], before: list[Statement], context: Context) -> bool:
     """Whether reads can be made on their own after the statements `before`, for less than a copy costs."""
     tensor = reads[0].tensor
     ready = {(store.tensor, store.version) for store in before}

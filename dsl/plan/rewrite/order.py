@@ -9,8 +9,11 @@ from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.simplify import Rewrite, normal
 
 
-def order_statements(statements: list[Statement], context: Context) -> list[Statement]:
-    """The fills, then each result as the header lists them, after all that it needs."""
+def order_statements(statements: list[Statement], context: Context, *, scalars_first: bool = False) -> list[Statement]:
+    """The fills, then each result as the header lists them, after all that it needs.
+
+    With `scalars_first`, what all of a statement's points need does not come between it and what each needs alone.
+    """
     ranks = {tensor: rank for rank, tensor in enumerate(context.program.interface)}
 
     def rank(position: int) -> tuple[bool, int]:
@@ -26,6 +29,7 @@ def order_statements(statements: list[Statement], context: Context) -> list[Stat
             for tensor, version in seen
         )
         earlier = [*stores[store.tensor][-1:], *(at for at in writers if at is not None)]
+        earlier.sort(key=lambda at: scalars_first and bool(statements[at].axes))
         needs.append([*earlier, *sorted(readers.pop(store.tensor, []), key=rank)])
         for tensor, _ in seen:
             readers[tensor].append(position)
