@@ -1,7 +1,6 @@
 """Runs TileLang on a printed kernel, to get CUDA C."""
 
 import contextlib
-import gc
 import json
 import linecache
 import logging
@@ -19,7 +18,7 @@ from dslc.backends.tilelang.compilers import INSTALL_NVCC
 from dslc.backends.tilelang.versions import MISSING, WORKING, tilelang_version
 from dslc.cache import cache_key, cached, files_key
 from dslc.errors import ToolchainError
-from dslc.program.depth import deep_recursion
+from dslc.program.depth import deep_recursion, without_collections
 from dslc.threads import fork_waiting_lock
 
 _INCLUDE = re.compile(r"^#include <(tl_templates/cuda/.*|cuda\.h|math_constants\.h)>\n", re.MULTILINE)
@@ -58,7 +57,7 @@ def to_cuda(source: Source, name: str, arch: str, *, per_thread: bool = True) ->
     """The CUDA C of the function `name` in `source`."""
 
     def make() -> bytes:
-        with _lock, deep_recursion(), _without_collections(), _blaming_the_version(name):
+        with _lock, deep_recursion(), without_collections(), _blaming_the_version(name):
             return json.dumps(asdict(_lower(trace(source, name), arch, per_thread=per_thread))).encode()
 
     key = cache_key(tilelang_version(), files_key(__file__, "cuda.py"), arch, name, str(source))
@@ -138,18 +137,6 @@ def _without_spans(tilelang: Any) -> Iterator[None]:
         yield
     finally:
         tilelang.env.TILELANG_ENABLE_IR_SPAN = before
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Tracing makes objects enough to set off full collections, each of which walks all that torch has loaded."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @cache

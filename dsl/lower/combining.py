@@ -90,7 +90,7 @@ class _Accumulator:
         self._tiled = [axis_of[axis] for axis in node.axes if axis in axis_of]
         self._kept = [axis_of[index] for index in node.free if index in axis_of]
         self._held = [axis for axis in self._tiled if axis.held > 1]
-        self._levels = bool(self.combiner.levelled and self._held and _sees_threads(lowering))
+        self._levels = bool(self.combiner.levelled and self._held and sees_threads(lowering))
         self._lanes = _across_threads(lowering, self._tiled) if self._levels else self._tiled
 
     def new_totals(self) -> tuple[Value, ...]:
@@ -159,7 +159,7 @@ def reduce_tile(
 ) -> Items:
     """The axes within a thread come first, so that little has to cross threads."""
     held = [axis for axis in axes if axis.held > 1]
-    if sum(axis.threads > 1 for axis in held) > 1 and not each_thread and _sees_threads(lowering):
+    if sum(axis.threads > 1 for axis in held) > 1 and not each_thread and sees_threads(lowering):
         values = reduce_tile(lowering, combiner, values, held, scope, name, each_thread=True)
         axes = _across_threads(lowering, axes)
     left = sorted(axes, key=lambda axis: (axis.threads > 1, -axis.held, axis.stride))
@@ -172,7 +172,7 @@ def reduce_tile(
     return values
 
 
-def _sees_threads(lowering: Lowering) -> bool:
+def sees_threads(lowering: Lowering) -> bool:
     return not lowering.context.target.features.own_layout and lowering.builder.views is None
 
 

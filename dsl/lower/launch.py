@@ -9,10 +9,11 @@ from dslc.lower import memory
 from dslc.lower.arithmetic import convert
 from dslc.lower.bindings import bind_values
 from dslc.lower.builder import Builder
-from dslc.lower.combining import reduce_in_loops, riders_for
+from dslc.lower.combining import reduce_in_loops, riders_for, sees_threads
 from dslc.lower.expressions import Lowering
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.fp8 import without_fp8
+from dslc.lower.joining import join_reductions
 from dslc.lower.loops import bind, bind_tile, lowered_tile_count, tile_count
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
@@ -74,7 +75,10 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
             _phases(lowering, root, tables)
             for table in tables.values():
                 table.flush()
-    return load_ahead(tuple(root.body), lowering.builder) if stage.loads_ahead else tuple(root.body), blocks
+    body = tuple(root.body)
+    if lowering.context.target.fuse and sees_threads(lowering):
+        body = join_reductions(body, lowering)
+    return load_ahead(body, lowering.builder) if stage.loads_ahead else body, blocks
 
 
 def finished(

@@ -8,7 +8,7 @@ from dslc.plan.schedule import Schedule
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.plans import search
 from dslc.plan.target import Target
-from dslc.program.depth import deep_recursion
+from dslc.program.depth import deep_recursion, without_collections
 from dslc.program.ir import Program
 from dslc.program.runaway import without_runaways
 
@@ -20,6 +20,7 @@ def _context(program: Program, arguments: ArgumentClass, target: Target) -> Cont
 
 
 @deep_recursion()
+@without_collections()
 def plan(program: Program, arguments: ArgumentClass, target: Target, *, doubt: float = 0, seed: int = 0) -> Plan:
     """The plan that the cost model likes best, of those that `target.schedule` allows. For `doubt`, see Judge."""
     return search(_context(program, arguments, target), Judge(target, doubt, seed))[0].plan()

@@ -1,5 +1,6 @@
-"""Room for passes that recurse over deep expressions."""
+"""Room for passes that recurse over deep expressions, and make many objects."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,3 +23,15 @@ def deep_recursion() -> Iterator[None]:
     finally:
         with _lock:
             sys.setrecursionlimit(_earlier_limits.pop())
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For work that makes objects enough to set off full collections, each of which walks all that torch has loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -20,11 +20,12 @@ from dslc.plan.nudge import nudged
 from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
 from dslc.plan.schedule_text import as_table, from_table
 from dslc.plan.target import Tuning
-from dslc.program.ir import Program
+from dslc.program.ir import Program, nodes_in
 from dslc.runtime.variants import Choice, Variants, is_installed
 
 _SHORTLIST = 6  # schedules of each backend
 _NEARBY = (Tuning(work=1), Tuning(threads=1), Tuning(work=-1), Tuning(threads=-1))
+_MOST_NODES_TWICE = 100  # of a program that takes about two seconds to plan
 _GUESSED_LAYOUT = 1.1  # by which a chosen plan tends to be slower than predicted, if the backend lays it out itself
 
 
@@ -49,7 +50,11 @@ class Chooser:
         """The choice of "auto", then those on the other backends that had to be planned to find it."""
         found: list[Choice] = []
         refusals = []
-        for backend in BACKENDS:
+        # A large program has time for one search. Tiles that are printed for one thread are the safer choice for it.
+        is_large = len(nodes_in(*self._program.statements)) > _MOST_NODES_TWICE
+        for backend in sorted(BACKENDS, key=lambda name: is_large and BACKENDS[name].features.own_layout):
+            if found and is_large:
+                break
             time = self.plan(found[0]).microseconds if found else None
             target = self._variants.target(self._card, Choice(backend))
             # Even asking whether a backend is installed takes time, so that comes second.
