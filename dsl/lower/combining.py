@@ -16,7 +16,7 @@ from dslc.lower.pairwise import PairedTotal, lower_paired_scan
 from dslc.lower.scope import Scope
 from dslc.plan.ir import Phase
 from dslc.program.build import all_of, op
-from dslc.program.combiners import combine, combiner_of, first_item, items, masked, simple
+from dslc.program.combiners import combine, combiner_of, first_item, folds_each_pass, items, masked, simple
 from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Reduce, Scan, walk
 from dslc.program.recurrences import input_items
 from dslc.tile.ir import Axis, Carried, TileReduce, TileScan, Value, axes_in
@@ -90,8 +90,10 @@ class _Accumulator:
         self._tiled = [axis_of[axis] for axis in node.axes if axis in axis_of]
         self._kept = [axis_of[index] for index in node.free if index in axis_of]
         self._held = [axis for axis in self._tiled if axis.held > 1]
-        self._levels = bool(self.combiner.levelled and self._held and sees_threads(lowering))
-        self._lanes = _across_threads(lowering, self._tiled) if self._levels else self._tiled
+        in_threads = bool(self._held) and sees_threads(lowering)
+        self._levels = in_threads and bool(self.combiner.levelled)
+        self._folds = in_threads and folds_each_pass(self.combiner)
+        self._lanes = _across_threads(lowering, self._tiled) if self._levels or self._folds else self._tiled
 
     def new_totals(self) -> tuple[Value, ...]:
         lanes = [*self._kept, *self._lanes] if self.combiner.commutative else self._kept
@@ -101,8 +103,8 @@ class _Accumulator:
         lowering, node, combiner = self._lowering, self.node, self.combiner
         if not combiner.commutative:
             return apply_combiner(lowering, combiner, totals, self._in_order(scope), step=not self._tiled)
-        if self._levels:
-            return apply_combiner(lowering, combiner, totals, self._levelled(scope))
+        if self._levels or self._folds:
+            return apply_combiner(lowering, combiner, totals, self._of_tile(scope))
         # Choosing afterwards costs nothing, since the hardware predicates the step.
         keep, values = self._points(scope)
         rising = len(node.axes) == 1 and not any(isinstance(part, Scan) for part in walk(node))
@@ -115,8 +117,15 @@ class _Accumulator:
             if not totals and self.combiner.recurrent:
                 return self.added(self.initial, scope)
             return totals or self._in_order(scope)
-        values = totals or (self._levelled(scope) if self._levels else masked(*self._points(scope), self.combiner))
+        values = totals or self._of_tile(scope)
         return reduce_tile(self._lowering, self.combiner, values, self._lanes, scope, self._name)
+
+    def _of_tile(self, scope: Scope) -> Items:
+        """What one tile gives each lane."""
+        if self._levels:
+            return self._levelled(scope)
+        values, held = masked(*self._points(scope), self.combiner), self._held if self._folds else []
+        return reduce_tile(self._lowering, self.combiner, values, held, scope, f"{self._name}_own", each_thread=True)
 
     def _levelled(self, scope: Scope) -> Items:
         """The exponential sum of a thread's own points: first their maximum, and then plain sums below it."""

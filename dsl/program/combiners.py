@@ -100,6 +100,12 @@ def product_of(combiners: Sequence[Combiner]) -> Combiner:
     return Combiner(name, tuple(results), identity, commutative=True, step=tuple(steps))
 
 
+def folds_each_pass(combiner: Combiner) -> bool:
+    """Whether a thread should combine its own points in each pass, since a total for each would take many registers."""
+    is_wide = all(value.dtype.size == 8 for value in combiner.identity)
+    return is_wide and combiner.commutative and not combiner.paired and combiner.step in ((), combiner.results)
+
+
 def fixed_points(axes: Sequence[Index]) -> int | None:
     """The number of points, if the ranges' lengths are known at compile time."""
     lengths = [poly(extent(axis)).constant for axis in axes]

@@ -162,7 +162,7 @@ def test_an_emulator_reports_a_wait_that_would_never_end(backend, monkeypatch):
 @pytest.mark.parametrize(
     ("source", "sizes", "links"),
     [
-        (SOFTMAX, {"M": 512, "N": 2**18}, 3),
+        (SOFTMAX, {"M": 128, "N": 2**20}, 3),  # too long for a cluster
         (CUMSUM, {"N": 2**27}, 4),
         (SOFTMAX, {"M": 2**14, "N": 4096}, 1),  # a block holds a row
         (CUMSUM, {"N": 2**20}, 1),  # the cache holds everything
@@ -209,7 +209,7 @@ def test_a_chain_is_right_for_sizes_far_below_those_it_was_planned_for(backend, 
     source = (
         "kernel f(x: f32[M, N]) -> (s: f32[M], y: f32[M, N]) { s[m] = sum(x[m, n] for n)\n y[m, n] = x[m, n] - s[m] }"
     )
-    plan = planned(source, {"M": 513, "N": 2**18 - 1}, backend)
+    plan = planned(source, {"M": 513, "N": 2**18 - 1}, backend, schedule=Schedule(choices=(("chain", True),)))
     assert len(plan.launches) < len(plan.stages)
     x = whole_numbers(*shape, device="cpu")
     tensors = {"x": x, "s": torch.full(shape[:1], 7.0), "y": torch.empty(shape)}

@@ -122,12 +122,15 @@ class Constants:
     independent: float  # how much each word that a thread holds lets its instructions overlap
     block_latency: float
     block_start: float  # between two blocks on one multiprocessor
+    cluster_start: float  # the same again, for each doubling of a cluster
     line: float
     spill: float  # for a warp's word
     transfer: float  # that a block waits for each of its bytes
+    transfer_in_clusters: float  # the same again for each doubling, since the slowest block counts
     in_step: float  # that a block takes for each cycle of its instructions
     in_step_at_barriers: float  # the same again, if its warps wait for each other
     in_step_in_chains: float  # the same again, if later links wait for it
+    in_step_in_clusters: float
     atomic_sector: float
     atomic_collision: float
     # Memory.
@@ -149,6 +152,7 @@ class Constants:
     # The whole.
     launch: float  # microseconds
     tail: float  # how much of a whole round of blocks the last few take
+    cluster_slots: float  # the most blocks of clusters on one multiprocessor
     packing: float  # the share of the card that stays empty, for each doubling of a cluster
     few_waves: float  # the share that is lost while the card fills and drains, if that is all it does
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts

@@ -16,7 +16,7 @@ from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
 from dslc.plan.launch.riders import Host, riders_in
 from dslc.plan.launch.survey import Survey
-from dslc.program.combiners import combiner_of, first_item
+from dslc.program.combiners import combiner_of, first_item, folds_each_pass
 from dslc.program.expr import (
     FALSE,
     Argument,
@@ -244,7 +244,8 @@ class _Walk:
         (outer if combiner.commutative else inner).collectives.append(meeting)
         if inner is outer:
             return depth
-        inner.carried[points if combiner.commutative else meeting.kept] += words
+        folds = folds_each_pass(combiner) and not self._context.target.features.own_layout
+        inner.carried[points if combiner.commutative and not folds else meeting.kept] += words
         return 0
 
     def _access(self, access: Read | Statement, run: Run | None, indices: frozenset[Index], loop: Loop) -> int:

@@ -5,6 +5,7 @@ from dslc.plan.cost.counts import Counts
 
 _SCHEDULERS = 4  # of a multiprocessor, each of which issues one warp's instruction in a cycle
 _REGISTER_UNIT = 8
+_COPYING_THREADS, _COPIED_BYTES = 256, 8192  # of a block
 _CACHED_CODE = 1500  # instructions
 
 
@@ -45,7 +46,8 @@ def pressure(counts: Counts, card: Card, k: Constants) -> float:
 def occupancy(counts: Counts, card: Card, k: Constants) -> float:
     """The blocks that a multiprocessor holds at once. Smooth, since registers are only estimated."""
     by_registers = card.registers / ((registers(counts, card, k) + _REGISTER_UNIT / 2) * counts.threads) - 0.4
-    return _most(_least(_least(card.blocks, card.threads / counts.threads), by_registers), 1)
+    slots = card.blocks + (k.cluster_slots - card.blocks) * (counts.cluster_doublings > 0)
+    return _most(_least(_least(slots, card.threads / counts.threads), by_registers), 1)
 
 
 def lost_rereads(counts: Counts, card: Card, k: Constants) -> float:
@@ -96,7 +98,7 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
         "the first-level cache": k.line * warps * counts.lines,
         "instructions": warps * instructions / _SCHEDULERS,
         "spilled registers": k.spill * warps * spilled,
-        "starting blocks": k.block_start,
+        "starting blocks": k.block_start + k.cluster_start * counts.cluster_doublings,
         "atomics": k.atomic_sector * counts.atomic_sectors / counts.blocks,
     }
     # A block also waits, and its steps follow each other. Only other blocks can fill those gaps.
@@ -107,8 +109,9 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + each * counts.accesses
     waiting = (waiting + k.ticket * counts.tickets) * (1 + cold) / 2
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
-    in_step = in_step + k.in_step_in_chains * counts.tickets
-    working = k.transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
+    in_step = in_step + k.in_step_in_chains * counts.tickets + k.in_step_in_clusters * (counts.cluster_doublings > 0)
+    transfer = k.transfer + k.transfer_in_clusters * counts.cluster_doublings
+    working = transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
     meeting = (k.barrier + k.barrier_warp * warps) * counts.barriers + k.meeting * counts.meetings
     dependent = k.dependent_instruction * instructions / (1 + k.independent * (counts.loaded + counts.kept))
     lifetime = k.block_latency + waiting + meeting + dependent + working
@@ -143,6 +146,9 @@ def microseconds(counts: Counts, card: Card, k: Constants) -> float:
 
 
 def least_microseconds(read: float, written: float, card: Card, k: Constants) -> float:
-    """About what the best launch that moves so many bytes would take."""
-    shortest = (k.block_latency + k.wait) / card.clock
-    return k.launch + max(_streaming(read, written, card, k) * (1 + k.piece / PAGE + k.spread / 4), shortest)
+    """About what the best launch that moves so many bytes would take: a plain copy."""
+    moved = read + written + 1
+    blocks = max(moved / _COPIED_BYTES, min(card.multiprocessors, moved / PAGE), 1)
+    copy = Counts(blocks, _COPYING_THREADS, waits=1, read=read, written=written, pieces=moved / PAGE)
+    copy.cache_read, copy.cache_written, copy.block_bytes = read, written, moved / blocks
+    return microseconds(copy, card, k)

@@ -1,15 +1,19 @@
 """Temporaries that have a row for each row of a selection, and the statements that fill them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Generic, TypeVar
 
+from dslc.plan.analysis.numbering import Numbering
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.program.build import const
-from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
+from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, rewriter, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
+from dslc.program.simplify import Rewrite
 
 Column = tuple[Tensor, int]  # with its version
+_Made = TypeVar("_Made")
 
 
 class Columns:
@@ -51,3 +55,28 @@ class Columns:
 
     def read(self, column: Column, *at: Expr) -> Read:
         return plain_read(*column, (*self._row, *at))
+
+
+class Selections(Generic[_Made]):
+    """Rewrites a program's selections. Those that differ only in their indices share the columns of the first."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._numbering = context, Numbering()
+        self._known: dict[Hashable, tuple[_Made, tuple[Index, ...]]] = {}  # with the indices of its rows
+        self._done: list[Statement] = []
+
+    def rewritten(self, statements: list[Statement], rule: Callable[[Expr], Expr]) -> list[Statement]:
+        rewrite = rewriter(rule)
+        for self._origin in statements:
+            self._done.append(self._origin.map(rewrite))
+        return self._done
+
+    def shared(self, node: Expr, make: Callable[[Columns], _Made], variant: Hashable = None) -> tuple[_Made, Rewrite]:
+        """What `make` gave for such a node, and what moves that to this one's rows."""
+        number, rows = self._numbering(node)
+        if (number, variant) not in self._known:
+            columns = Columns(rows, self._origin, self._context)
+            self._known[number, variant] = make(columns), rows
+            self._done += columns.statements
+        made, first_rows = self._known[number, variant]
+        return made, self._context.substitution(dict(zip(first_rows, rows, strict=True)))

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from dslc.dtypes import I32, I64
-from dslc.plan.analysis.numbering import Numbering
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.rewrite.columns import Column, Columns
+from dslc.plan.rewrite.columns import Column, Columns, Selections
 from dslc.program.bounds import restrict_faults
 from dslc.program.build import cast, const, op
-from dslc.program.expr import FALSE, Expr, Index, Read, Reduce, Scan, rewriter
+from dslc.program.expr import FALSE, Expr, Index, Read, Reduce, Scan
 from dslc.program.ir import Statement, nodes_in
+from dslc.program.simplify import Rewrite
 from dslc.program.sorting import KEY, is_place
 
 _COUNT_BITS = 32  # of each of two counts that share a word
@@ -19,23 +19,16 @@ _COUNT_BITS = 32  # of each of two counts that share a word
 def shortlist_points(statements: list[Statement], context: Context) -> list[Statement]:
     if not any(map(is_place, nodes_in(*statements))):
         return statements
-    result: list[Statement] = []
-    numbering = Numbering()
-    known: dict[tuple[int, int], _Shortlist] = {}
+    selections = Selections[_Shortlist](context)
 
     def shortened(node: Expr) -> Expr:
         if not is_place(node) or not (count := _ranks_wanted(node, context)):
             return node
-        number, rows = numbering(replace(node, values=node.values[:1]))
-        if (number, count) not in known:
-            known[number, count] = _Shortlist(node, count, rows, Columns(rows, origin, context), context)
-            result.extend(known[number, count].statements)
-        return known[number, count].place(rows, node.values[1])
+        keys = replace(node, values=node.values[:1])
+        shortlist, moved = selections.shared(keys, lambda columns: _Shortlist(node, count, columns, context), count)
+        return shortlist.place(moved, node.values[1])
 
-    rewrite = rewriter(shortened)
-    for origin in statements:
-        result.append(origin.map(rewrite))
-    return result
+    return selections.rewritten(statements, shortened)
 
 
 def _ranks_wanted(node: Reduce, context: Context) -> int | None:
@@ -57,8 +50,8 @@ def _ranks_wanted(node: Reduce, context: Context) -> int | None:
 class _Shortlist:
     """`count` slots for the points below the threshold, then as many for the first at it. Both keep their order."""
 
-    def __init__(self, node: Reduce, count: int, rows: tuple[Index, ...], columns: Columns, context: Context) -> None:
-        self._node, self._rows, self._columns, self._context = node, rows, columns, context
+    def __init__(self, node: Reduce, count: int, columns: Columns, context: Context) -> None:
+        self._node, self._columns, self._context = node, columns, context
         self._slots = const(2 * count)
         (point,), narrow = node.axes, node.values[0]
         key = cast(columns.steady("keys", narrow, point), narrow.dtype.widened)
@@ -78,10 +71,8 @@ class _Shortlist:
 
         self._keys = at_slot("listed_keys", cast(key, narrow.dtype))
         self._numbers = at_slot("listed", cast(op("add", point, 1), I32))  # from 1, so that 0 is an empty slot
-        self.statements = columns.statements
 
-    def place(self, rows: tuple[Index, ...], rank: Expr) -> Expr:
-        moved = self._context.substitution(dict(zip(self._rows, rows, strict=True)))
+    def place(self, moved: Rewrite, rank: Expr) -> Expr:
         slot = self._context.index("slot", self._slots)
         key, number = (moved(self._columns.read(column, slot)) for column in (self._keys, self._numbers))
         best = replace(self._node, axes=(slot,), values=(key, rank), filter=op("gt", number, 0))

@@ -9,14 +9,13 @@ from functools import partial
 from dslc.dtypes import I32, I64
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.analysis.exchanges import MOST_PARTNERS, SORT
-from dslc.plan.analysis.numbering import Numbering
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.rewrite.columns import Column, Columns
+from dslc.plan.rewrite.columns import Column, Columns, Selections
 from dslc.plan.rewrite.radix import CountingPass, Pass, SortingPass, in_order
 from dslc.program.bounds import restrict_faults
 from dslc.program.build import cast, op
-from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, rewriter
+from dslc.program.expr import TRUE, Expr, Read, Reduce
 from dslc.program.ir import Statement, nodes_in
 from dslc.program.sorting import is_place
 
@@ -27,27 +26,16 @@ _EXCHANGE_COST = 8  # instructions for each point
 def expand_sorts(statements: list[Statement], context: Context) -> list[Statement]:
     if not any(map(is_place, nodes_in(*statements))):
         return statements
-    result: list[Statement] = []
-    numbering = Numbering()
-    known: dict[int, tuple[Read, tuple[Index, ...]]] = {}  # with the indices of its rows
+    selections = Selections[Read](context)
 
     def looked_up(node: Expr) -> Expr:
         if not is_place(node):
             return node
         key, rank = node.values
-        number, indices = numbering(replace(node, values=(key,)))
-        if number not in known:
-            columns = Columns(indices, origin, context)
-            known[number] = _Sort(node, columns, context).order(), indices
-            result.extend(columns.statements)
-        order, first_indices = known[number]
-        row = map(context.substitution(dict(zip(first_indices, indices, strict=True))), order.subscripts)
-        return cast(replace(order, subscripts=(*row, rank)), I64)
+        order, moved = selections.shared(replace(node, values=(key,)), lambda own: _Sort(node, own, context).order())
+        return cast(replace(order, subscripts=(*map(moved, order.subscripts), rank)), I64)
 
-    rewrite = rewriter(looked_up)
-    for origin in statements:
-        result.append(origin.map(rewrite))
-    return result
+    return selections.rewritten(statements, looked_up)
 
 
 class _Sort:

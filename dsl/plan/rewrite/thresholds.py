@@ -1,14 +1,15 @@
 """Finds each `KEY` from its highest bits down: by counting below trial keys, or by a histogram of each digit."""
 
+from functools import partial
+
 from dslc.dtypes import I32, I64
-from dslc.plan.analysis.numbering import Numbering
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.rewrite.columns import Columns
+from dslc.plan.rewrite.columns import Columns, Selections
 from dslc.plan.schedule import Option
 from dslc.program.bounds import restrict_faults
 from dslc.program.build import cast, const, op
-from dslc.program.expr import FALSE, Const, Expr, Index, Reduce, Scan, rewriter
+from dslc.program.expr import FALSE, Const, Expr, Reduce, Scan
 from dslc.program.ir import Statement, nodes_in
 from dslc.program.sorting import STEP_BITS, bisected, is_key
 
@@ -20,28 +21,17 @@ _PASS_COST = 10  # instructions for each point
 def find_thresholds(statements: list[Statement], context: Context) -> list[Statement]:
     if not any(map(is_key, nodes_in(*statements))):
         return statements
-    result: list[Statement] = []
-    numbering = Numbering()
-    known: dict[int, tuple[Expr, tuple[Index, ...]]] = {}  # with the indices of its rows
+    selections = Selections[Expr](context)
 
     def found(node: Expr) -> Expr:
         if not is_key(node):
             return node
-        number, rows = numbering(node)
-        if number not in known:
-            width = _chosen(node, rows, context)
-            if isinstance(width, str):
-                return _by_trials(node, context)
-            columns = Columns(rows, origin, context)
-            known[number] = _by_digits(node, width, columns, context), rows
-            result.extend(columns.statements)
-        key, first_rows = known[number]
-        return context.substitution(dict(zip(first_rows, rows, strict=True)))(key)
+        if isinstance(width := _chosen(node, context), str):
+            return _by_trials(node, context)
+        key, moved = selections.shared(node, partial(_by_digits, node, width, context=context))
+        return moved(key)
 
-    rewrite = rewriter(found)
-    for origin in statements:
-        result.append(origin.map(rewrite))
-    return result
+    return selections.rewritten(statements, found)
 
 
 def _bits(node: Reduce) -> int:
@@ -50,10 +40,10 @@ def _bits(node: Reduce) -> int:
     return int(bits.value)
 
 
-def _chosen(node: Reduce, rows: tuple[Index, ...], context: Context) -> int | str:
+def _chosen(node: Reduce, context: Context) -> int | str:
     """The bits of a digit, or else bisection."""
     (point,), bits = node.axes, _bits(node)
-    longest, length, count = context.longest(point), context.length(point), context.points(rows)
+    longest, length, count = context.longest(point), context.length(point), context.points(node.free)
     if not (context.target.fuse and longest and longest <= I32.largest):
         return _BISECT
 
