@@ -36,7 +36,7 @@ def _before_rounding(value: Expr) -> Expr | None:
         case Op(name="round", args=(exact,)):
             return exact
         case Op(name="min" | "max" as name, args=(inner, Const(value=limit))) if float(limit).is_integer():
-            return (exact := _before_rounding(inner)) and op(name, exact, limit)
+            return (unrounded := _before_rounding(inner)) and op(name, unrounded, limit)
     return None
 
 

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -29,6 +29,7 @@ from dslc.plan import plan
 from dslc.plan.choices import Work
 from dslc.plan.classes import classify
 from dslc.plan.schedule import Schedule, ScheduleError
+from dslc.plan.search.judge import Judge
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # The kinds of case, by number. Those with long rows or many rows reach the looped and split strategies.
@@ -81,6 +82,15 @@ def started_at_random(seed):
     return patch.object(Work, "in_bytes", lambda work, card: Random(f"{seed} {work}").random())
 
 
+def in_small_clusters():
+    """Short rows then take clusters wherever those are legal, and every launch the forms that spare instructions."""
+    stack, score = ExitStack(), Judge.score
+    stack.enter_context(patch("dslc.plan.launch.layout._CLUSTER_STARTS", ((32, 1), (32, 4), (64, 16))))
+    stack.enter_context(patch.object(Judge, "score", lambda judge, of: score(judge, of) / (1 + of.cluster_doublings)))
+    stack.enter_context(patch("dslc.lower.expressions._NOTABLE_SLOWDOWN", 0))
+    return stack
+
+
 def judge(text, seed, backends, reproducible=False):
     """Each subject's verdict on one case."""
     definition = define(text)
@@ -93,6 +103,7 @@ def judge(text, seed, backends, reproducible=False):
         with (
             planned_for_larger_sizes(seed) if fuse and seed % 3 == 1 else nullcontext(),
             planned_at_random(seed) if fuse and seed % 2 == 0 else nullcontext(),
+            in_small_clusters() if fuse and seed % 6 == 1 else nullcontext(),
             started_at_random(seed) if fuse and seed % 4 == 0 else nullcontext(),
         ):
             found = try_case(definition, case, [Subject(name, fuse) for name in backends], DEVICE)
