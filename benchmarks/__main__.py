@@ -87,6 +87,8 @@ def _run(names: list[str], settings: measure.Settings, jobs: int, path: Path | N
         worker.close()
     if _COSTS in names:
         results["costs"] |= costs.first_calls(settings, jobs)
+        for name, figure in costs.slowest_first_calls(results["rows"], settings).items():
+            results["costs"][f"First call of {name}, cold, s"] = {AUTO: figure}
         note("\n    ".join(["timed first calls", *[f"{what}: {each}" for what, each in results["costs"].items()]]))
     return results
 

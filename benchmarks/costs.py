@@ -16,13 +16,18 @@ from typing import Any
 import torch
 
 import dslc
+from benchmarks.entries import AUTO
 from benchmarks.measure import Settings, describe, torch_compiled
+from benchmarks.model import Records
+from benchmarks.suite import ROWS, rows_of
 from benchmarks.workloads import pointwise, windows
 from benchmarks.workloads.base import ROOT, Data
+from dslc.backends import BACKENDS
 
 Costs = dict[str, dict[str, float | str]]  # by what is measured, then by contender: a figure, or an error
 
 _FIRST_CALLS = {"rope": (pointwise.ROPE, {"T": 16}), "binarize": (windows.BINARIZE, {"H": 256, "W": 256})}
+_SLOWEST = 4  # rows whose first call is timed again
 _STATEMENTS = (20, 200)
 _CACHES = ("DSLC_CACHE_DIR", "TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 _IMPORTS = {"triton": "triton", "tilelang": "tilelang", "torch.compile": "torch._inductor.compile_fx"}
@@ -86,8 +91,7 @@ def first_calls(settings: Settings, jobs: int) -> Costs:
 
     def run(program: str, label: str) -> dict[str, float | str]:
         with tempfile.TemporaryDirectory() as folder:
-            caches = {name: str(Path(folder, name)) for name in _CACHES}
-            child = partial(_in_new_process, caches, program, label, settings.device)
+            child = partial(_in_new_process, _caches_in(folder), program, label, settings.device)
             if program not in _FIRST_CALLS:
                 return {f"First call of {program} statements, cold, s": _figure(child)}
             cold = {f"First call of {program}, cold, s": _figure(child)}
@@ -101,6 +105,23 @@ def first_calls(settings: Settings, jobs: int) -> Costs:
             for what, figure in figures.items():
                 costs.setdefault(what, {})[label] = figure
     return costs
+
+
+def slowest_first_calls(records: Records, settings: Settings) -> dict[str, float | str]:
+    """Those of "auto" on the field's programs that took longest while all rows compiled, now on an idle machine."""
+    loaded = {row.name: records.get(row.name, {}).get("first_call", {}).get(AUTO, 0) for row in rows_of("field")}
+    names = sorted(filter(loaded.__getitem__, loaded), key=loaded.__getitem__)[-_SLOWEST:]
+
+    def run(name: str) -> float | str:
+        with tempfile.TemporaryDirectory() as folder:
+            return _figure(partial(_in_new_process, _caches_in(folder), name, AUTO, settings.device))
+
+    with ThreadPoolExecutor(_SLOWEST) as threads:
+        return dict(zip(names, threads.map(run, names), strict=True))
+
+
+def _caches_in(folder: str) -> dict[str, str]:
+    return {name: str(Path(folder, name)) for name in _CACHES}
 
 
 def _in_new_process(variables: dict[str, str], *words: str) -> float:
@@ -117,6 +138,12 @@ def _chain(statements: int) -> str:
 
 def _first_call(program: str, label: str, device: str) -> float:
     """Seconds from the source text to the result, with the imports done."""
+    if label == AUTO:
+        for backend in BACKENDS:
+            importlib.import_module(backend)
+        row = ROWS[program].tiny() if device == "cpu" else ROWS[program]
+        given = row.arguments(device)
+        return _seconds(lambda: row.workload.kernel(AUTO)(*given, **row.keywords))
     importlib.import_module(_IMPORTS[label])
     data = Data(device)
     if program not in _FIRST_CALLS:

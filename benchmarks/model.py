@@ -46,7 +46,7 @@ def _slowest_first_call(records: Records) -> list[str]:
     if not calls:
         return []
     seconds, name, label = max(calls)
-    return [f"The slowest first call takes {seconds:.1f} s: {name} on {label}."]
+    return [f"While all rows compile, the slowest first call takes {seconds:.1f} s: {name} on {label}."]
 
 
 def tunings(records: Records, backends: list[str]) -> str:

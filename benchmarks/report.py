@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import model
-from benchmarks.entries import AUTO
 from benchmarks.measure import PEERS
 from benchmarks.suite import GROUPS, ROWS, SETS, rows_of
 from dslc.cache import write_whole
@@ -128,7 +127,7 @@ def markdown(results: Results) -> str:
             header = ["Workload", "Sizes", "Floor", *map(_TITLES.get, labels, labels), "Best / floor", "Goal", "MiB"]
             parts += [f"### {title}", _table(header, (_line(results, name, labels) for name in names), 2)]
     if costs := results["costs"]:
-        labels = [*PEERS[:2], *(backend for backend in results["backends"] if backend != AUTO)]
+        labels = [*PEERS[:2], *results["backends"]]
         lines = [[what, *[_cost(figures.get(label)) for label in labels]] for what, figures in costs.items()]
         parts += ["### Other costs", _table(["Cost", *map(_TITLES.get, labels, labels)], lines, 1)]
     return "\n\n".join(parts)

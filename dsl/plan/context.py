@@ -63,6 +63,12 @@ class Context:
         """How a rewrite offers what is legal. `site` names the choice in a schedule, and so should not need sizes."""
         return self.choices.choose(site, options, legal)
 
+    def opts_in(self, site: str, taken: Work, left: Work) -> bool:
+        """Offers a rewrite that pinned launches do without unless they ask, since they may be older than it is."""
+        schedule = self.target.schedule
+        is_offered = not schedule.launches or site in dict(schedule.choices)
+        return is_offered and self.choose(site, {True: taken, False: left})
+
     @property
     def launch_bytes(self) -> float:
         """What memory could have moved in the time that one more launch takes."""

@@ -23,7 +23,7 @@ from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.planes import merge_planes
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
-from dslc.plan.rewrite.release import release_overwritten
+from dslc.plan.rewrite.release import release_rows
 from dslc.plan.rewrite.rolling import roll_windows
 from dslc.plan.rewrite.sections import cut_into_sections
 from dslc.plan.rewrite.shortlists import shortlist_points
@@ -70,7 +70,7 @@ FUSED: tuple[Pass, ...] = (
     order_statements,
     share_common_values,
     inline_temporaries,
-    release_overwritten,
+    release_rows,
     catch_passing_values,
     roll_windows,
     split_periods,

@@ -66,7 +66,7 @@ def test_the_summary_judges_the_model():
     assert model.summary({"good": record(104, 100, 1), "bad": record(200, 100, 7)}) == [
         "For auto, the predicted time is within 30% on 1 of 2 rows (50%).",
         "auto is within 5% of the better backend on 1 of 2 rows, and not on: bad.",
-        "The slowest first call takes 7.0 s: bad on auto.",
+        "While all rows compile, the slowest first call takes 7.0 s: bad on auto.",
     ]
 
 

@@ -61,6 +61,22 @@ def test_a_loss_does_not_delay_the_update_of_its_rows(backend):
     assert any(name.startswith("top") for name in update)
 
 
+def test_a_count_does_not_come_between_the_passes_of_a_row_unless_launches_are_pinned_so(backend):
+    source, sizes = (
+        """kernel f(x: f32[M, N], label: i64[M]) -> (y: f32[M, N], loss: f32[]) {
+        top[m] = max(x[m, n] for n)
+        count = sum(label[m] >= 0 for m)
+        y[m, n] = (x[m, n] - top[m]) / count
+        loss = sum(top[m] for m) / count
+    }""",
+        {"M": 4096, "N": 8192},
+    )
+    assert "reads `x` again" not in described(source, sizes, backend)
+    late = planned(source, sizes, backend, schedule=Schedule(choices=(("scalars first", False),))).schedule
+    older = Schedule(None, tuple(pair for pair in late.choices if pair[0] != "scalars first"), late.launches)
+    assert planned(source, sizes, backend, schedule=older).schedule == older
+
+
 @pytest.mark.parametrize("tile", [Shape(2, 128, 2), Shape(1, 64, 1)])  # the second needs a loop
 def test_an_update_in_place_waits_for_the_reads_of_all_blocks(tile, device):
     x, label = whole_numbers(4, 500, device=device), torch.tensor([499, 0, -1, 250], device=device)

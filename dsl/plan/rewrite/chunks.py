@@ -205,6 +205,9 @@ def _options(
     # A block that takes whole rows shares their reads as it is.
     shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
     shared *= not any(isinstance(other.value, Scan) for other in beside)  # its loop could not take the chunks' sums
+    in_clusters = axis == fastest and all(
+        isinstance(each.value, Reduce) and combiner_of(each.value).commutative for each in cut
+    )
 
     def work(chunks: int) -> Work:
         blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
@@ -212,6 +215,7 @@ def _options(
             return chunk_work(size, blocks)
         idle = card.multiprocessors / blocks
         if chunks == 1:
+            idle /= context.target.cluster if in_clusters else 1
             return Work(size * max(idle, 1 + idle / 4) + shared)
         again = size * any(isinstance(each.value, Scan) for each in cut)
         kept_bytes = 8 * chunks * all_results + 16 * LINE * blocks / 8

@@ -1,6 +1,7 @@
-"""Lets a tensor be overwritten in the launch that reads it, although a sum over all rows needs a few of its elements.
+"""Lets rows be written in the launch that reduces them, although sums over all rows stand in between.
 
-A loss that reads `logits[m, target[m]]` would otherwise have to finish before any gradient replaces the logits.
+A count of the labels that matter can come first. A loss that reads `logits[m, target[m]]` can come last, even if
+the gradient replaces the logits, once those elements are saved.
 """
 
 from collections import defaultdict
@@ -13,7 +14,19 @@ from dslc.program.expr import Read, Reduce, Tensor
 from dslc.program.ir import Statement, reads_in
 
 
-def release_overwritten(statements: list[Statement], context: Context) -> list[Statement]:
+def release_rows(statements: list[Statement], context: Context) -> list[Statement]:
+    early = _early_reads(statements, context)
+    if early:
+        statements = extract(statements, early.__contains__, context)
+    elif all(store.axes for store in statements):
+        return statements
+    ordered = order_statements(statements, context, scalars_first=True)
+    if early or ordered == order_statements(statements, context):
+        return ordered if early else statements
+    return ordered if context.opts_in("scalars first", Work(), Work(context.launch_bytes)) else statements
+
+
+def _early_reads(statements: list[Statement], context: Context) -> set[object]:
     holding: dict[Tensor, list[Read]] = defaultdict(list)
     for position, store in enumerate(statements):
         if isinstance(node := store.value, Reduce):
@@ -25,8 +38,6 @@ def release_overwritten(statements: list[Statement], context: Context) -> list[S
     early: set[object] = set()
     for tensor, reads in holding.items():
         saved = sum(2 * context.points(read.free) * tensor.dtype.size for read in reads)
-        options = {True: Work(saved), False: Work(context.elements(tensor) * tensor.dtype.size)}
-        early.update(reads if context.choose(f"read {tensor.name} early", options) else ())
-    if not early:
-        return statements
-    return order_statements(extract(statements, early.__contains__, context), context, scalars_first=True)
+        again = context.elements(tensor) * tensor.dtype.size
+        early.update(reads if context.opts_in(f"read {tensor.name} early", Work(saved), Work(again)) else ())
+    return early
