@@ -1,7 +1,7 @@
 """The rows of the set "fresh". Each size is given in full, and then small for the tests. They have no goals."""
 
 from benchmarks.row import sized
-from benchmarks.workloads.fresh import neighbours, norms, sequences
+from benchmarks.workloads.fresh import layers, neighbours, norms, sequences
 
 GROUPS = {
     "Fresh norms": (
@@ -33,5 +33,17 @@ GROUPS = {
         sized("fr_norm_rope_pairs", neighbours.NORM_ROPE_PAIRS, B=(4, 2), T=(4608, 7), H=(24, 3)),
         sized("fr_awq_dequant", neighbours.AWQ_DEQUANT, K=(4096, 256), N=(28672, 24)),
         sized("fr_kv_int4", neighbours.KV_INT4, T=(131072, 19), H=(8, 3), D=(128, 128)),
+    ),
+    "Fresh layers and losses": (
+        sized("fr_head_l2norm", layers.HEAD_L2NORM, T=(16384, 7), H=(16, 3), D=(128, 24)),
+        sized("fr_swiglu_bwd", layers.SWIGLU_BWD, M=(16384, 7), N=(2880, 67)),
+        sized("fr_focal_loss", layers.FOCAL_LOSS, B=(8, 2), A=(120087, 37), C=(80, 11)),
+        sized("fr_token_entropy", layers.TOKEN_ENTROPY, T=(2048, 3), V=(151936, 1003)),
+        sized("fr_adain", layers.ADAIN, B=(32, 2), C=(256, 3), H=(96, 7), W=(96, 11)),
+        sized("fr_blur_pool", layers.BLUR_POOL, B=(64, 2), C=(128, 3), H=(112, 8), W=(112, 19)),
+        sized("fr_returns", layers.RETURNS, T=(2048, 67), E=(16384, 11)),
+        sized("fr_segment_max", layers.SEGMENT_MAX, N=(524288, 157), D=(300, 35), G=(8192, 5)),
+        sized("fr_page_dequant", layers.PAGE_DEQUANT, N=(8192, 5), S=(16, 3), H=(8, 2), D=(128, 24)),
+        sized("fr_calibrate", layers.CALIBRATE, B=(8, 2), T=(2048, 19), C=(8192, 67)),
     ),
 }

@@ -5,15 +5,15 @@ from benchmarks.workloads import unseen
 
 GROUPS = {
     "Written after the planner": (
-        sized("un_head_l2norm", unseen.HEAD_L2NORM, T=(16384, 7), H=(16, 3), D=(128, 24)),
-        sized("un_swiglu_bwd", unseen.SWIGLU_BWD, M=(16384, 7), N=(2880, 67)),
-        sized("un_focal_loss", unseen.FOCAL_LOSS, B=(8, 2), A=(120087, 37), C=(80, 11)),
-        sized("un_token_entropy", unseen.TOKEN_ENTROPY, T=(2048, 3), V=(151936, 1003)),
-        sized("un_adain", unseen.ADAIN, B=(32, 2), C=(256, 3), H=(96, 7), W=(96, 11)),
-        sized("un_blur_pool", unseen.BLUR_POOL, B=(64, 2), C=(128, 3), H=(112, 8), W=(112, 19)),
-        sized("un_returns", unseen.RETURNS, T=(2048, 67), E=(16384, 11)),
-        sized("un_segment_max", unseen.SEGMENT_MAX, N=(524288, 157), D=(300, 35), G=(8192, 5)),
-        sized("un_page_dequant", unseen.PAGE_DEQUANT, N=(8192, 5), S=(16, 3), H=(8, 2), D=(128, 24)),
-        sized("un_calibrate", unseen.CALIBRATE, B=(8, 2), T=(2048, 19), C=(8192, 67)),
+        sized("un_dpo_logprobs", unseen.DPO_LOGPROBS, B=(8, 2), T=(512, 5), V=(100352, 331)),
+        sized("un_weight_norm", unseen.WEIGHT_NORM, C=(2048, 5), J=(1024, 19), K=(31, 3)),
+        sized("un_sandwich_norm", unseen.SANDWICH_NORM, T=(16384, 7), N=(3584, 67)),
+        sized("un_distill_grad", unseen.DISTILL_GRAD, T=(2048, 5), V=(49152, 331)),
+        sized("un_squeeze_excite", unseen.SQUEEZE_EXCITE, B=(256, 2), C=(480, 5), H=(28, 5), W=(28, 7)),
+        sized("un_lion", unseen.LION, N=(100_000_000, 1003)),
+        sized("un_token_shift", unseen.TOKEN_SHIFT, B=(8, 2), T=(4096, 19), C=(2560, 11)),
+        sized("un_sobel", unseen.SOBEL, B=(32, 2), H=(1080, 9), W=(1920, 37)),
+        sized("un_drawdown", unseen.DRAWDOWN, S=(4096, 3), T=(20000, 331)),
+        sized("un_gptq_dequant", unseen.GPTQ_DEQUANT, K=(8192, 256), N=(14336, 24)),
     ),
 }

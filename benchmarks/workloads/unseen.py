@@ -1,114 +1,113 @@
 """Programs that were written after the planner, which was not changed for them."""
 
-from functools import partial
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, bfloat16, float16, int8, int32
+from torch import Tensor, bfloat16, float16, int32, uint8
 
-from benchmarks.workloads.base import Arguments, Data, ragged_offsets, user_program
-
-program = partial(user_program, "unseen")
+from benchmarks.workloads.base import Arguments, Data, Workload, user_program
 
 
-def _head_l2norm(qk: Tensor) -> tuple[Tensor, Tensor]:
-    wide = qk.float()
-    q, k = (wide * (wide.square().sum(3, keepdim=True) + 1e-6).rsqrt()).unbind(1)
-    return (q * q.shape[2] ** -0.5).bfloat16(), k.bfloat16()
+def _program(
+    name: str, arguments: Callable[..., Arguments], eager: Callable[..., Any], error: float, **options: Any
+) -> Workload:
+    return user_program("unseen", f"un_{name}", name, arguments, eager, error, **options)
 
 
-def _swiglu_arguments(data: Data, M: int, N: int) -> Arguments:
-    return data.normal(M, 2 * N, dtype=bfloat16) * 3, data.normal(M, N, dtype=bfloat16)
+def _answers(data: Data, B: int, T: int, V: int) -> Arguments:
+    return data.normal(B, T, V, dtype=bfloat16) * 3, data.integers(V, B, T), data.uniform(B, T) < 0.8
 
 
-def _swiglu_bwd(x: Tensor, dy: Tensor) -> Tensor:
-    gate, value = x[:, 0::2].float().clamp(max=7), x[:, 1::2].float()
-    s = gate.sigmoid()
-    d_gate = torch.where(gate < 7, dy * value * s * (1 + gate * (1 - s)), 0)
-    return torch.stack((d_gate, dy * gate * s), 2).flatten(1).bfloat16()
+def _dpo_logprobs(logits: Tensor, token: Tensor, counts: Tensor) -> Tensor:
+    own = logits.gather(2, token[..., None])[..., 0] - logits.float().logsumexp(2)
+    return (own * counts).sum(1)
 
 
-def _focal_arguments(data: Data, B: int, A: int, C: int) -> Arguments:
-    return data.normal(B, A, C), data.integers(C + 1, B, A)
+def _weight_norm(v: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+    length = torch.linalg.vector_norm(v, dim=(1, 2))
+    return (v * (g / length)[:, None, None]).bfloat16(), length
 
 
-def _focal_loss(x: Tensor, label: Tensor) -> Tensor:
-    z = torch.where(label[..., None] == torch.arange(x.shape[2], device=x.device), -x, x)
-    return (z.sigmoid().square() * F.softplus(z)).sum((1, 2))
+def _branch(data: Data, T: int, N: int) -> Arguments:
+    return *(data.normal(T, N, dtype=bfloat16) for _ in "xs"), *(data.normal(N, dtype=bfloat16) for _ in "ab")
 
 
-def _entropy_arguments(data: Data, T: int, V: int) -> Arguments:
-    return data.normal(T, V, dtype=bfloat16), data.integers(V, T)
+def _sandwich_norm(x: Tensor, skip: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    h = (skip + F.rms_norm(x.float(), a.shape, 1 + a.float(), 1e-6)).bfloat16()
+    return h, F.rms_norm(h.float(), b.shape, 1 + b.float(), 1e-6).bfloat16()
 
 
-def _token_entropy(x: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
-    logprobs = x.float().log_softmax(1)
-    return logprobs.gather(1, token[:, None])[:, 0], -(logprobs.exp() * logprobs).sum(1)
+def _two_models(data: Data, T: int, V: int) -> Arguments:
+    return *(data.normal(T, V, dtype=bfloat16) * 4 for _ in "st"), data.arange(T) % 5 > 0
 
 
-def _adain_arguments(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
-    return data.normal(B, C, H, W, dtype=float16), data.normal(B, 2, C)
+def _distill_grad(student: Tensor, teacher: Tensor, counts: Tensor) -> Tensor:
+    gap = (student.float() / 2).softmax(1) - (teacher.float() / 2).softmax(1)
+    return (gap * (counts * 2 / counts.sum())[:, None]).bfloat16()
 
 
-def _adain(x: Tensor, style: Tensor) -> Tensor:
-    scale, shift = style[..., None, None].unbind(1)
-    return (F.instance_norm(x.float()) * scale + shift).half()
+def _channels(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
+    return data.normal(B, C, H, W, dtype=float16), data.normal(C), data.normal(C)
 
 
-def _blur_pool(x: Tensor) -> Tensor:
-    padded, (height, width) = F.pad(x, (1, 1, 1, 1), "replicate"), x.shape[2:]
-    taps = ((p, q, (2 - abs(p - 1)) * (2 - abs(q - 1)) / 16) for p in range(3) for q in range(3))
-    first, *others = (padded[..., p : p + height : 2, q : q + width : 2] * weight for p, q, weight in taps)
-    return sum(others, first)
+def _squeeze_excite(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+    gate = (x.mean((2, 3), dtype=torch.float32) * w + bias).sigmoid()
+    return (x * gate[..., None, None]).half()
 
 
-def _returns(reward: Tensor, done: Tensor) -> Tensor:
-    """A doubling scan."""
-    factor, value, step = torch.where(done, 0, 0.99), reward, 1
-    while step < len(value):
-        value = value + factor * F.pad(value[step:], (0, 0, 0, step))
-        factor, step = factor * F.pad(factor[step:], (0, 0, 0, step)), 2 * step
-    return value
+def _optimizer(data: Data, N: int) -> Arguments:
+    return data.normal(N), data.normal(N, dtype=bfloat16), data.normal(N, dtype=bfloat16)
 
 
-def _segment_arguments(data: Data, N: int, D: int, G: int) -> Arguments:
-    return data.normal(N, D, dtype=bfloat16), ragged_offsets(data, G, N)
+def _lion(p: Tensor, m: Tensor, g: Tensor) -> None:
+    clipped = g.float() * g.float().square().sum().rsqrt().clamp(max=1)
+    p.mul_(0.999).sub_(torch.where(0.9 * m.float() + 0.1 * clipped > 0, 1e-4, -1e-4))
+    m.copy_(0.99 * m.float() + 0.01 * clipped)
 
 
-def _segment_max(x: Tensor, start: Tensor) -> Tensor:
-    return torch.segment_reduce(x, "max", offsets=start, unsafe=True)
+def _tokens(data: Data, B: int, T: int, C: int) -> Arguments:
+    return data.normal(B, T, C, dtype=bfloat16), data.uniform(3, C)
 
 
-def _page_arguments(data: Data, N: int, S: int, H: int, D: int) -> Arguments:
-    cache = data.integers(127, N, S, H, D, dtype=int8)
-    return cache, data.uniform(N, S, H), data.permutation(N).to(int32)
+def _token_shift(x: Tensor, mix: Tensor) -> Tensor:
+    change = F.pad(x, (0, 0, 1, -1)).float() - x
+    return (x + change * mix[:, None, None]).bfloat16()
 
 
-def _page_dequant(cache: Tensor, scale: Tensor, page: Tensor) -> Tensor:
-    return (cache[page] * scale[page][..., None]).bfloat16()
+def _sobel(x: Tensor) -> Tensor:
+    padded = F.pad(x.float()[:, None], (1, 1, 1, 1), "replicate")[:, 0]
+    rows, columns = padded[:, :, 2:] - padded[:, :, :-2], padded[:, 2:] - padded[:, :-2]
+    across = rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]
+    down = columns[:, :, :-2] + 2 * columns[:, :, 1:-1] + columns[:, :, 2:]
+    return (across * across + down * down).sqrt()
 
 
-def _calibrate(x: Tensor) -> tuple[Tensor, ...]:
-    return x.amin((0, 1)).float(), x.amax((0, 1)).float(), x.float().square().mean((0, 1)), x.abs().amax(2).float()
+def _drawdown(change: Tensor) -> Tensor:
+    level = change.cumsum(1)
+    return (level.cummax(1).values - level).amax(1)
 
 
-HEAD_L2NORM = program(
-    "un_head_l2norm",
-    "head_l2norm",
-    lambda data, T, H, D: (data.normal(T, 2, H, D, dtype=bfloat16),),
-    _head_l2norm,
-    1e-3,
+def _packed(data: Data, K: int, N: int) -> Arguments:
+    words = (data.integers(2**32, K // 8, N) - 2**31).to(int32)
+    return words, data.uniform(K // 128, N, dtype=float16), (data.permutation(K) // 128).to(int32)
+
+
+def _gptq_dequant(w: Tensor, scale: Tensor, group: Tensor) -> Tensor:
+    shifts = torch.arange(0, 32, 4, dtype=int32, device=w.device)[:, None]
+    return ((w[:, None] >> shifts & 15) - 8).flatten(0, 1).half() * scale[group]
+
+
+DPO_LOGPROBS = _program("dpo_logprobs", _answers, _dpo_logprobs, 1e-5)
+WEIGHT_NORM = _program("weight_norm", lambda data, C, J, K: (data.normal(C, J, K), data.normal(C)), _weight_norm, 1e-3)
+SANDWICH_NORM = _program("sandwich_norm", _branch, _sandwich_norm, 1e-3)
+DISTILL_GRAD = _program("distill_grad", _two_models, _distill_grad, 1e-3)
+SQUEEZE_EXCITE = _program("squeeze_excite", _channels, _squeeze_excite, 1e-3)
+LION = _program(
+    "lion", _optimizer, _lion, 1e-3, written=(0, 1), traffic=lambda p, m, g: 2 * (p.nbytes + m.nbytes) + g.nbytes
 )
-SWIGLU_BWD = program("un_swiglu_bwd", "swiglu_bwd", _swiglu_arguments, _swiglu_bwd, 1e-3)
-FOCAL_LOSS = program("un_focal_loss", "focal_loss", _focal_arguments, _focal_loss, 1e-5)
-TOKEN_ENTROPY = program("un_token_entropy", "token_entropy", _entropy_arguments, _token_entropy, 1e-5)
-ADAIN = program("un_adain", "adain", _adain_arguments, _adain, 1e-3)
-BLUR_POOL = program("un_blur_pool", "blur_pool", lambda data, B, C, H, W: (data.normal(B, C, H, W),), _blur_pool, 1e-6)
-RETURNS = program(
-    "un_returns", "returns", lambda data, T, E: (data.normal(T, E), data.uniform(T, E) < 0.01), _returns, 1e-5
-)
-SEGMENT_MAX = program("un_segment_max", "segment_max", _segment_arguments, _segment_max, 0)
-PAGE_DEQUANT = program("un_page_dequant", "page_dequant", _page_arguments, _page_dequant, 0)
-CALIBRATE = program(
-    "un_calibrate", "calibrate", lambda data, B, T, C: (data.normal(B, T, C, dtype=bfloat16),), _calibrate, 1e-5
-)
+TOKEN_SHIFT = _program("token_shift", _tokens, _token_shift, 1e-3)
+SOBEL = _program("sobel", lambda data, B, H, W: (data.integers(256, B, H, W, dtype=uint8),), _sobel, 1e-6)
+DRAWDOWN = _program("drawdown", lambda data, S, T: (data.normal(S, T),), _drawdown, 1e-4)
+GPTQ_DEQUANT = _program("gptq_dequant", _packed, _gptq_dequant, 1e-6)
