@@ -232,6 +232,8 @@ inline double cuda_pow(double base, double power) { return power == 0 || base ==
 #define rsqrt(value) (1 / sqrt(value))
 #define rsqrtf(value) (float)(1 / sqrt(value))
 #define __fmul_rn(a, b) ((a) * (b))
+#define __fdiv_rn(a, b) ((a) / (b))
+#define __fmaf_rn fmaf
 // The C library has no erfinv. This bisects, by erfc in the tail, where erf has too few digits.
 inline double bisected_erfinv(double value) {
   double size = fabs(value), low = 0, high = 6 * size;
