@@ -16,7 +16,7 @@ from dslc.tile.runs import Runs
 Frame = tuple[ir.Axis, ...]
 
 _ASSUMED_ALIGNMENT = 16
-_MORE_INSTRUCTIONS = 1.15  # as counted in the examples' SASS; offsets have 64 bits
+_MORE_INSTRUCTIONS = 5  # for each access, whose offset has 64 bits; as counted in the examples' SASS
 _MOST_SLOWDOWN = 1.03
 _NEEDS: dict[type, str] = {
     ir.Atomic: "it has atomics",
