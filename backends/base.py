@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from dslc.backends.tidying import tidied, with_kernels, with_one_fault
 from dslc.lower import Pipeline, lower
 from dslc.plan.ir import Plan
 from dslc.plan.target import Features
@@ -29,6 +30,11 @@ class Source:
     def __str__(self) -> str:
         settings = [f"# Launched with {dict(self.settings)}, on multiples of {self.multiples}."] * bool(self.settings)
         return "\n\n\n".join(["\n".join(self.imports), *self.helpers, self.definition, *settings]) + "\n"
+
+
+@dataclass(frozen=True)
+class TakingTensors(Kernel):
+    """A kernel to paste, whose launch passes each View as a contiguous tensor of just that shape, or of one element."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,12 @@ class Backend(ABC):
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
         """The kernels for a standalone module, which people read."""
-        return lower(plan, prefix)
+        return with_kernels(lower(plan, prefix), tidied)
+
+    def lower_to_paste(self, plan: Plan) -> Pipeline:
+        """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""
+        pipeline = self.lower_to_print(plan)
+        return replace(pipeline, launches=tuple(map(with_one_fault, pipeline.launches)))
 
     @abstractmethod
     def source(self, kernel: Kernel) -> Source:

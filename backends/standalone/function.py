@@ -265,7 +265,7 @@ class Body:
     def _tensor(self, tensor: Tensor) -> str:
         return self.flat.get(tensor.name) or self.names[tensor.name]
 
-    def _stored(self, tensor: Tensor) -> str:
+    def stored(self, tensor: Tensor, kernel: Kernel) -> str:
         return self._tensor(tensor) + f".view({torch_name(tensor.dtype)})" * bool(tensor.coded)
 
     def pipeline(self, pipeline: Pipeline) -> Iterator[str]:
@@ -274,18 +274,21 @@ class Body:
             details = [shape, f"dtype={torch_name(temporary.dtype)}", f"device={self.device}"]
             yield from call_lines(f"{self.names[temporary.name]} = torch.empty", details)
         for launch in pipeline.launches:
-            arguments = [self._argument(source, pipeline) for source in launch.arguments]
+            arguments = [self._argument(source, launch.kernel, pipeline) for source in launch.arguments]
             if not isinstance(launch.blocks, Const):
                 blocks = free_identifier("blocks", self.taken)
                 yield f"if {blocks} := {self.text(launch.blocks)}:"
-                yield from indented(wrapped_call(self._launcher.launch(launch.kernel, blocks, arguments)))
+                yield from indented(self._launch(launch.kernel, blocks, arguments))
             elif launch.blocks.value:
-                yield from wrapped_call(self._launcher.launch(launch.kernel, literal(launch.blocks.value), arguments))
+                yield from self._launch(launch.kernel, literal(launch.blocks.value), arguments)
 
-    def _argument(self, source: Source, pipeline: Pipeline) -> str:
+    def _launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> list[str]:
+        return wrapped_call(self._launcher.launch(kernel, blocks, arguments), free_identifier("kernel", self.taken))
+
+    def _argument(self, source: Source, kernel: Kernel, pipeline: Pipeline) -> str:
         match source:
             case Tensor():
-                return self._stored(source)
+                return self.stored(source, kernel)
             case Stride():
                 return f"{self._tensor(source.tensor)}.stride({source.dim})"
             case FaultRecord():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dslc.backends.base import Backend
+from dslc.backends.base import Backend, TakingTensors
 from dslc.backends.standalone.excerpts import names_used, needed_by
 from dslc.backends.standalone.exports import Export
 from dslc.backends.standalone.expressions import torch_name
@@ -11,9 +11,11 @@ from dslc.backends.standalone.function import Body, find_sizes, has_leading
 from dslc.backends.standalone.module import Header, Module, definition, import_block
 from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.text import call_lines, docstring, tuple_text
+from dslc.backends.wrapping import INDENT, LINE_LENGTH
 from dslc.lower.pipeline import FaultRecord
 from dslc.plan.classes import NARROW_SIZE
 from dslc.program.expr import Tensor
+from dslc.tile.ir import Kernel
 
 _RECORD = '''@functools.cache
 def _fault_record():
@@ -50,8 +52,9 @@ class _Asserting(Body):
 
     def lines(self) -> list[str]:
         [variant], program, names = self.case.planned, self.program, self.names
+        self.text.may_call_max = True
         sizes = list(self._sizes())
-        checks = [*self._tensor_checks(), *self._size_checks()]
+        checks = [*self._tensor_checks(sizes), *self._size_checks()]
         device = f"{names[self.inputs[0].name]}.device" if self.inputs else '"cuda"'
         allocations = [
             line
@@ -61,13 +64,20 @@ class _Asserting(Body):
                 [tuple_text(self.shape(tensor)), f"dtype={torch_name(tensor.passed_as)}", f"device={device}"],
             )
         ]
-        self.device, self.flat = device, {}
+        self.device, self.flat, self.record = device, {}, "_fault_record()"
         launches = list(self.pipeline(variant.pipeline))
         if any(FaultRecord() in launch.arguments for launch in variant.pipeline.launches):
-            checks.append(f"{self.record} = _fault_record()")
             checks.append(f'assert not {self.record}.item(), "an earlier call met a subscript out of range"')
         returned = [f"return {', '.join(names[tensor.name] for tensor in program.outputs)}"] * bool(program.outputs)
         return self.used([*sizes, *self.text.definitions, *checks, *allocations, *launches, *returned]) or ["pass"]
+
+    def stored(self, tensor: Tensor, kernel: Kernel) -> str:
+        text = super().stored(tensor, kernel)
+        own = [*self.program.interface, *self.case.planned[0].pipeline.temporaries]
+        has_its_shape = tensor in own and tensor.shape and not has_leading(tensor)
+        if has_its_shape or not isinstance(kernel, TakingTensors):
+            return text
+        return f"{text}.view({', '.join(map(self.text, tensor.shape)) or 1})"
 
     def _sizes(self) -> Iterator[str]:
         sizes = find_sizes(self.program, self.export.sizes.keys())
@@ -84,17 +94,22 @@ class _Asserting(Body):
             *definitions, solution = self.solution(name, tensor, dim)
             yield from [*definitions, f"{self.names[name]} = {solution}"]
 
-    def _tensor_checks(self) -> Iterator[str]:
+    def _tensor_checks(self, sizes: Sequence[str]) -> Iterator[str]:
         for tensor in self.inputs:
             name = self.names[tensor.name]
-            shape = f"{name}.shape == {tuple_text(self.shape(tensor))}"
-            yield from _asserted([shape, f"{name}.dtype == {torch_name(tensor.passed_as)}"])
+            is_unpacked = f"{', '.join(self.shape(tensor))} = {name}.shape" in sizes
+            shape = [f"{name}.shape == {tuple_text(self.shape(tensor))}"] * (not is_unpacked)
+            yield from _asserted([*shape, f"{name}.dtype == {torch_name(tensor.passed_as)}"])
         [variant] = self.case.planned
         if self.inputs:
-            each = free_identifier("tensor", self.taken)
+            each = free_identifier("t", self.taken)
             alignment = max(layout.alignment for layout in variant.arguments.layouts)
-            yield f"for {each} in {tuple_text([self.names[tensor.name] for tensor in self.inputs])}:"
-            yield f"    assert {each}.is_cuda and {each}.is_contiguous() and {each}.data_ptr() % {alignment} == 0"
+            names = [self.names[tensor.name] for tensor in self.inputs]
+            each = names[0] if len(names) == 1 else each
+            test = f"{each}.is_cuda and {each}.is_contiguous() and {each}.data_ptr() % {alignment} == 0"
+            line = f"assert {test}" if len(names) == 1 else f"assert all({test} for {each} in {tuple_text(names)})"
+            is_usable = len(names) == 1 or (len(INDENT + line) <= LINE_LENGTH and "all" not in self.taken)
+            yield from [line] if is_usable else [f"for {each} in {tuple_text(names)}:", f"{INDENT}assert {test}"]
 
     def _size_checks(self) -> Iterator[str]:
         [variant] = self.case.planned
@@ -105,6 +120,7 @@ class _Asserting(Body):
         spans = dict.fromkeys(self._elements(tensor) for tensor, layout in layouts if tensor.shape and not layout.wide)
         sizes = zip(self.program.sizes, variant.arguments.sizes, strict=True)
         narrow = [self.names[size.name] for size, promised in sizes if not promised.wide]
+        spans = {span: None for span in spans if span not in narrow}
         tests += [f"{_largest(list(spans))} < 2**31"] * bool(spans)
         tests += [f"{_largest(narrow)} <= 2**{NARROW_SIZE.bit_length() - 1}"] * bool(narrow)
         yield from _asserted(list(dict.fromkeys(tests)))

@@ -1,15 +1,23 @@
 """TileLang as a Backend."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dslc.backends.base import Backend, Binary, Emulator, Source
+from dslc.backends.base import Backend, Binary, Emulator, Source, TakingTensors
+from dslc.backends.tidying import tidied, with_kernels
 from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions
 from dslc.backends.tilelang.cuda import Cuda, build_with_jit, to_cuda
 from dslc.backends.tilelang.emulator import Emulation
 from dslc.backends.tilelang.heading import compile_flags
 from dslc.backends.tilelang.names import RESERVED
 from dslc.backends.tilelang.printer import print_kernel
-from dslc.backends.tilelang.tile_level import obstacle, print_tile_level, tile_settings
+from dslc.backends.tilelang.tile_level import (
+    obstacle,
+    print_tile_level,
+    taking_tensors,
+    tensor_arguments,
+    tile_settings,
+)
 from dslc.backends.tilelang.versions import is_tried, tilelang_version
 from dslc.cache import files_key
 from dslc.lower import Pipeline, lower
@@ -24,13 +32,19 @@ class TileLangBackend(Backend):
     forms = ("cuda", "ptx")
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
-        return lower(plan, prefix, obstacle)
+        return with_kernels(lower(plan, prefix, obstacle), tidied)
+
+    def lower_to_paste(self, plan: Plan) -> Pipeline:
+        pipeline = super().lower_to_paste(plan)
+        return replace(pipeline, launches=tuple(map(taking_tensors, pipeline.launches)))
 
     def source(self, kernel: Kernel) -> Source:
         return print_tile_level(kernel) if kernel.views else print_kernel(kernel)
 
     def launch_source(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in tile_settings(kernel).items()) if kernel.views else ""
+        if isinstance(kernel, TakingTensors):
+            return f"{kernel.name}({settings})({', '.join([blocks, *tensor_arguments(kernel, arguments)])})"
         return f"_launch({', '.join([f'{kernel.name}({settings})', blocks, *arguments])})"
 
     def toolchain(self) -> str:

@@ -9,11 +9,10 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dslc.backends.code import LEVELS, UNARY, Code, call, infix, prefix
-from dslc.dtypes import BOOL, F32, I32, I64, DType
+from dslc.backends.code import UNARY, Code, call, infix, prefix
+from dslc.dtypes import BOOL, F32, I32, DType
 from dslc.operations import ESTIMATES, OPERATIONS, Typing
 from dslc.program.expr import Const, Expr, Op, walk
-from dslc.tile.ir import Kernel, TileSize
 
 _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
@@ -25,7 +24,7 @@ MATH_FUNCTIONS |= {name: operation.libdevice for name, operation in OPERATIONS.i
 
 
 @dataclass(frozen=True)
-class _Number(Code):
+class Number(Code):
     """A constant that needs no type of its own beside an operand that has one."""
 
     bare: str = ""
@@ -35,26 +34,27 @@ def type_name(dtype: DType) -> str:
     return f"T.{dtype.torch_name}"
 
 
-def show(expr: Expr, leaf: Callable[[Expr], str], *, tile_level: Kernel | None = None, within: str = "or") -> str:
-    """`leaf` prints each Value and Position. The text can be an operand of `within`."""
-    return _show(expr, leaf, tile_level).at(LEVELS[within])
+def show(expr: Expr, leaf: Callable[[Expr], str]) -> str:
+    """`leaf` prints each Value and Position."""
+    return code_of(expr, leaf).text
 
 
-def show_untyped(expr: Expr, leaf: Callable[[Expr], str], *, tile_level: Kernel | None = None) -> str:
+def show_untyped(expr: Expr, leaf: Callable[[Expr], str]) -> str:
     """As `show`, for a place that gives a constant its type."""
-    return _untyped(_show(expr, leaf, tile_level)).text
+    return untyped(code_of(expr, leaf)).text
 
 
-def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) -> Code:
-    if isinstance(expr, TileSize) and tile_level:
-        return _Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
+def code_of(
+    expr: Expr, leaf: Callable[[Expr], str], own: Callable[[Expr, list[Code]], Code | None] | None = None
+) -> Code:
+    """`own` is offered each node with its operands' code, and may spell it another way."""
+    args = [code_of(arg, leaf, own) for arg in expr.args] if isinstance(expr, Op) else []
+    if own and (code := own(expr, args)):
+        return code
     if isinstance(expr, Const):
         return _constant(expr)
     if not isinstance(expr, Op):
         return Code(leaf(expr))
-    args = [_show(arg, leaf, tile_level) for arg in expr.args]
-    if tile_level and (code := _in_parallel_loop(expr, args, tile_level.fast_math)):
-        return code
     match expr.name, expr.args[-1].dtype.kind:
         case "cast", _:
             return call("T.cast" if expr.dtype.is_float else "_integer", args[0], type_name(expr.dtype))
@@ -71,9 +71,9 @@ def _show(expr: Expr, leaf: Callable[[Expr], str], tile_level: Kernel | None) ->
         case "xor", "bool":
             return call("T.bitwise_xor", *args)
         case "and" | "or", "bool" if _could_branch(expr):
-            return _infix(args[0], OPERATIONS[expr.name].symbol, args[1])
+            return typed_infix(args[0], OPERATIONS[expr.name].symbol, args[1])
         case name, "bool":
-            return _infix(args[0], name, args[1])
+            return typed_infix(args[0], name, args[1])
         case _, "float":
             return _on_floats(expr, args)
     return _on_integers(expr.name, args)
@@ -85,24 +85,12 @@ def _could_branch(logic: Op) -> bool:
     return any(logic.name == "or" or node.name == "seal" or node.args[0].dtype.is_float for node in nodes)
 
 
-def _in_parallel_loop(expr: Op, args: list[Code], fast_math: bool) -> Code | None:
-    """TileLang must see through subscripts to join accesses. It joins products too, which sm_100 would contract."""
-    divisor = expr.args[-1]
-    if expr.name in ("floordiv", "mod") and isinstance(divisor, Const) and int(divisor.value).bit_count() == 1:
-        return _infix(args[0], OPERATIONS[expr.name].symbol, args[1])
-    if expr.name == "cast" and (expr.args[0].dtype, expr.dtype) == (I32, I64):
-        return call(type_name(I64), args[0])
-    if expr.name == "mul" and expr.dtype == F32 and not fast_math:
-        return call("T.ieee_mul", *args)
-    return None
+def untyped(code: Code) -> Code:
+    return Code(code.bare, UNARY) if isinstance(code, Number) else code
 
 
-def _untyped(code: Code) -> Code:
-    return Code(code.bare, UNARY) if isinstance(code, _Number) else code
-
-
-def _infix(left: Code, symbol: str, right: Code) -> Code:
-    return infix(left if isinstance(right, _Number) else _untyped(left), symbol, _untyped(right))
+def typed_infix(left: Code, symbol: str, right: Code) -> Code:
+    return infix(left if isinstance(right, Number) else untyped(left), symbol, untyped(right))
 
 
 def _constant(constant: Const) -> Code:
@@ -114,7 +102,7 @@ def _constant(constant: Const) -> Code:
         # The simplifier's own arithmetic overflows on large constants, and C gives the lowest int a wider type.
         if abs(value) > 1 << (dtype.bits - 2):
             return call("_signed", typed)
-        return _Number(typed, bare=repr(value)) if abs(value) <= I32.largest else Code(typed)
+        return Number(typed, bare=repr(value)) if abs(value) <= I32.largest else Code(typed)
     if math.isinf(value):
         return Code(f"{'-' * (value < 0)}T.infinity({type_name(dtype)})", UNARY)
     if math.isnan(value) or (value == 0 and math.copysign(1, value) < 0):
@@ -123,29 +111,29 @@ def _constant(constant: Const) -> Code:
     if dtype != F32:
         return Code(typed if abs(value) <= F32.largest else f'T.FloatImm("float64", {value!r})')
     if 0 < abs(value) < _LEAST_NORMAL_F32:  # CUDA refuses a subnormal that it would have to round
-        return _Number(typed, bare=repr(value))
+        return Number(typed, bare=repr(value))
     rounded = (float(f"{value:.{digits}g}") for digits in range(1, 18))
     shortest = next(near for near in rounded if abs(near) <= F32.largest and F32.convert(near) == value)
-    return _Number(f"T.float32({shortest!r})", bare=repr(shortest))
+    return Number(f"T.float32({shortest!r})", bare=repr(shortest))
 
 
 def _on_integers(name: str, args: list[Code]) -> Code:
     unsigned = [call("_unsigned", arg) for arg in args]
     if name in _INDEX_SYMBOLS:
-        return _infix(args[0], _INDEX_SYMBOLS[name], args[1])
+        return typed_infix(args[0], _INDEX_SYMBOLS[name], args[1])
     if name in _UNARY_INTEGER_CALLS:
         return call(_UNARY_INTEGER_CALLS[name], args[0])
     if name in _INTEGER_CALLS:
-        return call(_INTEGER_CALLS[name], args[0], _untyped(args[1]))
+        return call(_INTEGER_CALLS[name], args[0], untyped(args[1]))
     symbol = OPERATIONS[name].symbol
     match name:
         case "add" | "sub" | "mul" | "shl":
-            return call("_signed", _infix(unsigned[0], symbol, unsigned[1]))
+            return call("_signed", typed_infix(unsigned[0], symbol, unsigned[1]))
         case "neg":
-            return call("_signed", _infix(prefix("~", unsigned[0]), "+", Code("1")))
+            return call("_signed", typed_infix(prefix("~", unsigned[0]), "+", Code("1")))
         case "not":
             return prefix(symbol, args[0])
-    return _infix(args[0], symbol, args[1])
+    return typed_infix(args[0], symbol, args[1])
 
 
 def _on_floats(expr: Op, args: list[Code]) -> Code:
@@ -156,14 +144,19 @@ def _on_floats(expr: Op, args: list[Code]) -> Code:
     if expr.name in ESTIMATES:
         return call("_rough", f'"{expr.name.removeprefix("rough_")}"', *args)
     if expr.name == "isnan":
-        return call("_ieee", _infix(call("_opaque", args[0]), "!=", args[0]))
+        return call("_ieee", typed_infix(call("_opaque", args[0]), "!=", args[0]))
     operation = OPERATIONS[expr.name]
-    hidden = [_could_fold(expr, arg) or _could_cancel(expr) for arg in expr.args]
+    hidden = [needs_hiding(expr, arg) for arg in expr.args]
     args = [call("_opaque", text) if hide else text for text, hide in zip(args, hidden, strict=True)]
     if expr.name == "neg":
         return prefix("-", args[0])
-    result = _infix(args[0], operation.symbol, args[1])
+    result = typed_infix(args[0], operation.symbol, args[1])
     return call("_ieee", result) if operation.typing is Typing.COMPARISON else result
+
+
+def needs_hiding(expr: Op, operand: Expr) -> bool:
+    """Whether the simplifier could apply algebra to an operation on floats, if it saw this operand."""
+    return _could_fold(expr, operand) or _could_cancel(expr)
 
 
 def _could_fold(expr: Op, operand: Expr) -> bool:

@@ -1,6 +1,6 @@
 """What both forms of a printed kernel begin with: its signature, its flags and the C code that it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.memory import stored_type
@@ -30,21 +30,35 @@ def element_type(buffer: ir.Buffer) -> str:
     return type_name(stored_type(buffer.dtype))
 
 
-def factory(kernel: ir.Kernel, settings: Iterable[str], blocks: str, names: Names, body: Iterable[str]) -> str:
-    """A function that traces the kernel when it is first asked for, so that importing a module is quick."""
-    head = [*wrap(f"def {kernel.name}({', '.join(settings)}):", ""), *summary_lines(kernel.summary, INDENT)]
-    inner = [f"{INDENT}@T.prim_func", *_signature(kernel, blocks, names, INDENT), *body]
-    gap = [""] * bool(kernel.summary)
-    return "\n".join(["@functools.cache", *head, *gap, *inner, "", f"{INDENT}return {kernel.name}"])
+def factory(
+    kernel: ir.Kernel,
+    settings: Iterable[str],
+    blocks: str,
+    names: Names,
+    body: Iterable[str],
+    *,
+    decorator: str = "@functools.cache",
+    setup: Sequence[str] = (),
+    parameters: Sequence[str] = (),
+) -> str:
+    """A function that traces the kernel when it is first asked for, so that importing a module is quick.
+
+    `setup` comes before the kernel, and `parameters` take the place of the kernel's own.
+    """
+    head = [*wrap(f"def {kernel.name}({', '.join(settings)}):", ""), *summary_lines(kernel.summary, INDENT), *setup]
+    declared = [f"{blocks}: T.int32", *(parameters or [declaration(each, names) for each in kernel.parameters])]
+    inner = [f"{INDENT}@T.prim_func", *_signature(kernel, declared, INDENT), *body]
+    gap = [""] * bool(kernel.summary or setup)
+    return "\n".join([decorator, *head, *gap, *inner, "", f"{INDENT}return {kernel.name}"])
 
 
-def _signature(kernel: ir.Kernel, blocks: str, names: Names, indent: str) -> list[str]:
-    parameters = [f"{blocks}: T.int32"]
-    for parameter in kernel.parameters:
-        if isinstance(parameter, ir.Scalar):
-            parameters.append(f"{names.of(parameter.value.name)}: {type_name(parameter.value.dtype)}")
-        else:
-            parameters.append(f"{names.of(parameter.name)}: T.handle({element_type(parameter)})")
+def declaration(parameter: ir.Buffer | ir.Scalar, names: Names) -> str:
+    if isinstance(parameter, ir.Scalar):
+        return f"{names.of(parameter.value.name)}: {type_name(parameter.value.dtype)}"
+    return f"{names.of(parameter.name)}: T.handle({element_type(parameter)})"
+
+
+def _signature(kernel: ir.Kernel, parameters: Sequence[str], indent: str) -> list[str]:
     line = f"{indent}def {kernel.name}({', '.join(parameters)}):"
     if len(line) <= LINE_LENGTH:
         return [line]

@@ -22,16 +22,6 @@ _PASSES = {
     "arith.z3_rlimit": 1,
 }
 
-# The kernels place their own masks, stores may collide, and a replayed index would be defined twice.
-_TILE_PASSES = {
-    "tl.disable_safe_memory_legalize": True,
-    "tl.disable_data_race_check": True,
-    "tl.if_stmt_binding_inline_replayable_binds": False,
-}
-
-# nvcc may split a wide store whose offset has 64 bits, but not one in inline PTX.
-_WHOLE_STORES = {"tl.enable_lower_ldgstg": True}
-
 # A choice that needs no branch, and that TileLang does not rewrite.
 _CHOICE = "template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }\n"
 
@@ -174,20 +164,6 @@ def _shared(shape, dtype):
 
 def _fragments(count, shape, dtype):
     return [T.alloc_fragment(shape, dtype) for _ in range(count)]
-
-
-def _spread(fragments, threads, vector):
-    """Their layout: `threads` lie side by side along each axis, and on the last each takes `vector` neighbours."""
-    shape, runs = fragments[0].shape, [1] * (len(threads) - 1) + [vector]
-
-    def place(*index):
-        thread = register = 0
-        for at, size, count, run in zip(index, shape, threads, runs, strict=True):
-            thread = thread * count + at // run % count
-            register = register * (size // count) + at // (run * count) * run + at % run
-        return thread, register
-
-    return dict.fromkeys(fragments, T.Fragment(shape, place))
 
 
 def _variable(dtype, value):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -50,9 +51,9 @@ def private_names(code: str) -> set[str]:
     return set(re.findall(r"\b_\w+", re.sub(r"#.*", "", code)))
 
 
-def with_library(definition: str) -> Source:
+def with_library(definition: str, launch_needs: Iterable[str] = ("_launch",)) -> Source:
     library = _library()
-    pending = {"_launch", *private_names(definition)}
+    pending = {*launch_needs, *private_names(definition)}
     needed = {"T"}
     while pending := (pending & library.keys()) - needed:
         needed |= pending

@@ -6,10 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dslc.backends.base import Backend, Binary, Emulator, Source
+from dslc.backends.tidying import with_kernels
 from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_settings
 from dslc.backends.triton.printer import print_kernel
+from dslc.backends.triton.tidying import joined
 from dslc.cache import files_key
 from dslc.errors import ToolchainError
+from dslc.lower import Pipeline
+from dslc.plan.ir import Plan
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
@@ -32,6 +36,9 @@ class TritonBackend(Backend):
     name = "triton"
     features = Features(histogram=True, own_layout=True, access_bytes=ACCESS_BYTES, reserved=RESERVED)
     forms = ("ptx", "ttgir")
+
+    def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
+        return with_kernels(super().lower_to_print(plan, prefix), joined)
 
     def source(self, kernel: Kernel) -> Source:
         return print_kernel(kernel)

@@ -243,11 +243,13 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def create_store(self, pointers: Handle, values: Handle, *_: object) -> None:
         self.create_masked_store(pointers, values, Handle(np.ones(pointers.data.shape, bool)))
 
-    def create_masked_load(self, pointers: Handle, mask: Handle, *_: object) -> Handle:
+    def create_masked_load(self, pointers: Handle, mask: Handle, other: Handle | None = None, *_: object) -> Handle:
         assert pointers.memory
         elements = pointers.memory.elements
         values = np.empty(pointers.data.shape, elements.dtype)
         values.view(np.uint8).fill(_POISON)
+        if other is not None:
+            values[...] = other.data
         values[mask.data] = elements[pointers.memory.places(pointers, mask)]
         return Handle(values)
 

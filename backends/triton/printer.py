@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
+from dslc.backends.tidying import ZeroedLoad
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
 from dslc.backends.triton.interface import launch_settings, parameter_name, promised_multiple, tile_sizes, type_name
@@ -99,8 +100,8 @@ class _Printer:
                 self._lines.append(f"{self._indent}# {text}".rstrip())
             case ir.Let(result, value):
                 self._assign([result], self._spell.tile(value, result.axes))
-            case ir.Load(result, access):
-                self._assign([result], call("tl.load", *self._access(access, result.axes), *_eviction(access)))
+            case ir.Load():
+                self._load(instruction)
             case ir.Store() | ir.Atomic():
                 self._write(instruction)
             case ir.Ticket(result, access):
@@ -153,6 +154,14 @@ class _Printer:
         if not self._vectors.finds_mask(access):
             mask = call("tl.max_constancy", mask, runs)
         return [str(pointers)] if mask is None else [str(pointers), f"mask={mask}"]
+
+    def _load(self, load: ir.Load) -> None:
+        """In a kernel that was `joined`, the result may be wider than the buffer's elements."""
+        result, access = load.result, load.access
+        other = ["other=0"] * isinstance(load, ZeroedLoad)
+        loaded = call("tl.load", *self._access(access, result.axes), *other, *_eviction(access))
+        is_widened = result.dtype != access.buffer.dtype
+        self._assign([result], converted(loaded, type_name(result.dtype)) if is_widened else loaded)
 
     def _write(self, write: ir.Store | ir.Atomic) -> None:
         access = write.access

@@ -78,6 +78,7 @@ class _Tracer:
             "flip": lambda tile, axis: self._map(partial(np.flip, axis=axis), tile, tile.type),
             "ravel": lambda tile: self._map(np.ravel, tile, tl.block_type(tile.dtype, [tile.numel])),
             "split": self._split,
+            "cdiv": self._cdiv,
             "zeros": lambda shape, dtype: self._semantic.full(shape, 0, dtype),
             **dict.fromkeys(("multiple_of", "max_contiguous", "max_constancy"), lambda tile, _: tile),
         }
@@ -197,6 +198,10 @@ class _Tracer:
         if tl.core.is_builtin(function):
             keywords["_semantic"] = self._semantic
         return function(*arguments, **keywords)
+
+    def _cdiv(self, a: Any, b: Any) -> Any:
+        semantic = self._semantic
+        return semantic.floordiv(semantic.sub(semantic.add(a, b, False), 1, False), semantic.to_tensor(b))
 
     def _map(self, function: Callable[[Array], Array], tile: Any, result_type: Any) -> Any:
         return tl.tensor(self._recorder.apply(lambda value: Handle(function(value.data)), tile.handle), result_type)

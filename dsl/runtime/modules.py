@@ -65,7 +65,7 @@ def kernel_source(kernels: Sequence[Request], arch: str) -> str:
         sizes = zip(sample.program.sizes, exact.sizes, sample.with_any_rows(open_rows).sizes, strict=True)
         wide = replace(exact, sizes=tuple(own if size.name in defines else other for size, own, other in sizes))
         arguments, plan = _planned(variants, sample, wide, card, choice)
-        planned = Variant(arguments, backend.lower_to_print(plan))
+        planned = Variant(arguments, backend.lower_to_paste(plan))
         exports.append(_with_cases(variants, defines, sample, [Case(sample.program, frozenset(), (planned,), None)]))
     return print_launchers(exports, backend)
 

@@ -10,34 +10,29 @@ from triton.language.extra import libdevice
 def rope_kernel(
     y_ptr: tl.pointer_type(tl.bfloat16), x_ptr: tl.pointer_type(tl.bfloat16), pos_ptr: tl.pointer_type(tl.int64),
     fault_ptr: tl.pointer_type(tl.int32), cache_ptr: tl.pointer_type(tl.bfloat16), H: tl.int32, P: tl.int32,
-    fault_base: tl.int32, BLOCK_H: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_D: tl.constexpr,
 ):
     """Writes y. A block takes one t, a tile of h and all of d."""
     block = tl.program_id(0)
-    h_tiles = (H + BLOCK_H - 1) // BLOCK_H
+    h_tiles = tl.cdiv(H, BLOCK_H)
     t = block // h_tiles
     h = block % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)
     d = tl.arange(0, BLOCK_D)
     offset = t * (H * 128) + h[:, None] * 128 + d[None, :]
     h_ok = h < H
-    a_bf16 = tl.load(x_ptr + offset, mask=h_ok[:, None])
+    a = tl.load(x_ptr + offset, mask=h_ok[:, None]).to(tl.float32)
     pos = tl.load(pos_ptr + t)
-    P_i64 = P.to(tl.int64)
-    p = tl.where(pos < 0, P_i64 + pos, pos)
-    cache_mask = (p >= 0) & (p < P_i64)
-    cache_fault = ~cache_mask
-    tl.store(fault_ptr, fault_base, mask=cache_fault)
+    p = tl.where(pos < 0, P.to(tl.int64) + pos, pos)
+    cache_mask = (p >= 0) & (p < P.to(tl.int64))
     cache_offset = p.to(tl.int32) * 128 + d
-    c_bf16 = tl.load(cache_ptr + cache_offset, mask=cache_mask)
-    b_bf16 = tl.load(x_ptr + offset + 64, mask=h_ok[:, None])
-    tl.store(fault_ptr, fault_base + 1, mask=cache_fault)
-    s_bf16 = tl.load(cache_ptr + cache_offset + 64, mask=cache_mask)
+    c_bf16 = tl.load(cache_ptr + cache_offset, mask=cache_mask, other=0)
+    b = tl.load(x_ptr + offset + 64, mask=h_ok[:, None]).to(tl.float32)
+    tl.store(fault_ptr, 1, mask=~cache_mask)
+    s_bf16 = tl.load(cache_ptr + cache_offset + 64, mask=cache_mask, other=0)
 
     # y[t, h, d] = a * c - b * s
-    a = a_bf16.to(tl.float32)
-    c = tl.where(cache_mask, c_bf16.to(tl.float32), 0.0)
-    b = b_bf16.to(tl.float32)
-    s = tl.where(cache_mask, s_bf16.to(tl.float32), 0.0)
+    c = c_bf16.to(tl.float32)
+    s = s_bf16.to(tl.float32)
     tl.store(y_ptr + offset, (_mul(a, c[None, :]) - _mul(b, s[None, :])).to(tl.bfloat16), mask=h_ok[:, None])
 
     # y[t, h, d + half] = b * c + a * s
@@ -51,16 +46,14 @@ def rope(x, pos, cache):
     assert x.shape == (T, H, 128) and x.dtype == torch.bfloat16
     assert pos.shape == (T,) and pos.dtype == torch.int64
     assert cache.shape == (P, 128) and cache.dtype == torch.bfloat16
-    for tensor in (x, pos, cache):
-        assert tensor.is_cuda and tensor.is_contiguous() and tensor.data_ptr() % 16 == 0
-    assert max(T * H * 128, T, P * 128) < 2**31 and max(T, H, P) <= 2**30
-    record = _fault_record()
-    assert not record.item(), "an earlier call met a subscript out of range"
+    assert all(t.is_cuda and t.is_contiguous() and t.data_ptr() % 16 == 0 for t in (x, pos, cache))
+    assert max(T * H * 128, P * 128) < 2**31 and max(T, H, P) <= 2**30
+    assert not _fault_record().item(), "an earlier call met a subscript out of range"
     y = torch.empty((T, H, 128), dtype=torch.bfloat16, device=x.device)
     if blocks := T * ((H + 31) // 32):
         rope_kernel[(blocks,)](
-            y, x, pos, record, cache, H, P, 1, BLOCK_H=32, BLOCK_D=64, num_warps=2, enable_fp_fusion=False,
-            enable_reflect_ftz=False,
+            y, x, pos, _fault_record(), cache, H, P, BLOCK_H=32, BLOCK_D=64, num_warps=2,
+            enable_fp_fusion=False, enable_reflect_ftz=False,
         )
     return y
 

@@ -23,7 +23,7 @@ def _length(node: Expr, below: list[int]) -> int:
     return sum(below) + bool(below)
 
 
-def _is_plain(node: Expr) -> bool:
+def is_plain(node: Expr) -> bool:
     """Whether TileLang reasons about this operation."""
     match node:
         case Op(name="cast", args=(value,)):
@@ -66,20 +66,37 @@ class _Speller:
             hides_factor = self._runs.multiple(let.result) > 1 and _length(let.value) <= _LONGEST
             return is_short or hides_factor
         is_whole = ir.axes_in(let.value) == set(let.result.axes)
-        return is_whole and _length(let.value) <= _LONGEST and all(map(_is_plain, nodes))
+        return is_whole and _length(let.value) <= _LONGEST and all(map(is_plain, nodes))
 
     def _spelled(self, expr: Expr, wish: str) -> Expr:
         def rule(node: Expr) -> Expr:
+            node = self._counted_from_the_end(node)
             is_tile = isinstance(node, Op) and not node.args[0].dtype.is_float and ir.axes_in(node)
             return node.map(lambda part: self._scalar(part, wish)) if is_tile else node
 
         return rewriter(rule, self._known)(expr)
 
+    def _counted_from_the_end(self, node: Expr) -> Expr:
+        """A size that is added only to a negative number cannot wrap, and so needs no unsigned arithmetic."""
+        match node:
+            case Op(
+                name="where", args=(Op(name="lt", args=(low, Const(value=0))) as test, Op(name="add") as total, other)
+            ):
+                rest = [arg for arg in total.args if arg != low]
+                if not low.dtype.is_float and len(rest) == 1 and self._is_size(rest[0]):
+                    return Op(node.dtype, "where", (test, Op(total.dtype, "index_add", total.args), other))
+        return node
+
+    def _is_size(self, value: Expr) -> bool:
+        if isinstance(value, Op) and value.name == "cast" and value.dtype == I64:
+            value = value.args[0]
+        return value.value >= 0 if isinstance(value, Const) else any(value in v.shape for v in self._kernel.views)
+
     def _scalar(self, part: Expr, wish: str) -> Expr:
         """A name would hide a scalar's factors, so only the parts that are opaque anyway get one."""
         if ir.axes_in(part) or part.dtype.is_float:
             return part
-        if _is_plain(part):
+        if is_plain(part):
             return part.map(lambda child: self._scalar(child, wish))
         if part not in self._known:
             named = ir.Value(part.dtype, self._names.fresh("limit" if wish.endswith("_ok") else f"{wish}_block"))
@@ -97,7 +114,7 @@ def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
         return True
     width, places = min(access.width, LONGEST_RUN), access.offset.children
     varying = [node for node in walk(*places, access.mask) if along in ir.axes_in(node)]
-    if any(isinstance(node, ir.Value) for node in varying) or not all(map(_is_plain, [*varying, *walk(*view.strides)])):
+    if any(isinstance(node, ir.Value) for node in varying) or not all(map(is_plain, [*varying, *walk(*view.strides)])):
         return False
     return runs.is_uniform(access.mask, along, width) and all(
         runs.counts_up(at, along, width)

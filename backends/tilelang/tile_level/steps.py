@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeGuard
 
+from dslc.backends.tidying import with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tile_level.indices import spelled_out
 from dslc.backends.tilelang.tile_level.limits import Frame, note_reduction, reduction_of
+from dslc.backends.tilelang.tile_level.spelling import is_division
 from dslc.dtypes import BOOL, F32, I32, U8, DType
 from dslc.program.build import bitcast, cast, op
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
@@ -43,7 +45,10 @@ class Steps:
         self._scalars: dict[Expr, int] = {}
         self._comments: list[ir.Comment] = []
         self._storing = False
-        for instruction in spelled_out(kernel, names).body:
+        body = spelled_out(with_zeroed_loads(kernel), names).body
+        self.unsigned = _only_divided(body)
+        self._unsigned_copies: dict[Expr, ir.Value] = {}
+        for instruction in body:
             self._add(instruction)
 
     def _add(self, instruction: ir.Instruction) -> None:
@@ -74,13 +79,28 @@ class Steps:
 
     def _let(self, result: ir.Value, value: Expr) -> None:
         self._definitions[result] = value
+        if is_division(value) and not result.axes:
+            value = self._with_a_variable(value)
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
         is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
         at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
-        if is_exact and not result.axes:
+        if is_exact and not result.axes and result not in self.unsigned:
             self._scalars[result] = at
         else:
             self.held[result] = at
+
+    def _with_a_variable(self, division: Expr) -> Expr:
+        """If it read none, TileLang would repeat it in each offset, in 64 bits. An unsigned one needs no correction."""
+        dividend, divisor = division.children
+        if dividend in self.unsigned or divisor in self.unsigned:
+            return division
+        if dividend not in self._unsigned_copies:
+            wish = f"{dividend.name}_unsigned" if isinstance(dividend, ir.Value) else "dividend"
+            copy = self._unsigned_copies[dividend] = self._value(wish, dividend.dtype, ())
+            self.unsigned.add(copy)
+            self._let(copy, dividend)
+        assert isinstance(division, Op)
+        return Op(division.dtype, division.name, (self._unsigned_copies[dividend], divisor))
 
     def _is_fragment(self, value: Expr, frame: Frame) -> TypeGuard[ir.Value]:
         return isinstance(value, ir.Value) and value in self.held and value.axes == frame
@@ -153,6 +173,16 @@ class Steps:
     @staticmethod
     def _is_like(step: Step, other: Step) -> bool:
         return (step.kind, step.frame, step.mask) == (other.kind, other.frame, other.mask)
+
+
+def _only_divided(body: tuple[ir.Instruction, ...]) -> set[Expr]:
+    """The scalars that are computed only to be operands of scalar divisions."""
+    scalars = [step for step in body if isinstance(step, ir.Let) and not step.result.axes]
+    divisions = [let for let in scalars if is_division(let.value)]
+    operands = {operand for let in divisions for operand in let.value.children}
+    others = [each for step in body if step not in divisions for each in ir.operands(step)]
+    others += [part for operand in operands for part in operand.children]
+    return (operands & {let.result for let in scalars}) - set(walk(*others))
 
 
 def _is_float_cast(value: Expr) -> bool:

@@ -1,0 +1,220 @@
+"""The statements of a tile-level kernel, and the names of its tensors, fragments and loops."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from dslc.backends.standalone.text import tuple_text
+from dslc.backends.tidying import ZeroedLoad
+from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
+from dslc.backends.tilelang.tile_level.spelling import Speller, is_division
+from dslc.backends.tilelang.tile_level.steps import Line, Reduction, Step, Steps
+from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
+from dslc.dtypes import BOOL, I32, DType
+from dslc.program.expr import TRUE, Expr, Op, rewriter, walk
+from dslc.tile import ir
+
+_HELPER_LINES = 4  # of `_fragments`
+_INSIDE = INDENT * 3
+
+
+def setting(word: str, axis: ir.Axis) -> str:
+    """No variable has such a name, since it could be a macro's in C."""
+    return axis.size_name.replace("BLOCK", word, 1)
+
+
+class Body:
+    """`layouts` are lines for the function that makes the kernel, and `lines` those inside `T.Kernel`."""
+
+    def __init__(self, kernel: ir.Kernel, names: Names) -> None:
+        self._kernel, self._names = kernel, names
+        self._steps = Steps(kernel, names)
+        lines = [line for step in self._steps.steps for line in step.lines]
+        self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
+        self._selects = all(map(_can_select, lines))
+        self._spellings: dict[Expr, str] = {}
+        self.tensors = self._tensor_names()
+        self._counters = self._counter_names()
+        self.spell = Speller(self._leaf, kernel.fast_math)
+        self.layouts: list[str] = []
+        self.lines: list[str] = []
+        self._allocate()
+        for step in self._steps.steps:
+            self._step(step)
+
+    def name(self, value: ir.Value) -> str:
+        return self._spellings.get(value) or self._names.of(value.name)
+
+    def _tensor_names(self) -> dict[ir.Buffer, str]:
+        """A tensor keeps the user's name, and a value that has it too gives way."""
+        values = {value.name: value for step in self._kernel.body for value in ir.results(step)}
+        tensors = {}
+        for buffer in (parameter for parameter in self._kernel.parameters if isinstance(parameter, ir.Buffer)):
+            name = buffer.name.removesuffix("_ptr")
+            if name in values:
+                self._spellings[values[name]] = self._names.fresh(f"{name}_local")
+            tensors[buffer] = self._names.of(name) if name in values else self._names.fresh(name)
+        return tensors
+
+    def _counter_names(self) -> dict[ir.Axis, str]:
+        """An index that one tile holds whole is its loop's variable."""
+        own = {step.value: step.result for step in self._kernel.body if isinstance(step, ir.Let)}
+        counters: dict[ir.Axis, str] = {}
+        for axis in self._kernel.axes:
+            index = own.get(ir.Position(axis))
+            counters[axis] = self.name(index) if index else self._names.counter(len(counters))
+        return counters
+
+    def _allocate(self) -> None:
+        alike: dict[tuple[Frame, DType], list[str]] = defaultdict(list)
+        for value in self._steps.held:
+            if value.axes or value in self._reduced:
+                alike[value.axes, value.dtype].append(self.name(value))
+        in_groups = sum(len(names) - 1 for names in alike.values()) > _HELPER_LINES
+        shapes, spread = {}, {}
+        for frame in widest_frames(self._kernel):
+            if names := [name for (axes, _), names in alike.items() if axes == frame for name in names]:
+                shapes[frame], layout = self._names.fresh("tile"), self._names.fresh("layout")
+                self.layouts += self._layout(frame, shapes[frame], layout)
+                spread[layout] = names
+        for (frame, dtype), names in alike.items():
+            kind = f"{shapes.get(frame) or _shape(frame)}, {type_name(dtype)}"
+            if in_groups and len(names) > 1:
+                self._listing("", names, f" = _fragments({len(names)}, {kind})")
+            else:
+                self.lines += [f"{_INSIDE}{name} = T.alloc_fragment({kind})" for name in names]
+        if len(spread) == 1:
+            [(layout, names)] = spread.items()
+            self._listing("T.annotate_layout(dict.fromkeys(", names, f", {layout}))", "[]")
+        elif spread:
+            parts = (f"dict.fromkeys([{', '.join(names)}], {layout})" for layout, names in spread.items())
+            self._line(f"T.annotate_layout({' | '.join(parts)})", 0)
+
+    def _layout(self, frame: Frame, shape: str, layout: str) -> Iterator[str]:
+        """Threads lie side by side along each axis, and on the last each takes a vector of neighbours."""
+        counters, thread = [self._counters[axis] for axis in frame], ""
+        for axis, counter in zip(frame, counters, strict=True):
+            threads, run = setting("THREADS", axis), f" // {setting('VECTOR', axis)}" * (axis == frame[-1])
+            outer = f"({thread})" if " + " in thread else thread
+            thread = f"{outer} * {threads} + " * bool(thread) + f"{counter}{run} % {threads}"
+        function = f"forward_thread_fn=lambda {', '.join(counters)}: {thread}"
+        yield f"{INDENT}{shape} = {_shape(frame)}"
+        if len(line := f"{INDENT}{layout} = T.Fragment({shape}, {function})") <= LINE_LENGTH:
+            yield line
+            return
+        arguments = filled([shape, function], INDENT * 2)
+        if len(arguments[-1]) > LINE_LENGTH:
+            inside = INDENT * 2
+            arguments[-1:] = [f"{inside}{function.removesuffix(thread)}(", f"{inside}{INDENT}{thread}", f"{inside}),"]
+        yield from [f"{INDENT}{layout} = T.Fragment(", *arguments, f"{INDENT})"]
+
+    def _listing(self, head: str, names: list[str], tail: str, brackets: str = "") -> None:
+        """A statement with a list of names, which fills lines of its own if it is long."""
+        line = f"{_INSIDE}{head}{brackets[:1]}{', '.join(names)}{brackets[1:]}{tail}"
+        first, last = brackets[:1] or "(", brackets[1:] or ")"
+        broken = [f"{_INSIDE}{head}{first}", *filled(names, _INSIDE + INDENT), f"{_INSIDE}{last}{tail}"]
+        self.lines += [line] if len(line) <= LINE_LENGTH else broken
+
+    def _line(self, text: str, depth: int) -> None:
+        indent = _INSIDE + INDENT * depth
+        self.lines += [indent + text] if text.startswith("#") else wrap(text, indent)
+
+    def _step(self, step: Step) -> None:
+        if step.kind == "convert":
+            for line in step.lines:
+                self._line(self._copy(line) if isinstance(line, ir.Let) else self._statement(line), 0)
+            return
+        loads = [line for line in step.lines if isinstance(line, ir.Load)]
+        depth = 0
+        if step.frame:
+            for zeroed in (load for load in loads if isinstance(load, ZeroedLoad)):
+                self._line(f"T.clear({self.name(zeroed.result)})", 0)
+            counters = ", ".join(self._counters[axis] for axis in step.frame)
+            self._line(f"for {counters} in T.Parallel({', '.join(axis.size_name for axis in step.frame)}):", 0)
+            depth = 1
+        elif loads:
+            for load in loads:
+                initial = self._element(load.access) if step.mask == TRUE else "0" * isinstance(load, ZeroedLoad)
+                self._line(self._variable(load.result, initial), 0)
+            if step.mask == TRUE:
+                return
+        tests = ["T.get_thread_binding() == 0"] * (step.kind == "store" and not step.frame)
+        tests += [self.spell.operand(step.mask, "and")] * (step.mask != TRUE)
+        if tests:
+            self._line(f"if {' and '.join(tests)}:", depth)
+            depth += 1
+        for line in step.lines:
+            if isinstance(line, ir.Let) and self._selects and (arm := _computed_arm(line)):
+                self._line(self._statement(ir.Let(line.result, arm)), depth)
+                line = ir.Let(line.result, rewriter(lambda node: node, {arm: line.result})(line.value))
+            self._line(self._statement(line), depth)
+
+    def _variable(self, value: ir.Value, initial: str) -> str:
+        dtype = f"T.uint{value.dtype.bits}" if value in self._steps.unsigned else type_name(value.dtype)
+        return f"{self.name(value)} = T.alloc_var({dtype}{f', init={initial}' * bool(initial)})"
+
+    def _copy(self, let: ir.Let) -> str:
+        [source] = let.value.children
+        assert isinstance(source, ir.Value)
+        return f"T.copy({self.name(source)}, {self.name(let.result)})"
+
+    def _statement(self, line: Line) -> str:
+        match line:
+            case ir.Comment(text):
+                return f"# {text}"
+            case ir.Let(result, value) if not result.axes and is_division(value):
+                if result in self._steps.unsigned:
+                    return self._variable(result, self.spell.division(value))
+                return f"{self.name(result)} = {type_name(result.dtype)}({self.spell.division(value)})"
+            case ir.Let(result, value) if result.axes or result not in self._steps.held:
+                return f"{self._leaf(result)} = {self._assigned(value)}"
+            case ir.Let(result, value):
+                return self._variable(result, self._assigned(value))
+            case ir.Load(result, access):
+                return f"{self._leaf(result)} = {self._element(access)}"
+            case ir.Store(access, value):
+                return f"{self._element(access)} = {self.spell.operand(value)}"
+            case Reduction(how, terms, result, dim):
+                return f"T.reduce_{how}({self.name(terms)}, {self.name(result)}, dim={dim})"
+        return "T.sync_threads()"
+
+    def _assigned(self, value: Expr) -> str:
+        return self.spell.select(value) if self._selects and _is_choice(value) else self.spell.operand(value)
+
+    def _element(self, access: ir.Access) -> str:
+        subscripts = access.offset.children or [access.offset]
+        return f"{self.tensors[access.buffer]}[{', '.join(map(self.spell.number, subscripts))}]"
+
+    def _leaf(self, leaf: Expr) -> str:
+        if isinstance(leaf, ir.Position):
+            counter = self._counters[leaf.axis]
+            return counter if leaf.dtype == I32 else f"{type_name(leaf.dtype)}({counter})"
+        assert isinstance(leaf, ir.Value)
+        if leaf in self._steps.held and (leaf.axes or leaf in self._reduced):
+            return f"{self.name(leaf)}[{', '.join(self._counters[axis] for axis in leaf.axes) or 0}]"
+        return self.name(leaf)
+
+
+def _shape(frame: Frame) -> str:
+    return tuple_text([axis.size_name for axis in frame] or ["1"])
+
+
+def _is_choice(value: Expr) -> bool:
+    return isinstance(value, Op) and value.name == "where" and value.dtype != BOOL
+
+
+def _can_select(line: Line) -> bool:
+    """Whether `T.Select` will do for a line's choices. The simplifier would move nearby arithmetic into one."""
+    if isinstance(line, Reduction):
+        return True
+    if not isinstance(line, ir.Let) or not _is_choice(line.value):
+        return not any(map(_is_choice, walk(*ir.operands(line))))
+    both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])
+    return not both_are_computed and not any(map(_is_choice, walk(*line.value.children)))
+
+
+def _computed_arm(let: ir.Let) -> Expr | None:
+    """It gets a line of its own, since CUDA takes more instructions to skip it for each element than to compute it."""
+    arms = let.value.children[1:] if let.result.axes and _is_choice(let.value) else ()
+    return next((arm for arm in arms if isinstance(arm, Op)), None)

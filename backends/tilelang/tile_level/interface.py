@@ -1,0 +1,60 @@
+"""How a tile-level kernel gets its tensors: as torch's own, with their sizes, or as addresses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dslc.backends.base import TakingTensors
+from dslc.backends.tilelang.tile_level.indices import is_plain
+from dslc.dtypes import BOOL
+from dslc.lower.pipeline import Launch
+from dslc.program.expr import Const, Expr, Op, Tensor, walk
+from dslc.tile import ir
+
+
+def taking_tensors(launch: Launch) -> Launch:
+    """The launch for contiguous tensors, if TileLang can read their sizes and check their shapes and types."""
+    kernel = launch.kernel
+    shapes = list(walk(*(size for view in kernel.views for size in view.shape)))
+    is_readable = {node for node in shapes if isinstance(node, ir.Value)} <= set(read_sizes(kernel))
+    are_plain = all(
+        isinstance(buffer, ir.Buffer) and buffer.dtype == source.dtype != BOOL
+        for buffer, source in zip(kernel.parameters, launch.arguments, strict=True)
+        if isinstance(source, Tensor)
+    )
+    if kernel.views and is_readable and are_plain and all([*map(is_plain, shapes), *map(is_contiguous, kernel.views)]):
+        return replace(launch, kernel=TakingTensors(**vars(kernel)))
+    return launch
+
+
+def read_sizes(kernel: ir.Kernel) -> list[ir.Value]:
+    """The parameters that are a tensor's dimension."""
+    return list(dict.fromkeys(size for view in kernel.views for size in view.shape if isinstance(size, ir.Value)))
+
+
+def tensor_arguments(kernel: ir.Kernel, arguments: Sequence[str]) -> list[str]:
+    """Without the sizes. The fault record goes as an address, since TileLang takes only tensors on the GPU."""
+    sizes, addressed = read_sizes(kernel), without_views(kernel)
+    return [
+        f"ctypes.c_void_p({argument}.data_ptr())" if parameter in addressed else argument
+        for parameter, argument in zip(kernel.parameters, arguments, strict=True)
+        if not (isinstance(parameter, ir.Scalar) and parameter.value in sizes)
+    ]
+
+
+def without_views(kernel: ir.Kernel) -> list[ir.Buffer]:
+    shaped = {view.buffer for view in kernel.views}
+    return [each for each in kernel.parameters if isinstance(each, ir.Buffer) and each not in shaped]
+
+
+def is_contiguous(view: ir.View) -> bool:
+    def factors(expr: Expr) -> list[Expr]:
+        is_product = isinstance(expr, Op) and expr.name == "index_mul"
+        return [factor for child in expr.children for factor in factors(child)] if is_product else [expr]
+
+    def product(exprs: Sequence[Expr]) -> tuple[int, list[Expr]]:
+        found = [factor for expr in exprs for factor in factors(expr)]
+        number = math.prod(int(each.value) for each in found if isinstance(each, Const))
+        return number, sorted((each for each in found if not isinstance(each, Const)), key=id)
+
+    return all(product([stride]) == product(view.shape[dim + 1 :]) for dim, stride in enumerate(view.strides))

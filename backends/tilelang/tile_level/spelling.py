@@ -1,0 +1,70 @@
+"""What the tile-level form spells its own way: TileLang's functions, wherever they keep an operation's meaning."""
+
+from collections.abc import Callable
+
+from dslc.backends.code import LEVELS, Code, call
+from dslc.backends.tidying import rounded_up
+from dslc.backends.tilelang.expressions import Number, code_of, needs_hiding, type_name, typed_infix, untyped
+from dslc.dtypes import F32, I32, I64
+from dslc.operations import OPERATIONS
+from dslc.program.expr import Const, Expr, Op
+from dslc.tile.ir import TileSize
+
+# In f32, TileLang turns each into the function of CUDA's math library that the per-thread form calls.
+_FUNCTIONS = {name: f"T.{name}" for name in ("abs", "cos", "exp", "exp2", "log", "log2", "rsqrt", "sin", "sqrt")}
+_DIVISIONS = ("floordiv", "mod")
+
+
+def is_division(expr: Expr) -> bool:
+    """Of integers, and not a shift or a mask."""
+    if not isinstance(expr, Op) or expr.name not in _DIVISIONS:
+        return False
+    divisor = expr.args[1]
+    return not isinstance(divisor, Const) or int(divisor.value).bit_count() != 1
+
+
+class Speller:
+    def __init__(self, leaf: Callable[[Expr], str], fast_math: bool) -> None:
+        self._leaf, self._fast_math = leaf, fast_math
+
+    def operand(self, expr: Expr, of: str = "or") -> str:
+        return self._code(expr).at(LEVELS[of])
+
+    def number(self, expr: Expr) -> str:
+        """For a place that gives a constant its type."""
+        return untyped(self._code(expr)).text
+
+    def select(self, choice: Expr) -> str:
+        return call("T.Select", *map(self._code, choice.children)).text
+
+    def division(self, expr: Expr) -> str:
+        """For operands of which one is unsigned."""
+        assert isinstance(expr, Op)
+        return typed_infix(self._code(expr.args[0]), OPERATIONS[expr.name].symbol, self._code(expr.args[1])).text
+
+    def _code(self, expr: Expr) -> Code:
+        return code_of(expr, self._leaf, self._own)
+
+    def _own(self, expr: Expr, args: list[Code]) -> Code | None:
+        if isinstance(expr, TileSize):
+            return Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
+        if not isinstance(expr, Op):
+            return None
+        if dividend := rounded_up(expr):
+            return call("T.ceildiv", self.operand(dividend), self.number(expr.args[1]))
+        if expr.name in _DIVISIONS and not is_division(expr):  # TileLang must see through subscripts to join accesses
+            return typed_infix(args[0], OPERATIONS[expr.name].symbol, args[1])
+        if expr.name == "cast" and (expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64)):
+            return call(type_name(expr.dtype), args[0])
+        if expr.dtype != F32:
+            return None
+        if expr.name in _FUNCTIONS:
+            return call(_FUNCTIONS[expr.name], *args)
+        # TileLang would join plain products, which sm_100 then contracts.
+        if self._fast_math:
+            return None
+        if expr.name == "div" and any(needs_hiding(expr, arg) for arg in expr.args):
+            return call("T.ieee_fdiv", *args)
+        return (
+            call("T.ieee_mul" if expr.name == "mul" else "T.ieee_fmaf", *args) if expr.name in ("mul", "fma") else None
+        )
