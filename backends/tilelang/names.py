@@ -8,9 +8,9 @@ from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
 from dslc.operations import ESTIMATES
 from dslc.tile import ir
 
-# What the library imports, and the built-ins that it calls.
+# What the library imports, and the built-ins that printed code calls.
 RESERVED = frozenset(
-    {"T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch", "int", "len", "max", "min", "zip"}
+    {"T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch", "dict", "int", "len", "max", "min", "zip"}
 )
 
 _CPP_WORDS = """

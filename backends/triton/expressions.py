@@ -19,7 +19,7 @@ _UNSIGNED_SYMBOLS = {"udiv": "//", "umod": "%"}
 _FUNCTIONS = {name: f"libdevice.{row.libdevice}" for name, row in OPERATIONS.items() if row.libdevice}
 _FUNCTIONS |= {"abs": "tl.abs", "fma": "tl.fma", "sqrt": "tl.sqrt", "where": "tl.where", "fmod": "libdevice.fmod"}
 _FUNCTIONS |= {"min": "tl.minimum", "max": "tl.maximum", "isnan": "_isnan"} | {name: f"_{name}" for name in ESTIMATES}
-_FUNCTIONS |= {"e2m1": TO_E2M1, "cdiv": "tl.cdiv"}
+_FUNCTIONS |= {"e2m1": TO_E2M1}
 _FLOAT_FUNCTIONS = {"min": "_min", "max": "_max"}
 # In f32 alone, Triton's `/`, `tl.sqrt` and `tl.exp` are approximate, and its `*` may be contracted.
 _EXACT_F32_FUNCTIONS = {"mul": "_mul", "div": "tl.div_rn", "sqrt": "tl.sqrt_rn"}
@@ -114,6 +114,8 @@ class Speller:
             case "udiv" | "umod":
                 left, right = (converted(self.typed(arg, frame), f"tl.uint{op.dtype.bits}") for arg in op.args)
                 return converted(infix(left, _UNSIGNED_SYMBOLS[op.name], right), type_name(op.dtype))
+            case "cdiv":  # only in a kernel that was `joined`
+                return call("tl.cdiv", *self._pair(op.args, frame, constant=True))
             case "where":
                 return call("tl.where", self.loose(first, frame), *self._pair(op.args[1:], frame, constant=False))
             case "min" | "max" if not op.dtype.is_float:

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -19,10 +20,14 @@ from dslc.runtime import modules
 from dslc.runtime.emulation import EMULATED_CARD, emulator_for
 from dslc.runtime.modules import exports_of
 from dslc.runtime.printed import emulated_module, load_module
+from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
+from dslc.tile import ir
 
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
-SOURCES = {"rope": "rope", "rmsnorm": "rows"}
+SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
+SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate"]
+SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "softmax", "swiglu"]
 
 
 def request(name, backend, **defines):
@@ -33,9 +38,28 @@ def request(name, backend, **defines):
 @pytest.mark.parametrize("golden", GOLDENS, ids=lambda path: path.stem)
 def test_the_printed_examples_are_current(golden, capsys):
     name, backend = golden.stem.split("_")
-    words = [f"examples/{SOURCES[name]}.k", "--kernel", name, "--emit", "kernel", "--backend", backend]
+    words = [f"examples/{SOURCES.get(name, name)}.k", "--kernel", name, "--emit", "kernel", "--backend", backend]
     assert main(words) == 0
     assert capsys.readouterr().out == golden.read_text(), f"to renew it: dslc {' '.join(words)} -o {golden}"
+
+
+def test_the_printed_examples_are_short():
+    """On TileLang, RoPE's fragments, its checked gather and its launcher leave no room within 70 lines."""
+    lengths = {golden.stem: len(golden.read_text().splitlines()) for golden in GOLDENS}
+    assert lengths.pop("rope_tilelang") <= 91 and max(lengths.values()) <= 70
+
+
+@pytest.mark.parametrize(
+    ("name", "backend_name"),
+    [*((name, "tilelang") for name in SHORT_ON_BOTH), *((name, "triton") for name in SHORT_ON_BOTH + SHORT_ON_TRITON)],
+)
+def test_a_row_or_pointwise_kernel_is_short(name, backend_name):
+    assert len(modules.kernel_source([request(name, backend_name)], "sm_100").splitlines()) <= 90
+
+
+def test_the_readme_quotes_a_printed_example():
+    excerpt = re.search(r"on TileLang:\n\n```text\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
+    assert textwrap.indent(excerpt, " " * 12) in Path("examples/printed/rmsnorm_tilelang.py").read_text()
 
 
 @pytest.mark.parametrize("form", ["source", "kernel"])
@@ -83,6 +107,38 @@ def test_tile_level_accesses_stay_wide_and_products_apart(body):
     cuda = BACKENDS["tilelang"].emit(launch.kernel, "sm_100", "cuda")
     assert launch.kernel.views and not re.search(r"(?<!&\()\b[xy]\[|mul2", cuda)
     assert set(re.findall(r"(?:load|store)_global_(\d+)", cuda)) <= {"128", "256"} and "store_global" in cuda
+
+
+def test_tilelangs_own_functions_keep_nan_and_signed_zeros():
+    source = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = where(x[m, n] < 1, -0.0, N / abs(x[m, n])) }"
+    [export] = exports_of([(Variants(read(source, "f.k").kernels["f"]), {"N": 64}, Choice("tilelang"))], EMULATED_CARD)
+    text = str(BACKENDS["tilelang"].source(export.cases[0].planned[0].pipeline.launches[0].kernel))
+    assert all(f"T.{name}(" in text for name in ("Select", "abs", "ieee_fdiv"))
+    x = torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, 0.5, 1, 3, 1e30]).repeat(2, 8)
+    y, expected = (
+        emulated_module([export], BACKENDS["tilelang"]).f(x),
+        torch.where(x < 1, -0.0, torch.tensor(64.0) / x.abs()),
+    )
+    torch.testing.assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
+    assert y[x < 1].signbit().all()
+
+
+def test_a_kernel_that_takes_tensors_has_the_cuda_of_one_that_takes_addresses():
+    """Only the second can be emulated."""
+    import tilelang
+
+    def statements(cuda):
+        return [line for line in cuda[cuda.rindex("__global__") :].splitlines()[1:] if "__builtin_assume" not in line]
+
+    backend, (variants, _, choice) = BACKENDS["tilelang"], request("rope", "tilelang")
+    sample, card = sample_call(variants, {}), modules.card_for("sm_100")
+    plan = variants.plan(sample.program, sample.argument_class(card.access_bytes), card, choice)
+    kernel = backend.lower_to_paste(plan).launches[0].kernel
+    source, target = backend.source(kernel), tilelang.tvm.target.Target({"kind": "cuda", "arch": "sm_100"})
+    function = load_module(str(source)).rope_kernel.get_tir(**dict(source.settings))
+    with tilelang.tvm.transform.PassContext(opt_level=3, config=function.attrs["tilelang_pass_configs"]), target:
+        taking_tensors = tilelang.lower(function, target=target).kernel_source
+    assert statements(taking_tensors) == statements(backend.emit(ir.Kernel(**vars(kernel)), "sm_100", "cuda"))
 
 
 def test_each_usual_width_takes_a_planned_variant(backend):
@@ -135,3 +191,65 @@ def test_a_launcher_reports_an_earlier_fault(pasted):
     rope(x, torch.tensor([1, 4]), cache)
     with pytest.raises(AssertionError, match="out of range"):
         rope(x, torch.tensor([1, 2]), cache)
+
+
+def arguments_to_paste(name):
+    """Small whole numbers, whose sums are exact in any order."""
+    generator = torch.Generator().manual_seed(0)
+
+    def some(*shape, dtype=torch.bfloat16):
+        return torch.randint(-8, 9, shape, generator=generator).to(dtype)
+
+    f32, positions = torch.float32, torch.tensor([4, 0, 6])
+    pages = some(4, 16, 5, 128, dtype=torch.float8_e4m3fn)
+    return {
+        "block_fp8": [some(130, 160)],
+        "cast": [some(4160, dtype=f32)],
+        "kv_write": [some(3, 5, 128), torch.tensor([17, -1, 40]), torch.tensor(0.3), pages],
+        "norm": [some(3, 1, 160), some(160), 1e-5],
+        "rmsnorm": [some(3, 160), some(160)],
+        "rmsnorm_fp8": [some(3, 160), some(160)],
+        "rope": [some(3, 70, 128), positions - 3, some(7, 128)],
+        "rope_inplace": [some(3, 70, 128), positions, some(7, 128)],
+        "silu_mul_quant": [some(3, 512)],
+        "swiglu": [some(3, 2, 160), some(3, 2, 160)],
+    }[name]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "name",
+    [
+        "block_fp8",
+        "cast",
+        "kv_write",
+        "norm",
+        "rmsnorm",
+        "rmsnorm_fp8",
+        "rope",
+        "rope_inplace",
+        "silu_mul_quant",
+        "swiglu",
+    ],
+)
+def test_a_pasted_kernel_gives_the_runtimes_bits_on_the_current_stream(name, backend):
+    def results(function):
+        given = [each.cuda() if torch.is_tensor(each) else each for each in arguments_to_paste(name)]
+        returned = function(*given)
+        everything = [*given, *(returned if isinstance(returned, tuple) else [returned])]
+        return [each.reshape(-1).view(torch.uint8).tolist() for each in everything if torch.is_tensor(each)]
+
+    module = load_module(modules.kernel_source([request(name, backend)], "sm_100"))
+    expected = results(dslc.load(f"examples/{SOURCES.get(name, name)}.k", name=name, backend=backend))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert results(getattr(module, name)) == expected
+
+
+@pytest.mark.gpu
+def test_a_pasted_kernel_reports_a_fault_from_the_card(backend):
+    rope = load_module(modules.kernel_source([request("rope", backend)], "sm_100")).rope
+    x, positions, cache = (each.cuda() for each in arguments_to_paste("rope"))
+    rope(x, positions + 7, cache)
+    torch.cuda.synchronize()
+    with pytest.raises(AssertionError, match="out of range"):
+        rope(x, positions, cache)

@@ -6,15 +6,17 @@ from dataclasses import replace
 
 from dslc.backends.base import TakingTensors
 from dslc.backends.tilelang.tile_level.indices import is_plain
-from dslc.dtypes import BOOL
+from dslc.dtypes import BOOL, I32
 from dslc.lower.pipeline import Launch
+from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, Tensor, walk
 from dslc.tile import ir
 
 
 def taking_tensors(launch: Launch) -> Launch:
     """The launch for contiguous tensors, if TileLang can read their sizes and check their shapes and types."""
-    kernel = launch.kernel
+    views = (replace(view, shape=tuple(map(_in_32_bits, view.shape))) for view in launch.kernel.views)
+    kernel = replace(launch.kernel, views=tuple(views))
     shapes = list(walk(*(size for view in kernel.views for size in view.shape)))
     is_readable = {node for node in shapes if isinstance(node, ir.Value)} <= set(read_sizes(kernel))
     are_plain = all(
@@ -25,6 +27,15 @@ def taking_tensors(launch: Launch) -> Launch:
     if kernel.views and is_readable and are_plain and all([*map(is_plain, shapes), *map(is_contiguous, kernel.views)]):
         return replace(launch, kernel=TakingTensors(**vars(kernel)))
     return launch
+
+
+def _in_32_bits(size: Expr) -> Expr:
+    """A dimension such as `2 * N`, which is worked out in 64 bits although it fits in 32."""
+    match size:
+        case Op(name="cast", args=(Op(name="index_mul", args=(Const() as factor, Op(name="cast", args=(name,)))),)):
+            if size.dtype == name.dtype == I32 and abs(factor.value) <= I32.largest:
+                return Op(I32, "index_mul", (name, const(factor.value, I32)))
+    return size
 
 
 def read_sizes(kernel: ir.Kernel) -> list[ir.Value]:
