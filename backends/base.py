@@ -34,7 +34,7 @@ class Source:
 
 @dataclass(frozen=True)
 class TakingTensors(Kernel):
-    """A kernel to paste, whose launch passes each View as a contiguous tensor of just that shape, or of one element."""
+    """A kernel to paste, whose launch passes each View as a contiguous tensor of that shape, or flat if it has none."""
 
 
 @dataclass(frozen=True)

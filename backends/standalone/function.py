@@ -14,7 +14,7 @@ from dslc.backends.standalone.exports import Case, Export, Variant
 from dslc.backends.standalone.expressions import HostPrinter, literal, torch_name
 from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.text import call_lines, indented, string, tuple_text, wrapped_call
-from dslc.lower.pipeline import FaultBase, FaultRecord, Pipeline, Source, Stride
+from dslc.lower.pipeline import FaultBase, FaultRecord, Launch, Pipeline, Source, Stride
 from dslc.plan.classes import NARROW_SIZE
 from dslc.program.build import const, folded, op
 from dslc.program.expr import Const, Expr, Tensor, Var, rewriter, walk
@@ -265,7 +265,7 @@ class Body:
     def _tensor(self, tensor: Tensor) -> str:
         return self.flat.get(tensor.name) or self.names[tensor.name]
 
-    def stored(self, tensor: Tensor, kernel: Kernel) -> str:
+    def _stored(self, tensor: Tensor) -> str:
         return self._tensor(tensor) + f".view({torch_name(tensor.dtype)})" * bool(tensor.coded)
 
     def pipeline(self, pipeline: Pipeline) -> Iterator[str]:
@@ -274,7 +274,7 @@ class Body:
             details = [shape, f"dtype={torch_name(temporary.dtype)}", f"device={self.device}"]
             yield from call_lines(f"{self.names[temporary.name]} = torch.empty", details)
         for launch in pipeline.launches:
-            arguments = [self._argument(source, launch.kernel, pipeline) for source in launch.arguments]
+            arguments = self.arguments(launch, pipeline)
             if not isinstance(launch.blocks, Const):
                 blocks = free_identifier("blocks", self.taken)
                 yield f"if {blocks} := {self.text(launch.blocks)}:"
@@ -282,13 +282,16 @@ class Body:
             elif launch.blocks.value:
                 yield from self._launch(launch.kernel, literal(launch.blocks.value), arguments)
 
+    def arguments(self, launch: Launch, pipeline: Pipeline) -> list[str]:
+        return [self._argument(source, pipeline) for source in launch.arguments]
+
     def _launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> list[str]:
         return wrapped_call(self._launcher.launch(kernel, blocks, arguments), free_identifier("kernel", self.taken))
 
-    def _argument(self, source: Source, kernel: Kernel, pipeline: Pipeline) -> str:
+    def _argument(self, source: Source, pipeline: Pipeline) -> str:
         match source:
             case Tensor():
-                return self.stored(source, kernel)
+                return self._stored(source)
             case Stride():
                 return f"{self._tensor(source.tensor)}.stride({source.dim})"
             case FaultRecord():

@@ -12,10 +12,9 @@ from dslc.backends.standalone.module import Header, Module, definition, import_b
 from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.text import call_lines, docstring, tuple_text
 from dslc.backends.wrapping import INDENT, LINE_LENGTH
-from dslc.lower.pipeline import FaultRecord
+from dslc.lower.pipeline import FaultRecord, Launch, Pipeline
 from dslc.plan.classes import NARROW_SIZE
 from dslc.program.expr import Tensor
-from dslc.tile.ir import Kernel
 
 _RECORD = '''@functools.cache
 def _fault_record():
@@ -71,13 +70,20 @@ class _Asserting(Body):
         returned = [f"return {', '.join(names[tensor.name] for tensor in program.outputs)}"] * bool(program.outputs)
         return self.used([*sizes, *self.text.definitions, *checks, *allocations, *launches, *returned]) or ["pass"]
 
-    def stored(self, tensor: Tensor, kernel: Kernel) -> str:
-        text = super().stored(tensor, kernel)
-        own = [*self.program.interface, *self.case.planned[0].pipeline.temporaries]
-        has_its_shape = tensor in own and tensor.shape and not has_leading(tensor)
-        if has_its_shape or not isinstance(kernel, TakingTensors):
-            return text
-        return f"{text}.view({', '.join(map(self.text, tensor.shape)) or 1})"
+    def arguments(self, launch: Launch, pipeline: Pipeline) -> list[str]:
+        texts, kernel = super().arguments(launch, pipeline), launch.kernel
+        if not isinstance(kernel, TakingTensors):
+            return texts
+        ranks: dict[object, int] = {view.buffer: len(view.shape) for view in kernel.views}
+        return [
+            text + self._reshaping(source, ranks[parameter]) if isinstance(source, Tensor) else text
+            for text, source, parameter in zip(texts, launch.arguments, kernel.parameters, strict=True)
+        ]
+
+    def _reshaping(self, tensor: Tensor, rank: int) -> str:
+        if rank == len(tensor.shape) > 0 and not has_leading(tensor):
+            return ""
+        return f".view({', '.join(map(self.text, tensor.shape)) if rank > 1 else -1})"
 
     def _sizes(self) -> Iterator[str]:
         sizes = find_sizes(self.program, self.export.sizes.keys())

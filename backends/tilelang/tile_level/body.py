@@ -11,7 +11,7 @@ from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
 from dslc.backends.tilelang.tile_level.spelling import Speller, is_division
 from dslc.backends.tilelang.tile_level.steps import Line, Reduction, Step, Steps
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
-from dslc.dtypes import BOOL, I32, DType
+from dslc.dtypes import BOOL, F32, I32, DType
 from dslc.program.expr import TRUE, Expr, Op, rewriter, walk
 from dslc.tile import ir
 
@@ -32,7 +32,7 @@ class Body:
         self._steps = Steps(kernel, names)
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
-        self._selects = all(map(_can_select, lines))
+        self._selects = all(_can_select(line, kernel.fast_math) for line in lines)
         self._spellings: dict[Expr, str] = {}
         self.tensors = self._tensor_names()
         self._counters = self._counter_names()
@@ -204,14 +204,22 @@ def _is_choice(value: Expr) -> bool:
     return isinstance(value, Op) and value.name == "where" and value.dtype != BOOL
 
 
-def _can_select(line: Line) -> bool:
+def _can_select(line: Line, fast_math: bool) -> bool:
     """Whether `T.Select` will do for a line's choices. The simplifier would move nearby arithmetic into one."""
     if isinstance(line, Reduction):
         return True
     if not isinstance(line, ir.Let) or not _is_choice(line.value):
         return not any(map(_is_choice, walk(*ir.operands(line))))
+    if line.result.axes and not _stays_scalar(line.value, fast_math):
+        return False
     both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])
     return not both_are_computed and not any(map(_is_choice, walk(*line.value.children)))
+
+
+def _stays_scalar(value: Expr, fast_math: bool) -> bool:
+    """Whether it has a call that keeps its loop from being vectorised. TileLang 0.1.9 aborts on a choice of vectors."""
+    on_floats = [node for node in walk(value) if isinstance(node, Op) and node.args[0].dtype.is_float]
+    return any(node.dtype == BOOL or (node.name == "mul" and node.dtype == F32 and not fast_math) for node in on_floats)
 
 
 def _computed_arm(let: ir.Let) -> Expr | None:

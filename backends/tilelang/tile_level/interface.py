@@ -17,14 +17,18 @@ def taking_tensors(launch: Launch) -> Launch:
     """The launch for contiguous tensors, if TileLang can read their sizes and check their shapes and types."""
     views = (replace(view, shape=tuple(map(_in_32_bits, view.shape))) for view in launch.kernel.views)
     kernel = replace(launch.kernel, views=tuple(views))
-    shapes = list(walk(*(size for view in kernel.views for size in view.shape)))
-    is_readable = {node for node in shapes if isinstance(node, ir.Value)} <= set(read_sizes(kernel))
+    is_narrow = all(size.dtype == I32 for view in kernel.views for size in view.shape)
+    inner = {size for view in kernel.views for size in view.shape[1:]}
+    is_readable = is_narrow and inner.isdisjoint(unchecked_dimensions(kernel))
+    ranks = {view.buffer: len(view.shape) for view in kernel.views}
     are_plain = all(
-        isinstance(buffer, ir.Buffer) and buffer.dtype == source.dtype != BOOL
+        isinstance(buffer, ir.Buffer)
+        and buffer.dtype == source.dtype != BOOL
+        and ranks.get(buffer) in (1, len(source.shape))
         for buffer, source in zip(kernel.parameters, launch.arguments, strict=True)
         if isinstance(source, Tensor)
     )
-    if kernel.views and is_readable and are_plain and all([*map(is_plain, shapes), *map(is_contiguous, kernel.views)]):
+    if kernel.views and is_readable and are_plain and all(map(is_contiguous, kernel.views)):
         return replace(launch, kernel=TakingTensors(**vars(kernel)))
     return launch
 
@@ -41,6 +45,19 @@ def _in_32_bits(size: Expr) -> Expr:
 def read_sizes(kernel: ir.Kernel) -> list[ir.Value]:
     """The parameters that are a tensor's dimension."""
     return list(dict.fromkeys(size for view in kernel.views for size in view.shape if isinstance(size, ir.Value)))
+
+
+def unchecked_dimensions(kernel: ir.Kernel) -> list[Expr]:
+    """Those that TileLang cannot work out from the sizes that it has read by then, such as a flattened one."""
+    shapes = {view.buffer: view.shape for view in kernel.views}
+    known: set[Expr] = set()
+    unchecked = []
+    for size in (size for each in kernel.parameters if isinstance(each, ir.Buffer) for size in shapes.get(each, ())):
+        if isinstance(size, ir.Value):
+            known.add(size)
+        elif not all(node in known if isinstance(node, ir.Value) else is_plain(node) for node in walk(size)):
+            unchecked.append(size)
+    return list(dict.fromkeys(unchecked))
 
 
 def tensor_arguments(kernel: ir.Kernel, arguments: Sequence[str]) -> list[str]:

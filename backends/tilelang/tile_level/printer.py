@@ -9,7 +9,7 @@ from dslc.backends.tilelang.heading import compile_flags, declaration, element_t
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.tile_level.body import Body, setting
-from dslc.backends.tilelang.tile_level.interface import is_contiguous, read_sizes, without_views
+from dslc.backends.tilelang.tile_level.interface import is_contiguous, read_sizes, unchecked_dimensions, without_views
 from dslc.backends.tilelang.tile_level.limits import widest_frames
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.program.depth import deep_recursion
@@ -40,6 +40,7 @@ class _Printer:
         self._blocks = self._names.fresh("blocks")
         self._body = Body(kernel, self._names)
         self._views = {view.buffer: view for view in kernel.views}
+        self._dimensions: dict[Expr, str] = {}
         self._flags = "[{}]".format(", ".join(f'"{flag}"' for flag in compile_flags(kernel)))
 
     def taking_addresses(self) -> str:
@@ -49,13 +50,14 @@ class _Printer:
 
     def taking_tensors(self) -> str:
         kernel, body, sizes = self._kernel, self._body, read_sizes(self._kernel)
+        self._dimensions = {size: self._names.fresh("length") for size in unchecked_dimensions(kernel)}
         parameters = []
         for each in kernel.parameters:
             if isinstance(each, ir.Buffer) and each in self._views:
                 parameters.append(f"{body.tensors[each]}: T.Tensor({self._shape_and_type(each)})")
             elif isinstance(each, ir.Buffer) or each.value not in sizes:
                 parameters.append(declaration(each, self._names))
-        names = ", ".join(map(body.name, sizes))
+        names = ", ".join([*map(body.name, sizes), *self._dimensions.values()])
         return factory(
             kernel,
             tile_settings(kernel),
@@ -63,7 +65,7 @@ class _Printer:
             self._names,
             self._lines([self._view(buffer) for buffer in without_views(kernel)]),
             decorator=f'@tilelang.jit(execution_backend="tvm_ffi", compile_flags={self._flags})',
-            setup=[*[f'{INDENT}{names} = T.dynamic("{names}")'] * bool(sizes), *body.layouts],
+            setup=[*[f'{INDENT}{names} = T.dynamic("{names}")'] * bool(names), *body.layouts],
             parameters=parameters,
         )
 
@@ -89,7 +91,8 @@ class _Printer:
 
     def _shape_and_type(self, buffer: ir.Buffer) -> str:
         shape = self._views[buffer].shape if buffer in self._views else ()
-        return f"{tuple_text([self._body.spell.number(size) for size in shape] or ['1'])}, {element_type(buffer)}"
+        sizes = [self._dimensions.get(size) or self._body.spell.number(size) for size in shape]
+        return f"{tuple_text(sizes or ['1'])}, {element_type(buffer)}"
 
     def _view(self, buffer: ir.Buffer) -> str:
         name, view = self._body.tensors[buffer], self._views.get(buffer)
