@@ -8,25 +8,9 @@ from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
 from dslc.operations import ESTIMATES
 from dslc.tile import ir
 
-# What the library imports, and the built-ins that it calls.
-RESERVED = frozenset(
-    {
-        "T",
-        "contextlib",
-        "ctypes",
-        "functools",
-        "sys",
-        "tilelang",
-        "torch",
-        "int",
-        "len",
-        "max",
-        "min",
-        "range",
-        "sum",
-        "zip",
-    }
-)
+# What the library imports, and the built-ins that printed code calls.
+_MODULES = ("T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch")
+RESERVED = frozenset({*_MODULES, "dict", "int", "len", "max", "min", "range", "sum", "zip"})
 
 _CPP_WORDS = """
     alignas alignof and_eq asm auto bitand bitor bool case catch char co_await co_return co_yield compl concept const

@@ -114,6 +114,8 @@ class Speller:
             case "udiv" | "umod":
                 left, right = (converted(self.typed(arg, frame), f"tl.uint{op.dtype.bits}") for arg in op.args)
                 return converted(infix(left, _UNSIGNED_SYMBOLS[op.name], right), type_name(op.dtype))
+            case "cdiv":  # only in a kernel that was `joined`
+                return call("tl.cdiv", *self._pair(op.args, frame, constant=True))
             case "where":
                 return call("tl.where", self.loose(first, frame), *self._pair(op.args[1:], frame, constant=False))
             case "min" | "max" if not op.dtype.is_float:
