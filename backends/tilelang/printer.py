@@ -92,11 +92,10 @@ class _Printer:
             if axis in self.body.positioned:
                 lines += self.positions(axis)
         if (blocks := self.kernel.cluster) > 1:
-            rank = f"T.get_block_binding() % {blocks}"
-            lines[first:first] = [
-                f"{self.names.of(self.kernel.block.name)} = T.get_block_binding() // {blocks}",
-                f"{self.thread.name} = {rank} * {self.kernel.threads} + T.get_thread_binding()",
-            ]
+            thread = f"T.get_block_binding() % {blocks} * {self.kernel.threads} + T.get_thread_binding()"
+            lines.insert(first, f"{self.thread.name} = {thread}")
+            if self.kernel.block in self.used:
+                lines.insert(first, f"{self.names.of(self.kernel.block.name)} = T.get_block_binding() // {blocks}")
         elif re.search(rf"\b{self.thread.name}\b", re.sub("#.*", "", "\n".join([*lines, *self.body.lines]))):
             lines.insert(first, f"{self.thread.name} = T.get_thread_binding()")
         return lines

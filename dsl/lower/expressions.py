@@ -28,7 +28,7 @@ from dslc.threads import cached_property
 from dslc.tile.ir import Function
 
 _BY_NEWTON = {"sigmoid": newton.sigmoid, "sqrt": newton.square_root}
-_MORE_INSTRUCTIONS, _NOTABLE_SLOWDOWN = 1.5, 1.01
+_MORE_INSTRUCTIONS, _NOTABLE_SLOWDOWN = 0.5, 1.01
 
 
 class Lowering:
@@ -63,7 +63,7 @@ class Lowering:
 
     @cached_property
     def _is_busy(self) -> bool:
-        return self.stage.forecast.slowdown(_MORE_INSTRUCTIONS) > _NOTABLE_SLOWDOWN
+        return self.stage.forecast.slowdown(share=_MORE_INSTRUCTIONS) > _NOTABLE_SLOWDOWN
 
     def wide(self, expr: Expr, scope: Scope) -> Expr:
         """The value in its working type: narrow types widened, and an i64 as an i32 if it fits."""
