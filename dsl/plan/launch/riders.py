@@ -49,7 +49,7 @@ def riders_in(group: Group, looped: Collection[Index]) -> dict[Host, list[Reduce
         runs_backward = any(reverse for _, reverse in _scans(inside[host], host))
         return (
             fits
-            and not (combiner_of(node).paired and runs_backward)
+            and (combiner_of(node).commutative or not runs_backward)
             and is_ready(node, host)
             and not waits_for(node, host)
         )
@@ -76,7 +76,11 @@ def _parts(host: Host) -> list[Expr]:
 
 
 def _shares_loops(host: Host) -> bool:
-    return isinstance(host, Phase) or combiner_of(host).commutative or bool(combiner_of(host).paired)
+    if isinstance(host, Phase):
+        return True
+    combiner = combiner_of(host)
+    is_short_sum = combiner.serial and not combiner.recurrent and len(host.axes) == 1
+    return combiner.commutative or bool(combiner.paired) or is_short_sum
 
 
 def _scans(parts: list[Expr], host: Host) -> set[tuple[Index, bool]]:
