@@ -168,6 +168,11 @@ class Layouts:
             shapes[number] = Shape(max(registers, self._least[number] // own // vector), own, vector)
         return tuple(shapes)
 
+    def lean(self, order: Sequence[int]) -> Shapes:
+        """A start with one point for each thread."""
+        shapes = self._filled(order, 128, 1, WARP, whole_rows=False)
+        return tuple(shape._replace(vector=1) for shape in shapes)
+
     def smallest(self) -> Shapes:
         """Shapes that are always legal."""
         shapes: list[Shape] = []

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from dslc.plan.context import Context
 from dslc.plan.cost.counts import Counts, count
 from dslc.plan.cost.profile import Profile
+from dslc.plan.cost.timing import pressure
 from dslc.plan.ir import Bins, Group
 from dslc.plan.launch.layout import Layout, Layouts, Shapes
 from dslc.plan.launch.survey import Survey
@@ -44,6 +45,9 @@ class TileSearch:
             for shapes in self.layouts.starts(order):
                 if (start := self._try(shapes, order)) and start.layout.looped and survey.scanned:
                     self._try(shapes, order, loads_ahead=True)
+        if self.tried and pressure(self.best.counts, context.target.card, context.target.constants) > 1:
+            for order in orders:  # so long a body leaves no registers for vectors
+                self._try(self.layouts.lean(order), order)
         if not self.tried:
             self._try(self.layouts.smallest(), orders[0])
         self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
