@@ -13,6 +13,7 @@ NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
 NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 offsets
 SMALL_BATCH = 16
 _USUAL_REACH = 64  # of a window; a higher promise would narrow the fast path of a standalone module
+_WHOLE_CHUNKS = 16  # the longest that scans are replayed by
 _FINE_ROWS = 2048  # longer rows have four classes for each doubling, since padding them is costly
 
 
@@ -85,6 +86,8 @@ def classify(
             hint = -(-value // (hint // 8)) * (hint // 8)
         exact = exact_rows and size in rows and value == hint
         multiple = hint if exact else math.gcd(value, hint, longest_vector.get(size, 1))
+        if size in _scanned_both_ways(program) and value % _WHOLE_CHUNKS == 0 < value:
+            multiple = max(multiple, _WHOLE_CHUNKS)
         return SizeClass(hint, multiple, value > NARROW_SIZE, min(hint // 2, useful_least.get(size, 0)))
 
     return ArgumentClass(layouts, tuple(map(size_class, program.sizes)))
@@ -110,6 +113,14 @@ def _useful_least(program: Program) -> dict[Expr, int]:
     for read in (read for read in reads if read.boundary):
         least |= dict.fromkeys(walk(*read.tensor.shape), 1 if read.boundary == "clamp" else _USUAL_REACH)
     return least
+
+
+@lru_cache(maxsize=256)
+def _scanned_both_ways(program: Program) -> set[Expr]:
+    """The lengths of scans that may be replayed, whose every step needs a mask unless the chunks are whole."""
+    scans = [node for node in nodes_in(*program.statements) if isinstance(node, Scan)]
+    forward, backward = ({scan.along.stop for scan in scans if scan.reverse == way} for way in (False, True))
+    return forward & backward
 
 
 def _sizes_in(tensor: Tensor, dim: int | None) -> list[Var]:
