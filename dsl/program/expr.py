@@ -253,7 +253,7 @@ class Scan(Expr):
 
     `how` is sum, prod, max or min with one value of type `dtype`; linrec with the values a, b and init; or a Combiner,
     as for Reduce. Where `reset` holds the scan starts afresh, as if that point were the first. A chunk of a `paired`
-    scan has a `seed`: the items that all chunks before it have made.
+    or a replayed scan has a `seed`: the items that all chunks before it have made.
     """
 
     _child_fields = ("along", "values", "reset", "seed")

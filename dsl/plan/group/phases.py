@@ -13,6 +13,7 @@ from dslc.plan.context import Context
 from dslc.plan.group.places import Roster
 from dslc.plan.ir import Group, Phase
 from dslc.plan.rewrite.inline import forwarded, is_cheap
+from dslc.plan.rewrite.steps import is_replay, replays_fit
 from dslc.program.combiners import combiner_of
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
@@ -94,7 +95,9 @@ def _same_range(axis: Index, other: Expr) -> bool:
 def scans_fit(statements: Sequence[Statement], context: Context) -> bool:
     """Whether each scan has a loop, running its way, that can carry its state."""
     nodes = nodes_in(*statements)
-    scans = [node for node in nodes if isinstance(node, Scan)]
+    if not replays_fit(nodes):
+        return False
+    scans = [node for node in nodes if isinstance(node, Scan) and not is_replay(node)]
     if not scans:
         return True
     axes = {axis for statement in statements for axis in statement.axes}

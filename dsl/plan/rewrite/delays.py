@@ -42,7 +42,7 @@ class Streams:
 
 def is_delay(node: Expr) -> bool:
     """A delay is a value as the pass before had it: the exclusive scan that keeps its later operand."""
-    return isinstance(node, Scan) and node.exclusive and combiner_of(node).serial
+    return isinstance(node, Scan) and node.exclusive and combiner_of(node).serial and not node.seed
 
 
 def walks(store: Statement) -> bool:

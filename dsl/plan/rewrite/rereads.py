@@ -1,6 +1,6 @@
 """Offers to chain the launches that would read the same data again, and rates the chunks that suit a chain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from dslc.plan.analysis.accesses import fastest_overall, read_bytes
 from dslc.plan.choices import Work
@@ -18,7 +18,7 @@ _BLOCK_OVERHEAD = 4096  # bytes that memory could have moved while a block of a 
 _WIDEST_BLOCK = 256 * 1024  # bytes, with which the running blocks would fill the cache
 
 
-def dependants(statements: Sequence[Statement], cut: Mapping[Statement, Index]) -> list[Statement]:
+def dependants(statements: Sequence[Statement], cut: Collection[Statement]) -> list[Statement]:
     """The statements that need a result of those in `cut`."""
     late: set[tuple[Tensor, int]] = set()
     found = []

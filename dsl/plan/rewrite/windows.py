@@ -76,7 +76,7 @@ def _forms(node: Reduce, parts: Parts | None, context: Context) -> dict[str, Wor
     """Copies share what neighbouring windows have in common, and passes compute it once."""
     row = replace(node, axes=node.axes[-1:])
     copies, rows = _can_copy(node), len(node.axes) > 1 and combiner_of(node).commutative and _can_copy(row)
-    if not (copies or rows or parts):
+    if not (copies or rows or parts) or not context.loops.isdisjoint(node.axes):
         return {"loop": Work()}
     varying = list(walk(*node.children, stop=lambda part: part.free.isdisjoint(node.axes)))
     slides = any(slides_with(axis, varying) for axis in node.axes)

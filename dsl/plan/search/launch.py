@@ -14,6 +14,7 @@ from dslc.plan.launch.riders import riders_in
 from dslc.plan.launch.share import share_indices
 from dslc.plan.launch.survey import labels_of
 from dslc.plan.launch.unroll import MOST_NODES, nodes_after, unrolled, unrollings, why_not_unrolled
+from dslc.plan.rewrite.steps import write_out_replays
 from dslc.plan.schedule import LaunchSchedule, ScheduleError
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.tiles import TileSearch, Tiling
@@ -47,6 +48,7 @@ class LaunchSearch:
         self._labels = labels_of(list(group.grid))
         if pinned.grid is not None and set(pinned.grid) != set(self._labels.values()):
             raise ScheduleError(f"with these statements its grid is [{', '.join(self._labels.values())}]")
+        group = write_out_replays(group, context)
         flat = flatten_rows(group, context) if context.target.fuse else group
         if pinned.flatten and flat is group:
             raise ScheduleError("it cannot be flattened, which takes pointwise statements on contiguous tensors")
