@@ -23,6 +23,7 @@ from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.planes import merge_planes
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
+from dslc.plan.rewrite.replays import offer_replays, replay_scans
 from dslc.plan.rewrite.rolling import roll_windows
 from dslc.plan.rewrite.sections import cut_into_sections
 from dslc.plan.rewrite.shortlists import shortlist_points
@@ -61,6 +62,7 @@ FUSED: tuple[Pass, ...] = (
     drop_dead_stores,
     expand_combiners,
     widen_ranges,
+    offer_replays,
     unroll_windows,
     exchange_partners,
     extract_combining,
@@ -70,6 +72,7 @@ FUSED: tuple[Pass, ...] = (
     share_common_values,
     inline_temporaries,
     catch_passing_values,
+    replay_scans,
     roll_windows,
     split_periods,
     separate_indices,

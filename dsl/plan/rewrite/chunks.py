@@ -19,12 +19,13 @@ from dslc.plan.ir import name_of
 from dslc.plan.rewrite.delays import walks
 from dslc.plan.rewrite.rereads import chain_works, chooses_chain, chunk_work, dependants
 from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.steps import is_replay
 from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, const
 from dslc.program.combiners import Combining, combine, combiner_of, first_item, flipped, items, masked
 from dslc.program.expr import TRUE, Exchange, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
-from dslc.program.ir import Statement, reads_in
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.ordering import ONE_TREE
 from dslc.program.poly import poly
 
@@ -156,7 +157,8 @@ def _stores_beside(
     context: Context,
 ) -> dict[Statement, Index]:
     """The other statements along this dimension that need no result of those in `cut`, if they share its data."""
-    late = {*cut, *dependants(statements, cut)}
+    replaying = [store for store in statements if any(map(is_replay, nodes_in(store)))]  # in chunks of their own
+    late = {*cut, *replaying, *dependants(statements, {*cut, *replaying})}
     beside = {}
     for store in statements:
         if store not in late and all(map(is_rectangular, store.axes)) and not walks(store):
