@@ -47,7 +47,7 @@ class Collectives:
         pairs = zip(reduce.values, reduce.results, strict=True)
         values = [body.array_of(value, axes, f"{result.name}_terms") for value, result in pairs]
         results = [body.declare(result, lines, array=True) for result in reduce.results]
-        axis = replace(reduce.axis, threads=2) if reduce.into else reduce.axis
+        axis = replace(reduce.axis, threads=1 << reduce.levels) if reduce.into else reduce.axis
         if reduce.each_thread or (reduce.into and not reduce.axis.pairs_threads):
             axis = replace(axis, threads=1, stride=1)
         group = self._group(axis, reduce.function, count(lines))

@@ -65,6 +65,12 @@ class Axis:
         """Whether neighbouring positions are in different threads."""
         return self.vector == 1 and self.threads > 1
 
+    @property
+    def joint_levels(self) -> int:
+        """How many levels of pairs can meet at one barrier: each lane of a warp then takes one warp's total."""
+        lanes = max(32 // self.stride, 1)
+        return min(self.threads, max(lanes * lanes, 2)).bit_length() - 1 if self.pairs_threads else 1
+
     def halved(self, name: str) -> Axis:
         """Position `p` of this axis lies in the threads that hold position `p // 2` of the new one."""
         if self.pairs_threads:
@@ -241,6 +247,8 @@ class TileReduce:
     threads. This is not for a backend with `Features.own_layout`.
 
     With `into`, which is `axis` halved, only the two positions of each pair combine. The results have that axis.
+    With more `levels`, so do the pairs of pairs, and so on, and `into` is halved as often, or is None if one position
+    is left. The function then need not be commutative. `Axis.joint_levels` is the most, and `own_layout` allows none.
     """
 
     results: tuple[Value, ...]
@@ -249,6 +257,7 @@ class TileReduce:
     function: Function
     each_thread: bool = False
     into: Axis | None = None
+    levels: int = 1
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ def _instruction(step: ir.Instruction) -> list[str]:
         case ir.TileReduce() | ir.TileScan():
             if isinstance(step, ir.TileReduce):
                 verb = "reduce in each thread" if step.each_thread else "reduce pairs of" if step.into else "reduce"
+                verb = f"reduce {step.levels} levels of pairs of" if step.levels > 1 else verb
             else:
                 verb = "scan in reverse" if step.reverse else "scan"
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]

@@ -100,6 +100,8 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
         case Ticket(access=access, result=count) | Wait(access=access, least=count):
             _access(access, count, kernel)
             _require(count.dtype == I32 and access.buffer.written, "a counter is no i32, or read-only", access.buffer)
+        case TileReduce(axis=axis, levels=levels) if levels > axis.joint_levels:
+            _require(False, "too many levels of pairs meet at once", axis)
         case TileReduce() | TileScan():
             for result, value, argument in zip(
                 instruction.results, instruction.values, instruction.function.earlier, strict=True
