@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from dslc.lower.arithmetic import common, index_op
+from dslc.lower.arithmetic import common, convert, index_op
 from dslc.lower.functions import Items, apply_combiner, function_of
+from dslc.lower.loops import type_of
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.accesses import power_above
-from dslc.program.build import all_of, bits_of, from_bits, op
+from dslc.program.build import all_of, bits_of, const, from_bits, op
 from dslc.program.combiners import Items as Operands
 from dslc.program.combiners import combiner_from, combiner_of, is_symmetric, masked
 from dslc.program.expr import TRUE, Combiner, Expr, Index, Reduce, Scan
+from dslc.program.poly import extent, may_wrap
 from dslc.tile.ir import Axis, Carried, Position, Repeat, TileReduce, Value, axes_in
 
 if TYPE_CHECKING:
@@ -27,32 +30,53 @@ class PairedTotal:
         (self._index,), self.node = node.axes, node
         self._lowering, self._name, self._combiner = lowering, name, combiner_of(node)
         self._stack = _Stack(lowering, self._combiner, self._index, reverse=False)
-        self.initial: Items = self._combiner.identity * (self._stack.depth + 1)
+        self.initial: Items = (
+            const(0, type_of(lowering, self._index)),
+            *self._combiner.identity * (self._stack.depth + 1),
+        )
 
     def new_totals(self) -> tuple[Value, ...]:
-        builder = self._lowering.builder
+        """The latest tile's place and total, and then the stack."""
+        builder, (place, *starts) = self._lowering.builder, self.initial
         kept = [builder.axis_of[index] for index in self.node.free if index in builder.axis_of]
-        return tuple(builder.value(f"{self._name}_so_far", start.dtype, kept) for start in self.initial)
+        totals = (builder.value(f"{self._name}_so_far", start.dtype, kept) for start in starts)
+        return builder.value(f"{self._name}_place", place.dtype), *totals
 
     def added(self, totals: Items, scope: Scope) -> Items:
         assert self._index not in scope.backward
-        held, total = self._stack.pushed(totals[len(self._combiner.identity) :], self._of_tile(scope), scope)
-        return (*total, *held)
+        place, total = convert(self._stack.place(scope), totals[0].dtype), self._of_tile(scope)
+        return (place, *total, *self._stack.pushed(totals[1 + len(total) :], total, place))
 
     def finished(self, totals: Items | None, scope: Scope) -> Items:
-        return totals[: len(self._combiner.identity)] if totals else self._of_tile(scope)
+        if not totals:
+            return self._of_tile(scope)
+        end = 1 + len(self._combiner.identity)
+        return self._stack.closed(totals[end:], totals[1:end], totals[0])
 
     def _of_tile(self, scope: Scope) -> Items:
-        lowering, node = self._lowering, self.node
-        keep = all_of([scope.valid(node.axes), lowering.wide(node.filter, scope)])
-        values = masked(keep, [lowering.typed(value, scope) for value in node.values], self._combiner)
-        tree = _Tree(lowering, scope, self._name)
-        for axis in tree.axes(self._index):
-            if is_symmetric(self._combiner):
-                values = tree.halved(self._combiner, values, axis)
-            else:
-                values = apply_combiner(lowering, self._combiner, *tree.sides(values, axis))
+        lowering, combiner = self._lowering, self._combiner
+        values = tuple(lowering.typed(value, scope) for value in self.node.values)
+        tree, axis = _Tree(lowering, scope, self._name), lowering.builder.axis_of.get(self._index)
+        keep = all_of([scope.valid([self._index]), lowering.wide(self.node.filter, scope)])
+        if axis and (run := self._whole_run(axis)) > 1:
+            for _ in range(run.bit_length() - 1):
+                assert axis
+                values, axis = tree.raised(combiner, values, axis)
+            first = index_op(
+                "add", scope.coordinate(self._index).first, index_op("mul", Position(axis), run) if axis else 0
+            )
+            keep = op("lt", *common(first, lowering.wide(self._index.stop, scope)))
+        values = masked(keep, values, combiner)
+        while axis:
+            values, axis = tree.raised(combiner, values, axis)
         return values
+
+    def _whole_run(self, axis: Axis) -> int:
+        """How many of a thread's neighbouring points are all within the range or all beyond it, and share a mask."""
+        lowering, index = self._lowering, self._index
+        if lowering.stage.tiles[index].full or self.node.filter != TRUE or may_wrap(index):
+            return 1
+        return math.gcd(axis.vector, lowering.context.facts.multiple(extent(index)))
 
 
 def lower_paired_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items:
@@ -71,8 +95,8 @@ def lower_paired_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -
         stack = _Stack(lowering, combiner, node.along, reverse=node.reverse)
         initial = combiner.identity * stack.depth
         held = tuple(lowering.builder.value(f"{name}_carry", start.dtype, axes_in(*total)) for start in initial)
-        scope.carried += map(Carried, held, initial, stack.pushed(held, total, scope)[0])
-        before = stack.folded(before, held, scope)
+        scope.carried += map(Carried, held, initial, stack.pushed(held, total, stack.place(scope)))
+        before = stack.folded(before, held, stack.place(scope))
     for axis, first in reversed(firsts):
         is_second = op("eq", op("and", Position(axis), 1), int(not node.reverse))
         after_first = apply_combiner(lowering, combiner, before, first)
@@ -96,11 +120,23 @@ class _Tree:
             yield axis
             axis = self._builder.half(axis)
 
-    def halved(self, combiner: Combiner, values: Items, axis: Axis) -> Items:
+    def raised(self, combiner: Combiner, values: Items, axis: Axis) -> tuple[Items, Axis | None]:
+        """The totals of a higher level, and its axis. Threads meet for as many levels at once as they can."""
+        sees_threads = not self._lowering.context.target.features.own_layout and self._builder.views is None
+        levels = axis.joint_levels if sees_threads else 1
+        if levels > 1 or is_symmetric(combiner):
+            return self._halved(combiner, values, axis, levels), self._above(axis, levels)
+        return apply_combiner(self._lowering, combiner, *self.sides(values, axis)), self._above(axis, 1)
+
+    def _above(self, axis: Axis, levels: int) -> Axis | None:
         half = self._builder.half(axis)
-        kept = axes_in(*values) - {axis} | ({half} if half else set())
+        return self._above(half, levels - 1) if half and levels > 1 else half
+
+    def _halved(self, combiner: Combiner, values: Items, axis: Axis, levels: int = 1) -> Items:
+        above, function = self._above(axis, levels), function_of(self._lowering, combiner)
+        kept = axes_in(*values) - {axis} | ({above} if above else set())
         results = tuple(self._builder.value(f"{self._name}_pairs", value.dtype, kept) for value in values)
-        self._scope.body.append(TileReduce(results, values, axis, function_of(self._lowering, combiner), into=half))
+        self._scope.body.append(TileReduce(results, values, axis, function, into=above, levels=levels))
         return results
 
     def sides(self, values: Items, axis: Axis) -> tuple[Items, Items]:
@@ -108,7 +144,7 @@ class _Tree:
         varying = [value for value in dict.fromkeys(values) if axis in axes_in(value)]
         wanted = [(side, value) for side in (0, 1) for value in varying]
         alone = tuple(op("where", op("eq", op("and", Position(axis), 1), s), bits_of(value), 0) for s, value in wanted)
-        joined = self.halved(_joining(alone), alone, axis) if alone else ()
+        joined = self._halved(_joining(alone), alone, axis) if alone else ()
         found = {
             (side, value): from_bits(bits, value.dtype) for (side, value), bits in zip(wanted, joined, strict=True)
         }
@@ -146,29 +182,39 @@ class _Stack:
         self._has_trees = reach is None
         self.depth = len(self._runs) + self._has_trees
 
-    def _levels(self, held: Items, scope: Scope) -> tuple[list[tuple[Expr, Items]], Items | None]:
-        """Each level's total, with whether this tile comes after it. Then the finished trees'."""
-        count, start = len(self._combiner.identity), self._lowering.wide(self._index.start, scope)
-        passed = index_op("sub", *common(scope.coordinate(self._index).first, start))
-        tests = [op("eq" if self._reverse else "ne", op("and", passed, run), 0) for run in self._runs]
+    def place(self, scope: Scope) -> Expr:
+        """Of the current tile's first point, from the start of the range."""
+        start = self._lowering.wide(self._index.start, scope)
+        return index_op("sub", *common(scope.coordinate(self._index).first, start))
+
+    def _levels(self, held: Items, place: Expr) -> tuple[list[tuple[Expr, Items]], Items | None]:
+        """Each level's total, with whether the tile at `place` comes after it. Then the finished trees'."""
+        count = len(self._combiner.identity)
+        tests = [op("eq" if self._reverse else "ne", op("and", place, run), 0) for run in self._runs]
         totals = [held[at : at + count] for at in range(0, len(held), count)]
         return list(zip(tests, totals, strict=False)), totals[-1] if self._has_trees else None
 
-    def pushed(self, held: Items, total: Items, scope: Scope) -> tuple[Items, Items]:
-        """What is held after a tile with this total, and the total of all tiles so far."""
-        levels, trees = self._levels(held, scope)
-        updates = []
+    def pushed(self, held: Items, total: Items, place: Expr) -> Items:
+        """What is held after a tile with this total. Only the level of the longest run that it ends changes."""
+        levels, trees = self._levels(held, place)
+        updates, ends_run = [], TRUE
         for follows, first in levels:
-            updates.append(_chosen(follows, first, total))
-            total = _chosen(follows, self._joined(first, total), total)
+            updates.append(_chosen(op("and", ends_run, op("not", follows)), total, first))
+            total, ends_run = self._joined(first, total), op("and", ends_run, follows)
         if trees:
-            total = self._joined(trees, total)
-            updates.append(_chosen(all_of(follows for follows, _ in levels), total, trees))
-        return tuple(chain(*updates)), total
+            updates.append(_chosen(ends_run, self._joined(trees, total), trees))
+        return tuple(chain(*updates))
 
-    def folded(self, seed: Items, held: Items, scope: Scope) -> Items:
-        """All that lies before the current tile."""
-        levels, trees = self._levels(held, scope)
+    def closed(self, held: Items, total: Items, place: Expr) -> Items:
+        """The total of all tiles, once the last one has been pushed."""
+        levels, trees = self._levels(held, place)
+        for follows, first in levels:
+            total = _chosen(follows, self._joined(first, total), total)
+        return _chosen(all_of(follows for follows, _ in levels), trees, self._joined(trees, total)) if trees else total
+
+    def folded(self, seed: Items, held: Items, place: Expr) -> Items:
+        """All that lies before the tile at `place`."""
+        levels, trees = self._levels(held, place)
         before = trees or seed
         for follows, first in reversed(levels):
             before = _chosen(follows, self._joined(before, first), before)

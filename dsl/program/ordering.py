@@ -89,7 +89,8 @@ def _ordered(node: Expr) -> Expr:
     if node.how == "mean":
         return op("div", _sum(node), cast(_count(node), node.dtype))
     pairs = replace(node, how=exponential_sum(node.dtype), values=(*node.values, const(1, node.dtype)))
-    top, total = map(_paired, items(pairs))
+    # The identity lies infinitely far below any point. It changes only a total whose top is NaN.
+    top, total = (_paired(part, exact_identity=True) for part in items(pairs))
     return op("add", top, op("log", total))
 
 
