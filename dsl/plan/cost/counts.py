@@ -190,16 +190,19 @@ class Counting:
         counts, (number,), lines = self.counts, collective.axes, self._points(collective.kept)
         tile, sweeps = self._layout.tiles[number], 1 + collective.scan
         across = (tile.threads // self._lanes[number]).bit_length() - 1
+        if not (collective.scan or self._target.features.own_layout):
+            across = -(-across // max(self._lanes[number].bit_length() - 1, 1))  # several levels meet at once
         rounds = tile.threads.bit_length() - 1 + 2 * across
         steps = lines * tile.registers * rounds * sweeps * (collective.words + collective.cost / 2)
         levels = (min(self._trips[number], collective.paired // tile.size) - 1).bit_length()
         joins = lines * (levels * sweeps + 2 * self._held[number] * collective.scan)
         counts.shuffles += steps * passes
         counts.barriers += across * passes
-        counts.arithmetic += joins * (collective.cost + 2 * collective.words) * passes
+        counts.arithmetic += joins * (collective.cost + (1 + collective.scan) * collective.words) * passes
         counts.code += steps + joins * collective.cost
         counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words * collective.scan)
-        return 2 * lines * levels * collective.words  # compilers keep the old totals beside the new
+        keeps_old = collective.scan or self._target.features.own_layout  # totals, beside the new ones
+        return lines * (2 * levels if keeps_old else levels + (levels > 0)) * collective.words
 
     def _swap(self, swap: Swap, passes: float) -> None:
         """Within a thread, values only change their names."""
