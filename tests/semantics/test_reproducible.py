@@ -75,6 +75,7 @@ PLANS = {
     "a loop": tiles("n", 2, 8, 2),
     "chunks": tiles(None, chunks=32),
 }
+CHAIN = '[k.choices]\nchain = true\n"chained chunks of dimension 1 of x" = 8\n'
 
 
 @pytest.mark.parametrize("plan", PLANS)
@@ -92,6 +93,36 @@ def test_any_plan_scans_by_the_largest_runs(build, plan, reverse):
     x = rough(2, 300)
     kernel = build(RUNNING.format(", reverse=true" * reverse), reproducible=True, schedule=PLANS[plan])
     assert_same(kernel(x), tensor_of(running(list(x.T.numpy()), reverse=reverse)).T, plan)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_chain_scans_by_the_largest_runs(build, reverse):
+    x = rough(2, 300)
+    kernel = build(RUNNING.format(", reverse=true" * reverse), reproducible=True, schedule=CHAIN)
+    assert_same(kernel(x), tensor_of(running(list(x.T.numpy()), reverse=reverse)).T, "y")
+
+
+@pytest.mark.parametrize(("columns", "threads"), [(1, 128), (8, 32)])
+def test_warps_keep_a_combiners_sides_and_mask_whole_vectors(build, columns, threads):
+    text = """fn then((p, q), (r, s)) = (p * r, q * r + s)
+    kernel k(a: f32[C, N], b: f32[C, N]) -> (y: f32[C]) {
+        forall c {
+            p, q = reduce(then, (a[c, n], b[c, n]) for n, identity=(1, 0))
+            y[c] = q
+        }
+    }"""
+    schedule = f"[[k.launch]]\ntiles.c = {{ threads = {columns} }}\ntiles.n = {{ threads = {threads}, vector = 4 }}\n"
+    schedule = '[k.choices]\n"chunks of dimension 1 of a" = "no"\n' + schedule
+    a, b = 1 + rough(3, 1100, seed=1).cos() / 16, rough(3, 1100)
+    expected = tree(list(zip(a.T.numpy(), b.T.numpy(), strict=True)), lambda s, t: (s[0] * t[0], s[1] * t[0] + t[1]))
+    assert_same(build(text, reproducible=True, schedule=schedule)(a, b), tensor_of(expected[1]), "y")
+
+
+def test_padding_leaves_a_logsumexp_as_it_is(build):
+    text = "kernel k(x: f32[M, N]) -> (y: f32[M]) { y[m] = logsumexp(x[m, n] for n if x[m, n] != 1) }"
+    inf = math.inf
+    x = torch.tensor([[1, 1, 1], [1, -inf, 1], [inf, 1, inf], [1, 2.5, -inf], [math.nan, 1, 0], [1, 1, -3e38]])
+    assert_same(build(text, reproducible=True)(x), x.masked_fill(x == 1, -inf).logsumexp(1), "y")
 
 
 def test_a_column_and_a_lone_strided_row_have_the_bits_of_a_row_in_a_batch(build):

@@ -12,9 +12,9 @@ from dslc.plan.context import Context
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.program.bounds import is_rectangular, restrict_faults
-from dslc.program.build import const
-from dslc.program.combiners import combine, combiner_of, first_item, flipped, items, masked
-from dslc.program.expr import TRUE, Expr, Reduce, Scan, walk
+from dslc.program.build import bits_of, const, from_bits
+from dslc.program.combiners import Items, combine, combiner_of, first_item, flipped, items, masked, product_of, simple
+from dslc.program.expr import Expr, Reduce, Scan, walk
 from dslc.program.ir import Statement, reads_in
 
 _LONGEST_SECTION = 64  # chunks, which then take little of the cache
@@ -41,7 +41,7 @@ def cut_into_sections(statements: list[Statement], context: Context) -> list[Sta
 
 def _can_be_cut(store: Statement, node: Scan) -> bool:
     plain = node.free <= set(store.axes) and all(map(is_rectangular, store.axes))
-    is_ordered = combiner_of(node).serial or combiner_of(node).paired
+    is_ordered = combiner_of(node).serial or node.seed
     return plain and not is_ordered and not any(isinstance(part, Scan) for part in walk(*node.values))
 
 
@@ -55,9 +55,24 @@ def _in_sections(store: Statement, node: Scan, context: Context) -> list[Stateme
     axes = [section if axis == node.along else axis for axis in store.axes]
     name, total = f"{store.tensor.name}_total", Reduce(node.dtype, forward, (within,), values, real)
     stores, totals = zip(*(context.stored(name, part, axes, store) for part in items(total)), strict=True)
-    ends = (section.stop, context.op("add", section, 1)) if node.reverse else (section, 0)
-    earlier = context.index("earlier", *ends)
-    before = Reduce(node.dtype, forward, (earlier,), tuple(map(context.substitution({section: earlier}), totals)), TRUE)
     local = replace(node, how=combiner, along=within, values=masked(real, values, combiner))
+    if combiner.paired:
+        results: Items = items(replace(local, seed=_runs_before(replace(local, along=section, values=totals), context)))
+    else:
+        ends = (section.stop, context.op("add", section, 1)) if node.reverse else (section, 0)
+        earlier = context.index("earlier", *ends)
+        before = Reduce(node.dtype, forward, (earlier,), tuple(map(context.substitution({section: earlier}), totals)))
+        results = combine(combiner.results, items(before), items(local))
     last = moved(replace(store, value=const(0)), node.along, (section, within), move, real)
-    return [*stores, *(replace(last, value=v) for v in combine(combiner.results, items(before), items(local)))]
+    return [*stores, *(replace(last, value=v) for v in results)]
+
+
+def _runs_before(totals: Scan, context: Context) -> tuple[Expr, ...]:
+    """In the fixed order, each section scans all totals, and picks its own result. It reads no later section's."""
+    section, earlier = totals.along, context.index("earlier", totals.along.stop)
+    move = context.substitution({section: context.op("max" if totals.reverse else "min", earlier, section)})
+    scans = items(replace(totals, along=earlier, values=tuple(map(move, totals.values)), exclusive=True))
+    bits = tuple(map(bits_of, scans))
+    how = product_of([simple("sum", each.dtype) for each in bits])
+    picked = items(Reduce(bits[0].dtype, how, (earlier,), bits, context.op("eq", earlier, section)))
+    return tuple(from_bits(each, scan.dtype) for each, scan in zip(picked, scans, strict=True))
