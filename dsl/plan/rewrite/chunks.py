@@ -208,6 +208,10 @@ def _options(
     shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
     shared *= not any(isinstance(other.value, Scan) for other in beside)  # its loop could not take the chunks' sums
 
+    # In a fixed order, a block holds a row of totals for each doubling. Half of its registers are left for the data.
+    paired = [each for each in cut if isinstance(each.value, Reduce) and combiner_of(each.value).paired]
+    row_words = len(paired) * context.length(fastest) if rows_reduced and strip > 1 and fastest else 0
+
     def work(chunks: int) -> Work:
         blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
         if chained:
@@ -216,6 +220,7 @@ def _options(
         if chunks == 1:
             return Work(size * max(idle, 1 + idle / 4) + shared)
         again = size * any(isinstance(each.value, Scan) for each in cut)
+        again += shared * (row_words * (-(-length // chunks) - 1).bit_length() > card.registers // 2)
         kept_bytes = 8 * chunks * all_results + 16 * LINE * blocks / 8
         return Work((size + again) * max(idle, 1 + idle / 4) + kept_bytes + context.launch_bytes)
 
