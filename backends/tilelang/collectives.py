@@ -42,7 +42,7 @@ class Collectives:
 
     def leaves(self, reduce: TileReduce) -> bool:
         """Whether it takes the other blocks of a cluster."""
-        return not reduce.each_thread and reduce.axis.threads * reduce.axis.stride > self._body.kernel.threads
+        return reduce.meeting.threads * reduce.meeting.stride > self._body.kernel.threads
 
     def reduce(self, reduce: TileReduce, before_leaving: str = "") -> None:
         body = self._body
@@ -51,9 +51,7 @@ class Collectives:
         pairs = zip(reduce.values, reduce.results, strict=True)
         values = [body.array_of(value, axes, f"{result.name}_terms") for value, result in pairs]
         results = [body.declare(result, lines, array=True) for result in reduce.results]
-        axis = replace(reduce.axis, threads=1 << reduce.levels) if reduce.into else reduce.axis
-        if reduce.each_thread or (reduce.into and not reduce.axis.pairs_threads):
-            axis = replace(axis, threads=1, stride=1)
+        axis = reduce.meeting
         own = replace(axis, threads=min(axis.threads, body.kernel.threads // axis.stride))
         group, combiner = self._group(own, reduce.function, count(lines)), self._combiner(reduce.function)
         symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""

@@ -124,6 +124,8 @@ class _Tree:
         """The totals of a higher level, and its axis. Threads meet for as many levels at once as they can."""
         sees_threads = not self._lowering.context.target.features.own_layout and self._builder.views is None
         levels = axis.joint_levels if sees_threads else 1
+        if axis.pairs_threads and axis.threads > self._lowering.stage.threads:  # in a cluster
+            levels = axis.threads.bit_length() - 1
         if levels > 1 or is_symmetric(combiner):
             return self._halved(combiner, values, axis, levels), self._above(axis, levels)
         return apply_combiner(self._lowering, combiner, *self.sides(values, axis)), self._above(axis, 1)

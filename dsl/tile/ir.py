@@ -252,6 +252,7 @@ class TileReduce:
     With `into`, which is `axis` halved, only the two positions of each pair combine. The results have that axis.
     With more `levels`, so do the pairs of pairs, and so on, and `into` is halved as often, or is None if one position
     is left. The function then need not be commutative. `Axis.joint_levels` is the most, and `own_layout` allows none.
+    In a cluster, all threads of an axis whose stride is 1 meet at once.
     """
 
     results: tuple[Value, ...]
@@ -261,6 +262,13 @@ class TileReduce:
     each_thread: bool = False
     into: Axis | None = None
     levels: int = 1
+
+    @property
+    def meeting(self) -> Axis:
+        """`axis`, with only those threads whose values are combined."""
+        if self.each_thread or (self.into and not self.axis.pairs_threads):
+            return replace(self.axis, threads=1, stride=1)
+        return replace(self.axis, threads=1 << self.levels) if self.into else self.axis
 
 
 @dataclass(frozen=True)
@@ -394,7 +402,7 @@ class Kernel:
     None starts with an underscore, or is reserved by Python or in the backend's `Features.reserved`.
 
     To the instructions, a cluster is one block with `all_threads`. An axis that leaves one of its real blocks spans
-    them all, and only a plain TileReduce may cross it. A cluster has no shared buffers, Tickets or Waits.
+    them all, and only a TileReduce may cross it. A cluster has no shared buffers, Tickets or Waits.
     """
 
     name: str

@@ -85,10 +85,11 @@ def _loop(loop: Loop, defined: set[Value], kernel: Kernel) -> None:
 
 
 def _instruction(instruction: Instruction, kernel: Kernel) -> None:
-    if isinstance(instruction, TileReduce | TileScan | Swap) and not getattr(instruction, "each_thread", False):
-        axis, is_plain = instruction.axis, isinstance(instruction, TileReduce) and not instruction.into
-        spans = is_plain and axis.stride <= kernel.threads and axis.threads * axis.stride == kernel.all_threads
-        _require(spans or axis.threads * axis.stride <= kernel.threads, "a cluster cannot combine this axis", axis)
+    if isinstance(instruction, TileReduce | TileScan | Swap):
+        axis = instruction.meeting if isinstance(instruction, TileReduce) else instruction.axis
+        end = axis.threads * axis.stride
+        spans = isinstance(instruction, TileReduce) and axis.stride <= kernel.threads and end == kernel.all_threads
+        _require(spans or end <= kernel.threads, "a cluster cannot combine this axis", axis)
     match instruction:
         case Let():
             _assignment(instruction.result, instruction.value)
@@ -106,7 +107,9 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
         case Ticket(access=access, result=count) | Wait(access=access, least=count):
             _access(access, count, kernel)
             _require(count.dtype == I32 and access.buffer.written, "a counter is no i32, or read-only", access.buffer)
-        case TileReduce(axis=axis, levels=levels) if levels > axis.joint_levels:
+        case TileReduce(axis=axis, levels=levels) if levels > axis.joint_levels and (
+            kernel.cluster == 1 or axis.stride > 1
+        ):
             _require(False, "too many levels of pairs meet at once", axis)
         case TileReduce() | TileScan():
             for result, value, argument in zip(

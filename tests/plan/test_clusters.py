@@ -50,6 +50,16 @@ def test_a_reduction_over_two_indices(device):
     assert torch.equal(y, x - x.sum((0, 2), keepdim=True)) and torch.equal(top, x[0].argmax(1))
 
 
+@pytest.mark.parametrize(("blocks", "tile"), [(4, Shape(4, 256, 4)), (16, Shape(1, 2048, 2)), (2, Shape(2, 64, 1))])
+def test_a_cluster_keeps_the_reproducible_order(blocks, tile, device):
+    source = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] - sum(x[m, k] for k) }"
+    x, schedule = random(2, 3000, device=device), in_clusters(source, {"M": 2, "N": 3000}, blocks, n=tile)
+    level = F.pad(x, (0, 4096 - 3000))
+    while level.shape[1] > 1:
+        level = level[:, 0::2] + level[:, 1::2]
+    assert torch.equal(run(source, "tilelang", x, schedule=schedule, reproducible=True), x - level)
+
+
 def loss_of(x, label):
     top, hot = x.amax(1, keepdim=True), F.one_hot(label.clamp(0), x.shape[1]) * (label >= 0)[:, None]
     return ((top - x) * hot).sum(), x - top + (label >= 0).sum() * hot

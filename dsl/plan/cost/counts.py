@@ -200,7 +200,10 @@ class Counting:
         across = (tile.threads // self._lanes[number]).bit_length() - 1
         if not (collective.scan or self._target.features.own_layout):
             across = -(-across // max(self._lanes[number].bit_length() - 1, 1))  # several levels meet at once
-        rounds = tile.threads.bit_length() - 1 + 2 * across
+        if leaves := tile.threads * tile.stride > self._layout.threads:
+            across = 2
+        counts.meetings += leaves * passes
+        rounds = tile.threads.bit_length() - 1 + 2 * across + 4 * leaves
         steps = lines * tile.registers * rounds * sweeps * (collective.words + collective.cost / 2)
         levels = (min(self._trips[number], collective.paired // tile.size) - 1).bit_length()
         joins = lines * (levels * sweeps + 2 * self._held[number] * collective.scan)

@@ -24,6 +24,6 @@ def why_no_cluster(survey: Survey, shapes: Sequence[Shape], strides: Sequence[in
         if end > threads // cluster:
             if index not in survey.clustered:
                 return f"the blocks of a cluster cannot divide {survey.labels[index]}: they only share plain reductions"
-            if end < threads or stride * cluster > min(threads, MOST_THREADS):
+            if end < threads or stride * cluster > (cluster if index in survey.paired else min(threads, MOST_THREADS)):
                 return f"the threads of {survey.labels[index]} lie too far apart to span a cluster of {cluster}"
     return None

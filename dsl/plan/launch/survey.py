@@ -78,8 +78,9 @@ class Survey:
         """The indices that the blocks of a cluster may divide. Of their threads, only plain reductions ever meet."""
         if self._tables or self.group.link or not self._reductions:
             return set()
-        ordered = {axis for node in self._reductions if not combiner_of(node).commutative for axis in node.axes}
-        return set(self.indices) - {*self.grid, *self.scanned, *self.partners, *self.paired, *self.serial, *ordered}
+        combiners = {node: combiner_of(node) for node in self._reductions}
+        ordered = {axis for node, how in combiners.items() if not (how.commutative or how.paired) for axis in node.axes}
+        return set(self.indices) - {*self.grid, *self.scanned, *self.partners, *self.serial, *ordered}
 
     def vector_of(self, access: Read | Statement) -> tuple[Index | None, int]:
         """The index along which an access is fastest, and how many neighbouring values can share one instruction."""

@@ -207,9 +207,7 @@ def _options(
     # A block that takes whole rows shares their reads as it is.
     shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
     shared *= not any(isinstance(other.value, Scan) for other in beside)  # its loop could not take the chunks' sums
-    in_clusters = axis == fastest and all(
-        isinstance(each.value, Reduce) and combiner_of(each.value).commutative for each in cut
-    )
+    in_clusters = axis == fastest and all(isinstance(each.value, Reduce) for each in cut)
 
     # In a fixed order, a block holds a row of totals for each doubling. Half of its registers are left for the data.
     paired = [each for each in cut if isinstance(each.value, Reduce) and combiner_of(each.value).paired]
