@@ -14,7 +14,8 @@ NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 o
 SMALL_BATCH = 16
 _USUAL_REACH = 64  # of a window; a higher promise would narrow the fast path of a standalone module
 _WHOLE_CHUNKS = 16  # the longest that scans are replayed by
-_FINE_ROWS = 2048  # longer rows have four classes for each doubling, since padding them is costly
+_FINE_ROWS = 512  # longer rows have four classes for each doubling, since padding them is costly
+_STORED_FINE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,12 @@ def classify(
     access_bytes: int,
     *,
     exact_rows: bool = True,
+    stored: bool = False,
 ) -> ArgumentClass:
     """The class of one call: `values` has the sizes, and `views` each interface tensor's strides and address.
 
     With `exact_rows`, a row length that fills its class has a class to itself, whose code needs no masks.
+    `stored` gives the coarser classes that name tuning results. Those are part of the stored form, and never change.
     """
     layouts = tuple(
         _layout([evaluate(dim, values) for dim in tensor.shape], strides, address, tensor.dtype.size, access_bytes)
@@ -82,11 +85,11 @@ def classify(
         if size in batches and value <= SMALL_BATCH:
             return SizeClass(SMALL_BATCH, usual=math.isqrt(SMALL_BATCH))
         hint = 1 << max(value - 1, 0).bit_length()
-        if size in rows and hint > _FINE_ROWS:
+        if size in rows and hint > (_STORED_FINE_ROWS if stored else _FINE_ROWS):
             hint = -(-value // (hint // 8)) * (hint // 8)
         exact = exact_rows and size in rows and value == hint
         multiple = hint if exact else math.gcd(value, hint, longest_vector.get(size, 1))
-        if size in _scanned_both_ways(program) and value % _WHOLE_CHUNKS == 0 < value:
+        if not stored and size in _scanned_both_ways(program) and value % _WHOLE_CHUNKS == 0 < value:
             multiple = max(multiple, _WHOLE_CHUNKS)
         return SizeClass(hint, multiple, value > NARROW_SIZE, min(hint // 2, useful_least.get(size, 0)))
 

@@ -63,9 +63,9 @@ class Call:
         """The same call on other tensors of the same shapes and dtypes."""
         return replace(self, arguments=self.arguments.with_tensors(tensors))
 
-    def argument_class(self, card: Card) -> ArgumentClass:
+    def argument_class(self, card: Card, *, stored: bool = False) -> ArgumentClass:
         views = [(view.strides, view.address) for view in self.views.values()]
-        return classify(self.program, self.binding.values, views, card.access_bytes)
+        return classify(self.program, self.binding.values, views, card.access_bytes, stored=stored)
 
     def rivals(self) -> Iterator[tuple[str, str]]:
         """The pairs of tensors that must not overlap. The first is written."""

@@ -149,7 +149,7 @@ class Tuner:
             (tensor.name, tensor.dtype.name, layout.dense, layout.unit, layout.alignment, layout.wide)
             for tensor, layout in zip(program.interface, self._arguments.layouts, strict=True)
         ]
-        sizes = [(size.hint, size.multiple) for size in self._arguments.sizes]
+        sizes = [(size.hint, size.multiple) for size in self._call.argument_class(self._gpu.card, stored=True).sizes]
         setting = [variants.fast_math, variants.fuse, self._gpu.context.name, backend]
         setting += [program.order] * (program.order != "any")
         return cache_key(json.dumps([kernel, constants, tensors, sizes, setting]))

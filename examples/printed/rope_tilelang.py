@@ -75,8 +75,8 @@ def rope(x, pos, cache):
     assert max(T * H * 128, P * 128) < 2**31 and max(T, H, P) <= 2**30
     assert not _fault_record().item(), "an earlier call met a subscript out of range"
     y = torch.empty((T, H, 128), dtype=torch.bfloat16, device=x.device)
-    if blocks := T * ((H + 63) // 64):
-        kernel = rope_kernel(BLOCK_H=64, BLOCK_D=64, THREADS_H=32, THREADS_D=4, VECTOR_D=16)
+    if blocks := T * ((H + 31) // 32):
+        kernel = rope_kernel(BLOCK_H=32, BLOCK_D=64, THREADS_H=16, THREADS_D=4, VECTOR_D=16)
         kernel(blocks, y, x, pos, ctypes.c_void_p(_fault_record().data_ptr()), cache)
     return y
 

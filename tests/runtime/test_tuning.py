@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from plan.planning import program_of
 
 import dslc
 from dslc import cache
+from dslc.plan.classes import classify
 from dslc.plan.target import Tuning
 from dslc.runtime import timing, tuning
 
@@ -119,6 +121,13 @@ def test_winners_of_version_1_open_without_tuning_again(card, timed, empty_cache
         assert (card.launches[-1].backend, last_threads(card)) == ("second", expected)
         assert x.eq(2).all() if source == DOUBLE else returned.eq(4096).all()
     assert timed == []
+
+
+def test_winners_are_stored_by_the_classes_of_version_1():
+    program = program_of("kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] }")
+    sizes, views = {"M": 100, "N": 768}, [((768, 1), 0)] * 2
+    present, stored = (classify(program, sizes, views, 16, stored=each).sizes[1] for each in (False, True))
+    assert (present.hint, stored.hint, stored.multiple) == (768, 1024, 4)
 
 
 def test_a_tuning_nudges_the_plan_where_that_is_legal(card):

@@ -77,9 +77,11 @@ def takes_one_pass(store: Statement, node: Reduce, instructions: int, context: C
     if context.points(node.axes) <= ORDERED_POINTS:
         return False
     points = context.points([*store.axes, *node.axes])
-    fits_registers = context.points(node.axes) <= context.target.resident_points
-    again = Work(0 if fits_registers else points * node.dtype.size)
-    return context.choose(f"one pass for {name_of(store)}", {False: again, True: Work(0, points * instructions)})
+    length, target, once = context.points(node.axes), context.target, points * node.dtype.size
+    options = {False: Work(0 if length <= target.card.block_points else once), True: Work(0, points * instructions)}
+    if target.card.block_points < length <= target.resident_points:  # only the tiles will tell whether the row stays
+        options = {True: Work(once), False: Work(once)}
+    return context.choose(f"one pass for {name_of(store)}", options)
 
 
 def _is_plain(store: Statement) -> bool:

@@ -110,6 +110,7 @@ class Constants:
     long_code: float  # the share that is added once the code outgrows the instruction cache
     # Cycles.
     wait: float  # for memory
+    wait_in_loop: float  # more for each pass that waits
     wait_ahead: float  # the same, for a load that started a pass earlier
     wait_each: float  # the same, for each access, since a thread does not start all at once
     wait_each_ahead: float  # the same, where loads start in the pass before
@@ -129,6 +130,7 @@ class Constants:
     transfer_in_clusters: float  # the same again for each doubling, since the slowest block counts
     in_step: float  # that a block takes for each cycle of its instructions
     in_step_at_barriers: float  # the same again, if its warps wait for each other
+    in_step_in_loops: float  # the same again, if its passes wait for memory
     in_step_in_chains: float  # the same again, if later links wait for it
     in_step_in_clusters: float
     atomic_sector: float
@@ -155,6 +157,7 @@ class Constants:
     cluster_slots: float  # the most blocks of clusters on one multiprocessor
     packing: float  # the share of the card that stays empty, for each doubling of a cluster
     few_waves: float  # the share that is lost while the card fills and drains, if that is all it does
+    lockstep: float  # the share that is lost if few threads wait in many passes
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
 
 

@@ -6,6 +6,7 @@ from dslc.plan.cost.counts import Counts
 _SCHEDULERS = 4  # of a multiprocessor, each of which issues one warp's instruction in a cycle
 _REGISTER_UNIT = 8
 _COPYING_THREADS, _COPIED_BYTES = 256, 8192  # of a block
+_MANY_PASSES, _FEW_THREADS = 12, 768  # of a multiprocessor
 _CACHED_CODE = 1500  # instructions
 
 
@@ -107,8 +108,10 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     in_turn = k.wait_in_scan * (counts.scanned > 0) * (counts.passes > 0)
     each = (k.wait_each + in_turn) * (counts.waits_ahead == 0) + k.wait_each_ahead * (counts.waits_ahead > 0)
     waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + each * counts.accesses
+    waiting = waiting + k.wait_in_loop * _least(counts.waits, counts.passes)
     waiting = (waiting + k.ticket * counts.tickets) * (1 + cold) / 2
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
+    in_step = in_step + k.in_step_in_loops * _least(counts.waits / (counts.passes + 1), 1) * (counts.passes > 1)
     in_step = in_step + k.in_step_in_chains * counts.tickets + k.in_step_in_clusters * (counts.cluster_doublings > 0)
     transfer = k.transfer + k.transfer_in_clusters * counts.cluster_doublings
     working = transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
@@ -141,8 +144,11 @@ def microseconds(counts: Counts, card: Card, k: Constants) -> float:
     parts = list(limits(counts, card, k).values())
     scale = sum(parts)  # keeps the powers in range
     combined: float = scale * sum([(part / scale) ** k.overlap for part in parts]) ** (1 / k.overlap)
-    waves = counts.blocks / card.multiprocessors / occupancy(counts, card, k)
-    return k.launch + combined * (1 + k.few_waves / (1 + waves))
+    resident = occupancy(counts, card, k)
+    waves = counts.blocks / card.multiprocessors / resident
+    # Blocks that start together and take many equal passes stay in step, so all of them wait at once.
+    in_step = _share_beyond(counts.waits, _MANY_PASSES) * (1 - _share_beyond(resident * counts.threads, _FEW_THREADS))
+    return k.launch + combined * (1 + k.few_waves / (1 + waves) + k.lockstep * in_step)
 
 
 def least_microseconds(read: float, written: float, card: Card, k: Constants) -> float:

@@ -149,6 +149,11 @@ class Layouts:
             for threads, lead in ((128, 1024), (512, 1024), (256, 16)):
                 yield self._filled(order, threads, 8, lead, whole_rows=True)
             yield self._filled(order, 128, 32, 32, whole_rows=False)
+            # With more threads and narrower vectors, a row that is no power of two needs less padding.
+            whole = self._filled(order, 256, 8, 1024, whole_rows=True)
+            if (wide := whole[order[0]]).vector > 4:
+                narrow = Shape(wide.registers * wide.vector // 4, wide.threads, 4)
+                yield tuple(narrow if number == order[0] else shape for number, shape in enumerate(whole))
         indices = self.survey.indices
         if along := [n for n in order[1:] if indices[n] in self.survey.scanned and self._free[n]]:
             # Down columns, a block takes one cache line of each row, and each thread a few rows in turn.

@@ -10,12 +10,14 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.cost.chains import as_link, chain_counts, reuse_in, start_microseconds
 from dslc.plan.cost.counts import Counts
+from dslc.plan.cost.timing import wanted_registers
 from dslc.plan.ir import Group, Stage
 from dslc.plan.schedule import Option
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
 
 _THREADS = (256, 128, 512)  # the likeliest first
+_FEW_REGISTERS = 64
 _OFFERED = 2  # lags
 
 
@@ -38,6 +40,11 @@ class _LinkJudge(Judge):
         """More threads than the chain's would leave some idle in all other links."""
         excess = max(counts.threads / self._threads, 1)
         return super().time(as_link(counts, self._threads, self._cached)) * excess**2 * (1 + self._stalled(counts))
+
+    def score(self, counts: Counts) -> float:
+        """Blocks that wait keep their places, so a chain needs room for many. One link's registers count for all."""
+        greed = max(wanted_registers(counts, self._constants) / _FEW_REGISTERS, 1)
+        return super().score(counts) * math.sqrt(greed)
 
     def least(self, read: float, written: float) -> float:
         return super().least(max(read - self._cached, 0), written)
