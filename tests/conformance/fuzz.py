@@ -55,8 +55,8 @@ def case_for(definition, seed, fuse, reproducible=False):
 def planned_for_larger_sizes(seed):
     """A plan is right below its hints too, so small arguments can try the strategies that large ones would get."""
 
-    def inflated(*arguments):
-        found, random = classify(*arguments), Random(seed)
+    def inflated(*arguments, **options):
+        found, random = classify(*arguments, **options), Random(seed)
         sizes = (replace(size, hint=max(size.hint, 1 << random.choice([0, 6, 10, 13, 16]))) for size in found.sizes)
         return replace(found, sizes=tuple(sizes))
 

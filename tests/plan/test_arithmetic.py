@@ -78,14 +78,15 @@ def test_a_quotient_that_ends_in_a_short_range_needs_no_check(backend, device, d
     source = f"""kernel f(x: f32[M, N], d: f32[M]) -> (y: {dtype}[M, N]) {{
         forall m, n {{ v = x[m, n] / d[m]; y[m, n] = {text} }}
     }}"""
-    assert "signed_scale" in described(source, {"M": 160, "N": 4096}, backend)
+    schedule = pinned(source, {"M": 160, "N": 4096}, backend, tiles=(("n", Shape(2, 128, 4)),))
+    assert "signed_scale" in described(source, {"M": 160, "N": 4096}, backend, schedule=schedule)
     d = torch.cat([EDGES, floats((70,), -127, 128), -floats((80,), -45, 45)])
     # Quotients near the ties of the narrow types and of integers, where the last bit of an f32 decides.
     ties = floats((160, 3072), -26, 33).view(torch.int32) & -(1 << 12)
     near = (ties.view(torch.float32) * d[:, None]).view(torch.int32) + torch.arange(3072, dtype=torch.int32) % 3 - 1
     x = torch.cat([near.view(torch.float32), floats((160, 1014), -127, 128), EDGES.expand(160, -1)], 1)
     x[:, ::2] *= -1
-    assert_same_bits(run(source, backend, x.to(device), d.to(device)), convert(x / d[:, None]))
+    assert_same_bits(run(source, backend, x.to(device), d.to(device), schedule=schedule), convert(x / d[:, None]))
 
 
 @pytest.mark.parametrize(

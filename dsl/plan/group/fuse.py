@@ -18,7 +18,7 @@ from dslc.plan.schedule import ScheduleError
 from dslc.program.expr import Read, Tensor
 from dslc.program.ir import Statement, nodes_in, reads_in
 
-_APART = 1.05  # the model errs by more than this, and fewer trips through memory are then the safer guess
+_DOUBT = 0.2  # the model errs, and of two ways that seem equal, the one with the lower bound is the safer guess
 _LOOK_BACK = 8  # launches, which keeps compile time linear
 
 
@@ -113,7 +113,7 @@ class _Grouping:
         for number in sorted(launches, key=least.__getitem__):
             if least[number] < (rival := min(time.values(), default=math.inf)):
                 time[number] = sum(timer.time(group, rival) for group in launches[number])
-                time[number] *= _APART if number is None else 1
+                time[number] += _DOUBT * least[number]
         best = min(time, key=time.__getitem__)
         return None if best is None else options[best]
 

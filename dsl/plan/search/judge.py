@@ -14,6 +14,7 @@ _SAFE_PRESSURE = 0.6  # below which hardly any kernel spills, whereas at 1.25 ab
 _SAFE_PRESSURE_AHEAD = 0.45  # where a large block caps the registers, early loads cannot be put off to make room
 _NARROW_RISK = 0.04  # for each halving of the accesses' width, which a faster memory than the fitted one would feel
 _REGISTER_RISK = 1e-4  # of two plans that seem equal, the one with fewer registers is more seldom misjudged
+_LOOP_COST = 0.003  # of two plans that seem equal, the one without a loop reads better
 _NEAR = 1.025  # a plan this close to the least possible time is not worth more searching
 _NEAR_MICROSECONDS = 0.7
 
@@ -36,6 +37,7 @@ class Judge:
         safe = _SAFE_PRESSURE_AHEAD if counts.waits_ahead and is_capped else _SAFE_PRESSURE
         risk = max(pressure(counts, self._card, self._constants) - safe, 0) ** 2
         risk += _REGISTER_RISK * wanted_registers(counts, self._constants)
+        risk += _LOOP_COST * (counts.passes > 0)
         capacity = counts.accesses * counts.threads * counts.blocks * self._access_bytes
         risk += _NARROW_RISK * math.log2(max(capacity / (counts.cache_read + counts.cache_written + 1), 1))
         risk += _NARROW_RISK * math.log2(1 + counts.unfilled / (counts.written + 1))
