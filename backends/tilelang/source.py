@@ -24,8 +24,11 @@ def packaged_text(name: str) -> str:
 
 @cache
 def _library() -> dict[str, _Definition]:
+    return _definitions(packaged_text("preludes.py")) | _definitions(packaged_text("library.py"))
+
+
+def _definitions(text: str) -> dict[str, _Definition]:
     """By name, in the order written. A definition's text includes its decorators and the comment above it."""
-    text = packaged_text("library.py")
     lines = text.splitlines()
     with PARSING:
         docstring, *statements = ast.parse(text).body

@@ -32,7 +32,7 @@ _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
 _MANTISSA_BITS = 23
 _COARSE_TYPES = (F16, F8E4M3, F8E5M2, I8, U8, I16, I32)
-_CALM_FUNCTIONS = ("erf", "erfc", "tanh", "atan", "exp", "sigmoid")
+_CALM_FUNCTIONS = ("erf", "erfc", "tanh", "atan", "exp", "sigmoid")  # near 0, they do not magnify an error
 _LEAST_SHARING = 8  # elements of a thread with one divisor
 _LEAST_ELEMENTS = 16  # of a thread, to pay for the check
 
@@ -43,11 +43,10 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
         return float_operation("div", [dividend, divisor])
     if _has_no_mantissa(divisor):
         return op("mul", dividend, lowering.builder.hinted("inverse", op("div", 1, divisor)))
-    if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and divisor.value % 2 == 1:
-        return _unchecked(dividend, divisor)  # the remainder never underflows, and the quotient is never a tie
-    if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and node in lowering.calm:
-        is_plain = has_exact_reciprocal(divisor.value)
-        return op("mul", dividend, 1 / divisor.value) if is_plain else _unchecked(dividend, divisor)
+    if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and not has_exact_reciprocal(divisor.value):
+        is_odd = divisor.value % 2 == 1  # then the remainder never underflows, and the quotient is never a tie
+        if is_odd or node in lowering.calm:
+            return _unchecked(dividend, divisor)
     sharing = _sharing(dividend, divisor)
     if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
         return _by_scaled(lowering.builder, dividend, divisor)
@@ -76,7 +75,7 @@ def coarsely_used(statements: Sequence[Statement]) -> set[Expr]:
 
 
 def calmly_used(statements: Sequence[Statement]) -> set[Expr]:
-    """The values that only functions use which pass on a tiny operand's last place, well within their own bound."""
+    """The values that are only operands of _CALM_FUNCTIONS. Below 2^-100, such a quotient may be off by one place."""
     nodes = nodes_in(*statements)
     calm = [node for node in nodes if isinstance(node, Op) and node.name in _CALM_FUNCTIONS]
     others = (child for node in set(nodes).difference(calm) for child in node.children)

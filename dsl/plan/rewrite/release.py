@@ -15,15 +15,13 @@ from dslc.program.ir import Statement, reads_in
 
 
 def release_rows(statements: list[Statement], context: Context) -> list[Statement]:
-    early = _early_reads(statements, context)
-    if early:
-        statements = extract(statements, early.__contains__, context)
-    elif all(store.axes for store in statements):
+    if early := _early_reads(statements, context):
+        return order_statements(extract(statements, early.__contains__, context), context, scalars_first=True)
+    if all(store.axes for store in statements):
         return statements
     ordered = order_statements(statements, context, scalars_first=True)
-    if early or ordered == order_statements(statements, context):
-        return ordered if early else statements
-    return ordered if context.opts_in("scalars first", Work(), Work(context.launch_bytes)) else statements
+    differs = ordered != order_statements(statements, context)
+    return ordered if differs and context.opts_in("scalars first", Work(), Work(context.launch_bytes)) else statements
 
 
 def _early_reads(statements: list[Statement], context: Context) -> set[object]:

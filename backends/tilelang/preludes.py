@@ -1,0 +1,160 @@
+"""C code that printed kernels share. It is never imported: `source` copies what a kernel uses."""
+
+# A choice that needs no branch, and that TileLang does not rewrite.
+_CHOICE = "template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }\n"
+
+# A minimum and a maximum in which NaN wins.
+_EXTREMES = """
+template <class F> __device__ F min_nan(F a, F b) { return a != a || a < b ? a : b; }
+template <class F> __device__ F max_nan(F a, F b) { return a != a || a > b ? a : b; }
+#ifdef __CUDA_ARCH__
+__device__ inline float min_nan(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+__device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+"""
+
+# ptxas 12.8 to 13.0 can lose a negation that it sees in a minimum or maximum. `sealed` hides one, in no instructions,
+# and keeps 64 bits from being narrowed. `magnitude` needs none, and unlike C's abs it wraps.
+_INTEGERS = """
+template <class I> __device__ I sealed(I x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof x == 8) asm("mov.b64 %0, %0;" : "+l"(x));
+  else asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, high}; }" : "+r"(x));
+#endif
+  return x;
+}
+template <class I> __device__ I magnitude(I x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof x == 8) asm("abs.s64 %0, %0;" : "+l"(x));
+  else asm("abs.s32 %0, %0;" : "+r"(x));
+  return x;
+#else
+  return x < 0 ? -x : x;
+#endif
+}
+"""
+
+_ESTIMATES = """
+#ifdef __CUDACC__
+__device__ inline float rough_inverse(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+__device__ inline float rough_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+__device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+#endif
+"""
+
+# Floats to integers, with the nearest end for what does not fit and 0 for NaN.
+_SATURATING = """
+#ifdef __CUDACC__
+#define SATURATING(name, ptx) \\
+  __device__ inline int name(float x) { int whole; asm(ptx " %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+SATURATING(round_i8, "cvt.rni.s8.f32") SATURATING(trunc_i8, "cvt.rzi.s8.f32")
+SATURATING(round_u8, "cvt.rni.u8.f32") SATURATING(trunc_u8, "cvt.rzi.u8.f32")
+SATURATING(round_i16, "cvt.rni.s16.f32") SATURATING(trunc_i16, "cvt.rzi.s16.f32")
+SATURATING(round_i32, "cvt.rni.s32.f32") SATURATING(trunc_i32, "cvt.rzi.s32.f32")
+#endif
+"""
+
+_E2M1 = """
+__device__ inline int to_e2m1(float x) {
+#if defined(__CUDA_ARCH_FEAT_SM100_ALL) || __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
+  int code;
+  asm("{ .reg .b8 two; cvt.rn.satfinite.e2m1x2.f32 two, 0f00000000, %1; cvt.u32.u8 %0, two; }" : "=r"(code) : "f"(x));
+  return code;
+#else
+  // Adding a number whose last place is one step of the format rounds to those steps, and counts them from 2.
+  // Twice the exponent, of which the last bits are 6 more than twice the doublings, completes the code.
+  union { float value; unsigned bits; } held{x < 6 ? x : 6}, power, sum;
+  float size = fminf(fabsf(held.value), 6);
+  power.value = fmaxf(size, 1);
+  power.bits &= 0x7f800000;
+  sum.value = fmaf(power.value, 4194305.0f, size);
+  return (sum.bits + (power.bits >> 22)) & 7 | held.bits >> 28 & 8;
+#endif
+}
+"""
+
+# Counters through which blocks wait for each other.
+_COUNTERS = """
+#ifdef __CUDACC__
+__device__ inline int take_ticket(int *counter) { return atomicAdd(counter, 1); }
+__device__ inline void release_count(int *counter, int step) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], %1;" : : "l"(counter), "r"(step) : "memory");
+}
+__device__ inline void await_count(int *counter, int least) {
+  for (int seen;; __nanosleep(100)) {
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    if (seen >= least) return;
+  }
+}
+#endif
+"""
+
+# The blocks of a cluster write to each other's shared memory. Two gates, used in turn, count the bytes that arrive.
+_CLUSTERS = """
+#ifdef __CUDACC__
+__device__ inline unsigned cluster_gate(int turn) {
+  __shared__ long long gates[2];
+  return __cvta_generic_to_shared(gates + (turn & 1));
+}
+__device__ inline void cluster_open() {
+  for (int turn = 0; turn < 2 && threadIdx.x == 0; turn++)
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" : : "r"(cluster_gate(turn)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" : : : "memory");
+}
+__device__ inline void cluster_ready() { asm volatile("barrier.cluster.wait;" : : : "memory"); }
+__device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" : : : "memory"); }
+template <class V, class W> __device__ void cluster_send(V *slot, W given, int block, int turn) {
+  unsigned to = __cvta_generic_to_shared(slot), gate = cluster_gate(turn);
+  asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;" : "+r"(to), "+r"(gate) : "r"(block));
+  union { V value; int word; long long words; } sent{(V)given};
+  if constexpr (sizeof(V) == 8)
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];"
+                 : : "r"(to), "l"(sent.words), "r"(gate) : "memory");
+  else
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 : : "r"(to), "r"(sent.word), "r"(gate) : "memory");
+}
+__device__ inline void cluster_receive(int bytes, int turn) {
+  unsigned gate = cluster_gate(turn), open = 0;
+  if (threadIdx.x == 0)
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" : : "r"(gate), "r"(bytes) : "memory");
+  while (!open)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(open) : "r"(gate), "r"(turn >> 1 & 1) : "memory");
+}
+#endif
+"""
+
+# Accesses of 16 bytes, which the caches then give up first.
+_LAST_USES = """
+#ifdef __CUDACC__
+__device__ __forceinline__ void load_last(void *run, const void *from) {
+  int4 w;
+  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w) : "l"(from) : "memory");
+  *(int4 *)run = w;
+}
+__device__ __forceinline__ void store_last(void *to, const void *run) {
+  int4 w = *(const int4 *)run;
+  asm volatile("st.global.cs.v4.b32 [%4], {%0, %1, %2, %3};"
+               : : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "l"(to) : "memory");
+}
+#endif
+"""
+
+# An older TileLang moves 256 bits only on sm_100 and later. On earlier cards, these overloads win over its own.
+_WIDE_ACCESSES = """
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 1000
+namespace tl {
+template <class V> __device__ V load_global_256(V *address) { return *address; }
+template <class V, class W> __device__ void store_global_256(V *address, const W &value) { *address = value; }
+}
+#endif
+"""
+
+# An older ptxas can lose a pair of fp8 that is both packed into a word and used again.
+_NEEDS_CUDA_13 = """
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
+#error "this use of fp8 needs CUDA 13 on the TileLang backend, since older versions can miscompile it; or use Triton"
+#endif
+"""
