@@ -19,7 +19,6 @@ _UNSIGNED_SYMBOLS = {"udiv": "//", "umod": "%"}
 _FUNCTIONS = {name: f"libdevice.{row.libdevice}" for name, row in OPERATIONS.items() if row.libdevice}
 _FUNCTIONS |= {"abs": "tl.abs", "fma": "tl.fma", "sqrt": "tl.sqrt", "where": "tl.where", "fmod": "libdevice.fmod"}
 _FUNCTIONS |= {"min": "tl.minimum", "max": "tl.maximum", "isnan": "_isnan"} | {name: f"_{name}" for name in ESTIMATES}
-_FUNCTIONS |= {"e2m1": TO_E2M1}
 _FLOAT_FUNCTIONS = {"min": "_min", "max": "_max"}
 # In f32 alone, Triton's `/`, `tl.sqrt` and `tl.exp` are approximate, and its `*` may be contracted.
 _EXACT_F32_FUNCTIONS = {"mul": "_mul", "div": "tl.div_rn", "sqrt": "tl.sqrt_rn"}
@@ -109,6 +108,8 @@ class Speller:
                 return infix(self.typed(first, frame), "*", Code("-1.0"))
             case "neg" | "not":
                 return prefix(_SYMBOLS[op.name], self.typed(first, frame))
+            case "e2m1":
+                return self.call(TO_E2M1, self.typed(first, frame))
             case "seal":
                 return self.call(SEALS[op.dtype], self.typed(first, frame))
             case "udiv" | "umod":

@@ -65,6 +65,14 @@ FINDS = {
             y[i] = b[i]
         }""",
     ),
+    "fp4_of_a_value_that_the_tiles_make_constant": (
+        1,
+        {"N": 32},
+        """(x: f32[N]) -> (y: f32[N]) {
+            require N == 32
+            y[i] = x[i] + f4e2m1(sum(f32(k) for k in 0..N // 32))
+        }""",
+    ),
     "atomic_count_in_i64": (5, {"M": 1, "N": 1}, "(at: i32[N]) -> (y: i64[M]) { y[at[i]] += 1 }"),
 }
 

@@ -60,7 +60,7 @@ def test_a_planted_fault_fails(plant, monkeypatch, tmp_path):
     assert not report.passed and verdicts == ["fail"] and "finite differences give" in str(report)
 
 
-@pytest.mark.parametrize("seed", [*range(8), 37])
+@pytest.mark.parametrize("seed", [*range(8), 37, 2491])
 def test_a_generated_program_has_the_right_gradients(seed):
     backends = ["tilelang" if seed % 4 == 0 else "triton"]
     verdicts = fuzz.judge_gradients(fuzz.differentiable_program(seed), seed, backends)

@@ -104,13 +104,15 @@ def scans_fit(statements: Sequence[Statement], context: Context) -> bool:
     loops = {(scan.along, scan.reverse) for scan in scans if scan.along in axes}
     if len(loops) > 1 or any(along in axis.free - {axis} for along, _ in loops for axis in axes):
         return False
+    serial = {outer for index in nodes if isinstance(index, Index) for outer in index.free - {index}}
     for node in nodes:
         if isinstance(node, Reduce):
             inside = [scan for scan in scans if not scan.free.isdisjoint(node.axes)]
             own = {(scan.along, scan.reverse) for scan in inside if scan.along in node.axes}
             if own and (len(own) > 1 or len(node.axes) > 1 or (not combiner_of(node).commutative and own.pop()[1])):
                 return False
-            if any(scan.along not in node.axes for scan in inside) and not _can_be_resident(node, context):
+            carries_states = any(scan.along not in node.axes for scan in inside)
+            if carries_states and not (serial.isdisjoint(node.axes) and _can_be_resident(node, context)):
                 return False
     return True
 
