@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import measure, model, report, reproducible, suite
+from benchmarks import derived, measure, model, report, reproducible, suite
 from benchmarks.workloads.base import ROOT
 
 TINY = measure.Settings(("triton",), peers=False, tunings=False, tiny=True)
@@ -42,6 +42,11 @@ def test_a_tiny_run_gives_results_and_then_a_page(tmp_path):
 def test_the_cost_of_reproducible_results_is_tabulated(capsys):
     assert reproducible.main(["embedding", "--tiny"]) == 0
     assert re.search(r"\| embedding_backward (\| [\d.]+ ){5}\| yes \|", capsys.readouterr().out)
+
+
+def test_derived_passes_give_what_the_spelled_out_ones_do(capsys):
+    assert derived.main(["--tiny"]) == 0
+    assert len(re.findall(r"\| tr_\w+_bwd \|", capsys.readouterr().out)) == 6
 
 
 def test_a_wrong_result_is_reported_and_not_timed(monkeypatch):
