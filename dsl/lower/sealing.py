@@ -1,16 +1,19 @@
-"""Keeps negations away from integer minima and maxima.
+"""Keeps negations away from integer minima and maxima, and out of 16 bits.
 
 ptxas 12.8 to 13.0 folds a negation into the minimum or maximum that uses it, and loses it on joining two of those into
 one VIMNMX3. Neither needs to be written: compilers find a negation in `c * -1` or `(d - c) - d`, and a maximum in
 `abs(a)`, `where(a > b, a, b)` or `a < c and b < c`. So every integer that is put in order is sealed, unless it plainly
 cannot turn out to be a negation. That spares loads and the usual subscripts, whose steps Triton must still see.
+
+ptxas also does not wrap `neg.s16` or `abs.s16`: for -32768, whatever reads the sign sees +32768. Compilers narrow a
+negation to those when its upper bits are dropped. So such an integer is sealed before it is cut and its sign is read.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from dslc.dtypes import BOOL, I32
+from dslc.dtypes import BOOL, I8, I16, I32
 from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile import ir
 
@@ -20,7 +23,7 @@ _ORDERINGS = ("min", "max", "lt", "le", "gt", "ge")
 
 
 def seal_negations(body: Body) -> Body:
-    return _Sealer(_suspects(body)).block(body)
+    return _Sealer(_suspects(body), _signed_cuts(body)).block(body)
 
 
 def _orders(node: Expr) -> bool:
@@ -79,31 +82,60 @@ def _flows(step: ir.Instruction) -> Iterator[tuple[Expr, Expr]]:
                 yield from zip([*values, *values], ir.results(step), strict=False)  # then the totals, if any
 
 
-def _suspects(body: Body) -> set[Expr]:
-    """The integers that a compiler might turn into a negation, and the floats that might hold one."""
+def _graph(body: Body) -> tuple[list[Op], list[tuple[Expr, Expr]]]:
+    """All operations, and all flows."""
     steps = list(ir.instructions(body))
     flows = [flow for step in steps for flow in _flows(step)]
     roots = [*(operand for step in steps for operand in ir.operands(step)), *(source for source, _ in flows)]
-    reached: defaultdict[Expr, list[Expr]] = defaultdict(list)
-    pending: list[Expr] = []
-    for node in walk(*roots):
-        if isinstance(node, Op) and node.dtype != BOOL:
-            origins = _origins(node)
-            pending += [node] * (origins is None)
-            flows += [(origin, node) for origin in origins or ()]
-    for source, target in flows:
-        reached[source].append(target)
-    suspects = set(pending)
+    return [node for node in walk(*roots) if isinstance(node, Op)], flows
+
+
+def _reached(starts: Iterable[Expr], edges: Iterable[tuple[Expr, Expr]]) -> set[Expr]:
+    targets: defaultdict[Expr, list[Expr]] = defaultdict(list)
+    for source, target in edges:
+        targets[source].append(target)
+    reached = set(pending := list(starts))
     while pending:
-        found = [target for target in reached.pop(pending.pop(), ()) if target not in suspects]
-        suspects.update(found)
+        found = [target for target in targets.pop(pending.pop(), ()) if target not in reached]
+        reached.update(found)
         pending += found
-    return suspects
+    return reached
+
+
+def _suspects(body: Body) -> set[Expr]:
+    """The integers that a compiler might turn into a negation, and the floats that might hold one."""
+    nodes, flows = _graph(body)
+    origins = {node: _origins(node) for node in nodes if node.dtype != BOOL}
+    flows += [(origin, node) for node, found in origins.items() for origin in found or ()]
+    return _reached((node for node, found in origins.items() if found is None), flows)
+
+
+def _reads_sign(node: Op) -> bool:
+    return node.name == "shr" or (node.name == "cast" and node.args[0].dtype in (I8, I16))
+
+
+def _cuts(node: Op) -> bool:
+    return node.name == "shl" or (node.name == "cast" and node.dtype in (I8, I16) and node.args[0].dtype.size >= 4)
+
+
+def _leaves_16_bits(node: Op) -> bool:
+    """In `x * -65536 >> 16` the cut is a product."""
+    count = node.args[-1]
+    return node.name == "shr" and isinstance(count, Const) and count.value == 8 * node.dtype.size - 16
+
+
+def _signed_cuts(body: Body) -> set[Expr]:
+    """The operations that drop an integer's upper bits, where the sign of the rest is read again."""
+    nodes, flows = _graph(body)
+    flows += [(arg, node) for node in nodes if node.name == "where" for arg in node.args[1:]]
+    read = _reached((node.args[0] for node in nodes if _reads_sign(node)), ((to, source) for source, to in flows))
+    return {node for node in nodes if (node in read and _cuts(node)) or _leaves_16_bits(node)}
 
 
 class _Sealer:
-    def __init__(self, suspects: set[Expr]) -> None:
+    def __init__(self, suspects: set[Expr], cuts: set[Expr]) -> None:
         self._suspects = suspects
+        self._cuts = cuts
         self._done: dict[Expr, Expr] = {}
 
     def block(self, body: Iterable[ir.Instruction]) -> Body:
@@ -127,7 +159,8 @@ class _Sealer:
     def _rebuilt(self, root: Expr) -> Expr:
         for node in walk(root, stop=self._done.__contains__):
             if node not in self._done:
-                self._done[node] = node.map(self._sealed if _orders(node) else self._done.__getitem__)
+                guarded = _orders(node) or node in self._cuts
+                self._done[node] = node.map(self._sealed if guarded else self._done.__getitem__)
         return self._done[root]
 
     def _sealed(self, value: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""ptxas 12.8 to 13.0 can lose a negation when it joins two integer minima or maxima into one instruction."""
+"""ptxas 12.8 to 13.0 can lose a negation when it joins two minima or maxima, and does not wrap one of 16 bits."""
 
 import importlib.util
 import re
@@ -21,6 +21,17 @@ MASKED = "kernel k(x: f32[M, N], s: i32) -> (y: f32[M, N]) { y[m, n] = x.fill(0)
 WRITTEN = ["max(a[i], max(b[i], -c[i]))", "min(a[i], min(b[i], -c[i]))"]
 # A compiler finds the negation or the maximum in these.
 FOUND = ["max(a[i], max(b[i], c[i] * -1))", "max(a[i], where(b[i] > -c[i], b[i], -c[i]))"]
+NARROW = "kernel k(z: i16[N]) -> (y: {result}[N]) {{ y[i] = {value} }}"
+WRAPPED = {
+    ("i16", "i8(-z[i])"): lambda z: (-z).char().short(),
+    ("i16", "i8(z[i] * -1)"): lambda z: (-z).char().short(),
+    ("i16", "i16(-z[i]) >> 3"): lambda z: -z >> 3,
+    ("i32", "i16(-z[i])"): lambda z: (-z).int(),
+    ("f32", "f32(i16(-z[i]))"): lambda z: (-z).float(),
+    ("bool", "i16(-z[i]) < 5"): lambda z: -z < 5,
+    ("i32", "(-z[i] << 16) >> 16"): lambda z: (-z).int(),
+    ("i32", "(z[i] * -65536) >> 16"): lambda z: (-z).int(),
+}
 
 
 @pytest.fixture
@@ -65,6 +76,26 @@ def test_a_magnitude_joins_no_other_maximum(value, backend, tmp_path):
     """A compiler may write it as `max(a, -a)`."""
     kernel = dslc.compile(MAP.format(n=1, value=value), backend=backend)
     assert "VIMNMX3" not in cuobjdump(kernel.emit("cubin", arch="sm_90"), tmp_path)
+
+
+def signed_reads_of_narrow_negations(kernel):
+    ptx = kernel.emit("ptx", arch="sm_90")
+    read = re.findall(r"\.s16\s+%\w+, (%rs\d+)", ptx)
+    return set(read) & set(re.findall(r"\bneg\.s16\s+(%rs\d+)", ptx))
+
+
+@pytest.mark.parametrize(("result", "value"), WRAPPED)
+def test_a_narrow_negation_wraps(result, value, backend, device):
+    kernel = dslc.compile(NARROW.format(result=result, value=value), backend=backend)
+    assert not signed_reads_of_narrow_negations(kernel)
+    z = torch.tensor([-32768, -32767, -129, -128, -1, 0, 1, 127, 128, 384, 32767], dtype=torch.int16)
+    assert torch.equal(kernel(z.to(device)).cpu(), WRAPPED[result, value](z))
+
+
+def test_it_is_the_seal_that_keeps_a_negation_wide(monkeypatch):
+    monkeypatch.setattr(launch, "seal_negations", lambda body: body)
+    kernel = dslc.compile(NARROW.format(result="i16", value="i8(-z[i])"), backend="triton")
+    assert signed_reads_of_narrow_negations(kernel)
 
 
 def test_a_printed_module_is_sealed(backend):
