@@ -1,6 +1,7 @@
 """Python expressions as text, with no more parentheses than they need."""
 
 from dataclasses import dataclass
+from itertools import groupby
 
 # Python's operators, loosest first.
 PRECEDENCE = (
@@ -18,6 +19,7 @@ PRECEDENCE = (
 LEVELS = {symbol: level for level, symbols in enumerate(PRECEDENCE) for symbol in symbols}
 UNARY = len(PRECEDENCE)
 ATOM = UNARY + 1
+_LEAST_PATTERN = 1 << 22  # below it, a number is more likely a size
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ def prefix(symbol: str, operand: Code) -> Code:
     if symbol == "not":
         return Code(f"not {operand.at(LEVELS['not'])}", LEVELS["not"])
     return Code(symbol + operand.at(UNARY), UNARY)
+
+
+def integer_text(value: int) -> str:
+    """In hexadecimal if it is a large number whose digits repeat more that way, as a mask's do."""
+    decimal, digits = str(abs(value)), f"{abs(value):X}"
+    is_pattern = abs(value) >= _LEAST_PATTERN and len(list(groupby(digits))) < len(list(groupby(decimal)))
+    return "-" * (value < 0) + (f"0x{digits}" if is_pattern else decimal)
 
 
 def call(function: str, *arguments: object) -> Code:

@@ -19,8 +19,11 @@ class ZeroedLoad(ir.Load):
     """It gives 0 where the mask is false."""
 
 
-def with_kernels(pipeline: Pipeline, change: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
-    return replace(pipeline, launches=tuple(replace(each, kernel=change(each.kernel)) for each in pipeline.launches))
+def with_kernels(pipeline: Pipeline, *changes: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
+    launches = pipeline.launches
+    for change in changes:
+        launches = tuple(replace(each, kernel=change(each.kernel)) for each in launches)
+    return replace(pipeline, launches=launches)
 
 
 def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruction]]) -> ir.Kernel:
@@ -38,7 +41,14 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
-    return _without_unused(with_bodies(kernel, _without_repeats))
+    return rewritten(without_unused(with_bodies(kernel, _without_repeats)), rewriter(_subtracting))
+
+
+def _subtracting(node: Expr) -> Expr:
+    match node:
+        case Op(name="add", args=(value, Const(value=int(number)))) if node.dtype.smallest < number < 0:
+            return Op(node.dtype, "sub", (value, const(-number, node.dtype)))
+    return node
 
 
 def _without_repeats(body: Body) -> Iterator[ir.Instruction]:
@@ -54,11 +64,11 @@ def _without_repeats(body: Body) -> Iterator[ir.Instruction]:
             yield step
 
 
-def _without_unused(kernel: ir.Kernel) -> ir.Kernel:
+def without_unused(kernel: ir.Kernel) -> ir.Kernel:
     lets = {step.result for step in ir.instructions(kernel.body) if isinstance(step, ir.Let)}
     if not (unused := lets - ir.values_in(kernel.body)):
         return kernel
-    return _without_unused(without_lets(kernel, unused))
+    return without_unused(without_lets(kernel, unused))
 
 
 def without_lets(kernel: ir.Kernel, results: Container[Expr]) -> ir.Kernel:
@@ -107,7 +117,7 @@ def rounded_up(expr: Expr) -> Expr | None:
 
 def with_one_fault(launch: Launch) -> Launch:
     """For a launcher that does not tell faults apart. The kernel stores 1 for each, and needs no base."""
-    kernel = _without_unused(with_bodies(launch.kernel, _storing_one))
+    kernel = without_unused(with_bodies(launch.kernel, _storing_one))
     pairs = [pair for pair in zip(kernel.parameters, launch.arguments, strict=True) if pair[1] != FaultBase()]
     kernel = replace(kernel, parameters=tuple(parameter for parameter, _ in pairs))
     return replace(launch, kernel=kernel, arguments=tuple(argument for _, argument in pairs))

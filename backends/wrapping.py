@@ -8,6 +8,7 @@ from dslc.backends.code import PRECEDENCE
 
 LINE_LENGTH = 120
 INDENT = "    "
+_SHORT_PART = 40  # characters of an argument or a term that may share its line
 _SEPARATORS = ((", ",), *(tuple(f" {symbol} " for symbol in symbols) for symbols in PRECEDENCE if symbols != ("not",)))
 
 
@@ -51,7 +52,16 @@ def _inside_brackets(text: str, indent: str) -> list[str]:
     parts = _split(text)
     if len(parts) == 1:
         return _open_brackets(text, indent)
-    return [line for part in parts for line in _inside_brackets(part, indent)]
+    lines: list[str] = []
+    is_open = False  # whether the last line holds only whole, short parts
+    for part in parts:
+        is_short = len(part) <= _SHORT_PART
+        if is_open and is_short and _fits(f"{lines[-1]} {part}", ""):
+            lines[-1] += f" {part}"
+        else:
+            lines += _inside_brackets(part, indent)
+            is_open = is_short and lines[-1] == indent + part
+    return lines
 
 
 def _open_brackets(text: str, indent: str) -> list[str]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from dslc.backends.base import Backend, Binary, Emulator, Source, TakingTensors
+from dslc.backends.outlining import outlined
 from dslc.backends.tidying import tidied, with_kernels
 from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions
 from dslc.backends.tilelang.cuda import Cuda, build_with_jit, to_cuda
@@ -32,7 +34,7 @@ class TileLangBackend(Backend):
     forms = ("cuda", "ptx")
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
-        return with_kernels(lower(plan, prefix, obstacle), tidied)
+        return with_kernels(lower(plan, prefix, obstacle), tidied, partial(outlined, on_tiles=False))
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         pipeline = super().lower_to_paste(plan)

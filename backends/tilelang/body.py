@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from dslc.backends.tilelang import expressions
 from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.tilelang.leaders import needed_axes
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, nest_over
 from dslc.backends.wrapping import INDENT, wrap
@@ -23,6 +24,18 @@ def _is_packed_cast(expr: Expr) -> bool:
         and expr.name == "cast"
         and any(dtype.is_float and dtype.size < 4 for dtype in (expr.dtype, expr.args[0].dtype))
     )
+
+
+def _at_first_lanes(expr: Expr, nest: Nest | None) -> Expr:
+    """Without the positions that are added to it and are 0, since no loop counts along their axis within a thread."""
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Op(name="index_add", args=(start, Position(axis))) if axis.threads == 1:
+                return node if nest and nest.counts(axis) else start
+        return node
+
+    return rewriter(rule)(expr)
 
 
 class Body:
@@ -72,21 +85,24 @@ class Body:
             self._open = nest, start + 1
         return tile
 
+    def allocated_by(self, value: Value, axes: tuple[Axis, ...], call: str) -> Tile:
+        """`call` is one of the library's, which gives an array in the order of `axes`, or with none a variable."""
+        tile = self.tiles[value] = Tile(self.names.of(value.name), axes, bool(axes))
+        self.line(f"{tile.name} = {call}")
+        return tile
+
     def define(self, value: Value, expr: Expr, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Tile:
         """As `declare`, with the value of `expr`."""
         order = layout(value.axes if axes is None else axes)
         if order and _is_packed_cast(expr):
             [operand] = expr.children
             source = self.array_of(operand, order, f"{value.name}_{operand.dtype}")
-            tile = self.declare(value, order)
-            self.line(f"_convert({source.name}, {tile.name})")
-            return tile
+            return self.allocated_by(value, order, f"_converted({source.name}, {type_name(value.dtype)})")
         expr = self.prepared(expr)
         if order or array:
             self.assign(self.declare(value, order, array=True), expr)
         else:
-            self.tiles[value] = Tile(self.names.of(value.name))
-            self.line(f"{self.tiles[value].name} = _variable({type_name(value.dtype)}, {self.untyped(expr)})")
+            self.allocated_by(value, (), f"_variable({type_name(value.dtype)}, {self.untyped(expr)})")
         return self.tiles[value]
 
     def temporary(self, wish: str, expr: Expr, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Value:
@@ -97,7 +113,7 @@ class Body:
     def array_of(self, expr: Expr, axes: tuple[Axis, ...], wish: str) -> Tile:
         """An array that holds `expr` in the order of `axes`, only to be read."""
         known = self.tiles.get(self._hoisted.get(expr, expr))
-        if known is not None and known.is_array and known.axes == axes:
+        if known is not None and known.is_array and known.axes == axes and known.lanes == 1:
             return known
         return self.tiles[self.temporary(wish, expr, axes, array=True)]
 
@@ -133,23 +149,26 @@ class Body:
         return nest_over(axes, [*tiles, *read], width, self.names.counter)
 
     def show(self, expr: Expr, nest: Nest | None = None) -> str:
-        return expressions.show(expr, lambda leaf: self._element(leaf, nest))
+        return expressions.show(_at_first_lanes(expr, nest), lambda leaf: self._element(leaf, nest))
 
     def untyped(self, expr: Expr, nest: Nest | None = None) -> str:
-        return expressions.show_untyped(expr, lambda leaf: self._element(leaf, nest))
+        return expressions.show_untyped(_at_first_lanes(expr, nest), lambda leaf: self._element(leaf, nest))
+
+    def needed(self, value: Value | Position) -> list[Axis]:
+        """The axes of a Let's result, or of a Position, less those on which only a thread's first element is read."""
+        return [axis for axis in self.kernel.axes_of(value) if axis in self._needed.get(value, ())]
 
     def position(self, axis: Axis) -> Tile:
-        order = layout([axis])
+        order = layout(self.needed(Position(axis)))
         return Tile(self.names.of(axis.name), order, bool(order))
 
     def _tile(self, leaf: Expr) -> Tile:
-        if isinstance(leaf, Position):
-            self.positioned.add(leaf.axis)
-            return self.position(leaf.axis)
-        return self.tiles[leaf]
+        return self.position(leaf.axis) if isinstance(leaf, Position) else self.tiles[leaf]
 
     def _element(self, leaf: Expr, nest: Nest | None) -> str:
         tile = self._tile(leaf)
+        if isinstance(leaf, Position):
+            self.positioned.add(leaf.axis)
         element = (nest or Nest()).element(tile, self._uniform_run(leaf, tile))
         is_widened = isinstance(leaf, Position) and leaf.dtype != I32
         return f"_integer({element}, {type_name(leaf.dtype)})" if is_widened else element
@@ -158,6 +177,10 @@ class Body:
     def _runs(self) -> Runs:
         """A combiner's body has no masks, and so never asks."""
         return Runs(self.kernel)
+
+    @cached_property
+    def _needed(self) -> dict[Expr, set[Axis]]:
+        return needed_axes(self.kernel)
 
     def _uniform_run(self, leaf: Expr, tile: Tile) -> int:
         """How many neighbours in a mask are known to be equal. If one stands for them all, CUDA drops the others."""

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.tilelang.macros import combiner_macro
 from dslc.backends.tilelang.tiles import Tile, count, layout, thread_bits
 from dslc.dtypes import BOOL, F64, I32, DType
 from dslc.program.expr import Expr, Op
@@ -14,12 +16,8 @@ _WARP = 32
 _TRADE_BYTES = 16 * 1024  # what warps trade at a time; more than this takes several trades
 
 
-def _tuple(names: Sequence[str]) -> str:
-    return f"({', '.join(names)}{',' * (len(names) == 1)})"
-
-
 def _tiles(tiles: Sequence[Tile]) -> str:
-    return _tuple([tile.name for tile in tiles])
+    return tuple_text([tile.name for tile in tiles])
 
 
 def _is_symmetric(function: Function) -> bool:
@@ -87,20 +85,11 @@ class Collectives:
 
     def macros(self) -> list[str]:
         """The definitions of the combiners."""
-        return [self._macro(function, name) for function, name in self._combiners.items()]
+        kernel, names = self._body.kernel, self._body.names
+        return [combiner_macro(function, name, kernel, names) for function, name in self._combiners.items()]
 
     def _combiner(self, function: Function) -> str:
         return self._combiners.setdefault(function, f"_{function.name}_in_{self._body.kernel.name}")
-
-    def _macro(self, function: Function, name: str) -> str:
-        body = Body(self._body.kernel, self._body.names, depth=0)
-        body.tiles = {value: Tile(body.names.of(value.name)) for value in (*function.earlier, *function.later)}
-        with body.block(f"def {name}({', '.join(tile.name for tile in body.tiles.values())}):"):
-            for let in function.body:
-                body.define(let.result, let.value)
-            # The caller stores the results one by one, so each is made of this call's own variables.
-            body.line(f"return {_tuple([body.show(body.prepared(result)) for result in function.results])}")
-        return "\n".join(["@T.macro", *body.lines])
 
     def _group(self, axis: Axis, function: Function, traded: int, reverse: bool = False) -> str:
         """The threads of `axis`. Each has `traded` tuples that other warps may need."""
@@ -129,4 +118,4 @@ class Collectives:
                 self._scratch[key] = self._body.names.fresh(f"scratch_{dtype}")
             names.append(name := self._scratch[key])
             self._scratch_sizes[name] = max(self._scratch_sizes.get(name, 0), size)
-        return f"scratch={_tuple(names)}, turn={turn}"
+        return f"scratch={tuple_text(names)}, turn={turn}"

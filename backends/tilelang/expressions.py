@@ -9,11 +9,12 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dslc.backends.code import UNARY, Code, call, infix, prefix
+from dslc.backends.code import UNARY, Code, call, infix, integer_text, prefix
+from dslc.backends.outlining import Call, Routine
 from dslc.dtypes import BOOL, F32, I32, DType
 from dslc.operations import ESTIMATES, OPERATIONS, Typing
 from dslc.program.expr import Const, Expr, Op, walk
-from dslc.tile.ir import SATURATING
+from dslc.tile.ir import SATURATING, TileSize
 
 _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
@@ -31,8 +32,20 @@ class Number(Code):
     bare: str = ""
 
 
+@dataclass(frozen=True)
+class _Wrapped(Code):
+    """The result of unsigned arithmetic, made signed."""
+
+    unsigned: Code | None = None
+
+
 def type_name(dtype: DType) -> str:
     return f"T.{dtype.torch_name}"
+
+
+def macro_name(routine: Routine) -> str:
+    """None of the library's names ends like that of a kernel's own routine."""
+    return f"_{routine.name}" if routine.purpose else f"_{routine.name}_of"
 
 
 def show(expr: Expr, leaf: Callable[[Expr], str]) -> str:
@@ -56,6 +69,11 @@ def code_of(
         return _constant(expr)
     if not isinstance(expr, Op):
         return Code(leaf(expr))
+    if isinstance(expr, Call):
+        hidden = (
+            call("_opaque", text) if _is_foldable(arg) else text for arg, text in zip(expr.args, args, strict=True)
+        )
+        return call(macro_name(expr.routine), *hidden)
     match expr.name, expr.args[-1].dtype.kind:
         case "cast", _:
             return call("T.cast" if expr.dtype.is_float else "_integer", args[0], type_name(expr.dtype))
@@ -79,7 +97,7 @@ def code_of(
             return typed_infix(args[0], name, args[1])
         case _, "float":
             return _on_floats(expr, args)
-    return _on_integers(expr.name, args)
+    return _on_integers(expr, args)
 
 
 def _could_branch(logic: Op) -> bool:
@@ -102,10 +120,12 @@ def _constant(constant: Const) -> Code:
     if dtype == BOOL:
         return Code(typed)
     if dtype.kind == "int":
+        digits = integer_text(int(value))
+        typed = f"{type_name(dtype)}({digits})"
         # The simplifier's own arithmetic overflows on large constants, and C gives the lowest int a wider type.
         if abs(value) > 1 << (dtype.bits - 2):
             return call("_signed", typed)
-        return Number(typed, bare=repr(value)) if abs(value) <= I32.largest else Code(typed)
+        return Number(typed, bare=digits) if abs(value) <= I32.largest else Code(typed)
     if math.isinf(value):
         return Code(f"{'-' * (value < 0)}T.infinity({type_name(dtype)})", UNARY)
     if math.isnan(value) or (value == 0 and math.copysign(1, value) < 0):
@@ -120,8 +140,16 @@ def _constant(constant: Const) -> Code:
     return Number(f"T.float32({shortest!r})", bare=repr(shortest))
 
 
-def _on_integers(name: str, args: list[Code]) -> Code:
-    unsigned = [call("_unsigned", arg) for arg in args]
+def _unsigned(code: Code) -> Code:
+    return code.unsigned if isinstance(code, _Wrapped) and code.unsigned else call("_unsigned", code)
+
+
+def _wrapped(unsigned: Code) -> Code:
+    return _Wrapped(call("_signed", unsigned).text, unsigned=unsigned)
+
+
+def _on_integers(expr: Op, args: list[Code]) -> Code:
+    name, last = expr.name, expr.args[-1]
     if name in _INDEX_SYMBOLS:
         return typed_infix(args[0], _INDEX_SYMBOLS[name], args[1])
     if name in _UNARY_INTEGER_CALLS:
@@ -131,9 +159,11 @@ def _on_integers(name: str, args: list[Code]) -> Code:
     symbol = OPERATIONS[name].symbol
     match name:
         case "add" | "sub" | "mul" | "shl":
-            return call("_signed", typed_infix(unsigned[0], symbol, unsigned[1]))
+            number = int(last.value) if isinstance(last, Const) and not isinstance(last, TileSize) else 0
+            other = Code(integer_text(number)) if 0 < number <= I32.largest else _unsigned(args[1])
+            return _wrapped(infix(_unsigned(args[0]), symbol, other))
         case "neg":
-            return call("_signed", typed_infix(prefix("~", unsigned[0]), "+", Code("1")))
+            return _wrapped(infix(prefix("~", _unsigned(args[0])), "+", Code("1")))
         case "not":
             return prefix(symbol, args[0])
     return typed_infix(args[0], symbol, args[1])
@@ -160,6 +190,11 @@ def _on_floats(expr: Op, args: list[Code]) -> Code:
 def needs_hiding(expr: Op, operand: Expr) -> bool:
     """Whether the simplifier could apply algebra to an operation on floats, if it saw this operand."""
     return _could_fold(expr, operand) or _could_cancel(expr)
+
+
+def _is_foldable(argument: Expr) -> bool:
+    """In whatever a macro does with it. No identity applies to more constants than a product's."""
+    return argument.dtype.is_float and _could_fold(Op(argument.dtype, "mul", (argument, argument)), argument)
 
 
 def _could_fold(expr: Op, operand: Expr) -> bool:

@@ -14,7 +14,8 @@ from dslc.tile import ir
 _PRELUDES = {
     "_CHOICE": {"_where"},
     "_EXTREMES": {"_min", "_max"},
-    "_INTEGERS": {"_sealed", "_abs"},
+    "_SEAL": {"_sealed"},
+    "_MAGNITUDE": {"_abs"},
     "_ESTIMATES": {"_rough"},
     "_E2M1": {"_to_e2m1"},
     "_SATURATING": {"_saturated"},

@@ -87,6 +87,17 @@ def _at(offset, count=1):
     return first if count == 1 else T.Ramp(_named(first), T.uint64(1), count)
 
 
+def _load(memory, offset, count=1, mask=None):
+    """A variable, or an array of `count`, read in one access. It holds anything where `mask` is false."""
+    loaded = T.alloc_var(memory.dtype) if count == 1 else T.alloc_local((count,), memory.dtype)
+    with contextlib.ExitStack() as frames:
+        if mask is not None:
+            frames.enter_context(T.If(mask))
+            frames.enter_context(T.Then())
+        T.buffer_store(loaded, memory[_at(offset, count)], 0 if count == 1 else T.Ramp(0, 1, count))
+    return loaded
+
+
 def _opaque(value):
     """Hides a value from the simplifier, which would fold x * 0, x - x and x != x."""
     return T.call_extern(value.dtype, "", value)
@@ -190,6 +201,12 @@ def _convert(source, target):
         target[T.Ramp(2 * pair, 1, 2)] = T.cast(source[T.Ramp(2 * pair, 1, 2)], f"{target.dtype}x2")
     if source.shape[0].value % 2:
         target[source.shape[0] - 1] = T.cast(source[source.shape[0] - 1], target.dtype)
+
+
+def _converted(source, dtype):
+    target = T.alloc_local(source.shape, dtype)
+    _convert(source, target)
+    return target
 
 
 def _get(arrays, *index):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dslc.backends.tilelang.body import Body
-from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
+from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, thread_bits
 from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
 from dslc.program.build import all_of, cast, op
 from dslc.program.expr import FALSE, TRUE, Expr
@@ -27,8 +27,13 @@ def print_load(body: Body, load: Load) -> None:
         body.define(result, op("ne", cast(byte, I32), 0), axes)
         return
     offset, mask = body.prepared(access.offset), body.prepared(access.mask)
-    tile = body.declare(result, axes)
     width = _width(access)
+    if count(axes) == width and not _is_hinted(access) and not _is_viewed(access, width):
+        arguments = [body.names.of(access.buffer.name), body.untyped(offset), *[str(width)] * (width > 1)]
+        arguments += [f"mask={body.show(mask)}"] * (mask != TRUE)
+        body.allocated_by(result, axes, f"_load({', '.join(arguments)})")
+        return
+    tile = body.declare(result, axes)
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
         if _is_hinted(access):
             body.line(f"_load_last({nest.element(tile)}, {_place(body, access, offset, nest, 1)})")
@@ -105,8 +110,8 @@ def _each_access(body: Body, axes: tuple[Axis, ...], exprs: list[Expr], *tiles: 
 
 
 def _place(body: Body, access: Access, offset: Expr, nest: Nest, width: int) -> str:
-    count = f", {width}" if width > 1 else ""
-    return f"{_moved(body.names.of(access.buffer.name), access, width)}[_at({body.untyped(offset, nest)}{count})]"
+    length = f", {width}" if width > 1 else ""
+    return f"{_moved(body.names.of(access.buffer.name), access, width)}[_at({body.untyped(offset, nest)}{length})]"
 
 
 def _run(access: Access, tile: Tile, nest: Nest, width: int) -> str:
@@ -115,9 +120,13 @@ def _run(access: Access, tile: Tile, nest: Nest, width: int) -> str:
     return f"{_moved(tile.name, access, width)}[T.Ramp({nest.index(tile)}, 1, {width})]"
 
 
-def _moved(array: str, access: Access, width: int) -> str:
+def _is_viewed(access: Access, width: int) -> bool:
     """TileLang has a vector of sixteen f16, but none of as many i16."""
-    return f"T.view({array}, dtype=T.float16)" if (access.buffer.dtype, width) == (I16, 16) else array
+    return (access.buffer.dtype, width) == (I16, 16)
+
+
+def _moved(array: str, access: Access, width: int) -> str:
+    return f"T.view({array}, dtype=T.float16)" if _is_viewed(access, width) else array
 
 
 def _write(write: Store | Atomic, place: str, value: str, width: int) -> str:

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from dslc.backends.outlining import routines_of
 from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
 from dslc.operations import ESTIMATES
 from dslc.tile import ir
@@ -75,6 +76,8 @@ def _names_in(kernel: ir.Kernel) -> Iterator[str]:
     yield kernel.block.name
     for instruction in ir.instructions(kernel.body):
         yield from (value.name for value in _defined_by(instruction))
+    for routine in (routine for routine in routines_of(kernel) if not routine.purpose):
+        yield from (value.name for value in (*routine.parameters, *(let.result for let in routine.body)))
 
 
 def _defined_by(instruction: ir.Instruction) -> list[ir.Value]:

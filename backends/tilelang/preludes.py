@@ -14,8 +14,8 @@ __device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;
 """
 
 # ptxas 12.8 to 13.0 can lose a negation that it sees in a minimum or maximum. `sealed` hides one, in no instructions,
-# and keeps 64 bits from being narrowed. `magnitude` needs none, and unlike C's abs it wraps.
-_INTEGERS = """
+# and keeps 64 bits from being narrowed.
+_SEAL = """
 template <class I> __device__ I sealed(I x) {
 #ifdef __CUDA_ARCH__
   if constexpr (sizeof x == 8) asm("mov.b64 %0, %0;" : "+l"(x));
@@ -23,6 +23,10 @@ template <class I> __device__ I sealed(I x) {
 #endif
   return x;
 }
+"""
+
+# Unlike C's abs it wraps, and it needs no seal.
+_MAGNITUDE = """
 template <class I> __device__ I magnitude(I x) {
 #ifdef __CUDA_ARCH__
   if constexpr (sizeof x == 8) asm("abs.s64 %0, %0;" : "+l"(x));

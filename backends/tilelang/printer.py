@@ -3,14 +3,16 @@
 import re
 
 from dslc.backends.base import Source
+from dslc.backends.outlining import routines_of
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes, with_kernel
+from dslc.backends.tilelang.macros import own_macros, shared_macros
 from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.swaps import print_repeat, print_swap
-from dslc.backends.tilelang.tiles import Tile, layout, weighted_sum
+from dslc.backends.tilelang.tiles import Tile, lanes_of, layout, weighted_sum
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
 from dslc.program.depth import deep_recursion
@@ -21,7 +23,8 @@ from dslc.tile import ir
 @deep_recursion()
 def print_kernel(kernel: ir.Kernel) -> Source:
     """The function's first parameter is the number of blocks; the kernel's own follow."""
-    return with_library(_Printer(kernel).definition())
+    shared = shared_macros(routines_of(kernel))
+    return with_library(_Printer(kernel).definition(shared), macros=shared)
 
 
 class _Printer:
@@ -33,24 +36,26 @@ class _Printer:
         self.buffers = [parameter for parameter in kernel.parameters if isinstance(parameter, ir.Buffer)]
         self.body = Body(kernel, self.names, depth=3)
         self.used = ir.values_in(kernel.body)
+        loops = (step for step in ir.instructions(kernel.body) if isinstance(step, ir.Loop))
+        self.carried = {value for loop in loops for value in ir.results(loop)}
         self.collectives = Collectives(self.body)
         scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
         for value in (*scalars, kernel.block, self.thread):
             self.body.tiles[value] = Tile(self.names.of(value.name))
 
-    def definition(self) -> str:
+    def definition(self, shared: list[str]) -> str:
         if self.kernel.cluster > 1:
             self.in_cluster(self.kernel.body)
         else:
             self.instructions(self.kernel.body)
-        macros = self.collectives.macros()
-        prelude = preludes(self.kernel, "\n".join([*macros, *self.body.lines]))
+        macros, own = self.collectives.macros(), own_macros(self.kernel, self.names)
+        prelude = preludes(self.kernel, "\n".join([*shared, *macros, *own, *self.body.lines]))
         lines = [
             *(text for line in self.entry(prelude) for text in wrap(line, INDENT * 2)),
             *(INDENT * 3 + line for line in self.prologue()),
             *self.body.lines,
         ]
-        return "\n\n\n".join([*macros, factory(self.kernel, (), self.blocks, self.names, lines)])
+        return "\n\n\n".join([*macros, factory(self.kernel, (), self.blocks, self.names, lines, setup=own)])
 
     def in_cluster(self, body: tuple[ir.Instruction, ...]) -> None:
         """The other blocks must have started before the first meeting. What comes before it need not wait for that."""
@@ -111,8 +116,10 @@ class _Printer:
             (axis.threads, axis.vector, rank if rank.isidentifier() or axis.vector == 1 else f"({rank})"),
             (axis.vector, 1, f"{i} % {axis.vector}" if is_split else i),
         ]
+        is_array = self.body.position(axis).is_array
+        terms = terms if is_array else terms[1:2]
         position = weighted_sum((weight, text) for extent, weight, text in terms if extent > 1)
-        if axis.held == 1:
+        if not is_array:
             return [f"{name} = _variable(T.int32, {position})"]
         allocation = f"{name} = T.alloc_local(({axis.held},), T.int32)"
         return [allocation, f"for {i} in T.unroll({axis.held}):", f"    {name}[{i}] = {position}"]
@@ -129,7 +136,7 @@ class _Printer:
                 self.body.positioned.add(axis)
                 self.body.tiles[result] = self.body.position(axis)
             case ir.Let(result, value):
-                self.body.define(result, value)
+                self.body.define(result, value, self.body.needed(result))
             case ir.Load():
                 print_load(self.body, instruction)
             case ir.Store() | ir.Atomic():
@@ -146,15 +153,12 @@ class _Printer:
                 print_swap(self.body, self.collectives, instruction)
             case ir.Repeat():
                 print_repeat(self.body, instruction)
-            case ir.Unpack(results, value):
-                source = self.body.array_of(value, layout(value.axes), value.name)
-                used = {at: self.body.declare(result) for at, result in enumerate(results) if result in self.used}
-                self.copy_lanes(source, used, "{lane} = {whole}")
+            case ir.Unpack():
+                self.unpack(instruction)
             case ir.Pack(result, values):
-                lanes = [self.body.temporary(f"{result.name}_lane", value, result.axes[:-1]) for value in values]
-                self.copy_lanes(
-                    self.body.declare(result), dict(enumerate(self.body.tiles[v] for v in lanes)), "{whole} = {lane}"
-                )
+                values = tuple(map(self.body.prepared, values))
+                for lane, value in zip(lanes_of(self.body.declare(result)), values, strict=True):
+                    self.body.assign(lane, value)
             case ir.Loop():
                 self.loop(instruction)
             case ir.If():
@@ -164,15 +168,11 @@ class _Printer:
             case ir.Histogram():
                 raise TypeError("the TileLang backend counts with shared atomics, and has no Histogram")
 
-    def copy_lanes(self, whole: Tile, lanes: dict[int, Tile], assignment: str) -> None:
-        """Copies between a tile and its parts along the last axis."""
-        if not lanes:
-            return
-        nest = self.body.nest(next(iter(lanes.values())).axes, [], *lanes.values())
-        with self.body.block(*(counter.header for counter in nest.counters)):
-            for at, lane in lanes.items():
-                index = f"{nest.index(whole)} + {at}".removeprefix("0 + ")
-                self.body.line(assignment.format(lane=nest.element(lane), whole=f"{whole.name}[{index}]"))
+    def unpack(self, unpack: ir.Unpack) -> None:
+        """The parts are read in place, but for those of a value that a loop overwrites."""
+        body, value = self.body, unpack.value
+        value = body.temporary(value.name, value) if value in self.carried else value
+        body.tiles |= zip(unpack.results, lanes_of(body.array_of(value, layout(value.axes), value.name)), strict=True)
 
     def branch(self, branch: ir.If) -> None:
         condition = self.body.show(self.body.prepared(branch.condition))

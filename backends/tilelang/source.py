@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -54,13 +54,14 @@ def private_names(code: str) -> set[str]:
     return set(re.findall(r"\b_\w+", re.sub(r"#.*", "", code)))
 
 
-def with_library(definition: str, launch_needs: Iterable[str] = ("_launch",)) -> Source:
+def with_library(definition: str, launch_needs: Iterable[str] = ("_launch",), macros: Sequence[str] = ()) -> Source:
+    """`macros` are more helpers, which other kernels may bring too."""
     library = _library()
-    pending = {*launch_needs, *private_names(definition)}
+    pending = {*launch_needs, *private_names("\n".join([definition, *macros]))}
     needed = {"T"}
     while pending := (pending & library.keys()) - needed:
         needed |= pending
         pending = {used for name in pending for used in library[name].uses}
     chosen = [part for name, part in library.items() if name in needed]
     imports = tuple(part.text for part in chosen if part.is_import)
-    return Source(imports, tuple(part.text for part in chosen if not part.is_import), definition)
+    return Source(imports, (*macros, *(part.text for part in chosen if not part.is_import)), definition)

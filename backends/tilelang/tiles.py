@@ -28,11 +28,22 @@ def weighted_sum(terms: Iterable[tuple[int, str]]) -> str:
 
 @dataclass(frozen=True)
 class Tile:
-    """A flat local array, in row-major order of `axes`; or a variable."""
+    """A flat local array, in row-major order of `axes`; or a variable.
+
+    With `lanes`, the array has that many elements for each of the tile's, of which the tile is the one at `lane`.
+    """
 
     name: str
     axes: tuple[Axis, ...] = ()
     is_array: bool = False
+    lanes: int = 1
+    lane: int = 0
+
+
+def lanes_of(whole: Tile) -> list[Tile]:
+    """Its parts along the last axis."""
+    lanes = whole.axes[-1].held
+    return [Tile(whole.name, whole.axes[:-1], True, lanes, lane) for lane in range(lanes)]
 
 
 @dataclass(frozen=True)
@@ -54,20 +65,23 @@ class Nest:
 
     counters: tuple[Counter, ...] = ()
 
-    def index(self, tile: Tile) -> str:
+    def counts(self, axis: Axis) -> bool:
+        return any(axis in counter.axes for counter in self.counters)
+
+    def index(self, tile: Tile, run: int = 1) -> str:
+        """Of the tile's element, or of the first of the aligned `run` of elements that it is in."""
         terms = []
         for counter in self.counters:
             if counter.axes[-1] in tile.axes:
-                inner = tile.axes[tile.axes.index(counter.axes[-1]) + 1 :]
-                terms.append((count(inner) * counter.step, counter.name))
-        return weighted_sum(terms)
+                weight = count(tile.axes[tile.axes.index(counter.axes[-1]) + 1 :]) * counter.step
+                alike = max(run // weight, 1)  # passes in a row that stay within one run
+                if alike < count(counter.axes) // counter.step:
+                    name = counter.name if alike == 1 else f"({counter.name} // {alike})"
+                    terms.append((weight * alike * tile.lanes, name))
+        return weighted_sum([*terms, *[(1, str(tile.lane))] * (tile.lane > 0)])
 
     def element(self, tile: Tile, run: int = 1) -> str:
-        """The tile's element, or the first of the aligned `run` of elements that it is in."""
-        index = self.index(tile)
-        if run > 1 and index != "0":
-            index = f"{f'({index})' if '+' in index else index} // {run} * {run}"
-        return f"{tile.name}[{index}]" if tile.is_array else tile.name
+        return f"{tile.name}[{self.index(tile, run)}]" if tile.is_array else tile.name
 
 
 def nest_over(axes: tuple[Axis, ...], tiles: Iterable[Tile], width: int, name: Callable[[int], str]) -> Nest:

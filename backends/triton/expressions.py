@@ -2,13 +2,14 @@
 
 import math
 
-from dslc.backends.code import ATOM, UNARY, Code, call, infix, prefix
+from dslc.backends.code import ATOM, UNARY, Code, call, infix, integer_text, prefix
+from dslc.backends.outlining import Call, Routine
 from dslc.backends.triton.helpers import SEALS, TO_E2M1
 from dslc.backends.triton.interface import type_name
-from dslc.dtypes import F32, F64, I32, I64, DType
+from dslc.dtypes import BOOL, F32, F64, I32, I64, DType
 from dslc.operations import ESTIMATES, OPERATIONS
 from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import Axis, Position, TileSize, Value, axes_in
+from dslc.tile.ir import Axis, Kernel, Position, TileSize, Value, axes_in
 
 Frame = tuple[Axis, ...]
 
@@ -42,14 +43,18 @@ def _size(axis: Axis) -> str:
 class Speller:
     """Spells one kernel's expressions, and notes the functions and values that they use."""
 
-    def __init__(self, fast_math: bool) -> None:
-        self._f32_functions = _FAST_F32_FUNCTIONS if fast_math else _EXACT_F32_FUNCTIONS
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._f32_functions = _FAST_F32_FUNCTIONS if kernel.fast_math else _EXACT_F32_FUNCTIONS
         self.called: set[str] = set()
         self.used: set[Value] = set()
 
     def call(self, function: str, *arguments: object) -> Code:
         self.called.add(function)
         return call(function, *arguments)
+
+    def name_of(self, routine: Routine) -> str:
+        return f"_{routine.name}" if routine.purpose else f"_{self._kernel.name}_{routine.name}"
 
     def loose(self, expr: Expr, frame: Frame) -> Code:
         """`expr`, with the rank of `frame` unless it is a scalar. It may be a literal, to take its neighbour's type."""
@@ -63,6 +68,8 @@ class Speller:
                 positions = call("tl.arange", 0, _size(expr.axis))
                 typed = positions if expr.dtype == I32 else converted(positions, type_name(expr.dtype))
                 return _expanded(typed, (expr.axis,), frame)
+            case Call():
+                return call(self.name_of(expr.routine), *[self.argument(arg, frame) for arg in expr.args])
             case Op():
                 return self._operation(expr, frame)
         raise TypeError(f"a tile expression holds a {type(expr).__name__}")
@@ -176,7 +183,9 @@ def _is_normal_f32(value: float) -> bool:
 def _literal(const: Const) -> Code:
     if isinstance(const, TileSize):
         return Code(const.name)
-    text = _float(const.value, const.dtype) if const.dtype.is_float else repr(const.value)
+    if const.dtype == BOOL:
+        return Code(repr(const.value))
+    text = _float(const.value, const.dtype) if const.dtype.is_float else integer_text(int(const.value))
     return Code(text, UNARY if text.startswith("-") else ATOM)
 
 

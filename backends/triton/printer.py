@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
+from dslc.backends.outlining import Routine, routines_of
 from dslc.backends.tidying import ZeroedLoad
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
@@ -33,7 +34,7 @@ def print_kernel(kernel: ir.Kernel) -> Source:
 class _Printer:
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
-        self._spell = Speller(kernel.fast_math)
+        self._spell = Speller(kernel)
         self._used = ir.values_in(kernel.body)
         self._vectors = Vectors(kernel)
         self._lines: list[str] = []
@@ -45,11 +46,12 @@ class _Printer:
             self._suite(self._kernel.body)
         with self._aside() as preamble, self._indented():
             self._preamble()
+        routines = [self._routine(routine) for routine in routines_of(self._kernel)]
         called = self._spell.called
         imports = ["import triton", "import triton.language as tl"]
         if any("libdevice." in HELPERS.get(function, function) for function in called):
             imports.append("from triton.language.extra import libdevice")
-        helpers = definitions(called) + list(self._combiners.values())
+        helpers = [*routines, *definitions(called), *self._combiners.values()]
         gap = [""] if body[0].lstrip().startswith("#") else []
         definition = "\n".join([*_header(self._kernel), *preamble, *gap, *body])
         settings, promises = launch_settings(self._kernel), map(promised_multiple, self._kernel.parameters)
@@ -245,15 +247,25 @@ class _Printer:
 
     def _combiner(self, function: ir.Function) -> str:
         name = f"_{self._kernel.name}_{function.name}"
+        self._combiners[name] = self._function(name, function.earlier + function.later, function.body, function.results)
+        return name
+
+    def _routine(self, routine: Routine) -> str:
+        comments = [ir.Comment(routine.purpose)] * bool(routine.purpose)
+        name = self._spell.name_of(routine)
+        return self._function(name, routine.parameters, [*comments, *routine.body], [routine.result])
+
+    def _function(
+        self, name: str, parameters: Sequence[ir.Value], body: Sequence[ir.Instruction], results: Sequence[Expr]
+    ) -> str:
         with self._aside() as lines:
             self._line("@triton.jit")
-            self._line(f"def {call(name, *[value.name for value in function.earlier + function.later])}:")
+            self._line(f"def {call(name, *[value.name for value in parameters])}:")
             with self._indented():
-                for let in function.body:
-                    self._instruction(let)
-                self._line(f"return {', '.join(str(self._spell.typed(result, ())) for result in function.results)}")
-        self._combiners[name] = "\n".join(lines)
-        return name
+                for step in body:
+                    self._instruction(step)
+                self._line(f"return {', '.join(str(self._spell.typed(result, ())) for result in results)}")
+        return "\n".join(lines)
 
     def _histogram(self, histogram: ir.Histogram) -> None:
         (axis,) = histogram.result.axes

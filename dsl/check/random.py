@@ -14,7 +14,7 @@ from dslc.program.steering import KINKED, steered
 from dslc.syntax import tree
 
 # Philox4x32-10, of Salmon, Moraes, Dror and Shaw (2011).
-_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
 _FRACTION_BITS = 23
@@ -50,7 +50,7 @@ def _halves(value: Expr) -> list[Expr]:
 
 def _philox(counter: list[Expr], key: list[Expr]) -> list[Expr]:
     for _ in range(_ROUNDS):
-        first, second = (_halves(op("mul", low_bits(counter[2 * at]), m)) for at, m in enumerate(_MULTIPLIERS))
+        first, second = (_halves(op("mul", low_bits(counter[2 * at]), m)) for at, m in enumerate(PHILOX_MULTIPLIERS))
         mixed = op("xor", op("xor", second[1], counter[1]), key[0]), op("xor", op("xor", first[1], counter[3]), key[1])
         counter = [mixed[0], second[0], mixed[1], first[0]]
         key = [op("add", word, step) for word, step in zip(key, _KEY_STEPS, strict=True)]

@@ -60,7 +60,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype == BOOL:
         value = op("where", value, const(1, dtype.widened), const(0, dtype.widened))
     if value.dtype.is_float and not dtype.is_float:
-        value = _saturated(value, dtype)
+        value = saturated(value, dtype)
     value = convert(value, dtype.widened)
     if dtype != F8E5M2:
         return convert(_rounded_first(value) if dtype == BF16 else value, dtype)
@@ -87,7 +87,7 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
     return op("ne", widen(reinterpret(value, I8)), 0) if dtype == BOOL else reinterpret(value, dtype)
 
 
-def _saturated(value: Expr, dtype: DType) -> Expr:
+def saturated(value: Expr, dtype: DType) -> Expr:
     """Truncates, with the nearest end for what does not fit and 0 for NaN."""
     limit = float(dtype.largest + 1)
     fitting = op("where", op("lt", value, limit), op("max", value, dtype.smallest), 0)

@@ -152,7 +152,7 @@ class _Binder:
             builder.labels.get(node) or builder.hints.get(node) or _name(value), node.dtype, axes_in(value)
         )
         body += map(Comment, comment_lines(builder.comments.pop(node, "")))
-        body.append(Let(result, value))
+        body.append(Let(result, value, builder.labels.get(node, "")))
         self.depth[result] = depth
         return result
 

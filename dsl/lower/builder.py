@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dslc.dtypes import I32, I64, DType
 from dslc.errors import Span
 from dslc.lower.arithmetic import index_op
-from dslc.lower.names import Names
+from dslc.lower.names import Names, Naming
 from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
 from dslc.lower.summary import name_of
 from dslc.plan.analysis.alignment import stride_of
@@ -20,18 +20,16 @@ from dslc.program.text import fault_message
 from dslc.tile.ir import Access, Axis, Buffer, Position, Scalar, Store, TileSize, Value, View
 
 
-class Builder:
+class Builder(Naming):
     def __init__(self, stage: Stage, context: Context, faults: dict[str, int], *, shaped: bool = False) -> None:
+        super().__init__()
         self.stage = stage
         self.views: dict[Tensor, View] | None = {} if shaped else None
         self.context = context
         self.names = Names(context.target.features.reserved)
         self.parameters: dict[Source, Buffer | Scalar] = {}
         self.shared: list[Buffer] = []
-        self.labels: dict[Expr, str] = {}  # values that get a line and a name of their own
-        self.hints: dict[Expr, str] = {}  # names for values that turn out to need one
         self.unnamed: set[Expr] = set()  # values that are written out wherever they are used
-        self.comments: dict[Expr, str] = {}
         self.axes: list[Axis] = []
         self.axis_of = self._tile_axes()
         self._faults = faults
@@ -104,14 +102,6 @@ class Builder:
     def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:
         used = set(axes)
         return Value(dtype, self.names.new(name), tuple(axis for axis in self.axes if axis in used))
-
-    def labelled(self, name: str, value: Expr) -> Expr:
-        self.labels.setdefault(value, name)
-        return value
-
-    def hinted(self, name: str, value: Expr) -> Expr:
-        self.hints.setdefault(value, name)
-        return value
 
     def offset_of(self, tensor: Tensor, value: Expr) -> Expr:
         """Names an offset after its tensor, unless several share it."""

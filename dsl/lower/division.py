@@ -17,6 +17,7 @@ from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, U8
 from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinterpret
 from dslc.lower.builder import Builder
 from dslc.lower.combining import reduce_tile
+from dslc.lower.names import Naming
 from dslc.lower.scope import Scope
 from dslc.program.build import all_of, const, op
 from dslc.program.combiners import product_of, simple
@@ -46,12 +47,12 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and not has_exact_reciprocal(divisor.value):
         is_odd = divisor.value % 2 == 1  # then the remainder never underflows, and the quotient is never a tie
         if is_odd or node in lowering.calm:
-            return _unchecked(dividend, divisor)
+            return by_constant(lowering.builder, dividend, divisor, op("div", 1, divisor))
     sharing = _sharing(dividend, divisor)
     if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
-        return _by_scaled(lowering.builder, dividend, divisor)
+        return by_scaled(lowering.builder, dividend, divisor)
     # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
-    checks_cheaply = lowering.functions or not target.features.own_layout
+    checks_cheaply = lowering.functions if target.features.own_layout else lowering.builder.views is None
     if sharing >= _LEAST_SHARING and checks_cheaply and _held(axes_in(dividend)) >= _LEAST_ELEMENTS:
         return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
@@ -97,24 +98,36 @@ def _corrected(guess: Expr, dividend: Expr, divisor: Expr, inverse: Expr) -> Exp
     return op("fma", op("neg", op("fma", guess, divisor, op("neg", dividend))), inverse, guess)
 
 
-def _unchecked(dividend: Expr, divisor: Expr) -> Expr:
+def by_inverse(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
+    return _corrected(naming.hinted("guess", op("mul", dividend, inverse)), dividend, divisor, inverse)
+
+
+def by_constant(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
     """For a constant above 1, so that nothing overflows."""
-    inverse = op("div", 1, divisor)
-    guess = op("mul", dividend, inverse)
+    guess = naming.hinted("guess", op("mul", dividend, inverse))
     return op("where", float_operation("isinf", [dividend]), guess, _corrected(guess, dividend, divisor, inverse))
 
 
-def _by_scaled(builder: Builder, dividend: Expr, divisor: Expr) -> Expr:
+def by_scaled(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
     """Exact for a quotient from 2^-30 to 2^40. Outside that it has the right sign, and is as tiny or as huge."""
-    size = op("abs", divisor)
+    size = naming.hinted("size", op("abs", divisor))
+    scale = naming.hinted("scale", taming_scale(naming, size))
+    signed = naming.labelled(
+        "signed_scale", op("where", op("lt", reinterpret(divisor, I32), 0), op("neg", scale), scale)
+    )
+    divisor = naming.hinted("scaled_divisor", op("mul", size, scale))
+    inverse = naming.labelled("inverse", op("div", 1, divisor))
+    return by_tamed(naming, naming.hinted("scaled_dividend", op("mul", dividend, signed)), divisor, inverse)
+
+
+def taming_scale(_: Naming, size: Expr) -> Expr:
     extreme = op("where", op("lt", size, 2.0**-40), const(2.0**90, F32), const(2.0**-90, F32))
-    scale = op("where", op("and", op("ge", size, 2.0**-40), op("le", size, 2.0**40)), 1, extreme)
-    signed = op("where", op("lt", reinterpret(divisor, I32), 0), op("neg", scale), scale)
-    scaled = builder.hinted("divisor", op("mul", size, builder.hinted("scale", scale)))
-    inverse = builder.labelled("inverse", op("div", 1, scaled))
-    dividend = builder.hinted("dividend", op("mul", dividend, builder.labelled("signed_scale", signed)))
-    guess = builder.hinted("guess", op("mul", dividend, inverse))
-    corrected = _corrected(guess, dividend, op("min", scaled, F32.largest), inverse)
+    return op("where", op("and", op("ge", size, 2.0**-40), op("le", size, 2.0**40)), 1, extreme)
+
+
+def by_tamed(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
+    guess = naming.hinted("guess", op("mul", dividend, inverse))
+    corrected = _corrected(guess, dividend, op("min", divisor, F32.largest), inverse)
     return op("where", float_operation("isinf", [guess]), guess, corrected)
 
 
@@ -138,9 +151,13 @@ def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scop
     inverse = builder.value("inverse", F32, axes_in(divisor))
     guess, result = (builder.value(name, F32, axes) for name in ("guess", "quotient"))
     steps = (Let(inverse, op("div", 1, divisor)), Let(guess, op("mul", dividend, inverse)))
-    usual = _beside_infinities(dividend, divisor) if _is_given(node.args[1]) else op("div", dividend, divisor)
+    otherwise, usual = (
+        _beside_infinities(builder, dividend, divisor)
+        if _is_given(node.args[1])
+        else ((), op("div", dividend, divisor))
+    )
     merged = Merged(result, _corrected(guess, dividend, divisor, inverse), usual)
-    scope.body.append(If(_is_ordinary(lowering, dividend, divisor, scope), steps, (), (merged,)))
+    scope.body.append(If(_is_ordinary(lowering, dividend, divisor, scope), steps, otherwise, (merged,)))
     return result
 
 
@@ -150,11 +167,17 @@ def _is_given(divisor: Expr) -> bool:
     return not any(isinstance(n, Reduce | Scan) or (isinstance(n, Read) and n.tensor.role != "input") for n in nodes)
 
 
-def _beside_infinities(dividend: Expr, divisor: Expr) -> Expr:
+def _beside_infinities(builder: Builder, dividend: Expr, divisor: Expr) -> tuple[tuple[Let, ...], Expr]:
     """The card's division takes a long detour for an infinite dividend, and masked logits are full of those."""
-    finite = op("lt", op("abs", dividend), math.inf)
-    quotient = op("div", op("where", finite, dividend, 1), divisor)
-    return op("where", finite, quotient, op("mul", dividend, quotient))
+    finite, ratio = (
+        builder.value("finite", BOOL, axes_in(dividend)),
+        builder.value("ratio", F32, axes_in(dividend, divisor)),
+    )
+    steps = (
+        Let(finite, op("lt", op("abs", dividend), math.inf)),
+        Let(ratio, op("div", op("where", finite, dividend, 1), divisor)),
+    )
+    return steps, op("where", finite, ratio, op("mul", dividend, ratio))
 
 
 def _size_key(bits: Expr) -> Expr:
@@ -169,7 +192,7 @@ def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope
     shared = [axis for axis in axes if axis in axes_in(dividend) - axes_in(divisor)]
     sizes = (_size_key(reinterpret(dividend, I32)), op("abs", dividend))
     extremes = product_of([simple("min", I32), simple("max", F32)])
-    least, most = reduce(extremes, sizes, shared, name="size")
+    least, most = reduce(extremes, sizes, shared, name="extreme_size")
     (floor,) = struct.unpack("i", struct.pack("f", _DIVIDENDS[0]))
     tests = [op("ge", least, _size_key(const(floor, I32))), op("le", most, _DIVIDENDS[1])]
     tests += [op("ge", divisor, _DIVISORS[0]), op("le", divisor, _DIVISORS[1])]

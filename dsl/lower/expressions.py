@@ -155,7 +155,7 @@ class Lowering:
             return divide(self, node, args[0], args[1], scope)
         target = self.context.target
         if node.name in _BY_NEWTON and node.dtype == F32 and target.fuse and not target.fast_math and self.is_hot(node):
-            return _BY_NEWTON[node.name](args[0], self.builder)
+            return _BY_NEWTON[node.name](self.builder, args[0])
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))

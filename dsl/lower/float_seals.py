@@ -9,7 +9,7 @@ import struct
 
 from dslc.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, DType
 from dslc.lower.arithmetic import convert, reinterpret
-from dslc.lower.builder import Builder
+from dslc.lower.names import Naming
 from dslc.lower.rewriting import BodyRewriter
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, walk
@@ -20,7 +20,7 @@ Body = tuple[ir.Instruction, ...]
 _BITS = {F32: (I32, "f", "i"), F64: (I64, "d", "q")}  # with the letters that `struct` has for both
 
 
-def seal_floats(body: Body, builder: Builder) -> Body:
+def seal_floats(body: Body, naming: Naming) -> Body:
     steps = list(ir.instructions(body))
     from_bools: set[Expr] = set()  # integers that a compiler may find to be a choice between constants
     has_bf16 = False
@@ -47,7 +47,7 @@ def seal_floats(body: Body, builder: Builder) -> Body:
         return new
 
     body = (rewrite := BodyRewriter(sealed))(body)
-    rewrite.carry_names(builder)
+    rewrite.carry_names(naming)
     return body
 
 

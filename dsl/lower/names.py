@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+from dslc.program.expr import Expr
+
 _PYTHON = frozenset([*keyword.kwlist, *keyword.softkwlist, *dir(builtins)])
 _LONGEST = 48
 _LONGEST_COMMENT = 400
@@ -25,6 +27,23 @@ class Names:
             name = f"{stem}_{next(self._numbers.setdefault(stem, itertools.count(1)))}"
         self._taken.add(name)
         return name
+
+
+class Naming:
+    """What lowering wishes its expressions to be called."""
+
+    def __init__(self) -> None:
+        self.labels: dict[Expr, str] = {}  # values that get a line and a name of their own
+        self.hints: dict[Expr, str] = {}  # names for values that turn out to need one
+        self.comments: dict[Expr, str] = {}
+
+    def labelled(self, name: str, value: Expr) -> Expr:
+        self.labels.setdefault(value, name)
+        return value
+
+    def hinted(self, name: str, value: Expr) -> Expr:
+        self.hints.setdefault(value, name)
+        return value
 
 
 def comment_lines(text: str) -> list[str]:

@@ -6,26 +6,26 @@ These are CUDA's own steps. It guards each with a branch to a slow routine, whic
 import math
 
 from dslc.dtypes import F32
-from dslc.lower.builder import Builder
+from dslc.lower.names import Naming
 from dslc.program.build import op
 from dslc.program.expr import Expr
 
 _LEAST_ROOTED = 2.0**-100  # below it, the error of a root's square would underflow
 
 
-def sigmoid(value: Expr, builder: Builder) -> Expr:
+def sigmoid(naming: Naming, value: Expr) -> Expr:
     """1 / (1 + exp(-value)). The estimate drops subnormals, and the inverse of a quarter of the divisor is none."""
-    quarter = builder.hinted("quarter", op("fma", op("exp", op("neg", value)), 0.25, 0.25))
-    guess = builder.hinted("guess", op("rough_inverse", quarter))
+    quarter = naming.hinted("quarter", op("fma", op("exp", op("neg", value)), 0.25, 0.25))
+    guess = naming.hinted("guess", op("rough_inverse", quarter))
     error = op("fma", op("neg", op("min", quarter, F32.largest)), guess, 1)
     return op("mul", op("fma", guess, error, guess), 0.25)
 
 
-def square_root(value: Expr, builder: Builder) -> Expr:
-    tiny = builder.hinted("tiny", op("lt", value, _LEAST_ROOTED))
-    square = builder.hinted("square", op("where", tiny, op("mul", value, 2.0**64), value))
-    inverse = builder.hinted("inverse", op("rough_rsqrt", square))
-    guess = builder.hinted("guess", op("mul", square, inverse))
-    root = builder.hinted("root", op("fma", op("fma", op("neg", guess), guess, square), op("mul", inverse, 0.5), guess))
+def square_root(naming: Naming, value: Expr) -> Expr:
+    tiny = naming.hinted("tiny", op("lt", value, _LEAST_ROOTED))
+    square = naming.hinted("square", op("where", tiny, op("mul", value, 2.0**64), value))
+    inverse = naming.hinted("inverse", op("rough_rsqrt", square))
+    guess = naming.hinted("guess", op("mul", square, inverse))
+    root = naming.hinted("root", op("fma", op("fma", op("neg", guess), guess, square), op("mul", inverse, 0.5), guess))
     is_own_root = op("or", op("eq", value, 0), op("eq", value, math.inf))
     return op("where", is_own_root, value, op("where", tiny, op("mul", root, 2.0**-32), root))

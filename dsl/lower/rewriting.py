@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
-from dslc.lower.builder import Builder
+from dslc.lower.names import Naming
 from dslc.program.expr import Expr, walk
 from dslc.tile.ir import Buffer
 
@@ -23,9 +23,9 @@ class BodyRewriter:
     def __call__(self, part: Part) -> Part:
         return cast(Part, self._rewrite(part))
 
-    def carry_names(self, builder: Builder) -> None:
+    def carry_names(self, naming: Naming) -> None:
         """Gives the new nodes the names and comments of the old ones."""
-        for texts in (builder.labels, builder.hints, builder.comments):
+        for texts in (naming.labels, naming.hints, naming.comments):
             texts |= {self._done[node]: text for node, text in texts.items() if node in self._done}
 
     def _rewrite(self, part: Any) -> Any:

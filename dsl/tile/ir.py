@@ -168,6 +168,7 @@ class Comment:
 class Let:
     result: Value
     value: Expr
+    label: str = ""  # the name that the source or lowering gave it, if it has not merely been cut from a longer line
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from dslc.backends.standalone import launcher
 from dslc.check import read
 from dslc.cli import main
 from dslc.conform import assert_conforms
+from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.runtime import modules
 from dslc.runtime.emulation import EMULATED_CARD, emulator_for
 from dslc.runtime.modules import exports_of
@@ -89,7 +90,16 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
 
 def test_a_per_thread_kernel_says_why():
     text = " ".join(dslc.load("examples/rows.k", name="softmax", backend="tilelang").emit("kernel").split())
-    assert "T.Parallel" not in text and "written for one thread, since T.reduce_max and T.reduce_min drop NaN" in text
+    assert "T.Parallel" not in text and "written for one thread, since its instructions bound it" in text
+
+
+@pytest.mark.parametrize(("dtype", "is_tile_level"), [("f32", True), ("bf16", False)])
+def test_a_tile_level_kernel_divides_plainly_only_if_memory_hides_that(dtype, is_tile_level):
+    source = f"kernel f(x: {dtype}[M, N], s: f32[M]) -> (y: {dtype}[M, N]) {{ y[m, n] = x[m, n] / s[m] }}"
+    tiles = Schedule(launches=(LaunchSchedule(tiles=(("n", Shape(2, 128, 8)),)),))
+    request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang", tiles)
+    text = modules.kernel_source([request], "sm_90")
+    assert ("T.Parallel" in text, "_divide_by_inverse" in text) == (is_tile_level, not is_tile_level)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from dslc.backends.outlining import routines_in
 from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tidying import ZeroedLoad
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.spelling import Speller, is_division
 from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
-from dslc.backends.tilelang.tile_level.spelling import Speller, is_division
 from dslc.backends.tilelang.tile_level.steps import Line, Reduction, Step, Steps
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.dtypes import BOOL, F32, I32, DType
@@ -32,6 +33,8 @@ class Body:
         self._steps = Steps(kernel, names)
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
+        steps = (line for line in lines if not isinstance(line, Reduction))
+        self.routines = routines_in(*(operand for step in steps for operand in ir.operands(step)))
         self._selects = all(_can_select(line, kernel.fast_math) for line in lines)
         self._spellings: dict[Expr, str] = {}
         self.tensors = self._tensor_names()

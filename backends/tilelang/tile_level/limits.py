@@ -17,6 +17,7 @@ Frame = tuple[ir.Axis, ...]
 
 _ASSUMED_ALIGNMENT = 16
 _MORE_INSTRUCTIONS = 5  # for each access, whose offset has 64 bits; as counted in the examples' SASS
+_PLAIN_DIVISION, _ORDERED_BITS = 6, 5  # more for each element than a shared divisor and `max.NaN` take
 _MOST_SLOWDOWN = 1.03
 _NEEDS: dict[type, str] = {
     ir.Atomic: "it has atomics",
@@ -41,26 +42,47 @@ def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
     reason = "it combines in a fixed order" if is_ordered else next(_reasons(kernel), "")
     # With no known stride it is a general variant, which is slow in any form.
     is_planned = any(isinstance(stride, Const) for view in kernel.views for stride in view.strides)
-    if not reason and is_planned and stage.forecast.slowdown(_MORE_INSTRUCTIONS) > _MOST_SLOWDOWN:
+    detours = _detours(kernel)  # some of them show only in the kernel without views
+    is_weighed = not reason and (is_planned or detours > 0)
+    if is_weighed and stage.forecast.slowdown(_MORE_INSTRUCTIONS, per_thread=detours) > _MOST_SLOWDOWN:
         reason = "its instructions bound it, and the tile-level form has more"
     return reason and f"It is written for one thread, since {reason}."
 
 
-def _reasons(kernel: ir.Kernel) -> Iterator[str]:
+def _detours(kernel: ir.Kernel) -> int:
+    """A thread's further instructions, for want of a branch of its own and of a maximum that keeps NaN."""
     definitions: dict[Expr, Expr] = {}
+    total = 0
+    for step in kernel.body:
+        if isinstance(step, ir.Let):
+            definitions[step.result] = step.value
+        elif isinstance(step, ir.If):
+            total += sum(_PLAIN_DIVISION * _held(merged.value) for merged in step.merged)
+        elif isinstance(step, ir.TileReduce) and not step.each_thread:
+            total += _ORDERED_BITS * _held(*step.values) * needs_ordered_bits(step, definitions)
+            note_reduction(step, definitions)
+    return total
+
+
+def _held(*values: Expr) -> int:
+    return math.prod(axis.held for axis in ir.axes_in(*values))
+
+
+def _is_shortcut(step: ir.Instruction) -> bool:
+    """Whether it is part of what a thread does on its own to save time, which lowering with views leaves out."""
+    return (isinstance(step, ir.If) and bool(step.merged)) or (isinstance(step, ir.TileReduce) and step.each_thread)
+
+
+def _reasons(kernel: ir.Kernel) -> Iterator[str]:
     if kernel.cluster > 1:
         yield "the blocks of a cluster share its rows"
     for step in ir.instructions(kernel.body):
+        if _is_shortcut(step) and not kernel.views:
+            continue
         if reason := _NEEDS.get(type(step), "it works on shared memory"):
             yield reason
-        elif isinstance(step, ir.Let):
-            definitions[step.result] = step.value
-        elif isinstance(step, ir.TileReduce) and reduction_of(step, definitions):
-            note_reduction(step, definitions)
-        elif isinstance(step, ir.TileReduce):
-            operation = step.function.sole_operation
-            is_extreme = operation is not None and operation.name in ("max", "min")
-            yield "T.reduce_max and T.reduce_min drop NaN" if is_extreme else "TileLang lacks one of its reductions"
+        elif isinstance(step, ir.TileReduce) and not reduction_of(step):
+            yield "TileLang lacks one of its reductions"
         elif isinstance(step, ir.Load | ir.Store):
             yield from _against_access(step.access, kernel)
     for frame in widest_frames(kernel):
@@ -103,22 +125,26 @@ def widest_frames(kernel: ir.Kernel) -> list[Frame]:
     return [frame for frame in frames if frame and not any(set(frame) < set(other) for other in frames)]
 
 
-def reduction_of(reduce: ir.TileReduce, definitions: Mapping[Expr, Expr]) -> str | None:
-    """Which `T.reduce_*` does it. A maximum of floats is that of their bits as integers, in which NaN wins."""
+def reduction_of(reduce: ir.TileReduce) -> str | None:
+    """Which `T.reduce_*` does it. Those drop NaN, so an extreme of floats is that of their bits as integers."""
     operation = reduce.function.sole_operation
     if operation is None or reduce.each_thread:
         return None
     if operation.name in ("add", "index_add"):
         return "sum"
-    if operation.name in ("max", "min") and operation.dtype.kind == "int":
-        return operation.name
-    is_amax = operation.name == "max" and operation.dtype == F32 and _is_magnitude(reduce.values[0], definitions)
-    return "max" if is_amax else None
+    is_extreme = operation.name in ("max", "min") and (operation.dtype.kind == "int" or operation.dtype == F32)
+    return operation.name if is_extreme else None
+
+
+def needs_ordered_bits(reduce: ir.TileReduce, definitions: Mapping[Expr, Expr]) -> bool:
+    """The bits of magnitudes are in order as they are, with NaN on top."""
+    how = reduction_of(reduce) if reduce.results[0].dtype == F32 else None
+    return how == "min" or (how == "max" and not _is_magnitude(reduce.values[0], definitions))
 
 
 def note_reduction(reduce: ir.TileReduce, definitions: dict[Expr, Expr]) -> None:
     """The greatest of some magnitudes is one too."""
-    if reduction_of(reduce, definitions) == "max" and reduce.results[0].dtype.is_float:
+    if reduction_of(reduce) == "max" and reduce.results[0].dtype == F32 and not needs_ordered_bits(reduce, definitions):
         definitions[reduce.results[0]] = Op(F32, "abs", reduce.values)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dslc.backends.base import Source, TakingTensors
 from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tilelang.heading import compile_flags, declaration, element_type, factory, preludes, with_kernel
+from dslc.backends.tilelang.macros import shared_macros
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.tile_level.body import Body, setting
@@ -20,11 +21,12 @@ from dslc.tile import ir
 @deep_recursion()
 def print_tile_level(kernel: ir.Kernel) -> Source:
     """The kernel's first parameter is the number of blocks; its own follow."""
+    printer = _Printer(kernel)
     if isinstance(kernel, TakingTensors):
         needs = ["tilelang", *["ctypes"] * bool(without_views(kernel))]
-        source = with_library(_Printer(kernel).taking_tensors(), needs)
+        source = with_library(printer.taking_tensors(), needs, printer.macros)
     else:
-        source = with_library(_Printer(kernel).taking_addresses())
+        source = with_library(printer.taking_addresses(), macros=printer.macros)
     return replace(source, settings=tuple(tile_settings(kernel).items()))
 
 
@@ -39,6 +41,7 @@ class _Printer:
         self._kernel, self._names = kernel, Names(kernel)
         self._blocks = self._names.fresh("blocks")
         self._body = Body(kernel, self._names)
+        self.macros = shared_macros(self._body.routines)
         self._views = {view.buffer: view for view in kernel.views}
         self._dimensions: dict[Expr, str] = {}
         self._flags = "[{}]".format(", ".join(f'"{flag}"' for flag in compile_flags(kernel)))
@@ -73,7 +76,7 @@ class _Printer:
         kernel, body = self._kernel, self._body
         threads = [" * ".join(setting("THREADS", axis) for axis in frame) for frame in widest_frames(kernel)]
         launch = [self._blocks, f"threads={next(iter(threads), kernel.threads)}"]
-        launch += preludes(kernel, "\n".join([*entry, *body.lines]))
+        launch += preludes(kernel, "\n".join([*entry, *self.macros, *body.lines]))
         written = [name for buffer, name in body.tensors.items() if buffer.written]
         scalars = [each for each in kernel.parameters if isinstance(each, ir.Scalar) and each.multiple > 1]
         inside = [

@@ -6,9 +6,10 @@ from typing import Literal, TypeGuard
 from dslc.backends.tidying import with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.spelling import is_division
 from dslc.backends.tilelang.tile_level.indices import spelled_out
-from dslc.backends.tilelang.tile_level.limits import Frame, note_reduction, reduction_of
-from dslc.backends.tilelang.tile_level.spelling import is_division
+from dslc.backends.tilelang.tile_level.keys import FROM_KEY, key_for
+from dslc.backends.tilelang.tile_level.limits import Frame, needs_ordered_bits, note_reduction, reduction_of
 from dslc.dtypes import BOOL, F32, I32, U8, DType
 from dslc.program.build import bitcast, cast, op
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
@@ -127,15 +128,17 @@ class Steps:
         self._append(Step("store", frame, access.mask), ir.Store(access, value))
 
     def _reduce(self, reduce: ir.TileReduce) -> None:
-        [result], [value], how = reduce.results, reduce.values, reduction_of(reduce, self._definitions)
+        [result], [value], how = reduce.results, reduce.values, reduction_of(reduce)
         assert how
         frame = self._kernel.axes_of(result, ir.Position(reduce.axis))
-        by_bits = how == "max" and result.dtype.is_float
-        terms = self._in_fragment(f"{result.name}_terms", bitcast(value, I32) if by_bits else value, frame)
+        by_bits, is_ordered = how != "sum" and result.dtype.is_float, needs_ordered_bits(reduce, self._definitions)
+        if by_bits:
+            value = key_for(how)([value]) if is_ordered else bitcast(value, I32)
+        terms = self._in_fragment(f"{result.name}_terms", value, frame)
         total = self._value(f"{result.name}_bits", I32, result.axes) if by_bits else result
         self.held[total] = self._append(Step("reduce", ()), Reduction(how, terms, total, frame.index(reduce.axis)))
         if by_bits:
-            self._let(result, bitcast(total, F32))
+            self._let(result, FROM_KEY([total]) if is_ordered else bitcast(total, F32))
         note_reduction(reduce, self._definitions)
 
     def _place(self, wanted: Step, line: ir.Let | ir.Load) -> int:

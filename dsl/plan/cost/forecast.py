@@ -28,12 +28,12 @@ class Forecast:
         estimate = estimate_for(context.program, values, context.estimate.supposed)
         return Counting(Profile(self.survey, estimate), self.layout, self.tables)
 
-    def slowdown(self, per_access: float = 0, share: float = 0) -> float:
-        """How many times as long the launch would take with more instructions: for each access, or as a share."""
+    def slowdown(self, per_access: float = 0, share: float = 0, per_thread: float = 0) -> float:
+        """How many times as long the launch would take with more instructions in each thread."""
         context = self.survey.context
         card, constants = context.target.card, context.target.constants
         counts = count(Profile(self.survey, context.estimate), self.layout, self.tables)
-        longer = replace(counts, arithmetic=counts.arithmetic * (1 + share) + per_access * counts.accesses)
+        longer = replace(counts, arithmetic=counts.arithmetic * (1 + share) + per_access * counts.accesses + per_thread)
         return microseconds(longer, card, constants) / microseconds(counts, card, constants)
 
 

@@ -1,4 +1,4 @@
-"""What the tile-level form spells its own way: TileLang's functions, wherever they keep an operation's meaning."""
+"""How tile-level kernels and shared macros spell expressions: with TileLang's functions, where those mean the same."""
 
 from collections.abc import Callable
 

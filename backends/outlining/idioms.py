@@ -1,0 +1,154 @@
+"""Finds the sequences that lowering spells out, such as an exact division, and calls them by name."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from dslc.backends.outlining.routines import Routine, definitions_in, is_logic, replacing, steering, with_lines
+from dslc.backends.tidying import Body, with_bodies, without_unused
+from dslc.check.random import PHILOX_MULTIPLIERS
+from dslc.dtypes import F32, I8, I16, I32, I64, U8, DType
+from dslc.lower import arithmetic, division, newton
+from dslc.lower.float_seals import seal_floats
+from dslc.lower.names import Naming
+from dslc.program.build import cast, op
+from dslc.program.codes import low_bits
+from dslc.program.expr import Const, Expr, Op, rewriter
+from dslc.tile import ir
+
+_COMMUTATIVE = ("add", "mul", "xor")
+
+
+@dataclass(frozen=True)
+class _Idiom:
+    pattern: Expr  # the routine's result, as one expression of its parameters
+    routine: Routine
+
+
+def _idiom(name: str, purpose: str, spell: Callable[..., Expr], **parameters: DType) -> _Idiom:
+    """`spell` is lowering's own function. It gets a Naming, and then the parameters."""
+    naming, values = Naming(), tuple(ir.Value(dtype, each) for each, dtype in parameters.items())
+    result = spell(naming, *values)
+    [let] = seal_floats((ir.Let(ir.Value(result.dtype, name), result),), naming)
+    seal = rewriter(_with_sealed_sign)
+    [pattern] = map(seal, ir.operands(let))
+    names = {seal(node): text for node, text in (naming.hints | naming.labels).items()}
+    return _Idiom(pattern, Routine(name, values, *with_lines(pattern, names), purpose))
+
+
+def _with_sealed_sign(node: Expr) -> Expr:
+    """Whether a float's bits need a seal depends on where it comes from, which a routine cannot know."""
+    match node:
+        case Op(name="lt", args=(Op(name="bitcast") as bits, zero)):
+            return Op(node.dtype, "lt", (Op(bits.dtype, "seal", (bits,)), zero))
+    return node
+
+
+def _saturation(dtype: DType) -> _Idiom:
+    purpose = f"Truncates to {dtype}, with the nearest end for what does not fit and 0 for NaN."
+    return _idiom(f"saturate_{dtype}", purpose, lambda _, x: arithmetic.saturated(x, dtype), x=F32)
+
+
+def _philox_half(half: int) -> _Idiom:
+    def spell(naming: Naming, upper: Expr, lower: Expr, key: Expr) -> Expr:
+        mixed = op("xor", op("xor", cast(op("shr", upper, 32), I32), cast(lower, I32)), key)
+        return op("mul", low_bits(naming.hinted("mixed", mixed)), PHILOX_MULTIPLIERS[half])
+
+    purpose = "Half a round of Philox4x32, from the upper word of one product and the lower word of another."
+    return _idiom(f"philox_{half}", purpose, spell, upper=I64, lower=I64, key=I32)
+
+
+@cache
+def _idioms() -> list[_Idiom]:
+    """The larger ones first, since they hold the smaller."""
+    by_inverse = {"dividend": F32, "divisor": F32, "inverse": F32}
+    return [
+        _idiom(
+            "sigmoid", "1 / (1 + exp(-x)), as an estimate and a Newton step. It needs no branch.", newton.sigmoid, x=F32
+        ),
+        _idiom("sqrt", "The correctly rounded root, as an estimate and a Newton step.", newton.square_root, x=F32),
+        _idiom(
+            "divide_coarsely",
+            "Correctly rounded for a quotient from 2^-30 to 2^40. Elements with one divisor share most of the work.",
+            division.by_scaled,
+            dividend=F32,
+            divisor=F32,
+        ),
+        _idiom(
+            "taming_scale",
+            "A power of two that keeps a divisor of this size far from 0 and infinity.",
+            division.taming_scale,
+            size=F32,
+        ),
+        _idiom(
+            "divide_tamed",
+            "Correctly rounded for a quotient from 2^-30 to 2^40, given the inverse of a tamed, positive divisor.",
+            division.by_tamed,
+            **by_inverse,
+        ),
+        _idiom(
+            "divide_by_constant",
+            "Divides by a constant above 1. The exact remainder corrects the product with the inverse.",
+            division.by_constant,
+            **by_inverse,
+        ),
+        _idiom(
+            "divide_by_inverse",
+            "The correctly rounded quotient, as long as no step overflows or underflows.",
+            division.by_inverse,
+            **by_inverse,
+        ),
+        *map(_saturation, (I8, U8, I16, I32, I64)),
+        *map(_philox_half, range(len(PHILOX_MULTIPLIERS))),
+    ]
+
+
+def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
+    """Unless routines run `on_tiles`, none takes in a line that several elements share."""
+    fixed = steering(kernel)
+
+    def outline(body: Body) -> Iterator[ir.Instruction]:
+        definitions = definitions_in(body)
+
+        def find(node: Expr) -> Expr | None:
+            for idiom in _idioms() if isinstance(node, Op) else ():
+                for found in _matches(idiom.pattern, node, {}, definitions):
+                    lines = (line for part, line in found.items() if isinstance(part, Op) and line in definitions)
+                    if on_tiles or all(ir.axes_in(line) == ir.axes_in(node) for line in lines):
+                        return idiom.routine([found[parameter] for parameter in idiom.routine.parameters])
+            return None
+
+        rewrite = replacing(find, lambda node: node in fixed or is_logic(node))
+        return (ir.map_operands(step, rewrite) for step in body)
+
+    return without_unused(with_bodies(kernel, outline))
+
+
+def _matches(
+    pattern: Expr, node: Expr, found: dict[Expr, Expr], definitions: Mapping[Expr, ir.Let]
+) -> Iterator[dict[Expr, Expr]]:
+    """Each way to extend `found`, which pairs the pattern's parts with the kernel's, so that the two are the same."""
+    if pattern in found or isinstance(pattern, Const):
+        if found.get(pattern, pattern) == node:
+            yield found
+    elif pattern.dtype != node.dtype:
+        return
+    elif not isinstance(pattern, Op):
+        yield found | {pattern: node}
+    else:
+        value = definitions[node].value if node in definitions else node
+        if isinstance(value, Op) and value.name == pattern.name:
+            for args in [value.args, *[value.args[::-1]] * (value.name in _COMMUTATIVE)]:
+                yield from _all_match(pattern.args, args, found | {pattern: node}, definitions)
+        elif pattern.name == "seal":
+            yield from _matches(pattern.args[0], node, found, definitions)
+
+
+def _all_match(
+    patterns: tuple[Expr, ...], nodes: tuple[Expr, ...], found: dict[Expr, Expr], definitions: Mapping[Expr, ir.Let]
+) -> Iterator[dict[Expr, Expr]]:
+    if not patterns:
+        yield found
+        return
+    for more in _matches(patterns[0], nodes[0], found, definitions):
+        yield from _all_match(patterns[1:], nodes[1:], more, definitions)

@@ -1,0 +1,158 @@
+"""Printed kernels call named functions for exact divisions and the like, and for what each of their points repeats."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from dslc.backends import BACKENDS
+from dslc.backends.code import integer_text
+from dslc.backends.wrapping import LINE_LENGTH, wrap
+from dslc.check import read
+from dslc.plan.schedule import UNPINNED, LaunchSchedule, Schedule, Shape
+from dslc.runtime import Kernel
+from dslc.runtime.emulation import EMULATED_CARD
+from dslc.runtime.modules import exports_of
+from dslc.runtime.printed import emulated_module
+from dslc.runtime.variants import Choice, Variants
+
+N = 512
+EDGES = [0.0, -0.0, 1e-42, -1e-42, 1e-30, 3.0, -7.5, 300.0, 1e10, -1e10, 3e38, torch.inf, -torch.inf, torch.nan, 1, 2]
+ROWS = Schedule(launches=(LaunchSchedule(tiles=(("n", Shape(4, 32, 4)),), flatten=False),))
+
+
+def copying(count):
+    return Schedule(launches=(LaunchSchedule(copies=(("n", count),), flatten=False),))
+
+
+def printed(source, backend, schedule=UNPINNED):
+    """The text of the planned kernel, and a function that runs just that kernel."""
+    request = Variants(read(source, "f.k").kernels["f"]), {"N": N}, Choice(backend, schedule)
+    [export] = exports_of([request], EMULATED_CARD)
+    [launch] = export.cases[0].planned[0].pipeline.launches
+    module = emulated_module([export], BACKENDS[backend])
+
+    def run(*arguments):
+        result = module.f(*arguments)
+        assert module.launched[-1] == launch.kernel.name
+        return result
+
+    return BACKENDS[backend].source(launch.kernel), run
+
+
+def values():
+    x = torch.randn(3, N, generator=torch.Generator().manual_seed(0)) * 20
+    x[0, : len(EDGES)] = torch.tensor(EDGES)
+    return x
+
+
+def saturated(x):
+    return x.double().nan_to_num(0).clamp(-(2**31), 2**31 - 1).int()
+
+
+@pytest.mark.parametrize(
+    ("helper", "dtype", "value", "expected", "ulps"),
+    [
+        ("_sqrt", "f32", "sqrt(x[m, n])", lambda x, s: x.double().sqrt().float(), 0),
+        ("_sigmoid", "f32", "sigmoid(x[m, n])", lambda x, s: x.double().sigmoid().float(), 8),
+        ("_divide_by_constant", "f32", "x[m, n] / 9", lambda x, s: x / torch.full_like(x, 9), 0),
+        ("_divide_(coarsely|tamed)", "f16", "x[m, n] / s[m]", lambda x, s: (x / s).half(), 0),
+        ("_saturate_i32", "i32", "i32(x[m, n])", lambda x, s: saturated(x), 0),
+    ],
+)
+def test_a_named_helper_gives_pytorchs_values(helper, dtype, value, expected, ulps, backend):
+    source, run = printed(
+        f"kernel f(x: f32[M, N], s: f32[M]) -> (y: {dtype}[M, N]) {{ y[m, n] = {value} }}", backend, ROWS
+    )
+    assert re.search(rf"{helper}\(", source.definition) and not re.search(r"fma\b|fmaf", source.definition)
+    x, s = values(), torch.tensor([3.0, -1e-3, 7e-30])
+    tolerance = {"rtol": ulps * 2**-24, "atol": ulps * 2**-149}
+    torch.testing.assert_close(run(x, s), expected(x, s[:, None]), equal_nan=True, **tolerance)
+
+
+def test_a_row_is_divided_by_its_inverse_where_that_is_safe(backend):
+    text = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / x[m, argmax(x[m, k] for k)] }"
+    source, run = printed(text, backend, ROWS)
+    assert "_divide_by_inverse(" in source.definition
+    x = values()
+    x[1, 7] = 1e-42
+    torch.testing.assert_close(run(x), x / x.amax(1, keepdim=True), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("extreme", ["max", "min"])
+def test_tile_level_extremes_keep_nan_of_either_sign(extreme):
+    text = f"kernel f(x: f32[M, N]) -> (y: f32[M, N]) {{ y[m, n] = x[m, n] - {extreme}(x[m, k] for k) }}"
+    source, run = printed(text, "tilelang")
+    assert f"T.reduce_{extreme}(" in source.definition
+    x = values()[1:].repeat(4, 1)
+    x[0, 9], x[1, 500], x[2, 3], x[3, 4] = torch.nan, -torch.nan, torch.inf, -torch.inf
+    x[4], x[5] = x[4].abs(), -x[5].abs()
+    expected = x - getattr(x, f"a{extreme}")(1, keepdim=True)
+    torch.testing.assert_close(run(x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_helper_may_stand_in_a_condition(backend):
+    value = "where(n > 2 and i32(x[m, n]) > 3 or sigmoid(x[m, n]) < 0.25, sigmoid(x[m, n]), 2)"
+    _, run = printed(f"kernel f(x: f32[M, N]) -> (y: f32[M, N]) {{ y[m, n] = {value} }}", backend)
+    x = values()
+    chosen = (torch.arange(N) > 2) & (saturated(x) > 3) | (x.sigmoid() < 0.25)
+    torch.testing.assert_close(run(x), torch.where(chosen, x.sigmoid(), 2))
+
+
+def test_philox_is_printed_in_rounds(backend):
+    text = "kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) { y[m, n] = x[m, n] * uniform(seed, n, m) }"
+    source, run = printed(text, backend, copying(4))
+    assert len(re.findall(r"_philox_[01]\(", source.definition)) >= 12
+    x = torch.ones(3, N)
+    assert torch.equal(run(x, -5), Kernel(read(text, "f.k").kernels["f"], backend="reference")(x, -5))
+
+
+SPREAD = """
+kernel f(x: f32[M, N]) -> (y: f32[M, N]) {
+    forall m, n {
+        centre = mean(x.clamp[m, n + d] for d in -2..=2)
+        spread = sqrt(mean((x.clamp[m, n + d] - centre) ** 2 for d in -2..=2))
+        y[m, n] = spread + max(x.clamp[m, n + d] for d in -2..=2)
+    }
+}"""
+
+
+@pytest.mark.parametrize("copies", [4, 8])
+def test_what_each_point_repeats_is_printed_once(copies, backend):
+    source, run = printed(SPREAD, backend, copying(copies))
+    assert len(re.findall(r"spread.* = .*_spread\w*\(", source.definition)) == copies
+    assert len(re.findall(r"(?<!def )_sqrt\(", str(source))) == 1
+    x = values()[1:]
+    windows = functional.pad(x, (2, 2), mode="replicate").unfold(1, 5, 1)
+    torch.testing.assert_close(run(x), windows.std(2, correction=0) + windows.amax(2))
+
+
+def test_assembly_that_points_share_is_not_repeated():
+    """nvcc would compute each copy."""
+    window = "max(x.clamp[m + e, n + d] for d in -1..=1, e in -1..=1)"
+    text = f"kernel f(x: f32[M, N]) -> (y: f32[M, N]) {{ y[m, n] = {window} }}"
+    source, run = printed(text, "tilelang", copying(8))
+    assert "_of(" not in source.definition
+    x = values()[1:]
+    assert torch.equal(run(x), functional.max_pool2d(x[None], 3, 1, 1)[0])
+
+
+def test_lanes_are_read_and_written_in_place():
+    source, _ = printed(SPREAD, "tilelang", copying(4))
+    assert "x_run[3]" in source.definition and "y_run[3] = " in source.definition
+    assert not re.search(r"^ *\w+(\[\w+\])? = \w+(\[\w+\])?$", source.definition, re.MULTILINE)
+
+
+def test_long_calls_fill_their_lines():
+    statement = f"y = f({', '.join(f'value_{at}' for at in range(30))})"
+    lines = wrap(statement, "")
+    assert len(lines) == 5 and max(map(len, lines)) <= LINE_LENGTH
+    assert "".join("".join(lines).split()) == statement.replace(" ", "")
+
+
+def test_masks_are_hexadecimal_and_sizes_are_not():
+    one = int(np.float32(1).view(np.int32))
+    numbers = [2**32 - 1, -(2**31), one, 10**9, 131072, -3]
+    assert list(map(integer_text, numbers)) == ["0xFFFFFFFF", "-0x80000000", "0x3F800000", "1000000000", "131072", "-3"]
