@@ -9,7 +9,7 @@ from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, n
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
-from dslc.runtime.derivatives import gradient_source
+from dslc.runtime.derivatives import gradient_source, training_kernels
 from dslc.runtime.emit import emit, forms
 from dslc.runtime.modules import kernel_source, module_source
 from dslc.runtime.pinning import settle_backend
@@ -24,6 +24,7 @@ _EXAMPLES = """examples:
   dslc rope.k --schedule rope.toml           and pin it
   dslc rope.k --emit kernel                  only the planned kernel and a launcher
   dslc rope.k --emit grad --wrt x            print the backward kernel
+  dslc rope.k --emit plan --grad             explain the forward and the backward pass
   dslc rope.k --emit ptx --arch sm_90 -D E=f16
 """
 _LANGUAGES = {
@@ -43,7 +44,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=list(BACKENDS), help=f"default: the schedule's, or {next(iter(BACKENDS))}")
     parser.add_argument("--arch", default=DEFAULT_ARCH, help="the GPU to compile for (default: %(default)s)")
     parser.add_argument("--emit", choices=forms(), default="source", help="default: %(default)s")
-    parser.add_argument("--grad", action="store_true", help="make the module's functions differentiable")
+    parser.add_argument(
+        "--grad",
+        action="store_true",
+        help="make the module's functions differentiable, or explain both passes of training",
+    )
     parser.add_argument(
         "--wrt",
         type=lambda text: [name.strip() for name in text.split(",")],
@@ -56,8 +61,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     card_for(arguments.arch)
-    if arguments.grad and arguments.emit != "source":
-        raise UsageError("--grad is for the module; --emit grad prints the derived kernels")
+    if arguments.grad and arguments.emit not in ("source", "plan"):
+        raise UsageError("--grad is for the module and the plan; --emit grad prints the derived kernels")
+    if arguments.grad and arguments.emit == "plan" and arguments.schedule:
+        raise UsageError("a schedule does not pin the derived kernels, so --grad --emit plan takes none")
     if arguments.wrt is not None and not (arguments.grad or arguments.emit == "grad"):
         raise UsageError("--wrt goes with --grad or --emit grad")
     if arguments.output != STANDARD_STREAM:
@@ -90,6 +97,9 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
         return kernel_source(kernels, arguments.arch)
     if arguments.emit == "grad" and arguments.launch is None:
         return gradient_source([(variants, own) for variants, own, _ in kernels], arguments.wrt)
+    if arguments.grad and arguments.emit == "plan":
+        passes = training_kernels([(variants, own) for variants, own, _ in kernels], arguments.wrt)
+        kernels = [(variants, own, kernels[0][2]) for variants, own in passes]
     if len(kernels) > 1 and arguments.emit == "cubin":
         raise UsageError(f"a cubin holds one kernel: add --kernel {'|'.join(d.signature.name for d in schedules)}")
     parts = [

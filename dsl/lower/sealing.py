@@ -119,15 +119,18 @@ def _cuts(node: Op) -> bool:
 
 
 def _leaves_16_bits(node: Op) -> bool:
-    """In `x * -65536 >> 16` the cut is a product."""
-    count = node.args[-1]
-    return node.name == "shr" and isinstance(count, Const) and count.value == 8 * node.dtype.size - 16
+    """In `x * -65536 >> 16` the cut is a product. A test of `x & 0x8000` becomes one of a sign."""
+    numbers = [int(arg.value) for arg in node.args if isinstance(arg, Const) and arg.dtype.kind == "int"]
+    if node.name == "and":
+        return any(mask >> 15 == 1 for mask in numbers)
+    return node.name == "shr" and isinstance(node.args[1], Const) and numbers[-1] == 8 * node.dtype.size - 16
 
 
 def _signed_cuts(body: Body) -> set[Expr]:
     """The operations that drop an integer's upper bits, where the sign of the rest is read again."""
     nodes, flows = _graph(body)
     flows += [(arg, node) for node in nodes if node.name == "where" for arg in node.args[1:]]
+    flows += [(node.args[0], node) for node in nodes if node.name == "bitcast" and node.dtype.size == I16.size]
     read = _reached((node.args[0] for node in nodes if _reads_sign(node)), ((to, source) for source, to in flows))
     return {node for node in nodes if (node in read and _cuts(node)) or _leaves_16_bits(node)}
 

@@ -20,6 +20,7 @@ from dslc.plan.rewrite.inverse import invert_row_scatters
 from dslc.plan.rewrite.moments import merge_moments
 from dslc.plan.rewrite.order import order_statements, separate_indices
 from dslc.plan.rewrite.periods import split_periods
+from dslc.plan.rewrite.pieces import join_pieces
 from dslc.plan.rewrite.planes import merge_planes
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
@@ -67,6 +68,7 @@ FUSED: tuple[Pass, ...] = (
     unroll_windows,
     exchange_partners,
     extract_combining,
+    join_pieces,
     dissolve_temporaries,
     drop_dead_stores,
     order_statements,

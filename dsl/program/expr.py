@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 from dslc.dtypes import BOOL, I64, DType, Number
@@ -215,6 +215,11 @@ class Combiner:
     paired: int = 0  # if not 0, the order is fixed as `ordering.py` says, with trees of so many points
     recurrent: bool = False  # serial, and not even associative: see `recurrences.py`
     levelled: Levelled | None = None  # the cheaper way of an exponential sum
+
+    @property
+    def of_totals(self) -> Combiner:
+        """For operands that each stand for several points."""
+        return replace(self, step=())
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,17 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from dslc.derive import forward_of, pure
+from dslc.derive import Derived, forward_of, pure
 from dslc.derive.forward import differentiable
 from dslc.derive.text import print_kernels
 from dslc.errors import ArgumentError
 from dslc.program.ir import Program
+from dslc.runtime.binding import Binding
 from dslc.runtime.samples import sample_call
+from dslc.runtime.values import value_names
 from dslc.runtime.variants import Variants
+
+Kernels = Collection[tuple[Variants, Mapping[str, object]]]
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,43 @@ def check_wrt(programs: Collection[Program], wrt: Collection[str] | None) -> Non
         raise ArgumentError(f"wrt: expected float tensors among the parameters ({', '.join(known)}), got {unknown[0]}")
 
 
-def gradient_source(kernels: Collection[tuple[Variants, Mapping[str, object]]], wrt: Collection[str] | None) -> str:
-    """`.k` text with `NAME_forward` and `NAME_backward` for each kernel that has gradients."""
-    programs = [v.definition.steered_program(v.settings(sample_call(v, defines).binding)) for v, defines in kernels]
+def standing_alone(program: Program, variants: Variants, binding: Binding) -> tuple[Variants, dict[str, object]]:
+    """One of a kernel's passes as a kernel of its own, with the values that plan it for the same sizes."""
+    derived = Derived.of(variants.definition.source, program)
+    alike = Variants(derived, fast_math=variants.fast_math, reproducible=variants.reproducible)
+    return alike, {name: binding.values[name] for name in value_names(derived.signature)}
+
+
+def _passes(kernels: Kernels, wrt: Collection[str] | None) -> list[tuple[Program, Passes, Variants, Binding]]:
+    """Of the kernels that have gradients."""
+    bindings = [(variants, sample_call(variants, defines).binding) for variants, defines in kernels]
+    programs = [variants.definition.steered_program(variants.settings(binding)) for variants, binding in bindings]
     check_wrt(programs, wrt)
-    parts = []
-    for program in programs:
-        if passes := passes_of(program, wrt, program.name):
-            fixed = ", ".join(f"{name} = {str(value).lower()}" for name, value in program.constants)
-            subject = f"`{program.name}`" + f" with {fixed}" * bool(fixed)
-            more = ", ".join(passes.statistics)
-            saves = f"\nIt also gives {more}, for the backward pass." * bool(more)
-            parts.append((passes.forward, f"{subject}.{saves}"))
-            parts.append((passes.backward, f"The gradients of {subject}."))
-    if not parts:
+    pairs = zip(programs, bindings, strict=True)
+    found = [(program, passes, *own) for program, own in pairs if (passes := passes_of(program, wrt, program.name))]
+    if not found:
         names = ", ".join(program.name for program in programs)
         raise ArgumentError(f"{names}: there is no gradient without a float tensor on both sides")
+    return found
+
+
+def training_kernels(kernels: Kernels, wrt: Collection[str] | None) -> list[tuple[Variants, dict[str, object]]]:
+    """The forward and the backward kernel of each."""
+    return [
+        standing_alone(program, variants, binding)
+        for _, passes, variants, binding in _passes(kernels, wrt)
+        for program in (passes.forward, passes.backward)
+    ]
+
+
+def gradient_source(kernels: Kernels, wrt: Collection[str] | None) -> str:
+    """`.k` text with `NAME_forward` and `NAME_backward` for each kernel that has gradients."""
+    parts = []
+    for program, passes, *_ in _passes(kernels, wrt):
+        fixed = ", ".join(f"{name} = {str(value).lower()}" for name, value in program.constants)
+        subject = f"`{program.name}`" + f" with {fixed}" * bool(fixed)
+        more = ", ".join(passes.statistics)
+        saves = f"\nIt also gives {more}, for the backward pass." * bool(more)
+        parts.append((passes.forward, f"{subject}.{saves}"))
+        parts.append((passes.backward, f"The gradients of {subject}."))
     return print_kernels(parts)

@@ -9,7 +9,6 @@ from dslc.backends.standalone.dimensions import name_alone
 from dslc.backends.standalone.exports import Case, Export, Training, Variant
 from dslc.backends.standalone.launcher import print_launchers
 from dslc.backends.standalone.module import print_module
-from dslc.derive import Derived
 from dslc.errors import ArgumentError
 from dslc.plan import Plan
 from dslc.plan.classes import ArgumentClass, any_arguments
@@ -18,9 +17,8 @@ from dslc.plan.schedule import UNPINNED, ScheduleError
 from dslc.program.fresh import fresh_name
 from dslc.program.ir import Program
 from dslc.program.variables import names_in
-from dslc.runtime.derivatives import check_wrt, passes_of
+from dslc.runtime.derivatives import check_wrt, passes_of, standing_alone
 from dslc.runtime.samples import Sample, sample_call
-from dslc.runtime.values import value_names
 from dslc.runtime.variants import Choice, Variants, backend_named
 
 Request = tuple[Variants, Mapping[str, object], Choice]  # a kernel, with its own defines and schedule
@@ -94,10 +92,7 @@ def _trained(
         return case
 
     def export(program: Program) -> Export:
-        derived = Derived.of(variants.definition.source, replace(program, name=fresh_name(program.name, taken)))
-        names = value_names(derived.signature)
-        own = {name: binding.values[name] for name in names}  # so that all are planned for the same sizes
-        alike = Variants(derived, fast_math=variants.fast_math, reproducible=variants.reproducible)
+        alike, own = standing_alone(replace(program, name=fresh_name(program.name, taken)), variants, binding)
         made = _export(alike, own, Choice(choice.backend), card)
         return replace(made, sizes={name: size for name, size in made.sizes.items() if name in defines})
 

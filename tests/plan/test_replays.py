@@ -162,3 +162,15 @@ def test_a_backward_pass_keeps_less_than_one_state_for_each_step(name, sizes, st
     elements = sum(torch.Size(evaluate(size, sizes) for size in tensor.shape).numel() for tensor in stored_by(chosen))
     assert dict(chosen.schedule.choices)[SITE] != "no"
     assert elements <= sizes["B"] * sizes["T"] * sizes["C"] * states / 2
+
+
+def test_a_zero_stays_zero_through_chunks_whose_factors_overflow(backend, device):
+    source = """kernel f(a: f32[T, C], x: f32[T, C]) -> (y: f32[T, C]) {
+        h[t, c] = linrec(a[t, c], x[t, c], along=t)
+        g[t, c] = linrec(a[t, c], x[t, c], along=t, reverse=true)
+        y[t, c] = h[t, c] + g[t, c]
+    }"""
+    # With so many channels, a thread walks over the chunks one by one.
+    schedule = planned(source, {"T": 256, "C": 1 << 18}, backend, schedule=replaying(4)).schedule
+    a, x = torch.full((16, 3), 1e10, device=device), torch.zeros(16, 3, device=device)
+    assert torch.equal(run(source, backend, a, x, schedule=schedule), linrec(a, x) + linrec(a, x, reverse=True))

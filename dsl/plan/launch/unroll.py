@@ -170,7 +170,7 @@ def _over_pieces(node: Reduce, axis: Index, outer: Index, moves: Moves, context:
         wider, after = several_steps(node, parts)
         return replace(wider, axes=axes, item=after[-1])
     total = reduce(partial(combine, combiner.results), parts)
-    return replace(node, how=replace(combiner, step=()), axes=axes, values=tuple(total), filter=TRUE)
+    return replace(node, how=combiner.of_totals, axes=axes, values=tuple(total), filter=TRUE)
 
 
 def _delayed(delay: Scan, outer: Index, moves: Moves) -> list[Expr]:

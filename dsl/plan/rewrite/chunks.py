@@ -294,7 +294,7 @@ def _scan_passes(
     axes = [chunk if axis == node.along else axis for axis in store.axes]
     total = Reduce(node.dtype, flipped(combiner) if node.reverse else combiner, (within,), values, real)
     total_stores, totals = zip(*_kept("part", total, axes, store, context), strict=True)
-    carry = replace(node, how=replace(combiner, step=()), along=chunk, values=totals, exclusive=True)
+    carry = replace(node, how=combiner.of_totals, along=chunk, values=totals, exclusive=True)
     if not combiner.paired:
         previous = context.substitution({chunk: context.op("add", chunk, 1 if node.reverse else -1)})
         shifted = (previous(replace(read, fill=start)) for read, start in zip(totals, combiner.identity, strict=True))

@@ -24,7 +24,7 @@ _MOST_COMPARED = 64  # places, so that the work stays linear in the sizes
 
 
 @dataclass
-class _Inverse:
+class Inverse:
     """The points that store to one element."""
 
     subscripts: list[Expr] = field(default_factory=list)  # of that element
@@ -70,8 +70,8 @@ def _can_gather(store: Statement, context: Context) -> bool:
     return collides and not any(isinstance(node, Scan) for node in nodes_in(store))
 
 
-def _inverse(store: Statement, context: Context) -> _Inverse | None:
-    inverse = _Inverse()
+def _inverse(store: Statement, context: Context) -> Inverse | None:
+    inverse = Inverse()
     for dim, (at, size) in enumerate(zip(store.subscripts, store.tensor.shape, strict=True)):
         if on_host(at) or (isinstance(at, Index) and at not in inverse.subscripts):
             inverse.subscripts.append(at)
@@ -80,7 +80,7 @@ def _inverse(store: Statement, context: Context) -> _Inverse | None:
         axes = sorted((axis for axis in store.axes if axis in own), key=context.length, reverse=True)
         place = context.index(axes[0].name if axes and not data_in(at) else "place", size)
         inverse.subscripts.append(place)
-        solvers = () if data_in(at) or not axes else (_solve_group, _solve_affine)
+        solvers = () if data_in(at) or not axes else (_solve_group, solve_affine)
         if not any(solve(at, axes, place, inverse, context) for solve in solvers):
             inverse.compared.append(size)
             inverse.tests.append(op("eq", at, place))
@@ -94,7 +94,7 @@ def _is_step(value: Expr, context: Context) -> bool:
     return on_host(value) and context.facts.at_most(1, value)
 
 
-def _solve_group(at: Expr, axes: list[Index], place: Index, inverse: _Inverse, context: Context) -> bool:
+def _solve_group(at: Expr, axes: list[Index], place: Index, inverse: Inverse, context: Context) -> bool:
     """`n // G` and `n % G`."""
     match unnamed(at):
         case Op(name="floordiv" | "mod" as name, args=(Index() as axis, size)) if axis in axes:
@@ -109,7 +109,7 @@ def _solve_group(at: Expr, axes: list[Index], place: Index, inverse: _Inverse, c
     return False
 
 
-def _solve_affine(at: Expr, axes: list[Index], place: Index, inverse: _Inverse, context: Context) -> bool:
+def solve_affine(at: Expr, axes: list[Index], place: Index, inverse: Inverse, context: Context) -> bool:
     """`step * n + rest`, for the longest axis `n`."""
     parts = poly(at).linear_in(axis := axes[0])
     if parts is None or axis in free_in(parts[1].atoms):
@@ -136,12 +136,12 @@ def _solve_affine(at: Expr, axes: list[Index], place: Index, inverse: _Inverse, 
     return True
 
 
-def _axes(store: Statement, inverse: _Inverse) -> tuple[Index, ...]:
+def _axes(store: Statement, inverse: Inverse) -> tuple[Index, ...]:
     places = [at for at in inverse.subscripts if isinstance(at, Index)]
     return (*places, *(axis for axis in store.axes if axis not in (*places, *inverse.point)), *inverse.loops)
 
 
-def _options(store: Statement, inverse: _Inverse, context: Context) -> Mapping[bool, Work]:
+def _options(store: Statement, inverse: Inverse, context: Context) -> Mapping[bool, Work]:
     size = context.points(free_in(inverse.subscripts)) * store.tensor.dtype.size
     return {
         True: Work(size, context.points(_axes(store, inverse)) * LOAD_COST),
@@ -149,7 +149,7 @@ def _options(store: Statement, inverse: _Inverse, context: Context) -> Mapping[b
     }
 
 
-def _shared_values(store: Statement, inverse: _Inverse) -> list[Expr]:
+def _shared_values(store: Statement, inverse: Inverse) -> list[Expr]:
     """What a point computes once and sends to several elements. In a temporary, the gather need not repeat it."""
     spreading = free_in(store.subscripts) - {at for at in store.subscripts if isinstance(at, Index)}
 
@@ -166,7 +166,7 @@ def _shared_values(store: Statement, inverse: _Inverse) -> list[Expr]:
     ]
 
 
-def _gathered(store: Statement, inverse: _Inverse, context: Context) -> Statement:
+def _gathered(store: Statement, inverse: Inverse, context: Context) -> Statement:
     move = context.substitution(inverse.point)
     real = all_of(test for test in inverse.tests if not context.facts.holds(test))
     guard, value = restrict_faults(map(move, (store.guard, store.value)), real)

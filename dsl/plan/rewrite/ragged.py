@@ -214,5 +214,5 @@ def _reduction_in_parts(
         *(context.stored(f"{store.tensor.name}_part", move(item), axes, store) for item in items(node)), strict=True
     )
     values = tuple(map(context.substitution({parts.part: parts.of_row}), reads))
-    whole = replace(node, how=replace(combiner_of(node), step=()), axes=(parts.of_row,), values=values, filter=TRUE)
+    whole = replace(node, how=combiner_of(node).of_totals, axes=(parts.of_row,), values=values, filter=TRUE)
     return list(stores), items(whole)

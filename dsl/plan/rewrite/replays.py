@@ -260,7 +260,7 @@ class _Chunks:
             name, own = f"{store.tensor.name}_part", [each for each in store.axes if each in node.free]
             parts = [self._context.stored(name, part, [*axes, *own], store) for part in items(total)]
             self._context.partial |= {part.tensor for part, _ in parts}
-            how, totals = replace(combiner_of(node), step=()), tuple(read for _, read in parts)
+            how, totals = combiner_of(node).of_totals, tuple(read for _, read in parts)
             self._totals[whole] = replace(node, how=how, axes=axes, values=totals, filter=TRUE)
         return [*(part for part, _ in parts), replace(store, value=items(self._totals[whole])[node.item])]
 
@@ -276,7 +276,9 @@ class _Chunks:
         real = self._real if scan.reverse else TRUE
         values = masked(real, restrict_faults(map(move, scan.values), self._real), combiner)
         total = total_of(combiner, Steps(self._within, self._context).points(values, reverse=scan.reverse))
-        totals = replace(scan, along=self._chunk, values=tuple(total), exclusive=bool(combiner.paired))
+        totals = replace(
+            scan, how=combiner.of_totals, along=self._chunk, values=tuple(total), exclusive=bool(combiner.paired)
+        )
         passes = store.tensor in self._passing
         if passes and not combiner.paired:
             totals = replace(totals, how=exclusive(combiner), values=(*combiner.identity, *total))

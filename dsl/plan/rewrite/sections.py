@@ -49,7 +49,7 @@ def _in_sections(store: Statement, node: Scan, context: Context) -> list[Stateme
     """The totals, then `store` for each item."""
     length = min(power_above(math.isqrt(context.length(node.along))), _LONGEST_SECTION)
     section, within, old, real = pieces(node.along, max(length, 2), context)
-    move, combiner = context.substitution({node.along: old}), replace(combiner_of(node), step=())
+    move, combiner = context.substitution({node.along: old}), combiner_of(node).of_totals
     forward = flipped(combiner) if node.reverse else combiner
     values = tuple(restrict_faults(map(move, node.values), real))
     axes = [section if axis == node.along else axis for axis in store.axes]

@@ -111,7 +111,7 @@ def _can_copy(node: Reduce) -> bool:
 def _rows_unrolled(node: Reduce, context: Context) -> Reduce:
     """A loop over a window's rows, each of which is straight-line code."""
     values = tuple(_unrolled(part, context) for part in items(replace(node, axes=node.axes[-1:])))
-    return replace(node, how=replace(combiner_of(node), step=()), axes=node.axes[:-1], values=values, filter=TRUE)
+    return replace(node, how=combiner_of(node).of_totals, axes=node.axes[:-1], values=values, filter=TRUE)
 
 
 def _unrolled(node: Reduce, context: Context) -> Expr:
