@@ -9,7 +9,7 @@ from functools import reduce
 from dslc.derive.tape import Tape, in_order
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import all_of, any_of, conjuncts, op, unnamed
-from dslc.program.expr import TRUE, Expr, Index, Op, Reduce, Scan, walk
+from dslc.program.expr import TRUE, Expr, Index, Op, Scan, walk
 
 
 @dataclass(frozen=True)
@@ -80,31 +80,37 @@ def scanned_axes(*values: Expr) -> set[Index]:
 
 def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
     """Summed over all axes but these. A scan runs along an axis of its statement, which so cannot be summed here."""
-    excess, value = in_order(flow.axes - axes), flow.guarded()
-    if not excess or not scanned_axes(value, flow.guard).isdisjoint(excess):
+    excess = in_order(flow.axes - axes)
+    if not excess or not scanned_axes(flow.guarded(), flow.guard).isdisjoint(excess):
         return flow
     tests = conjuncts(flow.guard)
-    keep = all_of(test for test in tests if not test.free <= axes)
-    bound, move = tape.renamed(excess)
-    # Outside the sum, a factor that another sum gives does not make this one wait for it.
-    factors = _factors(value, axes)
-    inner = [factor for factor in factors if not factor.free <= axes] or factors
-    total = Reduce(value.dtype, "sum", bound, (move(_multiplied(inner)),), move(keep))
-    value = _multiplied([total, *(factor for factor in factors if factor not in inner)])
+    keep, guard = (all_of(test for test in tests if (test.free <= axes) == is_outer) for is_outer in (False, True))
+    # Outside the sum, a factor or a source that another sum gives does not make this one wait for it.
+    shared = flow.source if flow.source is not None and flow.source.free <= axes else None
+    inner, outer, negated = _factors(flow.value if shared is not None else flow.guarded(), axes)
+    total = tape.summed(_multiplied(inner), excess, keep)
+    value = _multiplied([op("neg", total) if negated else total, *outer])
+    if shared is not None:
+        value = Flow(axes, Flow(axes, value, source=total).guarded(), source=shared).guarded()
+        return Flow(axes, value, guard, value)
     uncertain = flow.source is not None or keep != TRUE or not all(map(is_rectangular, excess))
-    return Flow(axes, value, all_of(test for test in tests if test.free <= axes), total if uncertain else None)
+    return Flow(axes, value, guard, total if uncertain else None)
 
 
-def _factors(value: Expr, axes: frozenset[Index]) -> list[Expr]:
-    """One at most uses other indices than `axes`. A product that has no factor to spare stays whole."""
-    if isinstance(value, Op) and value.name in ("mul", "neg") and not value.free <= axes:
-        outer: list[Expr] = []
-        inner: list[Expr] = []
-        for factor in _factors(value.args[0], axes) + list(value.args[1:]):
-            (outer if factor.free <= axes else inner).append(factor)
-        if outer:
-            return [*outer, op("neg", _multiplied(inner)) if value.name == "neg" else _multiplied(inner)]
-    return [value]
+def _factors(value: Expr, axes: frozenset[Index]) -> tuple[list[Expr], list[Expr], bool]:
+    """Those that use other indices than `axes`, the others, and whether the sign is reversed.
+
+    A product that has no factor to spare stays whole.
+    """
+    if isinstance(value, Op) and value.name == "neg":
+        inner, outer, negated = _factors(value.args[0], axes)
+        return inner, outer, not negated
+    if isinstance(value, Op) and value.name == "mul" and not value.free <= axes:
+        parts = [([], [arg], False) if arg.free <= axes else _factors(arg, axes) for arg in value.args]
+        (first, first_outer, first_negated), (second, second_outer, second_negated) = parts
+        if outer := first_outer + second_outer:
+            return [_multiplied(first + second)], outer, first_negated != second_negated
+    return [value], [], False
 
 
 def _multiplied(factors: Sequence[Expr]) -> Expr:

@@ -41,6 +41,7 @@ class Tape(Fresh):
         self.temporaries: list[Tensor] = []
         self.versions: Counter[Tensor] = Counter()
         self._kept: dict[Expr, Expr] = {}
+        self._sums: dict[tuple[Expr, tuple[Index, ...], Expr], Expr] = {}
 
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
         return self.axes(tensor.shape)
@@ -55,6 +56,13 @@ class Tape(Fresh):
             move = self.substitution(new)
             new[axis] = self.index(axis.name, move(axis.start), move(axis.stop))
         return tuple(new.values()), self.substitution(new)
+
+    def summed(self, value: Expr, axes: tuple[Index, ...], keep: Expr) -> Expr:
+        """Gradients that need the same sum get one node, as a norm's weight and its scale do."""
+        if (key := (value, axes, keep)) not in self._sums:
+            bound, move = self.renamed(axes)
+            self._sums[key] = Reduce(value.dtype, "sum", bound, (move(value),), move(keep))
+        return self._sums[key]
 
     def temporary(self, wish: str, dtype: DType, shape: Iterable[Expr]) -> Tensor:
         self.temporaries.append(tensor := Tensor(self.name(wish), dtype, tuple(shape), "temporary"))

@@ -8,6 +8,7 @@ from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.collisions import settle_collisions
 from dslc.plan.rewrite.common import share_common_values
+from dslc.plan.rewrite.digits import split_digits
 from dslc.plan.rewrite.ends import catch_passing_values
 from dslc.plan.rewrite.exchange import exchange_partners, settle_exchanges
 from dslc.plan.rewrite.expand import expand_combiners
@@ -24,6 +25,7 @@ from dslc.plan.rewrite.pieces import join_pieces
 from dslc.plan.rewrite.planes import merge_planes
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
+from dslc.plan.rewrite.rectangles import enclose_ranges
 from dslc.plan.rewrite.release import release_rows
 from dslc.plan.rewrite.replays import offer_replays, replay_scans
 from dslc.plan.rewrite.rolling import roll_windows
@@ -51,10 +53,12 @@ GENERAL: tuple[Pass, ...] = (
 
 # The same, with the rewrites that make it fast.
 FUSED: tuple[Pass, ...] = (
+    split_digits,
     settle_collisions,
     shortlist_points,
     find_thresholds,
     expand_sorts,
+    enclose_ranges,
     gather_scatters,
     resolve_accumulation,
     invert_row_scatters,

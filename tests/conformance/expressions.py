@@ -254,6 +254,7 @@ class Expressions:
             return Index(name, f"1..{size}", size)
         if self.chance(0.5):
             forms = ["0..={i}", "{i}..{n}", "0..{i}", "max({i} - 2, 0)..={i}"]
+            forms += ["max({i} - 1, 0)..min({i} + 2, {n})", "3 * {i}..min(3 * {i} + 3, {n})"]
             return Index(name, self.pick(forms).format(i=outer.name, n=outer.extent), outer.extent)
         offsets = self.name("offsets")
         self.parameters.append(f"{offsets}: {self.pick(['i32', 'i64'])}[{outer.extent} + 1]")

@@ -28,7 +28,7 @@ class Writer(Expressions):
         count = self.pick([1, 1, 2, 2, 2, 3, 3, 4, 5])
         kinds = [self.temporary] * 5 + [self.store] * 3 + [self.block] * 3 + [self.scatter, self.scatter, self.named]
         special = [self.windows, self.periods, self.row_statistics, self.leading, self.partners, self.chosen_rows]
-        special += [self.loop]
+        special += [self.loop, self.pieces, self.rearranged]
         for number in range(count):
             if number == count - 1:
                 self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
@@ -102,6 +102,32 @@ class Writer(Expressions):
         indices = [self.whole(size) for size in shape]
         tensor = self.tensor("t", self.pick(KINDS), shape)
         return self.assignment(tensor, place(tensor.name, indices), self.scope(indices))
+
+    def pieces(self):
+        """A temporary that is padded, joined or patched. The pieces may overlap, or leave gaps."""
+        tensor = self.tensor("t", self.pick(KINDS), ["M", "N"])
+        lines = [tensor.declaration + f" = {self.pick(LITERALS[tensor.kind][:3])}" * self.chance(0.5)]
+        spans = [("0..N", "{}"), ("1..N", "{}"), ("0..N - 2", "{} + 1"), ("0..N // 2", "{} + N // 2")]
+        spans += [("0..N // 2", "2 * {} + 1"), ("0..N // 3", "N - 1 - 3 * {}"), ("0..min(N, 1)", "N - 1 + {}")]
+        for _ in range(self.pick([1, 2, 2, 3])):
+            span, at = self.pick(spans)
+            row, column = self.partial("M"), Index(self.name("i"), span, "N")
+            scope = self.scope([row, column]).conditioned
+            store = [f"{tensor.name}[{row.name}, {at.format(column.name)}] = {self.value(tensor.kind, scope, 1)}"]
+            store = braced(f"if {self.value('bool', scope, 1)}", store) if self.chance(0.2) else store
+            lines += braced(forall([row, column]), store)
+        self.wrote(tensor)
+        return lines
+
+    def rearranged(self):
+        """A scatter that takes an index apart, and in which no points meet."""
+        size, (row, column) = self.pick([2, 3, 4]), map(self.whole, "MN")
+        tensor = self.tensor("y", self.pick(KINDS[:-1]), [f"M * {size}", f"(N + {size - 1}) // {size}"])
+        self.outputs.append(tensor)
+        first = self.pick(["{m} * {size} + {n} % {size}", "{n} % {size} * M + {m}"])
+        left = f"{tensor.name}[{first.format(m=row.name, n=column.name, size=size)}, {column.name} // {size}]"
+        value = self.value(tensor.kind, self.scope([row, column]), 1)
+        return braced(forall([row, column]), [f"{left} {self.pick(['+=', '+=', '='])} {value}"])
 
     def row_statistics(self):
         """The shape of a softmax or a norm, which a planner treats specially."""

@@ -37,16 +37,29 @@ def catch_passing_values(statements: list[Statement], context: Context) -> list[
         kept = Work(context.elements(node.tensor) * node.dtype.size)
         return context.choose(f"read {node.tensor.name} in passing", {True: Work(), False: kept})
 
-    result = []
+    result: list[Statement] = []
     for store in statements:
         ends = list(filter(is_end, reads_in(store)))
         if ends and not _is_direct(store, ends, scanned):
             *copies, store = extract([store], ends.__contains__, context)
-            result += [_in_passing(copy, list(filter(is_end, reads_in(copy))), scanned, context) for copy in copies]
+            for copy in copies:
+                _add_early(_in_passing(copy, list(filter(is_end, reads_in(copy))), scanned, context), result)
+            result.append(store)
         elif ends:
-            store = _in_passing(store, ends, scanned, context)
-        result.append(store)
+            _add_early(_in_passing(store, ends, scanned, context), result)
+        else:
+            result.append(store)
     return result
+
+
+def _add_early(store: Statement, statements: list[Statement]) -> None:
+    """Ahead of the scan's other readers, the last of which then shows what is saved by joining its launch."""
+    needed = {store.tensor, *(read.tensor for read in reads_in(store))}
+
+    def comes_first(other: Statement) -> bool:
+        return other.tensor in needed or any(read.tensor == store.tensor for read in reads_in(other))
+
+    statements.insert(max((at + 1 for at, other in enumerate(statements) if comes_first(other)), default=0), store)
 
 
 def _place(read: Read, scanned: Scanned) -> tuple[Expr, Expr]:

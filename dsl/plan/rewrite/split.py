@@ -96,26 +96,34 @@ def _split(
     statement: Statement, axis: Index, grouped: Mapping[tuple[Tensor, int], Expr], context: Context
 ) -> Statement | None:
     for length, shared in _lengths(statement, axis, grouped):
-        count = None if isinstance(length, Const) else _exact_count(axis, length, context)
-        if not (count or (isinstance(length, Const) and length.value > 1)):
+        if not _can_group(axis, length, context):
             continue
         points = context.points(statement.axes)
         # Apart, the statements read a row twice. Together, a short group costs the wide accesses.
         narrow = context.estimate(length) * 4 <= context.target.access_bytes
         options = {False: Work(points * shared), True: Work(2 * points * narrow)}
-        if not context.choose(f"groups of {show(length)}", options):
-            continue
-        if isinstance(length, Const):
-            outer, inner, old, real = pieces(axis, int(length.value), context)
-            return moved(statement, axis, (outer, inner), context.substitution({axis: old}), real)
-        assert count
-        outer, inner = context.index(f"{axis.name}_piece", count), context.index(axis.name, length)
-        known: dict[Expr, Expr] = {axis: (poly(outer) * poly(length) + poly(inner)).expr()}
-        for node in nodes_in(statement):
-            if isinstance(node, Op) and node.name in ("floordiv", "mod") and _divisor(node, axis) == length:
-                known[node] = outer if node.name == "floordiv" else inner
-        return moved(statement, axis, (outer, inner), normalizer(context.facts, known), TRUE)
+        if context.choose(f"groups of {show(length)}", options):
+            return in_groups(statement, axis, length, context)
     return None
+
+
+def _can_group(axis: Index, length: Expr, context: Context) -> bool:
+    return length.value > 1 if isinstance(length, Const) else _exact_count(axis, length, context) is not None
+
+
+def in_groups(statement: Statement, axis: Index, length: Expr, context: Context) -> Statement | None:
+    """`statement` over the groups of an axis that starts at 0, and over the members of each, if that can be done."""
+    if isinstance(length, Const) and length.value > 1:
+        outer, inner, old, real = pieces(axis, int(length.value), context)
+        return moved(statement, axis, (outer, inner), context.substitution({axis: old}), real)
+    if isinstance(length, Const) or (count := _exact_count(axis, length, context)) is None:
+        return None
+    outer, inner = context.index(f"{axis.name}_piece", count), context.index(axis.name, length)
+    known: dict[Expr, Expr] = {axis: (poly(outer) * poly(length) + poly(inner)).expr()}
+    for node in nodes_in(statement):
+        if isinstance(node, Op) and node.name in ("floordiv", "mod") and _divisor(node, axis) == length:
+            known[node] = outer if node.name == "floordiv" else inner
+    return moved(statement, axis, (outer, inner), normalizer(context.facts, known), TRUE)
 
 
 def _lengths(
