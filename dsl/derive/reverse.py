@@ -13,7 +13,7 @@ from dslc.derive.sums import Share, add_up, point_at
 from dslc.derive.tape import Tape, element
 from dslc.dtypes import I64
 from dslc.plan.analysis.footprint import covers, determined, disjoint
-from dslc.program.bounds import conditioned, inside, mapped
+from dslc.program.bounds import conditioned, inside
 from dslc.program.build import all_of, cast, const, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Expr, Read, Scan, Tensor, rewriter
@@ -127,17 +127,11 @@ class _Reversal:
             guard = store.guard if store.accumulate else self._is_last(store)
             for read, arrived in self._expressions.pull(store.value, flow.then(flow.value, guard)):
                 assert isinstance(read, Read)
-                self._shares[read.tensor, read.version].append(Share(self._place(read), arrived, store))
+                self._shares[read.tensor, read.version].append(Share(read.subscripts, arrived, store, read.boundary))
         if store.accumulate:
             self._layers[tensor] = layers
         elif not self._replaces_all(store):
             self._layers[tensor] = [replace(layer, hidden=(*layer.hidden, store)) for layer in layers]
-
-    def _place(self, read: Read) -> tuple[Expr, ...]:
-        if read.boundary is None:
-            return read.subscripts
-        pairs = zip(read.subscripts, read.tensor.shape, strict=True)
-        return tuple(mapped(read.boundary, *pair, self._tape.facts) for pair in pairs)
 
     def _overwrites(self, store: Statement, place: Sequence[Expr]) -> Expr | None:
         """The condition that a store reaches an element, if there is a formula for it."""

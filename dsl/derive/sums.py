@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
+from operator import or_
 
-from dslc.derive.flows import Flow, merged, scanned_axes
+from dslc.derive.borders import Padding, Reach, border_strips, reach_of
+from dslc.derive.flows import Flow, added, merged, scanned_axes
 from dslc.derive.tape import Tape, in_order
 from dslc.plan.analysis.footprint import determined, disjoint
-from dslc.program.bounds import is_rectangular
+from dslc.program.bounds import is_rectangular, mapped
 from dslc.program.build import all_of, cast, const, op
 from dslc.program.expr import TRUE, Expr, Index, Tensor, free_in, walk
 from dslc.program.ir import Statement
@@ -23,6 +26,7 @@ class Share:
     subscripts: tuple[Expr, ...]
     flow: Flow
     origin: Statement
+    mode: str | None = None  # of the boundary, which the subscripts have not yet been through
 
     @property
     def axes(self) -> tuple[Index, ...]:
@@ -69,8 +73,10 @@ def _step(at: Expr, known: dict[Index, Expr], tape: Tape) -> int:
 
 def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
     """Stores the sum in `target`, which holds zeros, with one rounding. Tells whether some of it may be left out."""
+    origin = shares[-1].origin
+    shares, paddings = _without_modes(shares, target, tape)
     shares = _joined(shares, tape)
-    if target.role == "output" and _are_apart(shares, tape):
+    if target.role == "output" and not paddings and _are_apart(shares, tape):
         for share in shares:
             tape.origin, flow = share.origin, share.flow
             tape.store(target, share.axes, share.subscripts, cast(flow.guarded(), target.dtype), flow.guard)
@@ -78,18 +84,55 @@ def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
     axes = tape.axes_for(target)
     gathers = [_gathered(share, axes, tape) for share in shares]
     scatters = [share for share, gather in zip(shares, gathers, strict=True) if gather is None]
-    dense = merged(found, tape) if (found := [gather for gather in gathers if gather]) else None
+    found = [gather for gather in gathers if gather]
+    inner = [Flow(frozenset(axes), own, source=own) for own in (padding.own(axes) for padding in paddings)]
+    dense = merged([*found, *inner], tape) if found or inner else None
     is_exact = target.dtype == target.dtype.widened or len(scatters) + bool(dense) == 1
     total = target if is_exact else tape.temporary(f"{target.name}_wide", target.dtype.widened, target.shape)
-    tape.origin = shares[-1].origin
+    tape.origin = origin if paddings else shares[-1].origin
     if dense:
         tape.store(total, axes, axes, cast(dense.everywhere(), total.dtype))
+    for strip, places in border_strips(paddings, axes, tape):
+        move = tape.substitution(dict(zip(axes, places, strict=True)))
+        parts = [*(move(flow.everywhere()) for flow in found), *(padding.folded(places) for padding in paddings)]
+        tape.store(total, strip, places, cast(added(parts), total.dtype))
     for share in scatters:
         tape.origin = share.origin
         tape.store(total, share.axes, share.subscripts, share.flow.guarded(), share.flow.guard, "add")
     if total != target:
         tape.store(target, axes, axes, cast(tape.latest(total, axes), target.dtype))
     return dense is None or dense.is_partial
+
+
+def _without_modes(shares: Sequence[Share], target: Tensor, tape: Tape) -> tuple[list[Share], list[Padding]]:
+    """Those that stay near the tensor go into a padded one for each mode. The others get mapped subscripts."""
+    plain: list[Share] = []
+    near: dict[str, list[tuple[Share, list[Reach]]]] = defaultdict(list)
+    for share in shares:
+        pairs = list(zip(share.subscripts, target.shape, strict=True))
+        reaches = [reach_of(*pair, tape.facts) if share.mode else Reach() for pair in pairs]
+        if share.mode and None not in reaches and any(reaches):
+            near[share.mode].append((share, [reach or Reach() for reach in reaches]))
+            continue
+        places = (
+            mapped(share.mode, *pair, tape.facts) if share.mode and reach != Reach() else pair[0]
+            for pair, reach in zip(pairs, reaches, strict=True)
+        )
+        plain.append(Share(tuple(places), share.flow, share.origin))
+    return plain, [_padded(mode, members, target, tape) for mode, members in near.items()]
+
+
+def _padded(mode: str, members: Sequence[tuple[Share, list[Reach]]], target: Tensor, tape: Tape) -> Padding:
+    reaches = tuple(reduce(or_, column) for column in zip(*(own for _, own in members), strict=True))
+
+    def plus(values: Sequence[Expr], amounts: Sequence[int]) -> tuple[Expr, ...]:
+        return tuple(tape.substitution({})(op("add", *pair)) for pair in zip(values, amounts, strict=True))
+
+    shape = plus(target.shape, [reach.before + reach.after for reach in reaches])
+    padded = tape.temporary(f"{target.name}_padded", target.dtype.widened, shape)
+    shifts = [reach.before for reach in reaches]
+    add_up([Share(plus(each.subscripts, shifts), each.flow, each.origin) for each, _ in members], padded, tape)
+    return Padding(padded, mode, reaches, target.shape, tape)
 
 
 def _joined(shares: Sequence[Share], tape: Tape) -> list[Share]:

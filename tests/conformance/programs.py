@@ -116,6 +116,12 @@ class Writer(Expressions):
             store = [f"{tensor.name}[{row.name}, {at.format(column.name)}] = {self.value(tensor.kind, scope, 1)}"]
             store = braced(f"if {self.value('bool', scope, 1)}", store) if self.chance(0.2) else store
             lines += braced(forall([row, column]), store)
+        if self.chance(0.4):
+            row = self.whole("M")
+            scope = self.scope([row]).conditioned
+            element, value = f"{tensor.name}[{row.name}, {self.positions(scope)}]", self.value(tensor.kind, scope, 1)
+            updates = ["{} = {}", "{0} += {1}", "{0} = {0} * {1}"][: 1 if tensor.kind == "bool" else None]
+            lines += braced(forall([row]), [self.pick(updates).format(element, value)])
         self.wrote(tensor)
         return lines
 

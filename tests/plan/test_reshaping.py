@@ -1,5 +1,6 @@
 """Padding, concatenation, rearrangements, triangles and clipped windows, as PyTorch's users spell them."""
 
+import numpy as np
 import pytest
 import torch
 from plan.planning import definition_of, pinned, planned, run, whole_numbers
@@ -68,12 +69,32 @@ def test_a_piece_faults_only_at_its_own_points(backend, device):
     }"""
     schedule, x = pinned(source, {"N": 9}, backend, taking=[True]), whole_numbers(9, device=device)
     at = torch.arange(9, 0, -1, device=device)
-    padded = functional.pad(x[at - 1], (1, 1))
-    assert torch.equal(run(source, backend, x, at, schedule=schedule), padded.unfold(0, 3, 1).sum(1))
+    wider = functional.pad(x[at - 1], (1, 1))
+    assert torch.equal(run(source, backend, x, at, schedule=schedule), wider.unfold(0, 3, 1).sum(1))
     synchronize()
     with pytest.raises(IndexError):
         run(source, backend, x, at + 1, schedule=schedule)
         synchronize()
+
+
+@pytest.mark.parametrize("update", ["-= 1", "= t[m, label[m]] - 1", "= 2 * x[m, label[m]] - 1"])
+def test_an_element_that_data_choose_is_a_piece(update, backend, device):
+    source = f"""kernel f(x: f32[M, N], label: i64[M], other: i64[M]) -> (y: f32[M]) {{
+        t[m, n] = 2 * x[m, n]
+        t[m, label[m]] {update}
+        y[m] = sum(t[m, n] * n for n) + t[m, other[m]]
+    }}"""
+    plan = planned(source, SIZES, backend)
+    assert "t" not in [tensor.name for tensor in temporaries(plan)]
+    f = Kernel(definition_of(source), backend=backend, schedule=Schedule(choices=plan.schedule.choices))
+    x, (label, other) = whole_numbers(3, 9, device=device), torch.tensor([[8, 0, 4], [8, 1, 2]], device=device)
+    t = 2 * x - functional.one_hot(label, 9)
+    expected = (t * torch.arange(9, device=device)).sum(1) + t.gather(1, other[:, None])[:, 0]
+    assert torch.equal(f(x, label, other), expected)
+    for labels in [(label + 1, other), (label, other - 2)]:
+        with pytest.raises(IndexError):
+            f(x, *labels)
+            synchronize()
 
 
 def test_launches_that_were_pinned_keep_their_pieces(backend):
@@ -217,3 +238,37 @@ def test_a_norm_behind_an_activation_goes_back_in_two_passes(backend, device):
     expected = torch.autograd.grad(functional.batch_norm(x, None, None, w, b, training=True).relu(), given, seed)
     found = torch.autograd.grad(Kernel(definition_of(source), backend=backend)(*given), given, seed)
     torch.testing.assert_close(found, expected)
+
+
+def padded(x, mode, before, after):
+    """Unlike PyTorch's, NumPy's padding may be wider than the tensor."""
+    rows, columns = (np.pad(np.arange(size), (before, after), mode) for size in x.shape)
+    return x[torch.from_numpy(rows).to(x.device)][:, torch.from_numpy(columns).to(x.device)]
+
+
+@pytest.mark.parametrize(("mode", "in_numpy"), [("clamp", "edge"), ("reflect", "reflect"), ("wrap", "wrap")])
+def test_a_boundary_mode_goes_back_without_atomics(mode, in_numpy, backend, device):
+    source = kernel(f"y[m, n] = x[m, n] + sum((d + 3) * x.{mode}[m + d, n - d - 1] for d in -2..=1)")
+    text = gradient_source([(Variants(definition_of(source)), {})], None)
+    plan = planned(text, SIZES, backend, "f_backward")
+    assert not any(store.accumulate for stage in plan.stages for store in stage.group.statements)
+    backward = Kernel(definition_of(text, "f_backward"), backend=backend, schedule=plan.schedule)
+    reference = Kernel(definition_of(text, "f_backward"), backend="reference")
+    for rows, columns in [(9, 16), (1, 2), (2, 1), (3, 5), (4, 3)]:
+        x, seed = (whole_numbers(rows, columns, device=device) + at for at in range(2))
+        wide = padded(x.requires_grad_(), in_numpy, 2, 1)
+        y = x + sum((d + 3) * wide[2 + d :][:rows, 1 - d :][:, :columns] for d in range(-2, 2))
+        [expected] = torch.autograd.grad(y, x, seed)
+        assert torch.equal((backward if columns == 16 else reference)(x.detach(), seed), expected)
+
+
+def test_bilinear_upsampling_goes_back_without_atomics(backend, device):
+    weight = "where(u == i % 2, 0.25, 0.75) * where(v == j % 2, 0.25, 0.75)"
+    body = f"y[i, j] = sum(x.clamp[(i - 1) // 2 + u, (j - 1) // 2 + v] * {weight} for u in 0..2, v in 0..2)"
+    text = gradient_source([(Variants(definition_of(kernel(body, "2 * M, 2 * N"))), {})], None)
+    plan = planned(text, SIZES, backend, "f_backward")
+    assert not any(store.accumulate for stage in plan.stages for store in stage.group.statements)
+    x, seed = whole_numbers(5, 8, device=device).requires_grad_(), whole_numbers(10, 16, device=device)
+    y = functional.interpolate(x[None, None], scale_factor=2, mode="bilinear")[0, 0]
+    found = run(text, backend, x.detach(), seed, name="f_backward", schedule=Schedule(choices=plan.schedule.choices))
+    torch.testing.assert_close(found, torch.autograd.grad(y, x, seed)[0])

@@ -39,7 +39,7 @@ def test_a_transposed_convolution_is_a_gather(backend, device, stride, dilation)
     assert torch.equal(run(source, backend, x, w, schedule=pinned(gather_y=True)).cpu(), expected)
 
 
-@pytest.mark.parametrize("place", ["n // 3", "n % 3", "40 - n - k", "2 * n - 2 * k + 2"])
+@pytest.mark.parametrize("place", ["n // 3", "n % 3", "40 - n - k", "2 * n - 2 * k + 2", "(n - 4) // 3 + 5 - k"])
 def test_a_gather_leaves_other_elements_alone(backend, device, place):
     source = f"kernel f(x: f32[20, 2], inout y: f32[45]) {{ forall n, k {{ y[{place}] += x[n, k] }} }}"
     x, y = whole_numbers(20, 2, device=device), torch.full((45,), -0.0, device=device)

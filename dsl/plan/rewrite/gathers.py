@@ -15,7 +15,7 @@ from dslc.plan.estimates import data_in
 from dslc.plan.ir import name_of
 from dslc.program.bounds import inside, is_rectangular, restrict_faults
 from dslc.program.build import all_of, cast, conjuncts, const, on_host, op, product, unnamed
-from dslc.program.expr import FALSE, TRUE, Expr, Index, Named, Op, Read, Scan, free_in, rewriter, walk
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Scan, free_in, rewriter, walk
 from dslc.program.ir import Statement, nodes_in
 from dslc.program.poly import extent, may_wrap, poly
 
@@ -51,10 +51,12 @@ def gather_scatters(statements: list[Statement], context: Context) -> list[State
             context.assume(product(inverse.compared), _MOST_COMPARED)
         for value in _shared_values(store, inverse):
             name = value.name if isinstance(value, Named) else f"{store.tensor.name}_term"
-            keep, kept[value] = context.stored(name, value, [axis for axis in store.axes if axis in value.free], store)
-            first = next((at for at, earlier in enumerate(result) if value in nodes_in(earlier)), len(result))
+            own = rewriter(lambda node: node, kept)(value)  # one may hold another
+            keep, kept[value] = context.stored(name, own, [axis for axis in store.axes if axis in value.free], store)
+            kept[own] = kept[value]
+            first = next((at for at, earlier in enumerate(result) if own in nodes_in(earlier)), len(result))
             result[first:] = [keep, *map(with_kept, result[first:])]
-        result += [_check_of(store, context)] if store.checked else []
+        result += [check_of(store, context)] if store.checked else []
         result.append(_gathered(with_kept(store), inverse, context))
     return result
 
@@ -80,7 +82,7 @@ def _inverse(store: Statement, context: Context) -> Inverse | None:
         axes = sorted((axis for axis in store.axes if axis in own), key=context.length, reverse=True)
         place = context.index(axes[0].name if axes and not data_in(at) else "place", size)
         inverse.subscripts.append(place)
-        solvers = () if data_in(at) or not axes else (_solve_group, solve_affine)
+        solvers = () if data_in(at) or not axes else (_solve_group, _solve_upsampling, solve_affine)
         if not any(solve(at, axes, place, inverse, context) for solve in solvers):
             inverse.compared.append(size)
             inverse.tests.append(op("eq", at, place))
@@ -105,6 +107,20 @@ def _solve_group(at: Expr, axes: list[Index], place: Index, inverse: Inverse, co
                 inverse.point[axis] = context.op("add", context.op("mul", group, size), member)
                 inverse.loops.append(loop)
                 inverse.tests.append(op("lt", member, size))
+                return True
+    return False
+
+
+def _solve_upsampling(at: Expr, axes: list[Index], place: Index, inverse: Inverse, context: Context) -> bool:
+    """`(n + shift) // G + rest`, for the longest axis `n`."""
+    axis = axes[0]
+    match [atom for atom in poly(at).atoms if axis in atom.free]:
+        case [Op(name="floordiv", args=(value, Const(value=int(size)))) as quotient] if size > 1:
+            shift, rest = poly(value) - poly(axis), poly(at) - poly(quotient)
+            is_exact = context.facts.is_exact(at) and context.facts.is_exact(value)
+            if is_exact and on_host(shift.expr()) and axis not in free_in(rest.atoms):
+                inverse.loops.append(member := context.index(axis.name, size))
+                inverse.point[axis] = ((poly(place) - rest) * size + poly(member) - shift).expr()
                 return True
     return False
 
@@ -152,17 +168,18 @@ def _options(store: Statement, inverse: Inverse, context: Context) -> Mapping[bo
 def _shared_values(store: Statement, inverse: Inverse) -> list[Expr]:
     """What a point computes once and sends to several elements. In a temporary, the gather need not repeat it."""
     spreading = free_in(store.subscripts) - {at for at in store.subscripts if isinstance(at, Index)}
+    taps = spreading - inverse.point.keys()
 
     def is_shared(node: Expr) -> bool:
-        return node.free <= set(store.axes) and not spreading <= node.free
+        return node.free <= set(store.axes) - taps and not spreading <= node.free
 
     return [
         node
-        for node in walk(store.value, stop=lambda node: is_shared(node) or isinstance(node, Read))
+        for node in walk(store.guard, store.value, stop=lambda node: is_shared(node) or isinstance(node, Read))
         if is_shared(node)
         and not node.free.isdisjoint(inverse.point)
         and node.dtype.is_float
-        and arithmetic(node) > 2 * LOAD_COST
+        and (arithmetic(node) > 2 * LOAD_COST or any(isinstance(part, Reduce) for part in walk(node)))
     ]
 
 
@@ -176,7 +193,7 @@ def _gathered(store: Statement, inverse: Inverse, context: Context) -> Statement
     return replace(store, axes=axes, subscripts=subscripts, value=value, guard=guard, checked=False)
 
 
-def _check_of(store: Statement, context: Context) -> Statement:
+def check_of(store: Statement, context: Context) -> Statement:
     """A store that does nothing but fault where this one would."""
     outside = op("not", inside(store.subscripts, store.tensor.shape, context.facts))
     axes = tuple(axis for axis in store.axes if axis in free_in([outside, store.guard]))
