@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from dslc.derive.polish import UNLESS_ZERO
 from dslc.dtypes import BOOL, F32, I64
 from dslc.operations import OPERATIONS, Typing
 from dslc.program.bounds import inside
@@ -102,6 +103,8 @@ class Speller:
         raise TypeError(f"no spelling for a {type(node).__name__}")
 
     def _operation(self, node: Op, known: Known) -> tuple[str, str]:
+        if node.name == UNLESS_ZERO:
+            return f"{node.name}({', '.join(self.text(arg, known) for arg in node.args)})", "atom"
         row, first = OPERATIONS[node.name], node.args[0]
         if row.typing is Typing.CONVERSION:
             inner = self.text(first, known)
@@ -218,10 +221,15 @@ def worth_naming(roots: Sequence[Expr]) -> Mapping[Expr, str]:
     for node in nodes:
         size = sizes[node] = 1 if isinstance(node, Read | Index) else 1 + sum(sizes[child] for child in node.children)
         is_shared = uses[node] > 1 and size > (5 if node.dtype.is_float else 12) and not isinstance(node, Named)
-        is_step = isinstance(node, Scan) or (node in names and size > 2 and node.dtype != I64)
+        is_step = isinstance(node, Scan) or (node in names and size > 2 and (node.dtype != I64 or is_rounded(node)))
         if is_shared or (is_step and node not in stored):
             found[node], sizes[node] = names.get(node, ""), 1
     return found
+
+
+def is_rounded(node: Expr) -> bool:
+    """An integer from a float is worth a name, unlike arithmetic on indices."""
+    return isinstance(node, Op) and node.name == "cast" and node.args[0].dtype.is_float
 
 
 def _tuple(items: Sequence[str]) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dslc.derive.loop_text import loop_lines
+from dslc.derive.polish import UNLESS_ZERO, UNLESS_ZERO_TEXT, polished
 from dslc.derive.shapes import flattened
-from dslc.derive.spelling import Speller, worth_naming
+from dslc.derive.spelling import Speller, is_rounded, worth_naming
 from dslc.derive.tape import Tape, element
 from dslc.program.bounds import subscript_requirements
 from dslc.program.build import conjuncts, const, op, unnamed
@@ -27,7 +28,7 @@ _SIGNS = {None: "=", "add": "+=", "max": "max=", "min": "min="}
 @deep_recursion()
 def print_kernels(kernels: Sequence[tuple[Program, str]]) -> str:
     """Each Program comes with the comment that goes above it."""
-    programs = [_with_steps(_with_snapshots(plain(program))) for program, _ in kernels]
+    programs = [_with_steps(polished(_with_snapshots(plain(program)))) for program, _ in kernels]
     if not all(map(_can_spell_leading, programs)):
         programs = [flattened(program)[0] for program in programs]
     functions: dict[Combiner, tuple[str, str]] = {}
@@ -35,7 +36,9 @@ def print_kernels(kernels: Sequence[tuple[Program, str]]) -> str:
         "\n".join([*(f"# {line}" for line in comment.splitlines()), *_Kernel(program, functions).lines()])
         for program, (_, comment) in zip(programs, kernels, strict=True)
     ]
-    return format_source("\n\n".join([*(text for _, text in functions.values()), *texts]) + "\n", "<derived>")
+    nodes = nodes_in(*(store for program in programs for store in program.statements))
+    guard = [UNLESS_ZERO_TEXT] * any(isinstance(node, Op) and node.name == UNLESS_ZERO for node in nodes)
+    return format_source("\n\n".join([*guard, *(text for _, text in functions.values()), *texts]) + "\n", "<derived>")
 
 
 def _with_snapshots(program: Program) -> Program:
@@ -65,7 +68,7 @@ def _with_steps(program: Program) -> Program:
     """Gives temporaries to the values that deserve names, as a person would."""
     tape = Tape(program)
     steps = worth_naming([each for store in program.statements for each in store.expressions])
-    steps = {node: name for node, name in steps.items() if node.free and node.dtype.kind != "int"}
+    steps = {node: name for node, name in steps.items() if node.free and (node.dtype.kind != "int" or is_rounded(node))}
     tape.extract(program.statements, lambda node: node in steps or is_recurrence(node))
     return tape.program(program)
 
@@ -105,7 +108,7 @@ class _Kernel:
         yield f"kernel {program.name}({next(listed)}) -> ({next(listed)}) {{"
         implied = {requirement.condition for requirement in subscript_requirements(replace(program, requirements=()))}
         for condition in dict.fromkeys(each.condition for each in program.requirements):
-            if condition not in implied and condition != TRUE and LEADING not in walk(condition):
+            if condition not in implied and not Facts().holds(condition) and LEADING not in walk(condition):
                 yield f"require {self._speller().text(condition)}"
         source = None
         loops = self._loops()

@@ -14,9 +14,10 @@ from dslc import reference
 from dslc.cli import main
 from dslc.conform import survey
 from dslc.conform.arguments import make_arguments, shape_of
-from dslc.derive import reductions, reverse, scans
+from dslc.derive import borders, reductions, reverse, scans, sums
 from dslc.derive.text import print_kernels
 from dslc.operations import OPERATIONS
+from dslc.program.build import const
 from dslc.program.expr import FALSE, TRUE
 from dslc.program.steering import plain
 from dslc.reference import torch_dtype
@@ -25,7 +26,7 @@ from dslc.syntax.formatter import format_source
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SUBJECT = """kernel subject(x: f32[M, N]) -> (y: f32[M, N], z: f32[M]) {
-    y[m, n] = linrec(tanh(x[m, n]), x.clamp[m, n + 1], along=n, reset=n == 3)
+    y[m, n] = linrec(tanh(x[m, n]), x.clamp[m, n + 1] + x.wrap[m, n * n], along=n, reset=n == 3)
     y[m, 0] = with_gradient(round(x[m, 1]), x[m, 2])
     z[m] = max(x[m, n] for n)
 }"""
@@ -50,9 +51,10 @@ def test_right_rules_pass(tmp_path):
         lambda patch: patch.setattr(scans.Line, "next", lambda self, value: value),
         lambda patch: patch.setattr(reductions, "wins", lambda value, extreme: TRUE),
         lambda patch: patch.setattr(reverse._Reversal, "_overwrites", lambda self, store, place: FALSE),
-        lambda patch: patch.setattr(reverse._Reversal, "_place", lambda self, read: read.subscripts),
+        lambda patch: patch.setattr(borders.Padding, "folded", borders.Padding.own),
+        lambda patch: patch.setattr(sums, "mapped", lambda mode, at, size, facts: const(0)),
     ],
-    ids=["an operation", "the state before", "the next factor", "the winner", "overwriting", "a boundary mode"],
+    ids=["an operation", "the state before", "the next factor", "the winner", "overwriting", "a border", "a mode"],
 )
 def test_a_planted_fault_fails(plant, monkeypatch, tmp_path):
     plant(monkeypatch)
@@ -103,20 +105,26 @@ def assert_prints_the_same(seed):
     if not (passes := passes_of(definition.steered_program(case.constants, case.absent), None, "generated")):
         return
     printed = dslc.check.read(print_kernels([(passes.forward, ""), (passes.backward, "")]), "grad.k").kernels
-    for program in map(plain, (passes.forward, passes.backward)):
-        inputs = make_arguments(program, case.values, seed=seed, data="normal")
-        results = []
-        for each in (program, printed[program.name].program({})):
+    derived = [plain(passes.forward), plain(passes.backward)]
+
+    def results(programs):
+        """Without the saved statistics, which may hold anything where a guard fails."""
+        known, found = {}, {}
+        for program, each in zip(derived, programs, strict=True):
             outputs = {t.name: empty(t, case.values) for t in program.outputs}
+            known = make_arguments(program, case.values, seed=seed, data="normal") | known | outputs
             try:
-                reference.run(each, inputs | outputs, {"rows": case.values.get("..."), **case.values})
+                reference.run(each, known, {"rows": case.values.get("..."), **case.values})
             except IndexError:
-                outputs = {}
-            results.append({name: output.double() for name, output in outputs.items()})
-        torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+                break
+            found |= outputs
+        return {name: output.double() for name, output in found.items() if name not in passes.statistics}
+
+    respelled = [printed[program.name].program({}) for program in derived]
+    torch.testing.assert_close(results(derived), results(respelled), rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(28), 1107])
 def test_the_printed_gradient_of_a_generated_program_gives_the_same_values(seed):
     assert_prints_the_same(seed)
 

@@ -57,11 +57,13 @@ def _is_pointwise(store: Statement) -> bool:
 def _joined(stores: Sequence[Statement], context: Context) -> Statement | None:
     last = stores[-1]
     places = context.axes_for(last.tensor)
-    value: Expr | None = const(0, last.tensor.dtype)
+    value: Expr = const(0, last.tensor.dtype)
     for store in stores:
-        value = value and _after(store, value, places, context)
+        if (later := _after(store, value, places, context)) is None:
+            return None
+        value = later
     text = "\n".join(dict.fromkeys(store.text for store in stores if store.version > 0))
-    return value and plain_store(last.tensor, last.version, places, places, value, last.span, text)
+    return plain_store(last.tensor, last.version, places, places, value, last.span, text)
 
 
 def _after(store: Statement, before: Expr, places: Sequence[Index], context: Context) -> Expr | None:
