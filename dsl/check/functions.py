@@ -8,9 +8,9 @@ from dslc.check.library import Library
 from dslc.check.literals import NAMED_LITERALS
 from dslc.check.lookup import unknown_name
 from dslc.check.mistakes import Mistake, given_twice
-from dslc.check.names import combiner_name, descendants, free_names
+from dslc.check.names import combiner_name, descendants, free_names, starts_with_sign
 from dslc.dtypes import BY_NAME
-from dslc.errors import Span
+from dslc.errors import Diagnostic, Span
 from dslc.syntax import tree
 
 _CLOSED = "a `fn` sees only its parameters and constants; pass this as an argument"
@@ -39,6 +39,16 @@ def check_functions(functions: Mapping[str, tree.Function], library: Library, co
         mistakes.append(Mistake(f"`{cycle[0]}` calls itself{through}", hint, calls[cycle[0]][cycle[1]].span))
         checked |= dict.fromkeys(functions)
     return mistakes
+
+
+def stray_lines(function: tree.Function) -> Iterator[Diagnostic]:
+    """A result that starts with a sign, after a value that it does not use."""
+    match function.body:
+        case [*_, tree.Assign(target=tree.Name(name=name)), tree.Result(value=value) as result]:
+            if starts_with_sign(value) and all(use.name != name for use in free_names(value)):
+                message = f"this line alone is the result, and `{name}` is not used"
+                hint = "to go on with a statement in the next line, use parentheses"
+                yield Diagnostic(result.span, message, hint, severity="warning")
 
 
 def _callees(function: tree.Function) -> Iterator[tree.Name]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from dslc.check.constants import Setting, trials
 from dslc.check.context import Context, State
 from dslc.check.expressions import evaluate
-from dslc.check.functions import check_functions
+from dslc.check.functions import check_functions, stray_lines
 from dslc.check.header import read_header
 from dslc.check.imports import bring_in, content_of, path_of
 from dslc.check.kernel import Outcome, Programs, Template
@@ -184,6 +184,7 @@ class _File:
         constants = self._own("const", [node for node in definitions if isinstance(node, tree.Const)])
         functions = self._own("fn", [node for node in definitions if isinstance(node, tree.Function)])
         self._mistakes += check_functions(functions, self.library, {*self.library.constants, *constants})
+        self._warnings += [warning for function in functions.values() for warning in stray_lines(function)]
         for name, constant in constants.items():
             value = None
             with context.attempt(constant.span):

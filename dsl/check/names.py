@@ -58,6 +58,13 @@ def free_names(*roots: tree.Node) -> Iterator[tree.Name]:
             stack += [(part, bound) for part in reversed(parts(node))]
 
 
+def starts_with_sign(node: tree.Expression) -> bool:
+    """As a line does that was meant to go on with the one before."""
+    while isinstance(node, tree.Operator) and len(node.operands) == 2:
+        node = node.operands[0]
+    return isinstance(node, tree.Operator) and node.symbol in ("+", "-")
+
+
 def combiner_name(call: tree.Call) -> tree.Name | None:
     """The function that `reduce` or `scan` is given. A user's own function of those names takes no options."""
     match call:

@@ -5,6 +5,7 @@ Such an index runs to a placeholder at first. Only at the kernel's end are all o
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 
 from dslc.check.mistakes import Echo, Mismatch, Mistake
 from dslc.dtypes import I64
@@ -16,6 +17,14 @@ from dslc.program.text import show
 from dslc.syntax import tree
 
 
+class Weight(IntEnum):
+    """A use gives a range only if none of an earlier kind does."""
+
+    PLAIN = auto()
+    LEFT_OUT = auto()  # in code that a compile-time condition leaves out
+    EXTENDED = auto()  # with a boundary mode
+
+
 @dataclass(frozen=True)
 class Use:
     """A dimension that an index subscripts alone."""
@@ -23,7 +32,7 @@ class Use:
     size: Expr
     tensor: str
     span: Span
-    live: bool  # a use in code that is left out gives a range only if no other does
+    weight: Weight
 
 
 @dataclass
@@ -56,8 +65,9 @@ class Ranges:
     def likely(self, size: Expr) -> Expr:
         """What a dimension that may be a placeholder comes to, by the uses so far. `resolve` checks the others."""
         sizes: dict[Expr, Expr] = {}
-        while size in self._open and size not in sizes and self._settle(sizes, live_only=False):
-            pass
+        for weight in (Weight.LEFT_OUT, Weight.EXTENDED):
+            while size in self._open and size not in sizes and self._settle(sizes, weight):
+                pass
         return sizes.get(size, size)
 
     def __len__(self) -> int:
@@ -74,22 +84,22 @@ class Ranges:
     def resolve(self, equal: Callable[[Expr, Expr], bool]) -> tuple[dict[Expr, Expr], list[Mistake]]:
         """The size that each placeholder stands for, and what is wrong with them."""
         sizes: dict[Expr, Expr] = {}
-        for live_only in (True, False):
-            while self._settle(sizes, live_only):
+        for weight in Weight:
+            while self._settle(sizes, weight):
                 pass
         mistakes = [mistake for entry in self._open.items() for mistake in self._mistakes(*entry, sizes, equal)]
         return dict.fromkeys(self._open, build.const(0)) | sizes, mistakes
 
-    def _settle(self, sizes: dict[Expr, Expr], live_only: bool) -> bool:
+    def _settle(self, sizes: dict[Expr, Expr], weight: Weight) -> bool:
         """One pass, which says whether it got further. A temporary's dimension may be a placeholder itself."""
         before = len(sizes)
         for placeholder, entry in self._open.items():
-            if placeholder not in sizes and (uses := self._known(entry, sizes, live_only)):
+            if placeholder not in sizes and (uses := self._known(entry, sizes, weight)):
                 sizes[placeholder] = uses[0][1]
         return len(sizes) > before
 
-    def _known(self, entry: _OpenRange, sizes: dict[Expr, Expr], live_only: bool) -> list[tuple[Use, Expr]]:
-        uses = [(use, sizes.get(use.size, use.size)) for use in entry.uses if use.live or not live_only]
+    def _known(self, entry: _OpenRange, sizes: dict[Expr, Expr], weight: Weight) -> list[tuple[Use, Expr]]:
+        uses = [(use, sizes.get(use.size, use.size)) for use in entry.uses if use.weight <= weight]
         return [(use, size) for use, size in uses if size not in self._open]
 
     def _mistakes(
@@ -99,16 +109,18 @@ class Ranges:
         if placeholder not in sizes:
             inherited = any(use.size != placeholder for use in entry.uses)
             if entry.live:
-                hint = f"it subscripts no dimension alone; give it a range, as in `{name} in 0..N`"
+                hint = f"it subscripts no dimension alone; give it a range, as in `{name} in start..stop`"
                 kind = Echo if entry.incomplete or inherited else Mistake
                 yield kind(f"the range of `{name}` is not known", hint, span)
             return
-        uses = self._known(entry, sizes, live_only=True)
+        # A temporary that the index itself gave its shape has no say.
+        is_given = any(use.weight < Weight.EXTENDED and use.size != placeholder for use in entry.uses)
+        uses = self._known(entry, sizes, Weight.PLAIN if is_given else Weight.EXTENDED)
         size = sizes[placeholder]
         if odd := next((pair for pair in uses if not equal(pair[1], size)), None):
             first = next((pair for pair in uses if equal(pair[1], size)), uses[0])
             notes = tuple((use.span, f"this dimension of `{use.tensor}` is {show(n)}") for use, n in (first, odd))
             hint = f"give it a range, as in `{name} in 0..{show(size)}`"
-            if (poly(size) - poly(odd[1])).constant is None:
+            if len({number > 0 for _, number in (poly(size) - poly(odd[1])).terms}) == 2:  # or they never are equal
                 hint += f", or `require {show(size)} == {show(odd[1])}`"
             yield Mismatch(f"`{name}` subscripts dimensions whose sizes may differ", hint, span, notes)

@@ -7,7 +7,7 @@ from dslc.check.context import Context, Storage, located
 from dslc.check.lookup import find_tensor
 from dslc.check.mistakes import Mismatch, Mistake, counted, did_you_mean
 from dslc.check.operators import select
-from dslc.check.ranges import Use
+from dslc.check.ranges import Use, Weight
 from dslc.check.values import Scalar, convert, holds_exactly
 from dslc.program import build
 from dslc.program.expr import FALSE, Expr, Read
@@ -50,8 +50,9 @@ def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[
             raise Mistake(
                 "`...` goes with the leading dimensions, and nothing else does", _spelling(name, storage), node.span
             )
-        if node.mode is None and (index := context.index_named(subscript)):
-            context.state.ranges.note(index, Use(extent, name, subscript.span, context.live))
+        if (index := context.index_named(subscript)) and (context.live or node.mode is None):
+            weight = Weight.EXTENDED if node.mode else Weight.PLAIN if context.live else Weight.LEFT_OUT
+            context.state.ranges.note(index, Use(extent, name, subscript.span, weight))
         result.append(context.integer(subscript, "a subscript"))
     return tuple(result)
 
@@ -62,7 +63,8 @@ def _is_ellipsis(node: tree.Node) -> bool:
 
 def _spelling(name: str, storage: Storage) -> str:
     letters = iter("ijklmnpqrs" * len(storage.tensor.shape))
-    indices = [tree.ELLIPSIS if extent == LEADING else next(letters) for extent in storage.tensor.shape]
+    fixed: dict[Expr, str] = {LEADING: tree.ELLIPSIS, build.const(1): "0"}
+    indices = [fixed.get(extent) or next(letters) for extent in storage.tensor.shape]
     return f"write it as `{name}[{', '.join(indices)}]`" if indices else f"write it as `{name}`"
 
 

@@ -11,7 +11,7 @@ from dslc.check.kernel_calls import call_kernel
 from dslc.check.launch_time import refuse_device_operations
 from dslc.check.loops import run_loop
 from dslc.check.mistakes import Mismatch, Mistake
-from dslc.check.names import free_names
+from dslc.check.names import free_names, starts_with_sign
 from dslc.check.operators import select
 from dslc.check.stores import store
 from dslc.check.temporaries import declare
@@ -58,7 +58,8 @@ def _run(statement: tree.Statement, context: Context) -> None:
         case tree.Require():
             _require(statement, context)
         case tree.Result():
-            context.value(statement.value)
+            if not starts_with_sign(statement.value):  # else it lacks the indices of the line before
+                context.value(statement.value)
             hint = "store it or name it; to go on with a statement in the next line, use parentheses"
             raise Mistake("this value is not used", hint)
         case _:

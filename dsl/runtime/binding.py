@@ -147,7 +147,10 @@ class Binder:
         scalars = [parameter for parameter in signature.parameters if parameter.shape is None]
         for name in [*(c.name for c in signature.constants), *signature.sizes, *(p.name for p in scalars)]:
             if name not in self.values:
-                raise ArgumentError(f"{name}: nothing gives it a value; pass {name}=..., or -D {name}=... to dslc")
+                other = ", or write the dimension as an expression of other sizes" * (name in signature.sizes)
+                raise ArgumentError(
+                    f"{name}: nothing gives it a value; pass {name}=..., or -D {name}=... to dslc{other}"
+                )
         for scalar in scalars:
             if type(value := self.values[scalar.name]) in (bool, int, float):
                 dtype = scalar.dtype if isinstance(scalar.dtype, DType) else self.values[scalar.dtype]

@@ -73,3 +73,14 @@ def test_the_plan_warns_of_a_matrix_product_at_its_own_sizes(folder, dslc_comman
     assert "torch.matmul" in dslc_command("check", "product.k").err
     assert "torch.matmul" in dslc_command("product.k", "--emit", "plan", "-D", "M=512").out
     assert "torch.matmul" not in dslc_command("product.k", "--emit", "plan", "-D", "M=1").out
+
+
+def test_the_plan_of_training_has_both_passes_with_the_sources_lines(folder, dslc_command):
+    words = ["pair.k", "--kernel", "centre", "--emit", "plan", "--grad", *SIZES]
+    text = dslc_command(*words).out
+    assert re.findall(r"^(\w+) on sm_100 for (.*):", text, re.MULTILINE) == [
+        (name, "M=1024, N=1048576") for name in ("centre_forward", "centre_backward")
+    ]
+    assert "| y[m, n] = x[m, n] - middle[m]" in text.partition("centre_backward")[2]
+    assert "got y" in dslc_command(*words, "--wrt", "y").err
+    assert dslc_command("pair.k", "--emit", "ptx", "--grad").status == 2

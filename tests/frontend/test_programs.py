@@ -220,3 +220,15 @@ def test_a_fill_never_faults():
 def test_a_definition_pickles():
     kernel = definition(VECTOR, "y[i] = cumsum(x[i], along=i)")
     assert show_program(pickle.loads(pickle.dumps(kernel)).program({})) == show_program(kernel.program({}))
+
+
+@pytest.mark.parametrize(("last", "warns"), [("+ b * t", True), ("- b", True), ("-r", False), ("b * t", False)])
+def test_the_warning_for_a_line_that_was_meant_to_go_on(last, warns):
+    warnings = read(f"fn blend(a, b, t) {{\nr = a * (1 - t)\n{last}\n}}", "k.k").warnings
+    assert ["parentheses" in warning.hint for warning in warnings] == [True] * warns
+
+
+def test_a_read_with_a_boundary_mode_gives_a_range_only_if_nothing_else_does():
+    body = "t[m, n in 0..N + 2] = x.fill(0)[m, n - 1]\ny[k] = sum(t[m, n] * x.clamp[k, 0] for m, n)"
+    padded, result = program("(x: f32[M, N]) -> (y: f32[K])", body).statements
+    assert [show(axis.stop) for axis in (*padded.axes, *result.axes)] == ["M", "N + 2", "K"]
