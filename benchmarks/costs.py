@@ -73,7 +73,13 @@ def call_overhead(settings: Settings) -> Costs:
 
 def command_line(settings: Settings) -> Costs:
     def seconds(*words: str) -> float:
-        command = [sys.executable, "-c", "import sys, dslc.cli; sys.exit(dslc.cli.main())", *words, "examples/rope.k"]
+        command = [
+            sys.executable,
+            "-c",
+            "import sys, dslc.cli; sys.exit(dslc.cli.main())",
+            *words,
+            "examples/attention/rope.k",
+        ]
         run = partial(subprocess.run, command, cwd=ROOT, check=True, capture_output=True, text=True)
         return statistics.median(_seconds(run) for _ in range(3))
 

@@ -52,7 +52,9 @@ def _mingru(dh: Tensor, k: Tensor, v: Tensor, h: Tensor) -> _Pair:
 
 
 def _selective_scan(*spelled: Any) -> _Pair:
-    return _Pair("selective_scan", spelled[1:], tuple(range(6)), spelled[:1], spelled, "examples/selective_scan.k")
+    return _Pair(
+        "selective_scan", spelled[1:], tuple(range(6)), spelled[:1], spelled, "examples/sequences/selective_scan.k"
+    )
 
 
 def _conv(*spelled: Any) -> _Pair:

@@ -31,7 +31,7 @@ def test_the_wheel_is_whole_and_works_on_its_own(tmp_path):
 
     script = "import dslc, dslc.cli, sys; assert dslc.__file__.startswith(sys.argv.pop(1)); sys.exit(dslc.cli.main())"
     printed = subprocess.run(
-        [sys.executable, "-c", script, site, ROOT / "examples/rope.k", "--backend", "tilelang"],
+        [sys.executable, "-c", script, site, ROOT / "examples/attention/rope.k", "--backend", "tilelang"],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(site)},
         check=True,

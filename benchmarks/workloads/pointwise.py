@@ -97,15 +97,21 @@ def _dequantize_int4(q: Tensor, scale: Tensor) -> Tensor:
     return ((nibbles - 8).view(*scale.shape, 128) * scale[..., None].float()).flatten(1).to(scale.dtype)
 
 
-ROPE = Workload("examples/rope.k", "rope", _rope_arguments, _rope, tolerance=0)
+ROPE = Workload("examples/attention/rope.k", "rope", _rope_arguments, _rope, tolerance=0)
 ROPE_INPLACE = Workload(
-    "examples/rope_inplace.k", "rope_inplace", _rope_arguments, _rope_inplace, written=(0,), tolerance=0
+    "examples/attention/rope_inplace.k", "rope_inplace", _rope_arguments, _rope_inplace, written=(0,), tolerance=0
 )
 ROPE_QK = Workload(
-    "examples/rope_qk.k", "rope_qk", _rope_qk_arguments, _rope_qk, written=(0, 1), tolerance=0, traffic=_rope_qk_traffic
+    "examples/attention/rope_qk.k",
+    "rope_qk",
+    _rope_qk_arguments,
+    _rope_qk,
+    written=(0, 1),
+    tolerance=0,
+    traffic=_rope_qk_traffic,
 )
 KV_WRITE = Workload(
-    "examples/kv_write.k",
+    "examples/attention/kv_write.k",
     "kv_write",
     _kv_write_arguments,
     _kv_write,
@@ -114,12 +120,14 @@ KV_WRITE = Workload(
     traffic=lambda k, slot, *_: k.nbytes + k.numel() + slot.nbytes,
 )
 # PyTorch's shares carry the rounding of an lse as large as 25.
-MERGE_ATTENTION = Workload("examples/merge_attention.k", "merge_attention", _merge_arguments, _merge, tolerance=5e-5)
-CAST = Workload("examples/cast.k", "cast", _vector, lambda x, Out: x.to(Out), tolerance=0)
-DEQUANTIZE_INT4 = Workload(
-    "examples/dequantize_int4.k", "dequantize_int4", _int4_arguments, _dequantize_int4, tolerance=0
+MERGE_ATTENTION = Workload(
+    "examples/attention/merge_attention.k", "merge_attention", _merge_arguments, _merge, tolerance=5e-5
 )
-TRANSPOSE = Workload("examples/transpose.k", "transpose", matrix, _transpose, tolerance=0)
+CAST = Workload("examples/quantization/cast.k", "cast", _vector, lambda x, Out: x.to(Out), tolerance=0)
+DEQUANTIZE_INT4 = Workload(
+    "examples/quantization/dequantize_int4.k", "dequantize_int4", _int4_arguments, _dequantize_int4, tolerance=0
+)
+TRANSPOSE = Workload("examples/images/transpose.k", "transpose", matrix, _transpose, tolerance=0)
 TRANSPOSE_SCALED = Workload(
     "benchmarks/variations.k",
     "transpose_scaled",

@@ -90,22 +90,28 @@ def _layer_norm_backward(dy: Tensor, x: Tensor, w: Tensor) -> tuple[Tensor, ...]
     return tuple(gradient.to(dtype) for gradient in gradients)
 
 
-RMSNORM = Workload("examples/rows.k", "rmsnorm", _rows_and_weight, _rmsnorm)
-SOFTMAX = Workload("examples/rows.k", "softmax", _rows, lambda x: x.softmax(1))
-GREEDY = Workload("examples/rows.k", "greedy", _rows, lambda logits: logits.argmax(1))
-ADD_RMSNORM = Workload("examples/add_rmsnorm.k", "add_rmsnorm", _two_rows_and_weight, _add_rmsnorm)
+RMSNORM = Workload("examples/norms/rows.k", "rmsnorm", _rows_and_weight, _rmsnorm)
+SOFTMAX = Workload("examples/norms/rows.k", "softmax", _rows, lambda x: x.softmax(1))
+GREEDY = Workload("examples/norms/rows.k", "greedy", _rows, lambda logits: logits.argmax(1))
+ADD_RMSNORM = Workload("examples/norms/add_rmsnorm.k", "add_rmsnorm", _two_rows_and_weight, _add_rmsnorm)
 ADD_RMSNORM_INPLACE = Workload(
-    "examples/add_rmsnorm.k", "add_rmsnorm_inplace", _two_rows_and_weight, _add_rmsnorm_inplace, written=(0, 1)
+    "examples/norms/add_rmsnorm.k", "add_rmsnorm_inplace", _two_rows_and_weight, _add_rmsnorm_inplace, written=(0, 1)
 )
 RMSNORM_FP8 = Workload(
-    "examples/rmsnorm_fp8.k", "rmsnorm_fp8", _rows_and_weight, lambda x, w: _quantized(_rmsnorm(x.float(), w.float()))
+    "examples/quantization/rmsnorm_fp8.k",
+    "rmsnorm_fp8",
+    _rows_and_weight,
+    lambda x, w: _quantized(_rmsnorm(x.float(), w.float())),
 )
 SILU_MUL_QUANT = Workload(
-    "examples/silu_mul_quant.k", "silu_mul_quant", lambda data, M, N: _rows(data, M, 2 * N), _silu_mul_quant
+    "examples/quantization/silu_mul_quant.k",
+    "silu_mul_quant",
+    lambda data, M, N: _rows(data, M, 2 * N),
+    _silu_mul_quant,
 )
-BLOCK_FP8 = Workload("examples/block_fp8.k", "block_fp8", _rows, _block_fp8, tolerance=0)
+BLOCK_FP8 = Workload("examples/quantization/block_fp8.k", "block_fp8", _rows, _block_fp8, tolerance=0)
 QK_NORM_ROPE = Workload(
-    "examples/qk_norm_rope.k",
+    "examples/attention/qk_norm_rope.k",
     "qk_norm_rope",
     _qk_norm_arguments,
     _qk_norm_rope,
@@ -113,16 +119,16 @@ QK_NORM_ROPE = Workload(
     traffic=lambda qkv, *rest: 2 * qkv[:, :40].nbytes + sum(each.nbytes for each in rest),
 )
 CROSS_ENTROPY = Workload(
-    "examples/cross_entropy.k",
+    "examples/training/cross_entropy.k",
     "cross_entropy",
     _logits_and_targets,
     lambda logits, target: F.nll_loss(logits.log_softmax(1, dtype=torch.float32), target),
 )
 CROSS_ENTROPY_GRAD = Workload(
-    "examples/cross_entropy.k", "cross_entropy_grad", _logits_and_targets, _cross_entropy_grad
+    "examples/training/cross_entropy.k", "cross_entropy_grad", _logits_and_targets, _cross_entropy_grad
 )
 LAYER_NORM_BACKWARD = Workload(
-    "examples/layer_norm_backward.k", "layer_norm_backward", _two_rows_and_weight, _layer_norm_backward
+    "examples/norms/layer_norm_backward.k", "layer_norm_backward", _two_rows_and_weight, _layer_norm_backward
 )
 COLUMN_MEAN = Workload("benchmarks/variations.k", "column_mean", _rows, lambda x: x.mean(0, dtype=torch.float32))
 LOG_SOFTMAX = Workload("benchmarks/variations.k", "log_softmax", _rows, lambda x: x.log_softmax(1))

@@ -38,18 +38,18 @@ def _bag_traffic(table: Tensor, ids: Tensor, offsets: Tensor) -> int:
 
 
 HISTOGRAM = Workload(
-    "examples/histogram.k",
+    "examples/routing/histogram.k",
     "histogram",
     lambda data, N: (data.uniform(N),),
     lambda x, BINS=256: x.histc(BINS, 0, 1).int(),
 )
 EXPERT_OFFSETS = Workload(
-    "examples/experts.k",
+    "examples/routing/experts.k",
     "expert_offsets",
     lambda data, T, K=8: (data.integers(EXPERTS, T, K, dtype=int32),),
     _expert_offsets,
 )
-EXPERT_COMBINE = Workload("examples/experts.k", "expert_combine", _combine_arguments, _expert_combine)
+EXPERT_COMBINE = Workload("examples/routing/experts.k", "expert_combine", _combine_arguments, _expert_combine)
 EMBEDDING_BAG = Workload(
-    "examples/embedding_bag.k", "embedding_bag", _bag_arguments, _embedding_bag, traffic=_bag_traffic
+    "examples/routing/embedding_bag.k", "embedding_bag", _bag_arguments, _embedding_bag, traffic=_bag_traffic
 )

@@ -51,9 +51,9 @@ def _compact(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
     return torch.empty_like(x).scatter_(0, place, torch.where(keep, x, 0)), count
 
 
-CUMSUM_1D = Workload("examples/scans.k", "cumsum_1d", _sixteenths, _cumsum, tolerance=0)
-CUMSUM_ROWS = Workload("examples/scans.k", "cumsum_rows", matrix, lambda x: x.cumsum(1))
-CUMSUM_COLS = Workload("examples/scans.k", "cumsum_cols", matrix, lambda x: x.cumsum(0), tolerance=1e-4)
+CUMSUM_1D = Workload("examples/sequences/scans.k", "cumsum_1d", _sixteenths, _cumsum, tolerance=0)
+CUMSUM_ROWS = Workload("examples/sequences/scans.k", "cumsum_rows", matrix, lambda x: x.cumsum(1))
+CUMSUM_COLS = Workload("examples/sequences/scans.k", "cumsum_cols", matrix, lambda x: x.cumsum(0), tolerance=1e-4)
 RUNNING_MEAN = Workload(
     "benchmarks/variations.k",
     "running_mean",
@@ -61,7 +61,7 @@ RUNNING_MEAN = Workload(
     lambda x: x.cumsum(1) / torch.arange(1, x.shape[1] + 1, device=x.device),
 )
 RECURRENCE = Workload(
-    "examples/scans.k",
+    "examples/sequences/scans.k",
     "recurrence",
     lambda data, B, T, C, dtype=bfloat16: (
         F.sigmoid(data.normal(B, T, C, dtype=dtype) + 2),
@@ -69,13 +69,19 @@ RECURRENCE = Workload(
     ),
     lambda gate, x: _linrec(gate.float(), x.float()).to(x.dtype),
 )
-SELECTIVE_SCAN = Workload("examples/selective_scan.k", "selective_scan", _selective_arguments, _selective_scan)
+SELECTIVE_SCAN = Workload(
+    "examples/sequences/selective_scan.k", "selective_scan", _selective_arguments, _selective_scan
+)
 INTEGRAL_IMAGE = Workload(
-    "examples/integral_image.k",
+    "examples/images/integral_image.k",
     "integral_image",
     lambda data, H, W: (data.integers(256, H, W, dtype=torch.uint8),),
     lambda img: img.cumsum(1).cumsum(0),
 )
 COMPACT = Workload(
-    "examples/compact.k", "compact", lambda data, N: (data.normal(N), data.uniform(N) < 0.5), _compact, tolerance=0
+    "examples/routing/compact.k",
+    "compact",
+    lambda data, N: (data.normal(N), data.uniform(N) < 0.5),
+    _compact,
+    tolerance=0,
 )

@@ -62,11 +62,11 @@ def _causal_conv(x: Tensor, w: Tensor, state: Tensor) -> Tensor:
     return _total([tap.float() * stream[:, k : k + steps] for k, tap in enumerate(w)]).to(x.dtype)
 
 
-CONTRAST = Workload("examples/contrast.k", "contrast", _image, _contrast, tolerance=0)
+CONTRAST = Workload("examples/images/contrast.k", "contrast", _image, _contrast, tolerance=0)
 BINARIZE = Workload(
-    "examples/binarize.k", "binarize", _image, _binarize, mismatches=1e-5, traffic=lambda img: 3 * img.nbytes
+    "examples/images/binarize.k", "binarize", _image, _binarize, mismatches=1e-5, traffic=lambda img: 3 * img.nbytes
 )
-DILATE = Workload("examples/dilate.k", "dilate", _image, _dilate, tolerance=0)
+DILATE = Workload("examples/images/dilate.k", "dilate", _image, _dilate, tolerance=0)
 BOX_MEAN = Workload(
     "benchmarks/variations.k",
     "box_mean",
@@ -75,16 +75,16 @@ BOX_MEAN = Workload(
     lambda img: _total(_shifts(img, 2, "reflect")) / 25,
 )
 MOVING_MEAN = Workload(
-    "examples/moving_mean.k",
+    "examples/sequences/moving_mean.k",
     "moving_mean",
     _image,
     lambda x: F.avg_pool1d(F.pad(x[None], [99, 0], "replicate"), 100, 1)[0],
 )
 CAUSAL_CONV = Workload(
-    "examples/causal_conv.k", "causal_conv", _conv_arguments, _causal_conv, written=(2,), tolerance=0
+    "examples/sequences/causal_conv.k", "causal_conv", _conv_arguments, _causal_conv, written=(2,), tolerance=0
 )
 RESIZE = Workload(
-    "examples/resize.k",
+    "examples/images/resize.k",
     "resize",
     lambda data, C, H, W, height, width: (data.uniform(C, H, W), height, width),
     lambda img, height, width: F.interpolate(img[None], (height, width), mode="bilinear")[0],

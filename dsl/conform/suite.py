@@ -111,13 +111,20 @@ def survey(
 
 
 def _kernels(paths: Sequence[str | os.PathLike[str]], name: str | None) -> list[tuple[str, Definition]]:
-    files = [file for path in map(Path, paths) for file in (sorted(path.rglob("*.k")) if path.is_dir() else [path])]
+    files = [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
     modules = {str(file): read(read_file(file), str(file)) for file in files}
     found = [(file, definition) for file, module in modules.items() for definition in module.kernels.values()]
     chosen = [(file, definition) for file, definition in found if name in (None, definition.signature.name)]
     if not chosen:
         raise ArgumentError(f"found no kernel{f' called {name}' if name else ''} in {', '.join(map(str, paths))}")
     return chosen
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Without the links that lead to one of the others."""
+    files = sorted(folder.rglob("*.k"))
+    originals = {file.resolve() for file in files if not file.is_symlink()}
+    return [file for file in files if not (file.is_symlink() and file.resolve() in originals)]
 
 
 def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:

@@ -15,7 +15,7 @@ import pytest
 import dslc
 from dslc.cli.entry import SUBCOMMANDS
 
-ROPE = "examples/rope.k"
+ROPE = "examples/attention/rope.k"
 WRONG = b"kernel f(x: f32[N]) -> (y: f32[N]) {\n    y[i] = z[i]\n}\n"
 
 
@@ -28,10 +28,10 @@ def test_the_default_is_a_triton_module_as_the_api_gives_it(dslc_command):
 
 
 def test_defines_go_to_the_kernels_that_have_them(dslc_command):
-    everything = dslc_command("-D", "V=100", "examples/rows.k", "-DE=f16", "--emit", "kernel").out
+    everything = dslc_command("-D", "V=100", "examples/norms/rows.k", "-DE=f16", "--emit", "kernel").out
     assert all(f"def {name}(" in everything for name in ("rmsnorm", "softmax", "greedy"))
     assert "torch.float16" in everything
-    assert "def rmsnorm(" not in dslc_command("examples/rows.k", "--kernel", "softmax", "--emit", "kernel").out
+    assert "def rmsnorm(" not in dslc_command("examples/norms/rows.k", "--kernel", "softmax", "--emit", "kernel").out
 
 
 @pytest.mark.parametrize(
@@ -46,11 +46,13 @@ def test_defines_go_to_the_kernels_that_have_them(dslc_command):
     ],
 )
 def test_each_form(dslc_command, options, expected):
-    assert expected in dslc_command("examples/cast.k", *options).out
+    assert expected in dslc_command("examples/quantization/cast.k", *options).out
 
 
 def test_one_launch_of_several(dslc_command):
-    whole, second = (dslc_command("examples/histogram.k", "--emit", "ir", *more).out for more in ([], ["--launch", 2]))
+    whole, second = (
+        dslc_command("examples/routing/histogram.k", "--emit", "ir", *more).out for more in ([], ["--launch", 2])
+    )
     assert second.split("\n\n", 1)[1] in whole
     assert len(second) < len(whole)
 
@@ -74,7 +76,7 @@ def test_one_launch_of_several(dslc_command):
         ([ROPE, "--emit", "ir", "--launch", "2"], "from 1 to 1"),
         ([ROPE, "-o", "examples"], "a folder"),
         ([ROPE, "-o", "missing/rope.py"], "no folder missing"),
-        (["examples/rows.k", "--emit", "cubin"], "--kernel"),
+        (["examples/norms/rows.k", "--emit", "cubin"], "--kernel"),
     ],
 )
 def test_a_wrong_command_line_exits_with_2(dslc_command, words, message):
@@ -107,7 +109,7 @@ def test_output_is_whole_or_untouched_and_never_the_source(dslc_command, tmp_pat
 
 
 def test_check_goes_through_every_file(dslc_command, tmp_path):
-    assert vars(dslc_command("check", ROPE, "examples/rows.k")) == {"status": 0, "out": "", "err": ""}
+    assert vars(dslc_command("check", ROPE, "examples/norms/rows.k")) == {"status": 0, "out": "", "err": ""}
     (wrong := tmp_path / "wrong.k").write_bytes(WRONG)
     done = dslc_command("check", wrong, ROPE, "-", stdin=WRONG)
     assert (done.status, done.out) == (1, "")

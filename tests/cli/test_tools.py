@@ -24,13 +24,13 @@ LEVELS = np.array([[0, 51, 255], [102, 204, 153]], dtype=np.uint8)
 def test_arrays_in_and_out(dslc_command, tmp_path):
     np.save(tmp_path / "x.npy", x := np.linspace(-1, 1, 20, dtype=">f4"))
     done = dslc_command(
-        "run", "examples/cast.k", "-D", "Out=bf16", f"x={tmp_path}/x.npy", "-o", tmp_path / "y.safetensors"
+        "run", "examples/quantization/cast.k", "-D", "Out=bf16", f"x={tmp_path}/x.npy", "-o", tmp_path / "y.safetensors"
     )
     assert (done.status, done.out) == (0, "")
     assert torch.equal(
         safetensors.torch.load_file(tmp_path / "y.safetensors")["y"], torch.tensor(x.tolist()).bfloat16()
     )
-    done = dslc_command("run", "examples/cast.k", f"x={tmp_path}/y.safetensors", "Out=f16")
+    done = dslc_command("run", "examples/quantization/cast.k", f"x={tmp_path}/y.safetensors", "Out=f16")
     assert done.out.startswith("y: f16[20] = [-1, ")
     assert "min -1, mean 0, max 1" in done.out
 
@@ -58,11 +58,12 @@ def test_binarize_runs_on_an_image(dslc_command, tmp_path):
     page[10:12, 4:20] = 20
     Image.fromarray(page).save(tmp_path / "page.png")
     assert (
-        dslc_command("run", "examples/binarize.k", f"img={tmp_path}/page.png", "-o", tmp_path / "ink.png").status == 0
+        dslc_command("run", "examples/images/binarize.k", f"img={tmp_path}/page.png", "-o", tmp_path / "ink.png").status
+        == 0
     )
     ink = np.array(Image.open(tmp_path / "ink.png"))
     assert ink[page == 20].all()
-    assert np.array_equal(ink, dslc.load("examples/binarize.k")(torch.tensor(page / 255).float()).numpy() * 255)
+    assert np.array_equal(ink, dslc.load("examples/images/binarize.k")(torch.tensor(page / 255).float()).numpy() * 255)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_a_fault_exits_with_1(dslc_command):
 
 def test_bench_says_when_there_is_no_gpu(dslc_command, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    done = dslc_command("bench", "examples/rope.k")
+    done = dslc_command("bench", "examples/attention/rope.k")
     assert done.status == 1
     assert "needs a CUDA GPU" in done.err
 
@@ -117,7 +118,7 @@ def test_bench_says_when_there_is_no_gpu(dslc_command, monkeypatch):
 def test_bench_relates_bytes_to_time_and_bandwidth(monkeypatch, capsys):
     monkeypatch.setattr(timing, "time_call", lambda fn: fn().numel() / 1000)
     options = argparse.Namespace(backend="triton", fast_math=False, reproducible=False, tune=False, printed=False)
-    bench.bench(dslc.load("examples/cast.k").definition, {"N": "2000"}, options, 20e9, "cpu")
+    bench.bench(dslc.load("examples/quantization/cast.k").definition, {"N": "2000"}, options, 20e9, "cpu")
     assert capsys.readouterr().out.split()[-6:] == ["triton", "2.0", "us", "10,000", "5", "25%"]
 
 

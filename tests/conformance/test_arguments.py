@@ -1,15 +1,13 @@
-from pathlib import Path
 
 import pytest
 import torch
+from shipped import EXAMPLES
 
 from dslc.check import read
 from dslc.conform.arguments import make_arguments
 from dslc.conform.cases import RECIPES, NoCase, choose_case
 from dslc.conform.views import place
 from dslc.dtypes import DTYPES, F16
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def define(text):
@@ -53,7 +51,7 @@ def test_requires_that_nothing_meets_leave_no_case():
 
 
 def test_indices_fill_what_they_subscript(device):
-    definition = define((EXAMPLES / "kv_write.k").read_text())
+    definition = define((EXAMPLES["kv_write"]).read_text())
     program = definition.program({"E": F16, "PAGE": 16, "D": 8})
     slots = make_arguments(program, {"T": 48, "H": 1, "PAGES": 3}, device)["slot"]
     assert sorted(slots.tolist()) == list(range(48))

@@ -1,10 +1,10 @@
 import json
 import os
 import shlex
-from pathlib import Path
 
 import pytest
 import torch
+from shipped import CORE
 
 from dslc import ArgumentError, ToolchainError
 from dslc.backends import BACKENDS
@@ -13,7 +13,6 @@ from dslc.cli import main
 from dslc.conform import assert_conforms, survey
 from dslc.conform.workers import Crash, run_tasks
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.k"))
 DOUBLE = "kernel double[E = f32](x: E[M, N]) -> (y: E[M, N]) { y[m, n] = x[m, n] * 2 }"
 
 
@@ -66,10 +65,10 @@ def double(tmp_path, monkeypatch):
     return str(path)
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CORE, ids=lambda path: path.stem)
 def test_an_example_conforms(path):
     """One case each, a different one from file to file. `dslc conform examples` runs them all."""
-    case = [1, 2, 3, 4, 5, 7][EXAMPLES.index(path) % 6]
+    case = [1, 2, 3, 4, 5, 7][CORE.index(path) % 6]
     defines = {"S": 4, "B": 2, "T": 9} if path.stem == "selective_scan" else {}  # it is slow to emulate
     report = assert_conforms(path, cases=[case], defines=defines, compile_for_sm_100=False)
     assert {outcome.backend for outcome in report.outcomes} == {"reference", *BACKENDS}

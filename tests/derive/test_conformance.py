@@ -1,11 +1,11 @@
 """Gradients in the conformance suite, on the command line and in the benchmark."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 from conformance import fuzz
+from shipped import CORE, EXAMPLES
 
 import dslc
 from benchmarks import training
@@ -24,7 +24,6 @@ from dslc.reference import torch_dtype
 from dslc.runtime.derivatives import passes_of
 from dslc.syntax.formatter import format_source
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 SUBJECT = """kernel subject(x: f32[M, N]) -> (y: f32[M, N], z: f32[M]) {
     y[m, n] = linrec(tanh(x[m, n]), x.clamp[m, n + 1] + x.wrap[m, n * n], along=n, reset=n == 3)
     y[m, 0] = with_gradient(round(x[m, 1]), x[m, 2])
@@ -69,7 +68,7 @@ def test_a_generated_program_has_the_right_gradients(seed):
     assert verdicts and [verdict.message for verdict in verdicts.values() if verdict.status == "fail"] == []
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.k")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CORE, ids=lambda path: path.stem)
 def test_the_printed_gradient_of_an_example_compiles_and_is_formatted(path, capsys):
     status, (text, error) = main([str(path), "--emit", "grad"]), capsys.readouterr()
     if path.stem in ("histogram", "integral_image"):
@@ -80,7 +79,7 @@ def test_the_printed_gradient_of_an_example_compiles_and_is_formatted(path, caps
 
 
 def test_wrt_picks_the_inputs(capsys):
-    words = [str(EXAMPLES / "rows.k"), "--kernel", "rmsnorm"]
+    words = [str(EXAMPLES["rows"]), "--kernel", "rmsnorm"]
     assert main([*words, "--emit", "grad", "--wrt", "w"]) == 0
     backward = dslc.compile(capsys.readouterr().out, name="rmsnorm_backward")
     assert [output.name for output in backward.definition.signature.outputs] == ["d_w"]

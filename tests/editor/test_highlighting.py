@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from shipped import EXAMPLES
+
 from dslc.dtypes import BY_NAME
 from dslc.syntax.source import Source
 from dslc.syntax.tokens import KEYWORDS, RESERVED_FOR_LATER, lex
@@ -19,7 +21,7 @@ def coloured(text):
 
 
 def test_it_finds_the_tokens_of_the_examples():
-    texts = [path.read_text() for path in (ROOT / "examples").rglob("*.k")]
+    texts = [path.read_text() for path in EXAMPLES.values()]
     for text in [*texts, "y[1..=2] max= .5 + 1.e3 - 0x_f // 1_0 ** größe; z -= 'a#b' # 'c"]:
         tokens = [token for token in lex(Source(text, "")) if token.strip()]
         assert [word for word, _ in coloured(text)] == tokens

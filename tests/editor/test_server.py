@@ -4,18 +4,17 @@ import asyncio
 import contextlib
 import subprocess
 import sys
-from pathlib import Path
 from random import Random
 
 import pytest
 from lsprotocol import types as lsp
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.client import LanguageClient
+from shipped import EXAMPLES
 
 from dslc.check import read
 from dslc.editor.analysis import Analysis
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.k"))
 LIBRARY = """const EPS = 1e-6
 
 fn square(v) = v * v
@@ -196,7 +195,7 @@ def test_outline_formatting_and_completion(editor):
     assert {"h", "D", "cumsum", "forall", "bf16"} <= {item.label for item in items}
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES.values(), ids=lambda path: path.stem)
 def test_renaming_every_name_keeps_an_example_right(path):
     text = path.read_text()
     analysis, names, edits = Analysis(text, str(path), {}), {}, []
@@ -211,7 +210,7 @@ def test_renaming_every_name_keeps_an_example_right(path):
 def test_half_typed_text():
     random, mentions = Random(0), 0
     for _ in range(150):
-        text = (path := random.choice(EXAMPLES)).read_text()
+        text = (path := random.choice(list(EXAMPLES.values()))).read_text()
         cut = random.randrange(len(text))
         analysis = Analysis(text[:cut] + text[cut + random.choice([1, 2, 5, 9999]) :], str(path), {})
         assert analysis.completions()

@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 import torch
 import torch.nn.functional as F
+from shipped import CORE, EXAMPLES
 from torch import bfloat16, float8_e4m3fn, float16, float32
 
 import dslc
@@ -90,10 +91,10 @@ def test_matches_pytorch(workload, keywords, sizes, backend, device):
 
 def test_every_example_is_tested_and_earns_no_warning():
     tested = {(workload.file, workload.name) for workload, _, _ in CASES}
-    for path in set(ROOT.glob("examples/*.k")) - {ROOT / "examples/llama.k"}:
+    for path in set(CORE) - {EXAMPLES["llama"]}:
         module = read(path.read_bytes(), path.name)
         assert not module.warnings
-        assert {(f"examples/{path.name}", name) for name in module.kernels} <= tested
+        assert {(str(path.relative_to(ROOT)), name) for name in module.kernels} <= tested
 
 
 @pytest.mark.parametrize("workload", [windows.CONTRAST, windows.BINARIZE, windows.DILATE], ids=lambda each: each.name)

@@ -3,7 +3,7 @@ import torch
 
 pytest.importorskip("transformers")
 
-from examples import llama
+from examples.models import llama
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
-"""The programs of examples/recipes, against PyTorch and SciPy."""
+"""The examples that are no benchmark rows, against PyTorch and SciPy."""
 
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,22 +9,21 @@ import scipy.ndimage
 import scipy.stats
 import torch
 import torch.nn.functional as F
+from shipped import EXAMPLES
 
 import dslc
 from dslc.cli import main
-
-RECIPES = Path(__file__).parents[2] / "examples/recipes"
 
 
 @pytest.fixture
 def recipe(backend, device):
     torch.manual_seed(0)
     with torch.device(device):
-        yield lambda file, name=None: dslc.load(RECIPES / f"{file}.k", name=name, backend=backend)
+        yield lambda file, name=None: dslc.load(EXAMPLES[file], name=name, backend=backend)
 
 
 def test_they_are_formatted_and_clean(capsys):
-    paths = [str(path) for path in RECIPES.glob("*.k")]
+    paths = [str(path) for path in EXAMPLES.values()]
     assert main(["fmt", "--check", *paths]) == main(["check", *paths]) == 0
     assert "warning" not in capsys.readouterr().err
 
@@ -48,7 +46,7 @@ def test_align(recipe):
 
 def test_sample():
     chances, rows = torch.tensor([0.05, 0.4, 0.1, 0.25, 0.2]), 2000
-    kernel = dslc.load(RECIPES / "sample.k")
+    kernel = dslc.load(EXAMPLES["sample"])
     for top_k, top_p, kept in [(2, 1.0, [1, 3]), (9, 0.7, [1, 3, 4]), (0, 2.0, [0, 1, 2, 3, 4])]:
         limits = torch.full((rows,), top_k, dtype=torch.int32), torch.full((rows,), top_p)
         counts = kernel(chances.log().expand(rows, 5), *limits, torch.tensor(1)).bincount(minlength=5)

@@ -1,7 +1,8 @@
 """Sources for the seeded tests, and the pieces that those cut them into."""
 
 import re
-from pathlib import Path
+
+from shipped import CORE
 
 EXTENSIONS = """\
 fn merge((m1, s1), (m2, s2)) {
@@ -28,7 +29,7 @@ kernel everything[E, G, BACK = false, H = G // 2](
     state += top.wrap[-1]
 }
 """
-EXAMPLES = [path.read_text(encoding="utf-8") for path in sorted((Path(__file__).parents[2] / "examples").glob("*.k"))]
+EXAMPLES = [path.read_text(encoding="utf-8") for path in CORE]
 SOURCES = [*EXAMPLES, *[EXTENSIONS] * 8]
 
 

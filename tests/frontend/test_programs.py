@@ -1,9 +1,9 @@
 """The Programs and Signatures that the checker makes."""
 
 import pickle
-from pathlib import Path
 
 import pytest
+from shipped import EXAMPLES
 
 from dslc.check import read
 from dslc.dtypes import BF16, F32, I32
@@ -13,7 +13,6 @@ from dslc.program.expr import FALSE, TRUE, Read, Reduce, Scan, walk
 from dslc.program.signature import LEADING
 from dslc.program.text import show, show_program
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.k"))
 VECTOR = "(x: f32[N]) -> (y: f32[N])"
 
 
@@ -33,9 +32,9 @@ def ranges(statement):
     return [f"{axis.name} in {show(axis.start)}..{show(axis.stop)}" for axis in statement.axes]
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES.values(), ids=lambda path: path.stem)
 def test_examples_check_without_warnings(path):
-    module = read(path.read_bytes(), path.name)
+    module = read(path.read_bytes(), str(path))
     assert module.kernels
     assert module.warnings == ()
 

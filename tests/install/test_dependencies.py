@@ -16,6 +16,7 @@ import torch
 from packaging.requirements import Requirement
 from PIL import Image
 from pygments.token import Keyword
+from shipped import EXAMPLES
 
 import dslc
 from dslc.cli import main
@@ -59,7 +60,7 @@ def test_a_mixed_kernel_is_right_and_compiles(backend, device):
 
 @pytest.mark.parametrize(
     ("file", "options", "bits"),
-    [("rope.k", [], 128), ("rows.k", ["--kernel", "softmax", "-D", "N=8192"], 256)],
+    [("rope", [], 128), ("rows", ["--kernel", "softmax", "-D", "N=8192"], 256)],
     ids=["tile-level", "per-thread"],
 )
 def test_a_tilelang_module_printed_for_the_default_card_builds_for_hopper(tmp_path, monkeypatch, file, options, bits):
@@ -68,7 +69,7 @@ def test_a_tilelang_module_printed_for_the_default_card_builds_for_hopper(tmp_pa
 
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     module = tmp_path / "module.py"
-    assert main([str(ROOT / "examples" / file), *options, "--backend", "tilelang", "-o", str(module)]) == 0
+    assert main([str(EXAMPLES[file]), *options, "--backend", "tilelang", "-o", str(module)]) == 0
     first = re.search(r"with _launching.*?_launch\(\s*(\w+(\(.*?\))?)", module.read_text(), re.DOTALL)[1]
     planned = eval(first, runpy.run_path(str(module)))
     target = tilelang.tvm.target.Target({"kind": "cuda", "arch": "sm_90"})
@@ -95,7 +96,7 @@ def test_source_is_highlighted():
 
 @pytest.mark.parametrize("words", [["--emit", "cubin", "-o", "rope.cubin"], ["--backend", "tilelang"]], ids=" ".join)
 def test_a_good_compile_is_silent_on_standard_error(words, tmp_path):
-    command = [sys.executable, "-m", "dslc", ROOT / "examples/rope.k", *words]
+    command = [sys.executable, "-m", "dslc", ROOT / "examples/attention/rope.k", *words]
     cold = os.environ | {"DSLC_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(command, cwd=tmp_path, env=cold, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -1,9 +1,9 @@
 """Plans a kernel for contiguous tensors of given sizes, and runs it."""
 
 import math
-from pathlib import Path
 
 import torch
+from shipped import EXAMPLES
 
 from dslc.backends import BACKENDS
 from dslc.check import read
@@ -17,11 +17,9 @@ from dslc.program.build import evaluate
 from dslc.runtime import Kernel
 from dslc.tile.text import show_kernel
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
 
 def example(file):
-    return (EXAMPLES / file).read_text()
+    return EXAMPLES[file.removesuffix(".k")].read_text()
 
 
 def definition_of(source, name=None):

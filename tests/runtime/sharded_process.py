@@ -1,10 +1,10 @@
 """One of the processes that test_sharding.py starts. It prints what it checked, and fails at the first difference."""
 
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from shipped import CORE
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -99,7 +99,7 @@ def compiled_and_emulated(line):
 
 
 def examples(line):
-    for path in sorted((Path(__file__).parents[2] / "examples").glob("*.k")):
+    for path in CORE:
         for definition in read(path.read_text(), str(path)).kernels.values():
             case = choose_case(definition, 0, 0, {}, 3000)
             program = definition.program(case.constants, case.absent)

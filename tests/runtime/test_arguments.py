@@ -27,7 +27,7 @@ def test_arguments_go_by_position_or_by_name():
 
 
 def test_a_dtype_comes_from_an_argument_then_a_keyword_then_the_default():
-    cast = dslc.load("examples/cast.k")
+    cast = dslc.load("examples/quantization/cast.k")
     assert cast(W.half()).dtype == torch.float8_e4m3fn
     assert cast(W, Out=torch.bfloat16).dtype == torch.bfloat16
     assert cast(W, Out="float16").dtype == torch.float16
@@ -109,7 +109,7 @@ def test_leading_dimensions_that_are_no_view_are_copied_in_and_out():
 
 def test_a_lazily_negated_view_is_read_as_its_values(backend):
     x = torch.complex(W, W * 2).conj().imag
-    assert dslc.load("examples/cast.k", backend=backend)(x, Out=torch.float32).tolist() == [-2, -2, -2]
+    assert dslc.load("examples/quantization/cast.k", backend=backend)(x, Out=torch.float32).tolist() == [-2, -2, -2]
 
 
 @pytest.mark.parametrize(
@@ -156,14 +156,14 @@ def test_wrong_arguments_are_named(source, args, keywords, message):
 
 def test_a_require_on_compile_time_parameters_is_an_argument_error():
     with pytest.raises(dslc.ArgumentError, match=r"D % 2 == 0.* D = 3"):
-        dslc.load("examples/rope.k")(X[None], torch.tensor([0]), X)
+        dslc.load("examples/attention/rope.k")(X[None], torch.tensor([0]), X)
 
 
 def test_loading_names_what_is_wrong():
     with pytest.raises(dslc.ArgumentError, match="rmsnorm, softmax, greedy"):
-        dslc.load("examples/rows.k")
+        dslc.load("examples/norms/rows.k")
     with pytest.raises(dslc.ArgumentError, match="no kernel called norm"):
-        dslc.load("examples/rows.k", name="norm")
+        dslc.load("examples/norms/rows.k", name="norm")
     with pytest.raises(dslc.ArgumentError, match=r"backend: .* got 'cuda'"):
         dslc.compile(ADD, backend="cuda")
     with pytest.raises(dslc.CompileError, match="<string>:1:"):

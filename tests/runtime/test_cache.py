@@ -93,11 +93,11 @@ def test_a_process_that_dies_in_mid_write_leaves_the_old_entry(empty_cache):
 
 
 def test_a_warm_cache_loads_no_compiler(backend, empty_cache):
-    cubin = dslc.load("examples/cast.k", backend=backend).emit("cubin")
+    cubin = dslc.load("examples/quantization/cast.k", backend=backend).emit("cubin")
     code = """if True:
         import sys
         from dslc.cli import main
-        main(["examples/cast.k", "--backend", sys.argv[1], "--emit", "cubin", "-o", sys.argv[2]])
+        main(["examples/quantization/cast.k", "--backend", sys.argv[1], "--emit", "cubin", "-o", sys.argv[2]])
         print(sorted({"triton", "tilelang", "torch"} & set(sys.modules)))
     """
     assert python(code, backend, empty_cache / "cast.cubin").communicate()[0] == "[]\n"

@@ -148,7 +148,9 @@ kernel quantize(x: f32[M, N]) -> (q: f8e4m3[M, N], unit: f32[M, N]) {
 
 def test_a_standalone_module_runs_without_dslc(backend, tmp_path):
     source = tmp_path / "kernels.k"
-    source.write_text(Path("examples/rope.k").read_text() + Path("examples/binarize.k").read_text() + OTHERS)
+    source.write_text(
+        Path("examples/attention/rope.k").read_text() + Path("examples/images/binarize.k").read_text() + OTHERS
+    )
     assert main([str(source), "--backend", backend, "--arch", "sm_90", "-o", str(tmp_path / "kernels.py")]) == 0
     rope, binarize, quantize = (
         dslc.load(source, name=name, backend="reference") for name in ("rope", "binarize", "quantize")

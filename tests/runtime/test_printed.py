@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from shipped import CORE, EXAMPLES
 from torch.nn import functional
 
 import dslc
@@ -32,14 +33,14 @@ SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "re
 
 
 def request(name, backend, **defines):
-    file = Path(f"examples/{SOURCES.get(name, name)}.k")
+    file = EXAMPLES[SOURCES.get(name, name)]
     return Variants(read(file.read_text(), str(file)).kernels[name]), defines, Choice(backend)
 
 
 @pytest.mark.parametrize("golden", GOLDENS, ids=lambda path: path.stem)
 def test_the_printed_examples_are_current(golden, capsys):
     name, backend = golden.stem.split("_")
-    words = [f"examples/{SOURCES.get(name, name)}.k", "--kernel", name, "--emit", "kernel", "--backend", backend]
+    words = [str(EXAMPLES[SOURCES.get(name, name)]), "--kernel", name, "--emit", "kernel", "--backend", backend]
     assert main(words) == 0
     assert capsys.readouterr().out == golden.read_text(), f"to renew it: dslc {' '.join(words)} -o {golden}"
 
@@ -67,7 +68,7 @@ def test_the_readme_quotes_a_printed_example():
 def test_printed_code_passes_ruff(form, backend, tmp_path):
     pytest.importorskip("ruff")
     for name in ("rope", "histogram", "compact", "dilate", "cast"):
-        assert main([f"examples/{name}.k", "--emit", form, "--backend", backend, "-o", f"{tmp_path}/{name}.py"]) == 0
+        assert main([str(EXAMPLES[name]), "--emit", form, "--backend", backend, "-o", f"{tmp_path}/{name}.py"]) == 0
     done = subprocess.run(
         [sys.executable, "-m", "ruff", "check", "--isolated", tmp_path], capture_output=True, text=True
     )
@@ -76,20 +77,20 @@ def test_printed_code_passes_ruff(form, backend, tmp_path):
 
 @pytest.mark.parametrize(("name", "seed"), [("rope", 0), ("rmsnorm", 1), ("block_fp8", 1), ("kv_write", 0)])
 def test_tile_level_kernels_conform(name, seed):
-    path = f"examples/{SOURCES.get(name, name)}.k"
+    path = str(EXAMPLES[SOURCES.get(name, name)])
     assert "T.Parallel" in dslc.load(path, name=name, backend="tilelang").emit("kernel")
     options = {"compile_for_sm_100": False, "gradients": False, "printed": True}
     assert_conforms(path, kernel=name, backends=["tilelang"], cases=[2, 3], seed=seed, **options)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", sorted(Path("examples").glob("*.k")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CORE, ids=lambda path: path.stem)
 def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
     assert_conforms(path, backends=[backend], cases=[0], compile_for_sm_100=False, gradients=False, printed=True)
 
 
 def test_a_per_thread_kernel_says_why():
-    text = " ".join(dslc.load("examples/rows.k", name="softmax", backend="tilelang").emit("kernel").split())
+    text = " ".join(dslc.load("examples/norms/rows.k", name="softmax", backend="tilelang").emit("kernel").split())
     assert "T.Parallel" not in text and "written for one thread, since its instructions bound it" in text
 
 
@@ -196,7 +197,7 @@ def test_a_launcher_asserts_what_its_kernel_assumes(pasted):
 
 def test_a_launcher_reports_an_earlier_fault(pasted):
     rope, x, cache = pasted("rope", E="f32", D=8), torch.randn(2, 3, 8), torch.randn(4, 8)
-    expected = dslc.load("examples/rope.k")(x, torch.tensor([1, -1]), cache)
+    expected = dslc.load("examples/attention/rope.k")(x, torch.tensor([1, -1]), cache)
     assert torch.equal(rope(x, torch.tensor([1, -1]), cache), expected)
     rope(x, torch.tensor([1, 4]), cache)
     with pytest.raises(AssertionError, match="out of range"):
@@ -250,7 +251,7 @@ def test_a_pasted_kernel_gives_the_runtimes_bits_on_the_current_stream(name, bac
         return [each.reshape(-1).view(torch.uint8).tolist() for each in everything if torch.is_tensor(each)]
 
     module = load_module(modules.kernel_source([request(name, backend)], "sm_100"))
-    expected = results(dslc.load(f"examples/{SOURCES.get(name, name)}.k", name=name, backend=backend))
+    expected = results(dslc.load(str(EXAMPLES[SOURCES.get(name, name)]), name=name, backend=backend))
     with torch.cuda.stream(torch.cuda.Stream()):
         assert results(getattr(module, name)) == expected
 

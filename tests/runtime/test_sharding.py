@@ -1,5 +1,6 @@
 """DTensors, on real processes with gloo, and the rules that say where a kernel can be split."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,12 +16,13 @@ HERE = Path(__file__).parent
 @pytest.mark.parametrize("count", [2, 4])
 def test_processes_give_the_unsharded_results_and_gradients(count, tmp_path):
     logs = [tmp_path / f"{rank}.log" for rank in range(count)]
-    processes = []
+    search = os.pathsep.join([str(HERE.parent), os.environ.get("PYTHONPATH", "")])
+    processes, environment = [], os.environ | {"PYTHONPATH": search}
     try:
         for rank, log in enumerate(logs):
             with log.open("w") as file:
                 command = [sys.executable, HERE / "sharded_process.py", str(rank), str(count), tmp_path / "store"]
-                processes.append(subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT))
+                processes.append(subprocess.Popen(command, env=environment, stdout=file, stderr=subprocess.STDOUT))
         statuses = [process.wait(timeout=600) for process in processes]
     finally:
         for process in processes:
@@ -32,7 +34,7 @@ def test_processes_give_the_unsharded_results_and_gradients(count, tmp_path):
 @pytest.mark.parametrize("processes", ["2", pytest.param("1", marks=pytest.mark.gpu)])
 def test_the_example_runs_under_torchrun(processes):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [*launcher, "--nproc-per-node", processes, HERE.parents[1] / "examples/sequence_parallel.py"]
+    command = [*launcher, "--nproc-per-node", processes, HERE.parents[1] / "examples/models/sequence_parallel.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     assert done.returncode == 0, done.stderr
     assert "y is (Shard(dim=1),)" in done.stdout

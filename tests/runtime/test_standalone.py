@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from shipped import EXAMPLES
 from torch.autograd import forward_ad
 
 import dslc
@@ -40,7 +41,7 @@ def standalone():
 
 
 def example(name):
-    return Path(f"examples/{name}.k").read_text()
+    return EXAMPLES[name].read_text()
 
 
 @pytest.mark.parametrize("name", ["rope", "contrast", "rows"])
@@ -64,7 +65,7 @@ def test_the_host_and_the_backends_use_different_names_for_their_helpers():
 
 
 def test_packed_views_take_the_planned_variant_and_others_the_general_one(standalone):
-    module, reference = standalone(example("rope"), D=32, T=4, H=2), dslc.load("examples/rope.k")
+    module, reference = standalone(example("rope"), D=32, T=4, H=2), dslc.load("examples/attention/rope.k")
     qkv, cache, pos = torch.randn(4, 200).bfloat16(), torch.randn(9, 32).bfloat16(), torch.tensor([3, -1, 0, 8])
     for x, general in [
         (qkv[:, :64].contiguous().view(4, 2, 32), False),
@@ -254,7 +255,7 @@ def test_the_sizes_to_plan_for_meet_the_requires(condition):
 
 def test_defines_that_break_a_require_are_refused():
     with pytest.raises(dslc.ArgumentError, match=re.escape("whole groups, got N = 100")):
-        dslc.load("examples/silu_mul_quant.k").emit(defines={"N": 100})
+        dslc.load("examples/quantization/silu_mul_quant.k").emit(defines={"N": 100})
 
 
 @st.composite

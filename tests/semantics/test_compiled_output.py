@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 import triton
+from shipped import CORE, EXAMPLES
 
 import dslc
 from dslc.backends import BACKENDS
 from dslc.backends.triton import expressions
 from dslc.check import read
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-KERNELS = [(path, name) for path in sorted(EXAMPLES.glob("*.k")) for name in read(path.read_text(), path.name).kernels]
+KERNELS = [(path, name) for path in CORE for name in read(path.read_text(), path.name).kernels]
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
 ELF = b"\x7fELF"
 LIKELY_SIZES = {"rope_qk": {"D": 128}}  # the default sizes give it heads of 4096, and so only a few tokens
@@ -46,7 +46,7 @@ def widths(ptx, instruction):
 
 
 def cast_ptx(backend, source, target):
-    return dslc.load(EXAMPLES / "cast.k", backend=backend).emit("ptx", defines={"In": source, "Out": target})
+    return dslc.load(EXAMPLES["cast"], backend=backend).emit("ptx", defines={"In": source, "Out": target})
 
 
 @pytest.mark.parametrize("target", PACKED)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from shipped import EXAMPLES
 
 import dslc
 from dslc.conform import survey
@@ -145,7 +146,7 @@ def test_a_column_and_a_lone_strided_row_have_the_bits_of_a_row_in_a_batch(build
 def test_a_row_has_its_bits_in_any_batch_on_any_backend_in_every_run(file, name, shapes):
     arguments, first = [torch.randn(shape, device="cuda") / 2 for shape in shapes], None
     for backend in ("triton", "tilelang"):
-        kernel = dslc.load(f"examples/{file}.k", name=name, backend=backend, reproducible=True)
+        kernel = dslc.load(EXAMPLES[file], name=name, backend=backend, reproducible=True)
         for batch in (4096, 1, 7, 100):
             for _ in range(20):
                 result = kernel(*(each[:batch] if each.dim() > 1 else each for each in arguments))

@@ -1,15 +1,14 @@
 """Small inputs on which other kernel compilers and libraries have gone wrong."""
 
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from shipped import EXAMPLES
 
 import dslc
 from semantics.common import INF, NAN, assert_same
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 ROW_SUMS = "kernel k(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(x[m, n] for n) }"
 DOUBLE = "kernel k(inout x: f32[N]) { x[i] = 2 * x[i] }"
 
@@ -28,7 +27,7 @@ def test_negative_index_arithmetic(expect):
 def test_offsets_past_2_to_the_31(backend):
     x = torch.zeros(2**23 + 16, 256, dtype=torch.bfloat16, device="cuda")
     x[-1] = 1
-    y = dslc.load(EXAMPLES / "rows.k", name="rmsnorm", backend=backend)(x, x[-1].clone())
+    y = dslc.load(EXAMPLES["rows"], name="rmsnorm", backend=backend)(x, x[-1].clone())
     assert y[-1].eq(1).all()
     assert not y[-1000:-1].any()
 
@@ -46,7 +45,7 @@ def test_more_blocks_than_a_grids_second_dimension_holds(backend):
     x = torch.randn(65536 + 1, 32, 128, device="cuda").bfloat16()
     cache = torch.tensor([[1] * 64 + [0] * 64], dtype=torch.bfloat16, device="cuda")
     pos = torch.zeros(len(x), dtype=torch.int64, device="cuda")
-    assert torch.equal(dslc.load(EXAMPLES / "rope.k", backend=backend)(x, pos, cache), x)
+    assert torch.equal(dslc.load(EXAMPLES["rope"], backend=backend)(x, pos, cache), x)
 
 
 def test_size_1_is_not_compiled_in(build):

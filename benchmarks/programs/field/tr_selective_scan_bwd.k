@@ -1,4 +1,4 @@
-# Of examples/selective_scan.k. The states are computed again.
+# Of examples/sequences/selective_scan.k. The states are computed again.
 kernel selective_scan_bwd[S = 16](
     dy: bf16[B, T, C],
     x: bf16[B, T, C],
