@@ -1,6 +1,5 @@
 """The folder examples/ itself."""
 
-
 import pytest
 from shipped import EXAMPLES, FOLDER, RECIPES
 

@@ -1,6 +1,5 @@
 """The examples that are no benchmark rows, against PyTorch and SciPy."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest

@@ -1,6 +1,5 @@
 """Small inputs on which other kernel compilers and libraries have gone wrong."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F
