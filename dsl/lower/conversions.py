@@ -13,7 +13,6 @@ from dslc.program.expr import Const, Expr, Op
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
 
-_MANTISSA_BITS = 23
 _EXPONENT = 0x4B000000  # of 2^23, under which the last bit is worth 1
 _HALF_WORD = 16
 _WIDEST_FIELD = 8  # bits, which fit the mantissa wherever in a half word they start
@@ -61,7 +60,7 @@ def _field_as_float(lowering: Lowering, value: Expr, scope: Scope) -> Expr | Non
         bits, shift = op("shr", bits, _HALF_WORD), shift - _HALF_WORD
     # Sealed, or compilers would join each field to the exponent on its own.
     whole = lowering.builder.hinted(
-        "mantissa", Op(I32, "seal", (op("or", op("and", bits, (1 << _MANTISSA_BITS) - 1), _EXPONENT),))
+        "mantissa", Op(I32, "seal", (op("or", op("and", bits, (1 << F32.mantissa) - 1), _EXPONENT),))
     )
     placed = reinterpret(op("and", whole, _EXPONENT | mask << shift), F32)
-    return op("fma", placed, 2.0**-shift, float(offset - (1 << _MANTISSA_BITS - shift)))
+    return op("fma", placed, 2.0**-shift, float(offset - (1 << F32.mantissa - shift)))

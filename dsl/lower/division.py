@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _DIVIDENDS = (2.0**-96, 2.0**64)  # and 0
 _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
-_MANTISSA_BITS = 23
 _COARSE_TYPES = (F16, F8E4M3, F8E5M2, I8, U8, I16, I32)
 _CALM_FUNCTIONS = ("erf", "erfc", "tanh", "atan", "exp", "sigmoid")  # near 0, they do not magnify an error
 _LEAST_SHARING = 8  # elements of a thread with one divisor
@@ -87,9 +86,9 @@ def _has_no_mantissa(value: Expr) -> bool:
     """Whether a float is made from bits so that it is a power of two, 0 or infinite. Then its inverse is exact."""
     match value:
         case Op(name="bitcast", args=(Op(name="and", args=operands),)):
-            return any(isinstance(mask, Const) and int(mask.value) % 2**_MANTISSA_BITS == 0 for mask in operands)
+            return any(isinstance(mask, Const) and int(mask.value) % 2**F32.mantissa == 0 for mask in operands)
         case Op(name="bitcast", args=(Op(name="shl", args=(_, Const(value=count))),)):
-            return count >= _MANTISSA_BITS
+            return count >= F32.mantissa
     return False
 
 

@@ -16,6 +16,7 @@ _USUAL_REACH = 64  # of a window; a higher promise would narrow the fast path of
 _WHOLE_CHUNKS = 16  # the longest that scans are replayed by
 _FINE_ROWS = 512  # longer rows have four classes for each doubling, since padding them is costly
 _STORED_FINE_ROWS = 2048
+_USUAL_ROWS = {odd << shift for odd in (5, 6, 7) for shift in range(2, 7)}  # 20 to 448, as heads and images have
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ def classify(
         hint = 1 << max(value - 1, 0).bit_length()
         if size in rows and hint > (_STORED_FINE_ROWS if stored else _FINE_ROWS):
             hint = -(-value // (hint // 8)) * (hint // 8)
+        elif size in rows and exact_rows and not stored and value in _USUAL_ROWS:
+            hint = value
         exact = exact_rows and size in rows and value == hint
         multiple = hint if exact else math.gcd(value, hint, longest_vector.get(size, 1))
         if not stored and size in _scanned_both_ways(program) and value % _WHOLE_CHUNKS == 0 < value:

@@ -16,6 +16,7 @@ from dslc.program.depth import deep_recursion
 from dslc.program.expr import Index, Named, Reduce, Tensor
 from dslc.program.ir import Program, nodes_in, reads_in
 from dslc.program.products import matrix_products
+from dslc.program.signature import LEADING
 from dslc.program.text import show, show_tensor
 
 Values = Mapping[str, Number]
@@ -78,7 +79,8 @@ def explain(plan: Plan, values: Values) -> str:
     moved = sum(cost.read + cost.written for cost in costs)
     # A plan that drops reads which the source asks for shows that fewer bytes will do.
     least = min(fewest_bytes(program, values), moved)
-    lines += ["", f"temporaries in memory: {', '.join(_temporaries(plan, estimate)) or 'none'}"]
+    stored = _temporaries(plan, estimate) or ["none"]
+    lines += ["", ("\n  " if len(stored) > 1 else " ").join(["temporaries in memory:", *stored])]
     lines.append(f"bytes moved: {_size(moved)}; the least possible is {_size(least)}")
     lines.append(f"predicted time: {sum(cost.microseconds for cost in costs):,.1f} us")
     return "\n".join([*lines, *(f"\n{warning}" for warning in matrix_products(program, estimate))])
@@ -96,8 +98,11 @@ def _stage(stage: Stage, plan: Plan) -> list[str]:
     statements = stage.group.statements
     nodes = nodes_in(*statements)
     fused = [plan.sources[node.name] for node in nodes if isinstance(node, Named) and node.name in plan.sources]
-    texts = dict.fromkeys(" ".join(text.split()) for text in (*fused, *(statement.text for statement in statements)))
-    lines = [f"| {text}" for text in texts]
+    written = {store.text: store.span.line for store in plan.context.program.statements}
+    texts = sorted(
+        [*fused, *(statement.text for statement in statements)], key=lambda text: written.get(text, math.inf)
+    )
+    lines = [f"| {text}" for text in dict.fromkeys(" ".join(text.split()) for text in texts)]
     if stage.group.reason and not (stage.group.link and stage.group.link.number):
         lines.append(f"not fused with an earlier launch: {stage.group.reason}")
     reduced = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
@@ -114,7 +119,8 @@ def _stage(stage: Stage, plan: Plan) -> list[str]:
 def _axis(index: Index, tile: Tile, in_grid: bool, reduced: bool) -> str:
     place = "held in one tile" if tile.resident else "across blocks" if in_grid else "in a loop"
     shape = f"tile {tile.size} = {tile.registers} registers x {tile.threads} threads x vector {tile.vector}"
-    return f"{index.name} in {show(index.start)}..{show(index.stop)}: {'reduced, ' * reduced}{place}, {shape}"
+    values = "`...`" if index.stop == LEADING else f"{show(index.start)}..{show(index.stop)}"
+    return f"{index.name} in {values}: {'reduced, ' * reduced}{place}, {shape}"
 
 
 def _traffic(cost: _LaunchCost) -> list[str]:

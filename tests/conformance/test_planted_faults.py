@@ -114,7 +114,7 @@ FAULTS = {
         wrapped(arithmetic, "convert", unrounded), MAP.format("f32", "f32", "bf16(x[i]) + w[i]"), 1
     ),
     "a cast to an integer that does not saturate": Fault(
-        wrapped(arithmetic, "_saturated", lambda _, value, dtype: arithmetic.convert(value, dtype.widened)),
+        wrapped(arithmetic, "saturated", lambda _, value, dtype: arithmetic.convert(value, dtype.widened)),
         MAP.format("f32", "u8", "u8(x[i])"),
         1,
     ),

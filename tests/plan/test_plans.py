@@ -108,6 +108,13 @@ def test_nearby_batch_sizes_share_a_class(tokens):
     assert len({class_of(program, {"T": count, "H": 32, "P": 8192}) for count in tokens}) == 1
 
 
+def test_a_usual_row_length_is_not_padded_to_a_power_of_two():
+    program = program_of(example("rows.k"), "softmax")
+    assert class_of(program, {"M": 999, "N": 72}) == class_of(program, {"M": 999, "N": 88})
+    (stage,) = planned(example("rows.k"), {"M": 2**20, "N": 80}, "tilelang", "softmax").stages
+    assert [tile.size for tile in stage.tiles.values() if tile.resident] in ([80], [96])
+
+
 @pytest.mark.parametrize("target", ["t{k}[i] = t{j}[i] * 1.5 + x[i]", "z[i] = z[i] * 1.5 + x[i]"])
 def test_two_hundred_statements_are_one_launch(target):
     body = "\n".join(target.format(j=k - 1, k=k) for k in range(1, 201))

@@ -123,11 +123,12 @@ def test_winners_of_version_1_open_without_tuning_again(card, timed, empty_cache
     assert timed == []
 
 
-def test_winners_are_stored_by_the_classes_of_version_1():
+@pytest.mark.parametrize(("length", "stored_hint"), [(768, 1024), (96, 128)])
+def test_winners_are_stored_by_the_classes_of_version_1(length, stored_hint):
     program = program_of("kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] }")
-    sizes, views = {"M": 100, "N": 768}, [((768, 1), 0)] * 2
+    sizes, views = {"M": 100, "N": length}, [((length, 1), 0)] * 2
     present, stored = (classify(program, sizes, views, 16, stored=each).sizes[1] for each in (False, True))
-    assert (present.hint, stored.hint, stored.multiple) == (768, 1024, 4)
+    assert (present.hint, stored.hint, stored.multiple) == (length, stored_hint, 4)
 
 
 def test_a_tuning_nudges_the_plan_where_that_is_legal(card):
