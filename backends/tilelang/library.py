@@ -90,11 +90,12 @@ def _at(offset, count=1):
 def _load(memory, offset, count=1, mask=None):
     """A variable, or an array of `count`, read in one access. It holds anything where `mask` is false."""
     loaded = T.alloc_var(memory.dtype) if count == 1 else T.alloc_local((count,), memory.dtype)
+    at = _at(offset, count)  # out here: TileLang 0.1.9 cannot end a branch in which a variable was bound
     with contextlib.ExitStack() as frames:
         if mask is not None:
             frames.enter_context(T.If(mask))
             frames.enter_context(T.Then())
-        T.buffer_store(loaded, memory[_at(offset, count)], 0 if count == 1 else T.Ramp(0, 1, count))
+        T.buffer_store(loaded, memory[at], 0 if count == 1 else T.Ramp(0, 1, count))
     return loaded
 
 

@@ -46,15 +46,16 @@ def test_a_plain_install_brings_the_nvcc_that_fits_torch():
     assert {"nvcc", "cccl"} <= toolkit.extras and not toolkit.specifier
 
 
-def test_a_mixed_kernel_is_right_and_compiles(backend, device):
+@pytest.mark.parametrize("length", [2048, 1000], ids=["whole", "masked"])
+def test_a_mixed_kernel_is_right_and_compiles(backend, device, length):
     generator = torch.Generator().manual_seed(0)
-    x = torch.randint(-9, 9, (3, 2048), generator=generator).bfloat16()
-    ids, table = torch.tensor([1, 0, 1]), torch.zeros(2, 2048, device=device)
+    x = torch.randint(-9, 9, (3, length), generator=generator).bfloat16()
+    ids, table = torch.tensor([1, 0, 1]), torch.zeros(2, length, device=device)
     kernel = dslc.compile(MIXED, backend=backend)
     sums, q = kernel(x.to(device), ids.to(device), table)
     assert torch.equal(sums.cpu(), (x - x.amax(1, keepdim=True)).float().cumsum(1))
     assert torch.equal(q.cpu().float(), (x.float() * 1.1).to(q.dtype).float())
-    assert torch.equal(table.cpu(), torch.zeros(2, 2048).index_add(0, ids, x.float()))
+    assert torch.equal(table.cpu(), torch.zeros(2, length).index_add(0, ids, x.float()))
     assert kernel.emit("cubin").startswith(b"\x7fELF")
 
 
