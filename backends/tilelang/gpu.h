@@ -66,8 +66,6 @@ template <class Number> DEVICE void AtomicAdd(Number *address, Number value) { a
 DEVICE void AtomicAdd(long *address, long value) { atomicAdd((unsigned long long *)address, value); }
 DEVICE void AtomicMax(int *address, int value, int) { atomicMax(address, value); }
 DEVICE void AtomicMin(int *address, int value, int) { atomicMin(address, value); }
-DEVICE void AtomicMax(long *address, long value, int) { atomicMax((long long *)address, (long long)value); }
-DEVICE void AtomicMin(long *address, long value, int) { atomicMin((long long *)address, (long long)value); }
 
 #if __CUDA_ARCH__ >= 900
 DEVICE void AtomicAddx2(float *address, const float *v) {

@@ -7,6 +7,7 @@ from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, summary_lines, wrap
+from dslc.dtypes import I64
 from dslc.program.expr import Op, walk
 from dslc.tile import ir
 
@@ -79,6 +80,8 @@ def preludes(kernel: ir.Kernel, code: str) -> list[str]:
     needed = [name for name, users in _PRELUDES.items() if users & called]
     is_wide = any(isinstance(each, ir.Buffer) and each.alignment >= 32 for each in kernel.parameters)
     needed += ["_WIDE_ACCESSES"] * (is_wide and not kernel.views)
+    atomics = (step for step in ir.instructions(kernel.body) if isinstance(step, ir.Atomic))
+    needed += ["_LONG_ATOMICS"] * any(each.how != "add" and each.access.buffer.dtype == I64 for each in atomics)
     needed += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(kernel)
     return [f"prelude={' + '.join(needed)}"] * bool(needed)
 

@@ -156,6 +156,14 @@ template <class V, class W> __device__ void store_global_256(V *address, const W
 #endif
 """
 
+# An older TileLang has no atomic maximum or minimum of 64 bits. These overloads win over its own.
+_LONG_ATOMICS = """
+#ifdef __CUDACC__
+template <class V> __device__ void AtomicMax(int64_t *at, V value, int) { atomicMax((long long *)at, value); }
+template <class V> __device__ void AtomicMin(int64_t *at, V value, int) { atomicMin((long long *)at, value); }
+#endif
+"""
+
 # An older ptxas can lose a pair of fp8 that is both packed into a word and used again.
 _NEEDS_CUDA_13 = """
 #if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ < 13
