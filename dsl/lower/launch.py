@@ -174,6 +174,7 @@ def _phase(lowering: Lowering, phase: Phase, scope: Scope, contested: _Rivals, t
     scanned = {node.along for node in walk(*roots) if isinstance(node, Scan)}
     looped = sorted((axis for axis in phase.inner if not lowering.stage.tiles[axis].resident), key=scanned.__contains__)
     within = [statement for statement in phase.statements if any(axis in looped for axis in statement.axes)]
+    assert lowering.stage.group.held.isdisjoint(store.tensor for store in within)
     riders = riders_for(lowering, phase, scope) if within else []
     if within:
         _before_loops(lowering, roots, frozenset(looped), scope)

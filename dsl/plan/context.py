@@ -35,6 +35,7 @@ class Context:
         self.streaming: frozenset[str] = frozenset()  # in a plan to be chained, the statements that go through the data
         self.replayed: Mapping[tuple[Expr, Expr], int] = {}  # ranges whose scans are replayed, with the chunks' length
         self.loops: frozenset[Index] = frozenset()  # the axes of reductions that must not become copies
+        self.holding: frozenset[str] = frozenset()  # the statements that hold whole rows in order to update them
         self._bounded = arguments.bounded
         self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))

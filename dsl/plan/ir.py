@@ -58,6 +58,7 @@ class Group:
     members: tuple[str, ...] = ()  # the names of its statements, those that it only forwards too
     reason: str = field(default="", compare=False)  # why it is no part of an earlier launch
     link: Link | None = None
+    held: frozenset[Tensor] = frozenset()  # a block stores to these without a loop, and so after all of its reads
 
     @property
     def statements(self) -> list[Statement]:

@@ -8,7 +8,7 @@ from dslc.program.build import all_of, cast, const, on_host, op, product
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Tensor, free_in, rewriter, walk
 from dslc.program.floats import finite_range
-from dslc.program.ir import Program, Requirement, Statement, nodes_in
+from dslc.program.ir import Program, Requirement, Statement, nodes_in, reads_in
 from dslc.program.poly import poly
 from dslc.program.prove import Facts
 from dslc.program.simplify import normal
@@ -55,13 +55,24 @@ def resolve_bounds(program: Program, facts: Facts) -> list[Statement]:
             node = replace(node, guard=FALSE, span=None)
         if node.boundary is None:
             return node
-        pairs = zip(node.subscripts, node.tensor.shape, strict=True)
-        return replace(node, subscripts=tuple(mapped(node.boundary, *pair, facts) for pair in pairs), boundary=None)
+        subscripts = (
+            mapped(node.boundary, at, size, facts) if (node.tensor, dim) in overstepped else at
+            for dim, (at, size) in enumerate(zip(node.subscripts, node.tensor.shape, strict=True))
+        )
+        return replace(node, subscripts=tuple(subscripts), boundary=None)
 
+    statements = conditioned(program, facts)
+    # Along these dimensions all reads with a mode are mapped, so that neighbouring points' reads look alike.
+    overstepped = {
+        (read.tensor, dim)
+        for read in reads_in(*statements)
+        for dim, (at, size) in enumerate(zip(read.subscripts, read.tensor.shape, strict=True))
+        if read.boundary and not facts.within(at, size)
+    }
     rewrite = rewriter(settle)
     return [
         replace(s.map(rewrite), checked=s.checked and not by_host(s.tensor, s.subscripts, _reached(s.guard, s.axes)))
-        for s in conditioned(program, facts)
+        for s in statements
     ]
 
 

@@ -61,12 +61,15 @@ def alone(statement: Statement, context: Context) -> Join:
     grid = _parallel_axes(statement)
     own_reads = [read.subscripts for read in reads_in(statement) if read.tensor == statement.tensor]
     owned = _owned(grid, statement, own_reads, context)
-    if owned != grid and not raced(_phase_of(statement, owned), owned, context):
+    held = frozenset([statement.tensor] * (name_of(statement) in context.holding))
+    if held:
+        grid = owned
+    elif owned != grid and not raced(_phase_of(statement, owned), owned, context):
         idle = context.target.card.multiprocessors / context.points(owned)
         size = context.points(statement.axes) * statement.tensor.dtype.size
         options = {True: Work(2 * size * max(idle, 1)), False: Work(4 * size + context.launch_bytes)}
         grid = owned if context.choose(site_of(statement), options) else grid
-    group = Group(grid, (_phase_of(statement, grid),), (name_of(statement),))
+    group = Group(grid, (_phase_of(statement, grid),), (name_of(statement),), held=held)
     return Join(group, statement, {(statement.tensor, statement.version): statement})
 
 

@@ -67,7 +67,7 @@ class _Grouping:
         own = alone(statement, context)
         self.drafts.append(draft := Draft(own.group))
         draft.accept(replace(own, group=replace(own.group, reason=reason)))
-        return [*stale(reads, done, context), *raced(own.group.phases[0], own.group.grid, context)]
+        return [*stale(reads, done, context), *raced(own.group.phases[0], own.group.grid, context, own.group.held)]
 
     def _join_one(self, position: int) -> str | None:
         """Gives None if the statement has joined a launch, and else why not."""

@@ -8,10 +8,11 @@ from itertools import chain
 
 from dslc.plan.analysis.exchanges import exchanges_fit, keeps_exchanges
 from dslc.plan.analysis.footprint import determined, disjoint, writer_of
+from dslc.plan.analysis.held import rows_fit
 from dslc.plan.classes import SMALL_BATCH
 from dslc.plan.context import Context
 from dslc.plan.group.places import Roster
-from dslc.plan.ir import Group, Phase
+from dslc.plan.ir import Group, Phase, name_of
 from dslc.plan.rewrite.inline import forwarded, is_cheap
 from dslc.plan.rewrite.steps import is_replay, replays_fit
 from dslc.program.combiners import combiner_of
@@ -141,7 +142,7 @@ def stale(reads: Iterable[Read], earlier: Mapping[Tensor, Sequence[Statement]], 
     ]
 
 
-def raced(phase: Phase, grid: Sequence[Index], context: Context) -> list[Read]:
+def raced(phase: Phase, grid: Sequence[Index], context: Context, held: Collection[Tensor] = ()) -> list[Read]:
     """The reads of a phase that its own stores could reach first, or that have to wait for those."""
     stores = by_tensor(phase.statements)
     roots = [expr for statement in phase.statements for expr in statement.expressions]
@@ -153,7 +154,7 @@ def raced(phase: Phase, grid: Sequence[Index], context: Context) -> list[Read]:
     def races(read: Read, store: Statement) -> bool:
         if disjoint(store.subscripts, read.subscripts, context.facts):
             return False
-        owners = store.axes if read in looped else grid
+        owners = store.axes if read in looped and store.tensor not in held else grid
         known = determined(store.subscripts, read.subscripts, store.axes, context.facts)
         return store.version <= read.version or not known >= set(owners)
 
@@ -178,10 +179,14 @@ def appended(
         return None
     if not exchanges_fit(chain([statement], *(phase.statements for phase in group.phases)), group.grid, context):
         return None
+    if name_of(statement) in context.holding:
+        group = replace(group, held=group.held | {statement.tensor})
+    if group.held and not rows_fit([*group.statements, statement], group.grid, group.held, context):
+        return None
     if group.phases and (merged := _merged(group, inner, statement, beside, context)):
         return replace(group, phases=(*group.phases[:-1], merged))
     phase = Phase(inner, (statement,))
-    if stale(reads, by_tensor(beside), context) or raced(phase, group.grid, context):
+    if stale(reads, by_tensor(beside), context) or raced(phase, group.grid, context, group.held):
         return None
     return replace(group, phases=(*group.phases, phase)) if scans_fit([statement], context) else None
 
@@ -200,7 +205,8 @@ def _merged(
     ]
     if not all(_overwrites(statement, other) for other in met):
         return None
-    if raced(Phase(inner, (*(other for other in beside if other not in met), statement)), group.grid, context):
+    together = Phase(inner, (*(other for other in beside if other not in met), statement))
+    if raced(together, group.grid, context, group.held):
         return None
     statements = (*((other for other in phase.statements if other not in met) if met else phase.statements), statement)
     if any(isinstance(node, Scan) for node in nodes_in(statement)) and not scans_fit(statements, context):

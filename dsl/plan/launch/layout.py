@@ -40,7 +40,7 @@ class Layouts:
         self._own_layout = context.target.features.own_layout
         self._most_points = 2 * context.target.card.block_points
         self._longest = [context.longest(index) for index in indices]
-        self._least = [survey.partners.get(index, 1) for index in indices]
+        self._least = [max(survey.partners.get(index, 1), survey.held.get(index, 1)) for index in indices]
         self._spans = [
             power_above(max(context.length(index), least, longest if longest and longest <= SMALL_BATCH else 1))
             for index, longest, least in zip(indices, self._longest, self._least, strict=True)
@@ -74,7 +74,8 @@ class Layouts:
         """The layout, or why there is none."""
         for index, shape, least in zip(self.survey.indices, shapes, self._least, strict=True):
             if shape.size < least:
-                return f"a tile must hold {least} values of {self.survey.labels[index]}, which exchange theirs"
+                why = "are overwritten once all are read" if index in self.survey.held else "exchange theirs"
+                return f"a tile must hold {least} values of {self.survey.labels[index]}, which {why}"
         for index, shape, tree in zip(self.survey.indices, shapes, self._trees, strict=True):
             if shape.size > tree:
                 return f"a tile may hold only {tree} values of {self.survey.labels[index]}, whose order is fixed"

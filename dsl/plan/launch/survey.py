@@ -3,6 +3,7 @@
 from dslc.plan.analysis.accesses import accesses, contiguity, fastest_index, nests
 from dslc.plan.analysis.alignment import run_length
 from dslc.plan.analysis.exchanges import spans
+from dslc.plan.analysis.held import held_spans
 from dslc.plan.context import Context
 from dslc.plan.ir import Bins, Group
 from dslc.program.combiners import combiner_of, paired_indices
@@ -31,6 +32,7 @@ class Survey:
         self.scanned = {node.along for node in nodes if isinstance(node, Scan)}
         self.paired = paired_indices(nodes)
         self.partners = spans(statements)  # the least size of a tile, for each index along which values are exchanged
+        self.held = held_spans(statements, group.grid, group.held, context)
         # One axis with nothing inside it can have its last tile apart, so that the others have whole vectors.
         alone = len(found) == len(group.grid) == 1 and context.target.fuse and not tables
         self.peelable = group.grid[0] if alone else None
@@ -80,7 +82,7 @@ class Survey:
             return set()
         combiners = {node: combiner_of(node) for node in self._reductions}
         ordered = {axis for node, how in combiners.items() if not (how.commutative or how.paired) for axis in node.axes}
-        return set(self.indices) - {*self.grid, *self.scanned, *self.partners, *self.serial, *ordered}
+        return set(self.indices) - {*self.grid, *self.scanned, *self.partners, *self.held, *self.serial, *ordered}
 
     def vector_of(self, access: Read | Statement) -> tuple[Index | None, int]:
         """The index along which an access is fastest, and how many neighbouring values can share one instruction."""
