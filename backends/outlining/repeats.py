@@ -7,7 +7,7 @@ inline assembly, so that stays in the kernel if points share it.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dslc.backends.outlining.routines import Routine, definitions_in, is_logic, replacing, steering, with_lines
 from dslc.backends.tidying import Body, with_bodies, without_unused
@@ -34,7 +34,8 @@ class _Cone:
 
 
 def with_repeats(kernel: ir.Kernel) -> ir.Kernel:
-    fixed, names = steering(kernel), Names(())
+    combining = (step for step in ir.instructions(kernel.body) if isinstance(step, ir.TileReduce | ir.TileScan))
+    fixed, names = steering(kernel), Names({step.function.name for step in combining})
 
     def outline(body: Body) -> Iterator[ir.Instruction]:
         alike: dict[Expr, list[_Cone]] = defaultdict(list)
@@ -46,7 +47,7 @@ def with_repeats(kernel: ir.Kernel) -> ir.Kernel:
             routine, order = _routine(cones[0], cones[0].name)
             tried = calls | {cone.root: routine([cone.arguments[at] for at in order]) for cone in cones}
             if (shorter := _length(body, tried)) + _own_length(routine) < length:
-                routine, order = _routine(cones[0], names.new(cones[0].name))
+                routine = replace(routine, name=names.new(routine.name))
                 calls |= {cone.root: routine([cone.arguments[at] for at in order]) for cone in cones}
                 length = shorter
         rewrite = replacing(calls.get, lambda node: node in fixed or (is_logic(node) and node not in calls))

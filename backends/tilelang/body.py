@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
+from dslc.backends.code import Code
 from dslc.backends.tilelang import expressions
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.leaders import needed_axes
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, nest_over
+from dslc.backends.tilelang.tiles import Nest, Tile, layout, nest_over
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import BOOL, I32
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.threads import cached_property
-from dslc.tile.ir import Axis, Kernel, Position, Value
+from dslc.tile.ir import Axis, Kernel, Position, Value, held
 from dslc.tile.runs import LONGEST_RUN, Runs
 
 _DEEPEST = 24  # Python and TileLang both recurse on expressions
@@ -76,7 +78,7 @@ class Body:
         order = layout(value.axes if axes is None else axes)
         tile = self.tiles[value] = Tile(self.names.of(value.name), order, array or bool(order))
         dtype = type_name(value.dtype)
-        allocation = f"T.alloc_local(({count(order)},), {dtype})" if tile.is_array else f"T.alloc_var({dtype})"
+        allocation = f"T.alloc_local(({held(order)},), {dtype})" if tile.is_array else f"T.alloc_var({dtype})"
         if self._open is None or not order:
             self.line(f"{tile.name} = {allocation}")
         else:
@@ -149,10 +151,14 @@ class Body:
         return nest_over(axes, [*tiles, *read], width, self.names.counter)
 
     def show(self, expr: Expr, nest: Nest | None = None) -> str:
-        return expressions.show(_at_first_lanes(expr, nest), lambda leaf: self._element(leaf, nest))
+        return self._code(expr, nest).text
 
     def untyped(self, expr: Expr, nest: Nest | None = None) -> str:
-        return expressions.show_untyped(_at_first_lanes(expr, nest), lambda leaf: self._element(leaf, nest))
+        """As `show`, for a place that gives a constant its type."""
+        return expressions.untyped(self._code(expr, nest)).text
+
+    def _code(self, expr: Expr, nest: Nest | None) -> Code:
+        return expressions.code_of(_at_first_lanes(expr, nest), partial(self._element, nest=nest), self.names.scalars)
 
     def needed(self, value: Value | Position) -> list[Axis]:
         """The axes of a Let's result, or of a Position, less those on which only a thread's first element is read."""

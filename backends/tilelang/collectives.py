@@ -7,10 +7,10 @@ from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.macros import combiner_macro
-from dslc.backends.tilelang.tiles import Tile, count, layout, thread_bits
+from dslc.backends.tilelang.tiles import Tile, layout, thread_bits
 from dslc.dtypes import BOOL, F64, I32, DType
 from dslc.program.expr import Expr, Op
-from dslc.tile.ir import Axis, Function, TileReduce, TileScan
+from dslc.tile.ir import Axis, Function, TileReduce, TileScan, held
 
 _WARP = 32
 _TRADE_BYTES = 16 * 1024  # what warps trade at a time; more than this takes several trades
@@ -51,15 +51,13 @@ class Collectives:
         results = [body.declare(result, lines, array=True) for result in reduce.results]
         axis = reduce.meeting
         own = replace(axis, threads=min(axis.threads, body.kernel.threads // axis.stride))
-        group, combiner = self._group(own, reduce.function, count(lines)), self._combiner(reduce.function)
+        group, combiner = self._group(own, reduce.function, held(lines)), self._combiner(reduce.function)
         symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""
         body.line(f"_reduce({combiner}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})")
         if self.leaves(reduce):
             if before_leaving:
                 body.line(before_leaving)
-            peers = self._peers(
-                axis.stride if thread_bits(reduce.results[0].axes) else 1, reduce.function, count(lines)
-            )
+            peers = self._peers(axis.stride if thread_bits(reduce.results[0].axes) else 1, reduce.function, held(lines))
             body.line(f"_reduce_blocks({combiner}, {_tiles(results)}, {peers}{symmetric})")
 
     def scan(self, scan: TileScan) -> None:
@@ -69,7 +67,7 @@ class Collectives:
         results = [body.define(result, value, axes, array=True) for result, value in pairs]
         totals = [body.declare(total, array=True) for total in scan.totals]
         length = axis.vector if axis.threads > 1 else axis.held
-        group = self._group(axis, scan.function, count(axes) // length, scan.reverse)
+        group = self._group(axis, scan.function, held(axes) // length, scan.reverse)
         shape = f"runs={axis.held // length}, length={length}, group={group}"
         body.line(f"_scan({self._combiner(scan.function)}, {_tiles(results)}, {_tiles(totals)}, {shape})")
 

@@ -183,6 +183,7 @@ def _lower(function: Any, arch: str, *, per_thread: bool) -> Cuda:
         artifact = tilelang.lower(function, target=target)
     [device] = artifact.device_mod.functions.values()
     positions = {parameter.name: position for position, parameter in enumerate(list(function.params)[1:])}
+    assert len(positions) == len(function.params) - 1, "TileLang gave two parameters one name"
     return Cuda(
         artifact.kernel_source,
         str(device.attrs["global_symbol"]),

@@ -6,7 +6,7 @@ through one of the library's calls, which it does not look into and which cost n
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from dslc.backends.code import UNARY, Code, call, infix, integer_text, prefix
@@ -48,21 +48,17 @@ def macro_name(routine: Routine) -> str:
     return f"_{routine.name}" if routine.purpose else f"_{routine.name}_of"
 
 
-def show(expr: Expr, leaf: Callable[[Expr], str]) -> str:
-    """`leaf` prints each Value and Position."""
-    return code_of(expr, leaf).text
-
-
-def show_untyped(expr: Expr, leaf: Callable[[Expr], str]) -> str:
-    """As `show`, for a place that gives a constant its type."""
-    return untyped(code_of(expr, leaf)).text
-
-
 def code_of(
-    expr: Expr, leaf: Callable[[Expr], str], own: Callable[[Expr, list[Code]], Code | None] | None = None
+    expr: Expr,
+    leaf: Callable[[Expr], str],
+    scalars: Container[str],
+    own: Callable[[Expr, list[Code]], Code | None] | None = None,
 ) -> Code:
-    """`own` is offered each node with its operands' code, and may spell it another way."""
-    args = [code_of(arg, leaf, own) for arg in expr.args] if isinstance(expr, Op) else []
+    """`leaf` prints each Value and Position, and `scalars` are the kernel's parameters as it prints them.
+
+    `own` is offered each node with its operands' code, and may spell it another way.
+    """
+    args = [code_of(arg, leaf, scalars, own) for arg in expr.args] if isinstance(expr, Op) else []
     if own and (code := own(expr, args)):
         return code
     if isinstance(expr, Const):
@@ -70,8 +66,10 @@ def code_of(
     if not isinstance(expr, Op):
         return Code(leaf(expr))
     if isinstance(expr, Call):
+        # A macro would give a parameter of the kernel the name of its own.
         hidden = (
-            call("_opaque", text) if _is_foldable(arg) else text for arg, text in zip(expr.args, args, strict=True)
+            call("_opaque", code) if _is_foldable(arg) or code.text in scalars else code
+            for arg, code in zip(expr.args, args, strict=True)
         )
         return call(macro_name(expr.routine), *hidden)
     match expr.name, expr.args[-1].dtype.kind:

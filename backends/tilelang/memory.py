@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dslc.backends.tilelang.body import Body
-from dslc.backends.tilelang.tiles import Nest, Tile, count, layout, thread_bits
+from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
 from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
 from dslc.program.build import all_of, cast, op
 from dslc.program.expr import FALSE, TRUE, Expr
-from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Ticket, Value, Wait
+from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Ticket, Value, Wait, held
 
 _HINTED_BYTES = 16  # of the accesses that can say that they are the last
 
@@ -28,7 +28,7 @@ def print_load(body: Body, load: Load) -> None:
         return
     offset, mask = body.prepared(access.offset), body.prepared(access.mask)
     width = _width(access)
-    if count(axes) == width and not _is_hinted(access) and not _is_viewed(access, width):
+    if held(axes) == width and not _is_hinted(access) and not _is_viewed(access, width):
         arguments = [body.names.of(access.buffer.name), body.untyped(offset), *[str(width)] * (width > 1)]
         arguments += [f"mask={body.show(mask)}"] * (mask != TRUE)
         body.allocated_by(result, axes, f"_load({', '.join(arguments)})")

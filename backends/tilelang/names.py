@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from dslc.backends.outlining import routines_of
+from dslc.backends.tilelang import preludes
 from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
 from dslc.operations import ESTIMATES
 from dslc.tile import ir
@@ -25,9 +26,8 @@ _SHORT_MACROS = """
     I L_ctermid L_cuserid L_tmpnam P_tmpdir errno linux math_errhandling sched_priority stderr stdin stdout uchar uint
     unix ushort
 """
-_INTRINSICS = ["choose", "max_nan", "min_nan", "to_e2m1", *ESTIMATES, *sorted(ir.SATURATING)]
-_INTRINSICS += ["take_ticket", "release_count", "await_count", "load_last", "store_last"]
-_INTRINSICS += [f"cluster_{step}" for step in ("gate", "open", "ready", "sync", "send", "receive")]
+_PRELUDES = "".join(text for text in vars(preludes).values() if isinstance(text, str))
+_INTRINSICS = [*re.findall(r"__device__ [\w ]*?(\w+)\(", _PRELUDES), *ESTIMATES, *sorted(ir.SATURATING)]
 _CALLED = [*_INTRINSICS, *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
 _TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])
 
@@ -45,6 +45,7 @@ class Names:
         self._used = {*RESERVED, *_names_in(kernel)}
         self._spellings: dict[str, str] = {}
         self._counters: list[str] = []
+        self.scalars = {self.of(each.value.name) for each in kernel.parameters if isinstance(each, ir.Scalar)}
 
     def of(self, name: str) -> str:
         """How one of the kernel's own names, or a fresh one, is spelled."""

@@ -49,8 +49,8 @@ __device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" :
 # Floats to integers, with the nearest end for what does not fit and 0 for NaN.
 _SATURATING = """
 #ifdef __CUDACC__
-#define SATURATING(name, ptx) \\
-  __device__ inline int name(float x) { int whole; asm(ptx " %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+#define SATURATING(NAME, PTX) \\
+  __device__ inline int NAME(float x) { int whole; asm(PTX " %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
 SATURATING(round_i8, "cvt.rni.s8.f32") SATURATING(trunc_i8, "cvt.rzi.s8.f32")
 SATURATING(round_u8, "cvt.rni.u8.f32") SATURATING(trunc_u8, "cvt.rzi.u8.f32")
 SATURATING(round_i16, "cvt.rni.s16.f32") SATURATING(trunc_i16, "cvt.rzi.s16.f32")

@@ -1,6 +1,6 @@
 """How tile-level kernels and shared macros spell expressions: with TileLang's functions, where those mean the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from dslc.backends.code import LEVELS, Code, call
 from dslc.backends.tidying import rounded_up
@@ -24,8 +24,8 @@ def is_division(expr: Expr) -> bool:
 
 
 class Speller:
-    def __init__(self, leaf: Callable[[Expr], str], fast_math: bool) -> None:
-        self._leaf, self._fast_math = leaf, fast_math
+    def __init__(self, leaf: Callable[[Expr], str], fast_math: bool, scalars: Container[str] = ()) -> None:
+        self._leaf, self._fast_math, self._scalars = leaf, fast_math, scalars
 
     def operand(self, expr: Expr, of: str = "or") -> str:
         return self._code(expr).at(LEVELS[of])
@@ -43,7 +43,7 @@ class Speller:
         return typed_infix(self._code(expr.args[0]), OPERATIONS[expr.name].symbol, self._code(expr.args[1])).text
 
     def _code(self, expr: Expr) -> Code:
-        return code_of(expr, self._leaf, self._own)
+        return code_of(expr, self._leaf, self._scalars, self._own)
 
     def _own(self, expr: Expr, args: list[Code]) -> Code | None:
         if isinstance(expr, TileSize):

@@ -2,9 +2,9 @@
 
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
-from dslc.backends.tilelang.tiles import count, layout
+from dslc.backends.tilelang.tiles import layout
 from dslc.program.build import op
-from dslc.tile.ir import Axis, Function, Repeat, Swap, TileReduce, Value
+from dslc.tile.ir import Axis, Function, Repeat, Swap, TileReduce, Value, held
 
 
 def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
@@ -22,18 +22,18 @@ def print_repeat(body: Body, repeat: Repeat) -> None:
     halves, axes = layout(body.kernel.axes_of(repeat.value), repeat.half), layout(repeat.result.axes, repeat.axis)
     source = body.array_of(repeat.value, halves, f"{repeat.result.name}_pairs")
     result, counter = body.declare(repeat.result, axes, array=True), body.names.counter(0)
-    with body.block(f"for {counter} in T.unroll({count(axes)}):"):
-        body.line(f"{result.name}[{counter}] = {source.name}[{counter}{' // 2' * (count(axes) > count(halves))}]")
+    with body.block(f"for {counter} in T.unroll({held(axes)}):"):
+        body.line(f"{result.name}[{counter}] = {source.name}[{counter}{' // 2' * (held(axes) > held(halves))}]")
 
 
 def _within_thread(body: Body, swap: Swap, distance: int) -> None:
     """`distance` counts the positions that a thread holds. Padding may lack a partner, and then takes the last."""
-    axes, held, counter = layout(swap.result.axes, swap.axis), swap.axis.held, body.names.counter(0)
+    axes, own, counter = layout(swap.result.axes, swap.axis), swap.axis.held, body.names.counter(0)
     source, result = body.array_of(swap.value, axes, f"{swap.result.name}_own"), body.declare(swap.result, axes)
-    position = f"{counter} % {held} ^ {distance}"
-    position = f"T.min({position}, {held - 1})" if held % (2 * distance) else f"({position})"
-    with body.block(f"for {counter} in T.unroll({count(axes)}):"):
-        body.line(f"{result.name}[{counter}] = {source.name}[{counter} // {held} * {held} + {position}]")
+    position = f"{counter} % {own} ^ {distance}"
+    position = f"T.min({position}, {own - 1})" if own % (2 * distance) else f"({position})"
+    with body.block(f"for {counter} in T.unroll({held(axes)}):"):
+        body.line(f"{result.name}[{counter}] = {source.name}[{counter} // {own} * {own} + {position}]")
 
 
 def _between_threads(body: Body, collectives: Collectives, swap: Swap, stride: int) -> None:

@@ -1,20 +1,15 @@
 """A thread's share of a tile: how it is stored, and the unrolled loops that visit it."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dslc.tile.ir import Axis
+from dslc.tile.ir import Axis, held
 
 
 def layout(axes: Iterable[Axis], last: Axis | None = None) -> tuple[Axis, ...]:
     """The axes along which a thread holds several positions, with `last` varying fastest."""
     return tuple(sorted((axis for axis in axes if axis.held > 1), key=lambda axis: axis == last))
-
-
-def count(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.held for axis in axes)
 
 
 def thread_bits(axes: Iterable[Axis]) -> int:
@@ -56,7 +51,7 @@ class Counter:
 
     @property
     def header(self) -> str:
-        return f"for {self.name} in T.unroll({count(self.axes) // self.step}):"
+        return f"for {self.name} in T.unroll({held(self.axes) // self.step}):"
 
 
 @dataclass(frozen=True)
@@ -73,9 +68,9 @@ class Nest:
         terms = []
         for counter in self.counters:
             if counter.axes[-1] in tile.axes:
-                weight = count(tile.axes[tile.axes.index(counter.axes[-1]) + 1 :]) * counter.step
+                weight = held(tile.axes[tile.axes.index(counter.axes[-1]) + 1 :]) * counter.step
                 alike = max(run // weight, 1)  # passes in a row that stay within one run
-                if alike < count(counter.axes) // counter.step:
+                if alike < held(counter.axes) // counter.step:
                     name = counter.name if alike == 1 else f"({counter.name} // {alike})"
                     terms.append((weight * alike * tile.lanes, name))
         return weighted_sum([*terms, *[(1, str(tile.lane))] * (tile.lane > 0)])
@@ -96,5 +91,5 @@ def nest_over(axes: tuple[Axis, ...], tiles: Iterable[Tile], width: int, name: C
     for axis in axes:
         groups += [(*groups.pop(), axis)] if groups and are_joined(groups[-1][-1], axis) else [(axis,)]
     steps = [width if group == groups[-1] else 1 for group in groups]
-    loops = [(group, step) for group, step in zip(groups, steps, strict=True) if count(group) > step]
+    loops = [(group, step) for group, step in zip(groups, steps, strict=True) if held(group) > step]
     return Nest(tuple(Counter(name(depth), group, step) for depth, (group, step) in enumerate(loops)))

@@ -95,7 +95,7 @@ class Ranges:
         before = len(sizes)
         for placeholder, entry in self._open.items():
             if placeholder not in sizes and (uses := self._known(entry, sizes, weight)):
-                sizes[placeholder] = uses[0][1]
+                sizes[placeholder] = min(uses, key=lambda pair: pair[0].weight)[1]
         return len(sizes) > before
 
     def _known(self, entry: _OpenRange, sizes: dict[Expr, Expr], weight: Weight) -> list[tuple[Use, Expr]]:

@@ -88,28 +88,32 @@ def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
     # Outside the sum, a factor or a source that another sum gives does not make this one wait for it.
     shared = flow.source if flow.source is not None and flow.source.free <= axes else None
     inner, outer, negated = _factors(flow.value if shared is not None else flow.guarded(), axes)
-    total = tape.summed(_multiplied(inner), excess, keep)
+    total = tape.reduced("sum", _multiplied(inner), excess, keep)
     value = _multiplied([op("neg", total) if negated else total, *outer])
-    if shared is not None:
-        value = Flow(axes, Flow(axes, value, source=total).guarded(), source=shared).guarded()
-        return Flow(axes, value, guard, value)
-    uncertain = flow.source is not None or keep != TRUE or not all(map(is_rectangular, excess))
-    return Flow(axes, value, guard, total if uncertain else None)
+    leaves_out = keep != TRUE or not all(map(is_rectangular, excess))
+    if shared is None:
+        return Flow(axes, value, guard, total if leaves_out or flow.source is not None else None)
+    value = Flow(axes, value, source=shared).guarded()
+    if leaves_out and outer:
+        value = op("where", tape.reduced("any", keep, excess, TRUE), value, 0)
+    return Flow(axes, value, guard, value)
 
 
 def _factors(value: Expr, axes: frozenset[Index]) -> tuple[list[Expr], list[Expr], bool]:
     """Those that use other indices than `axes`, the others, and whether the sign is reversed.
 
-    A product that has no factor to spare stays whole.
+    A product that has no factor to spare stays whole. So does a second operand: it is a value of the forward pass,
+    whose parts alone might overflow.
     """
     if isinstance(value, Op) and value.name == "neg":
         inner, outer, negated = _factors(value.args[0], axes)
         return inner, outer, not negated
     if isinstance(value, Op) and value.name == "mul" and not value.free <= axes:
-        parts = [([], [arg], False) if arg.free <= axes else _factors(arg, axes) for arg in value.args]
-        (first, first_outer, first_negated), (second, second_outer, second_negated) = parts
-        if outer := first_outer + second_outer:
-            return [_multiplied(first + second)], outer, first_negated != second_negated
+        first, second = value.args
+        inner, outer, negated = ([], [first], False) if first.free <= axes else _factors(first, axes)
+        (outer if second.free <= axes else inner).append(second)
+        if outer:
+            return [_multiplied(inner)], outer, negated
     return [value], [], False
 
 

@@ -41,7 +41,11 @@ class Tape(Fresh):
         self.temporaries: list[Tensor] = []
         self.versions: Counter[Tensor] = Counter()
         self._kept: dict[Expr, Expr] = {}
-        self._sums: dict[tuple[Expr, tuple[Index, ...], Expr], Expr] = {}
+        self._sums: dict[tuple[str, Expr, tuple[Index, ...], Expr], Expr] = {}
+
+    def index(self, name: str, start: Expr, stop: Expr) -> Index:
+        """With its range in normal form, or a substitution would make another index of it."""
+        return super().index(name, *map(self.substitution({}), (start, stop)))
 
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
         return self.axes(tensor.shape)
@@ -57,11 +61,11 @@ class Tape(Fresh):
             new[axis] = self.index(axis.name, move(axis.start), move(axis.stop))
         return tuple(new.values()), self.substitution(new)
 
-    def summed(self, value: Expr, axes: tuple[Index, ...], keep: Expr) -> Expr:
+    def reduced(self, how: Literal["sum", "any"], value: Expr, axes: tuple[Index, ...], keep: Expr) -> Expr:
         """Gradients that need the same sum get one node, as a norm's weight and its scale do."""
-        if (key := (value, axes, keep)) not in self._sums:
+        if (key := (how, value, axes, keep)) not in self._sums:
             bound, move = self.renamed(axes)
-            self._sums[key] = Reduce(value.dtype, "sum", bound, (move(value),), move(keep))
+            self._sums[key] = Reduce(value.dtype, how, bound, (move(value),), move(keep))
         return self._sums[key]
 
     def temporary(self, wish: str, dtype: DType, shape: Iterable[Expr]) -> Tensor:

@@ -23,7 +23,7 @@ from dslc.program.build import all_of, const, op
 from dslc.program.combiners import product_of, simple
 from dslc.program.expr import Const, Expr, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import Statement, nodes_in
-from dslc.tile.ir import Axis, If, Let, Merged, axes_in
+from dslc.tile.ir import If, Let, Merged, axes_in, held
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -52,7 +52,7 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
         return by_scaled(lowering.builder, dividend, divisor)
     # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
     checks_cheaply = lowering.functions if target.features.own_layout else lowering.builder.views is None
-    if sharing >= _LEAST_SHARING and checks_cheaply and _held(axes_in(dividend)) >= _LEAST_ELEMENTS:
+    if sharing >= _LEAST_SHARING and checks_cheaply and held(axes_in(dividend)) >= _LEAST_ELEMENTS:
         return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
 
@@ -134,11 +134,7 @@ def _sharing(dividend: Expr, divisor: Expr) -> int:
     """How many of a thread's elements have one divisor that is worth inverting."""
     if isinstance(divisor, Const) and (has_exact_reciprocal(divisor.value) or not divisor.value > 0):
         return 0
-    return _held(axes_in(dividend) - axes_in(divisor))
-
-
-def _held(axes: set[Axis]) -> int:
-    return math.prod(axis.held for axis in axes)
+    return held(axes_in(dividend) - axes_in(divisor))
 
 
 def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:

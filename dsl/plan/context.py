@@ -151,7 +151,9 @@ class Context:
         return normal(op(name, *operands), self.facts)
 
     def index(self, name: str, stop: Expr | int, start: Expr | int = 0) -> Index:
-        start, stop = (bound if isinstance(bound, Expr) else const(bound) for bound in (start, stop))
+        """With its range in normal form, or a substitution would make another index of it."""
+        normalize = self.substitution({})
+        start, stop = (normalize(bound) if isinstance(bound, Expr) else const(bound) for bound in (start, stop))
         return Index(name, next(self._serials), start, stop)
 
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:

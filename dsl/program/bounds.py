@@ -82,6 +82,10 @@ def inside(subscripts: Sequence[Expr], shape: Sequence[Expr], facts: Facts) -> E
     return all_of(test for pair in ends for test in pair if not facts.holds(test))
 
 
+def may_fault(*roots: Expr) -> bool:
+    return any(isinstance(node, Read) and node.guard != FALSE for node in walk(*roots))
+
+
 def restrict_faults(roots: Iterable[Expr], condition: Expr, *, unless: Index | None = None) -> list[Expr]:
     """`roots`, in which reads fault only where `condition` holds too. Those that use the index `unless` stay."""
 
@@ -109,7 +113,7 @@ def conditioned(program: Program, facts: Facts) -> list[Statement]:
         return unsure == TRUE or facts.given(guard).holds(unsure)
 
     def under(axes: Sequence[Index], roots: list[Expr]) -> list[Expr]:
-        if any(isinstance(node, Read) and node.guard != FALSE for node in walk(*roots)):
+        if may_fault(*roots):
             for axis in axes:
                 roots = restrict_faults(roots, op("lt", axis.start, axis.stop), unless=axis)
         return roots

@@ -28,7 +28,8 @@ than the Program's:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
@@ -427,6 +428,11 @@ class Kernel:
         """The axes of the tile that these expressions broadcast to."""
         used = axes_in(*exprs)
         return tuple(axis for axis in self.axes if axis in used)
+
+
+def held(axes: Iterable[Axis]) -> int:
+    """How many elements of a tile one thread holds."""
+    return math.prod(axis.held for axis in axes)
 
 
 def axes_in(*exprs: Expr) -> set[Axis]:

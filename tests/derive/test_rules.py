@@ -218,6 +218,34 @@ def test_what_a_choice_leaves_out_gives_exactly_zero(body, backend, device):
     assert got[1].tolist() == [[0, 0, 0.25, 0, 0.5, 0, 0.125]] * M
 
 
+@pytest.mark.parametrize("kept", ["", " if x[m, n] > -9", " if x[m, n] > 9"])
+def test_a_nan_seed_passes_a_sum_that_cancels_but_none_that_is_empty(kept):
+    source = f"""kernel k(x: f32[M, N], w: f32[M]) -> (y: f32[M, 2]) {{
+        s[m] = sum(x[m, n] * w[m] for n{kept})
+        y[m, j] = where(j < N, s[m], 0)
+    }}"""
+    w, seed = torch.ones(1, requires_grad=True), torch.tensor([[math.nan, 1]])
+    [found] = torch.autograd.grad(dslc.compile(source, backend="reference")(torch.tensor([[1.0, -1]]), w), w, seed)
+    assert found == 0 if "> 9" in kept else found.isnan()
+
+
+def test_a_product_of_the_forward_pass_is_not_taken_apart():
+    source = "kernel k(x: f32[N], w: f32[], c: f32) -> (y: f32[N]) { y[n] = w * (x[n] * c) }"
+    x, w, seed = torch.full([2], 1e30), torch.ones((), requires_grad=True), torch.full([2], 1e10)
+    found = torch.autograd.grad(dslc.compile(source, backend="reference")(x, w, 1e-30), w, seed)
+    torch.testing.assert_close(found, torch.autograd.grad(w * (x * 1e-30), w, seed))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("x.clamp[m, n + 1]", lambda x: x[:, [1, 2, 2]]), ("x[m, n] * x[0, n]", lambda x: x * x[0])],
+)
+def test_a_shape_may_be_a_product(value, expected):
+    source = f"kernel k(x: f32[2 * M, N]) -> (y: f32[2 * M, N]) {{ y[m, n] = {value} }}"
+    ours, x = dslc.compile(source, backend="reference"), torch.arange(12.0).view(4, 3).requires_grad_()
+    assert torch.equal(*(torch.autograd.grad(function(x), x, x.detach())[0] for function in (ours, expected)))
+
+
 def test_of_the_points_that_store_to_one_element_the_last_gets_its_gradient():
     x, w, seed = next(samples())
     y, gradient, _ = gradients(lambda x, w: kernel("y[m, keys[n]] = x[m, n]")(x, w, KEYS, EDGES), x, w, seed)

@@ -44,6 +44,7 @@ def test_examples_check_without_warnings(path):
     [
         ("(x: f32[M]) -> (y: f32[N])", "y[i] = x[i]; require M == N", ["i in 0..N"]),
         ("(x: f32[M]) -> (y: f32[N])", "y[i] = x.clamp[i]", ["i in 0..N"]),
+        ("(x: f32[M], z: f32[N]) -> (y: f32[])", "t[i] = x.wrap[i]; forall j { y += z.wrap[j] + t[j] }", ["j in 0..M"]),
         ("(x: f32[M]) -> (y: f32[N])", "forall i { y[i] = sum(x[i] for i) }", ["i in 0..N"]),
         ("(x: f32[N + N]) -> (y: f32[2 * N])", "y[i] = x[i]", ["i in 0..2 * N"]),
         ("(x: f32[N]) -> (y: f32[2 * N])", "y[2 * i + 1] = x[i]", ["i in 0..N"]),

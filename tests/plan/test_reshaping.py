@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from plan.planning import definition_of, pinned, planned, run, whole_numbers
+from plan.planning import definition_of, pinned, planned, random, run, whole_numbers
 from torch.nn import functional
 
 from dslc.plan.explain import temporaries
@@ -59,6 +59,28 @@ def test_a_temporary_made_of_pieces_never_reaches_memory(name, backend, device):
     body, expected = PIECES[name]
     source, x = kernel(f"require N >= 3\n{body}"), whole_numbers(5, 37, device=device)
     assert torch.equal(run(source, backend, x, schedule=assert_one_plain_launch(source, backend)), expected(x))
+
+
+def test_a_piece_may_be_one_element_of_a_shape_that_is_a_product(backend, device):
+    body = "t: f32[M, 2 * N]\nt[m, 2 * n] = x[m, n]\nt[m in 0..M, 1] = 7\ny[m, n] = t[m, n + 0]"
+    x = whole_numbers(1, 4, device=device)
+    assert run(kernel(body), backend, x).tolist() == [[x[0, 0], 7, x[0, 1], 0]]
+
+
+def test_a_store_that_never_runs_leaves_the_zeros_before_it(backend, device):
+    body = "t: f32[M, N]\nforall m, n { if t[0, 0] > 0 { t[0, 0] += x[m, n] } }\ny[m, n] = t[m, n] + x[m, n]"
+    x = whole_numbers(3, 4, device=device)
+    assert torch.equal(run(kernel(body), backend, x), x)
+
+
+@pytest.mark.parametrize("terms", ["inner * d + outer * (d + 1)", "outer * (d + 1) + inner * d"])
+def test_a_gather_keeps_values_of_which_one_holds_the_other(terms, backend, device):
+    values = "inner = tanh(exp(x[m, n]))\nouter = tanh(exp(inner))"
+    source = kernel(f"forall m, n, d in 0..3 {{ {values}\ny[m, n + d] += {terms} }}", y="M, N + 2")
+    x = random(3, 9, device=device)
+    inner = x.exp().tanh()
+    expected = sum(functional.pad(inner * d + inner.exp().tanh() * (d + 1), (d, 2 - d)) for d in range(3))
+    torch.testing.assert_close(run(source, backend, x, schedule=Schedule(choices=(("gather y", True),))), expected)
 
 
 def test_a_piece_faults_only_at_its_own_points(backend, device):

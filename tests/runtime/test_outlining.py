@@ -101,6 +101,27 @@ def test_a_helper_may_stand_in_a_condition(backend):
     torch.testing.assert_close(run(x), torch.where(chosen, x.sigmoid(), 2))
 
 
+def test_a_helper_may_be_given_scalar_parameters(backend):
+    text = "kernel f(x: i32[M, N], a: f32, b: f32) -> (y: i32[M, N]) { y[m, n] = x[m, n] + i32(a) * 1000 + i32(b) }"
+    source, run = printed(text, backend)
+    assert "_saturate_i32(" in source.definition
+    x = torch.arange(N, dtype=torch.int32).repeat(3, 1)
+    assert torch.equal(run(x, 5.5, 100.5), x + 5100)
+
+
+def test_a_repeated_value_may_be_named_like_a_combiner(backend):
+    text = """kernel f(x: f32[M, N]) -> (y: f32[M, N]) {
+        forall m, n {
+            combine_exp_sum = sum(x.wrap[m, n + d] * x.wrap[m, n + d] * 3 + 2 for d in -2..=2)
+            y[m, n] = combine_exp_sum * combine_exp_sum + logsumexp(x[m, k] for k)
+        }
+    }"""
+    _, run = printed(text, backend, copying(4))
+    x = values()[1:].repeat(32, 1) / 20
+    window = sum((x * x * 3 + 2).roll(d, 1) for d in range(-2, 3))
+    torch.testing.assert_close(run(x), window * window + x.logsumexp(1, keepdim=True))
+
+
 def test_philox_is_printed_in_rounds(backend):
     text = "kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) { y[m, n] = x[m, n] * uniform(seed, n, m) }"
     source, run = printed(text, backend, copying(4))

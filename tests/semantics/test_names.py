@@ -56,6 +56,13 @@ def test_reserved_names_in_a_standalone_module(group, backend, device, tmp_path)
         assert_same(function(x, 2.0), x.cumsum(0) * 2 + added)
 
 
+@pytest.mark.parametrize("name", ["magnitude", "sealed"])
+def test_the_names_of_helpers_in_c_are_free(name, build):
+    body = f"forall i {{ {name} = max(-abs(x[i]), -3); y[i] = {name} * {name} }}"
+    x = torch.arange(-4, 4, dtype=torch.int32)
+    assert_same(build(f"kernel f(x: i32[N]) -> (y: i32[N]) {{ {body} }}")(x), x.abs().clamp(max=3).square())
+
+
 def test_functions_and_dtypes_are_not_reserved(build):
     text = """fn exp(sin) = sin + 1
     kernel sum(mean: f32[N], cos: f32[N]) -> (max: f32[N]) { max[abs] = max(exp(mean[abs]), cos(cos[abs])) }"""

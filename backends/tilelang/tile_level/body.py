@@ -39,7 +39,7 @@ class Body:
         self._spellings: dict[Expr, str] = {}
         self.tensors = self._tensor_names()
         self._counters = self._counter_names()
-        self.spell = Speller(self._leaf, kernel.fast_math)
+        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars)
         self.layouts: list[str] = []
         self.lines: list[str] = []
         self._allocate()

@@ -57,15 +57,11 @@ def _detours(kernel: ir.Kernel) -> int:
         if isinstance(step, ir.Let):
             definitions[step.result] = step.value
         elif isinstance(step, ir.If):
-            total += sum(_PLAIN_DIVISION * _held(merged.value) for merged in step.merged)
+            total += sum(_PLAIN_DIVISION * ir.held(ir.axes_in(merged.value)) for merged in step.merged)
         elif isinstance(step, ir.TileReduce) and not step.each_thread:
-            total += _ORDERED_BITS * _held(*step.values) * needs_ordered_bits(step, definitions)
+            total += _ORDERED_BITS * ir.held(ir.axes_in(*step.values)) * needs_ordered_bits(step, definitions)
             note_reduction(step, definitions)
     return total
-
-
-def _held(*values: Expr) -> int:
-    return math.prod(axis.held for axis in ir.axes_in(*values))
 
 
 def _is_shortcut(step: ir.Instruction) -> bool:

@@ -114,12 +114,10 @@ def drop_dead_stores(statements: list[Statement], context: Context) -> list[Stat
     visited: set[Expr] = set()
     needed = set(context.program.interface)  # tensors whose state after the current statement matters
     live = []
-    for store in reversed(statements):
+    for store in reversed(_without_idle_stores(statements)):
         if store.tensor not in needed and (store.tensor, store.version) not in seen and not store.checked:
             continue
         needed.add(store.tensor)
-        if store.guard == FALSE:
-            continue
         live.append(store)
         if not store.checked and covers([store], context.facts):
             needed.discard(store.tensor)
@@ -128,3 +126,19 @@ def drop_dead_stores(statements: list[Statement], context: Context) -> list[Stat
             if isinstance(node, Read):
                 seen.add((node.tensor, node.version))
     return live[::-1]
+
+
+def _without_idle_stores(statements: list[Statement]) -> list[Statement]:
+    """What reads the result of a store that never runs then reads the version before it."""
+    before: dict[tuple[Tensor, int], int] = {}
+    for store in statements:
+        if store.guard == FALSE:
+            before[store.tensor, store.version] = before.get((store.tensor, store.version - 1), store.version - 1)
+
+    def earlier(node: Expr) -> Expr:
+        if isinstance(node, Read) and (node.tensor, node.version) in before:
+            return replace(node, version=before[node.tensor, node.version])
+        return node
+
+    rewrite = rewriter(earlier)
+    return [store.map(rewrite) for store in statements if store.guard != FALSE] if before else statements

@@ -13,9 +13,9 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.estimates import data_in
 from dslc.plan.ir import name_of
-from dslc.program.bounds import inside, is_rectangular, restrict_faults
+from dslc.program.bounds import inside, is_rectangular, may_fault, restrict_faults
 from dslc.program.build import all_of, cast, conjuncts, const, on_host, op, product, unnamed
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Scan, free_in, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Scan, free_in, rewriter, walk
 from dslc.program.ir import Statement, nodes_in
 from dslc.program.poly import extent, may_wrap, poly
 
@@ -55,7 +55,8 @@ def gather_scatters(statements: list[Statement], context: Context) -> list[State
             keep, kept[value] = context.stored(name, own, [axis for axis in store.axes if axis in value.free], store)
             kept[own] = kept[value]
             first = next((at for at, earlier in enumerate(result) if own in nodes_in(earlier)), len(result))
-            result[first:] = [keep, *map(with_kept, result[first:])]
+            reading = rewriter(lambda node: node, {own: kept[own]})  # only this one, or a kept value would read itself
+            result[first:] = [keep, *(earlier.map(reading) for earlier in result[first:])]
         result += [check_of(store, context)] if store.checked else []
         result.append(_gathered(with_kept(store), inverse, context))
     return result
@@ -65,7 +66,7 @@ def _can_gather(store: Statement, context: Context) -> bool:
     if not store.accumulate or not all(is_rectangular(axis) and not may_wrap(axis) for axis in store.axes):
         return False
     # A gather never comes to a point whose place is out of range, and so would miss a fault in its guard.
-    if any(isinstance(node, Read) and node.guard != FALSE for node in walk(store.guard)):
+    if may_fault(store.guard):
         return False
     used = tuple(axis for axis in store.axes if axis in free_in(store.subscripts))
     collides = determined(store.subscripts, store.subscripts, used, context.facts) != set(used)

@@ -11,7 +11,7 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.estimates import data_in
 from dslc.plan.rewrite.gathers import Inverse, check_of, solve_affine
-from dslc.program.bounds import is_rectangular, restrict_faults
+from dslc.program.bounds import is_rectangular, may_fault, restrict_faults
 from dslc.program.build import all_of, const, op
 from dslc.program.expr import FALSE, Exchange, Expr, Index, Read, Reduce, Scan, Tensor, rewriter, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
@@ -49,7 +49,7 @@ def _is_update(node: Expr, store: Statement) -> bool:
     return (node.tensor, node.version + 1, node.subscripts) == (store.tensor, store.version, store.subscripts)
 
 
-def _is_pointwise(store: Statement) -> bool:
+def _is_one_formula(store: Statement) -> bool:
     are_plain = all(is_rectangular(axis) and not may_wrap(axis) for axis in store.axes)
     return are_plain and not any(isinstance(node, Reduce | Scan | Exchange) for node in nodes_in(store))
 
@@ -68,10 +68,10 @@ def _joined(stores: Sequence[Statement], context: Context) -> Statement | None:
 
 def _after(store: Statement, before: Expr, places: Sequence[Index], context: Context) -> Expr | None:
     """Each element after a store, if the subscripts that are affine in one axis each tell the point that may hit it."""
-    if store.accumulate or not _is_pointwise(store) or _may_fault(*store.subscripts):
+    if store.accumulate or not _is_one_formula(store) or may_fault(*store.subscripts):
         return None
     # An element may never come to a point whose place is out of range, and so would miss what its guard does.
-    if store.checked and (_may_fault(store.guard) or any(_is_update(node, store) for node in walk(store.guard))):
+    if store.checked and (may_fault(store.guard) or any(_is_update(node, store) for node in walk(store.guard))):
         return None
     inverse, hits = Inverse(), []
     for at, place in zip(store.subscripts, places, strict=True):
@@ -90,19 +90,15 @@ def _after(store: Statement, before: Expr, places: Sequence[Index], context: Con
     return op("where", all_of([real, *map(move, hits), guard]), value, before)
 
 
-def _may_fault(*roots: Expr) -> bool:
-    return any(isinstance(node, Read) and node.guard != FALSE for node in walk(*roots))
-
-
 def _with_checks_apart(store: Statement, joined: set[tuple[Tensor, int]], context: Context) -> Iterator[Statement]:
     """A read that may fault cannot be replaced by a formula, so a statement of its own reports the fault."""
     reads = [read for read in reads_in(store) if (read.tensor, read.version) in joined and read.guard != FALSE]
-    if not reads or not _is_pointwise(store):
+    if not reads or not _is_one_formula(store):
         yield store
         return
     for read in reads:
-        there = replace(store, tensor=read.tensor, subscripts=read.subscripts, guard=read.guard, reported=None)
-        yield check_of(replace(there, span=read.span or store.span), context)
+        there = replace(store, tensor=read.tensor, subscripts=read.subscripts, guard=read.guard)
+        yield check_of(replace(there, span=read.span or store.span, reported=read.reported), context)
     yield store.map(
         rewriter(
             lambda node: replace(node, guard=FALSE, span=None) if isinstance(node, Read) and node in reads else node

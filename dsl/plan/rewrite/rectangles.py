@@ -48,7 +48,7 @@ def enclose_ranges(statements: list[Statement], context: Context) -> list[Statem
             roots = (*store.axes, *store.expressions)
             if new := _around(old, roots, [store], context, may_shift=bool(store.accumulate)):
                 store = moved(store, old, [new.axis], new.move, new.real)
-                store = replace(store, guard=all_of([store.guard, new.real]))
+                store = replace(store, guard=all_of([store.guard, new.real]))  # which `moved` may leave out
         result.append(store)
     return result
 
