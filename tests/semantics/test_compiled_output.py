@@ -21,6 +21,7 @@ LIKELY_SIZES = {"rope_qk": {"D": 128}}  # the default sizes give it heads of 409
 # The bytes that are expected of examples which cannot use the widest access.
 NARROWER = {
     "resize": 4,  # each pixel is gathered, and a row of the result may start anywhere
+    "causal_conv": 16,  # a thread holds a window and four weights for each of its channels
     "recurrence": 16,  # a thread holds a state and eight steps for each of its channels
     "selective_scan": 16,  # the same, with sixteen states a channel
     "transpose": 16,  # a thread turns a block in its registers, which grows with the square of the width
