@@ -129,8 +129,8 @@ class Expressions:
         if size == "N":
             found += [f"{g} * G + {k}" for g in over("N // G") for k in over("G")]
             found += [form.format(d) for d in over("N // 2") for form in ("2 * {} + 1", "2 * {}", "{} + N // 2")]
-            found += [f"{g} * G" for g in over("N // G")]
-        derived = {"N // G": "{} // G", "G": "{} % G", "N // 2": "{} // 2"}.get(size)
+            found += [f"{g} * G" for g in over("N // G")] + [f"{d} // 2" for d in over("2 * N")]
+        derived = {"N // G": "{} // G", "G": "{} % G", "N // 2": "{} // 2", "2 * N": "2 * {} + 1"}.get(size)
         return found + [derived.format(n) for n in over("N") if derived]
 
     def subscript(self, scope, size, taken):

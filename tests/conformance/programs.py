@@ -28,7 +28,7 @@ class Writer(Expressions):
         count = self.pick([1, 1, 2, 2, 2, 3, 3, 4, 5])
         kinds = [self.temporary] * 5 + [self.store] * 3 + [self.block] * 3 + [self.scatter, self.scatter, self.named]
         special = [self.windows, self.periods, self.row_statistics, self.leading, self.partners, self.chosen_rows]
-        special += [self.loop, self.pieces, self.rearranged]
+        special += [self.loop, self.pieces, self.rearranged, self.moved_rows]
         for number in range(count):
             if number == count - 1:
                 self.lines += self.pick([self.store, self.store, self.block, self.scatter])(final=True)
@@ -41,11 +41,13 @@ class Writer(Expressions):
         return "\n".join([*self.functions.values(), head, *indented(self.lines), "}\n"])
 
     def choose_sizes(self):
-        match self.pick(["plain"] * 4 + ["three", "fixed", "groups", "groups", "pairs"]):
+        match self.pick(["plain"] * 4 + ["three", "fixed", "groups", "groups", "pairs", "doubled"]):
             case "three":
                 self.sizes.append("K")
             case "fixed":
                 self.sizes.append(self.pick(["3", "4", "32"]))
+            case "doubled":
+                self.sizes.append("2 * N")  # not as the planner would spell it
             case "pairs":
                 self.sizes.append("N // 2")
                 self.lines.append("require N % 2 == 0")
@@ -105,7 +107,8 @@ class Writer(Expressions):
 
     def pieces(self):
         """A temporary that is padded, joined or patched. The pieces may overlap, or leave gaps."""
-        tensor = self.tensor("t", self.pick(KINDS), ["M", "N"])
+        width = "2 * N" if "2 * N" in self.sizes else "N"
+        tensor = self.tensor("t", self.pick(KINDS), ["M", width])
         lines = [tensor.declaration + f" = {self.pick(LITERALS[tensor.kind][:3])}" * self.chance(0.5)]
         spans = [("0..N", "{}"), ("1..N", "{}"), ("0..N - 2", "{} + 1"), ("0..N // 2", "{} + N // 2")]
         spans += [("0..N // 2", "2 * {} + 1"), ("0..N // 3", "N - 1 - 3 * {}"), ("0..min(N, 1)", "N - 1 + {}")]
@@ -200,6 +203,20 @@ class Writer(Expressions):
         update = f"{row.format('j in 0..N')} = min({row.format('N - 1 - j')}, max({row.format('k')} for k in 1..N))"
         total = f"{result.name}[{chooser.name}] = max({row.format('k')} for k in 0..N)"
         return braced(forall([chooser]), [update, total])
+
+    def moved_rows(self):
+        """An update in place from other elements of the same row."""
+        shape = self.pick([["M", "N"], ["M", "N"], ["N"], ["M", "N", "3"], ["M", "3", "N"]])
+        state, indices = self.tensor("z", self.pick(["float", "int"]), shape), [self.partial(size) for size in shape]
+        self.parameters.append(f"inout {state.declaration}")
+        self.targets.append(state)
+        self.wrote(state)
+        at, dim = [index.name for index in indices], self.pick(range(len(shape) > 1, len(shape)))
+        own = f"{state.name}[{', '.join(at)}]"
+        at[dim] = self.pick(["{0} + 1", "{0} - 2", "{1} - 1 - {0}", "{0} // 2"]).format(at[dim], shape[dim])
+        other = f"{state.name}.{self.pick(['clamp', 'wrap', 'reflect', 'fill(1)'])}[{', '.join(at)}]"
+        value = self.value(state.kind, self.scope(indices), 1)
+        return braced(forall(indices), [f"{own} {self.pick(['=', '=', '+='])} max({other}, {value})"])
 
     def loop(self):
         """It stores only to tensors of its own, which later statements may read."""
