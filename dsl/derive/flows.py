@@ -90,6 +90,8 @@ def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
     inner, outer, negated = _factors(flow.value if shared is not None else flow.guarded(), axes)
     total = tape.reduced("sum", _multiplied(inner), excess, keep)
     value = _multiplied([op("neg", total) if negated else total, *outer])
+    if outer:  # an empty sum stays 0 beside a factor that is not finite, as that of a mean then is
+        value = op("where", all_of(tape.runs(axis) for axis in excess if is_rectangular(axis)), value, 0)
     leaves_out = keep != TRUE or not all(map(is_rectangular, excess))
     if shared is None:
         return Flow(axes, value, guard, total if leaves_out or flow.source is not None else None)

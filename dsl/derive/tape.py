@@ -40,6 +40,7 @@ class Tape(Fresh):
         self.statements: list[Statement] = []
         self.temporaries: list[Tensor] = []
         self.versions: Counter[Tensor] = Counter()
+        self._floats = [each for each in program.parameters if isinstance(each, Tensor) and each.dtype.is_float]
         self._kept: dict[Expr, Expr] = {}
         self._sums: dict[tuple[str, Expr, tuple[Index, ...], Expr], Expr] = {}
 
@@ -49,6 +50,12 @@ class Tape(Fresh):
 
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
         return self.axes(tensor.shape)
+
+    def runs(self, axis: Index) -> Expr:
+        """The condition that an axis has points. It is taken to hold if all gradients would otherwise be empty."""
+        test = op("lt", axis.start, axis.stop)
+        is_common = axis.start == const(0) and all(axis.stop in tensor.shape for tensor in self._floats)
+        return TRUE if is_common or self.facts.holds(test) else test
 
     def substitution(self, known: Mapping[Index, Expr]) -> Rewrite:
         return normalizer(self.facts, dict[Expr, Expr](known.items()))

@@ -229,6 +229,13 @@ def test_a_nan_seed_passes_a_sum_that_cancels_but_none_that_is_empty(kept):
     assert found == 0 if "> 9" in kept else found.isnan()
 
 
+@pytest.mark.parametrize(("value", "length"), [("mean({} for n)", 0), ("sqrt(sum({} for n in 1..N))", 1)])
+def test_a_sum_over_an_empty_range_gives_no_gradient(value, length):
+    source = f"kernel k(x: f32[N], w: f32[]) -> (y: f32[]) {{ y = {value.format('x[n] * w')} }}"
+    w = torch.ones((), requires_grad=True)
+    assert torch.autograd.grad(dslc.compile(source, backend="reference")(torch.ones(length), w), w) == (0,)
+
+
 def test_a_product_of_the_forward_pass_is_not_taken_apart():
     source = "kernel k(x: f32[N], w: f32[], c: f32) -> (y: f32[N]) { y[n] = w * (x[n] * c) }"
     x, w, seed = torch.full([2], 1e30), torch.ones((), requires_grad=True), torch.full([2], 1e10)

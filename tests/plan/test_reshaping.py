@@ -73,6 +73,23 @@ def test_a_store_that_never_runs_leaves_the_zeros_before_it(backend, device):
     assert torch.equal(run(kernel(body), backend, x), x)
 
 
+def test_branches_that_never_run_leave_what_was_stored_before_them(backend, device):
+    branches = "if u[n] > 0 { t[m, n] = 5 } else if u[n] < 0 { t[m, n] = 6 }"
+    body = f"t[m, n] = x[m, n] + 1\nu: f32[N]\nforall m, n {{ {branches} }}\ny[m, n] = t[m, n]"
+    x = whole_numbers(3, 4, device=device)
+    assert torch.equal(run(kernel(body), backend, x), x + 1)
+
+
+def test_a_sum_of_zeros_waits_for_the_loop_that_writes_them(backend, device):
+    source = """kernel f(x: f32[M, N], k: i64[N]) -> (y: f32[M, N]) {
+        s[m] = sum(y[m, k[n]] + x[m, n] for n)
+        y[m, n] = x[m, n] + s[m]
+    }"""
+    schedule = planned(source, {"M": 4096, "N": 100_000}, backend).schedule
+    x, k = whole_numbers(2, 40_000, device=device), torch.arange(40_000, device=device).flip(0)
+    assert torch.equal(run(source, backend, x, k, schedule=schedule), x + x.sum(1, True))
+
+
 @pytest.mark.parametrize("terms", ["inner * d + outer * (d + 1)", "outer * (d + 1) + inner * d"])
 def test_a_gather_keeps_values_of_which_one_holds_the_other(terms, backend, device):
     values = "inner = tanh(exp(x[m, n]))\nouter = tanh(exp(inner))"

@@ -12,7 +12,7 @@ Host = Phase | Reduce  # a Reduce is always the first item of its tuple
 
 def riders_in(group: Group, looped: Collection[Index]) -> dict[Host, list[Reduce]]:
     """For each loop, what rides in it. Column sums then come with the stores of rows, and two sums take one read."""
-    written = {statement.tensor for statement in group.statements}
+    first = {store.tensor: store.version for store in reversed(group.statements)}  # 0 for a fill with zeros
     hosts: list[Host] = []
     for phase in group.phases:
         hosts += [items(node)[0] for node in nodes_in(*phase.statements) if isinstance(node, Reduce)]
@@ -29,7 +29,8 @@ def riders_in(group: Group, looped: Collection[Index]) -> dict[Host, list[Reduce
         """Whether all that a reduction needs runs before the host's loop, or within that loop."""
         loops = _loops(node, looped)
         outer = (other for other in needs[node] if other in inside and other.free.isdisjoint(loops))
-        late = any(isinstance(part, Read) and part.tensor in written and part.version for part in inside[node])
+        reads = (part for part in inside[node] if isinstance(part, Read) and part.tensor in first)
+        late = any(read.version >= first[read.tensor] for read in reads)
         return not late and all(hosts.index(carrier.get(other, other)) < hosts.index(host) for other in outer)
 
     def waits_for(node: Reduce, host: Host) -> bool:

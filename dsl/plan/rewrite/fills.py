@@ -129,16 +129,16 @@ def drop_dead_stores(statements: list[Statement], context: Context) -> list[Stat
 
 
 def _without_idle_stores(statements: list[Statement]) -> list[Statement]:
-    """What reads the result of a store that never runs then reads the version before it."""
-    before: dict[tuple[Tensor, int], int] = {}
-    for store in statements:
-        if store.guard == FALSE:
-            before[store.tensor, store.version] = before.get((store.tensor, store.version - 1), store.version - 1)
+    """What reads the result of a store that never runs then reads the latest version before it."""
+    running = [store for store in statements if store.guard != FALSE]
+    versions: dict[Tensor, set[int]] = {store.tensor: {0} for store in statements if store.guard == FALSE}
+    for store in (store for store in running if store.tensor in versions):
+        versions[store.tensor].add(store.version)
 
     def earlier(node: Expr) -> Expr:
-        if isinstance(node, Read) and (node.tensor, node.version) in before:
-            return replace(node, version=before[node.tensor, node.version])
+        if isinstance(node, Read) and node.tensor in versions:
+            return replace(node, version=max(version for version in versions[node.tensor] if version <= node.version))
         return node
 
     rewrite = rewriter(earlier)
-    return [store.map(rewrite) for store in statements if store.guard != FALSE] if before else statements
+    return [store.map(rewrite) for store in running] if versions else statements
