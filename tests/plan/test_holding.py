@@ -66,6 +66,20 @@ def test_other_rows_are_copied(backend, device, length, schedule):
     assert torch.equal(x, old.flip(1))
 
 
+def test_a_schedule_pins_a_copy_that_its_own_launches_would_not_need():
+    source = """kernel f(inout x: f32[M, (N + 3) // 4], s: bool[N]) -> (y: f32[M, (N + 3) // 4]) {
+        forall m, n in (N + 3) // 4 // 2..(N + 3) // 4 {
+            v = x[m, n // 2]
+            x[m, n] = x[m, n] + x.reflect[m, n] + sum(x[m, n] for j in 0..M if n % 2 == 2)
+            x[m, n] += v
+        }
+        y[m, n] = y.fill(0)[m, n]
+    }"""
+    sizes = {"M": 100_000, "N": 64}
+    schedule = planned(source, sizes, "tilelang").schedule
+    assert planned(source, sizes, "tilelang", schedule=schedule).schedule == schedule
+
+
 def test_a_tile_must_take_the_whole_row(backend):
     source, sizes = update("x[m, N - 1 - n]"), {"M": 16384, "N": 512}
     schedule = pinned(source, sizes, backend, taking=[True], tiles=(("n", Shape(threads=128)),))

@@ -14,7 +14,7 @@ from dslc.plan.group.sink import sink_reductions
 from dslc.plan.ir import Group, Phase, name_of
 from dslc.plan.rewrite.extract import save_reads
 from dslc.plan.rewrite.prefixes import scans_as_reductions
-from dslc.plan.schedule import ScheduleError
+from dslc.plan.schedule import Schedule, ScheduleError
 from dslc.program.expr import Read, Tensor
 from dslc.program.ir import Statement, nodes_in, reads_in
 
@@ -35,9 +35,13 @@ class Timer(Protocol):
 
 def fuse(statements: list[Statement], context: Context, timer: Timer) -> list[Group]:
     statements = [s if scans_fit([s], context) else scans_as_reductions(s, context) for s in statements]
+    schedule = context.target.schedule
     while True:
-        grouping = _Grouping(statements, context, timer)
-        spoiled = {read: None for position in range(len(statements)) for read in grouping.place(position)}
+        grouping = _Grouping(statements, context, timer, schedule)
+        spoiled = grouping.place_all()
+        if not spoiled and {name for launch in schedule.launches for name in launch.statements} - grouping.names:
+            # The pinned launches may hold a copy that the search needed only on its way to them.
+            spoiled = _Grouping(statements, context, timer, replace(schedule, launches=())).place_all()
         if not spoiled and grouping.refusals:  # until then, saving reads may make a pinned launch legal
             raise ScheduleError(f"schedule: {grouping.refusals[0]}")
         if not spoiled:
@@ -46,16 +50,20 @@ def fuse(statements: list[Statement], context: Context, timer: Timer) -> list[Gr
 
 
 class _Grouping:
-    def __init__(self, statements: list[Statement], context: Context, timer: Timer) -> None:
+    def __init__(self, statements: list[Statement], context: Context, timer: Timer, schedule: Schedule) -> None:
         self._statements, self._context, self._timer = statements, context, timer
         self._reads = [reads_in(statement) for statement in statements]
         self._last_read = {read.tensor: at for at, reads in enumerate(self._reads) for read in reads}
-        self._launch_of = context.target.schedule.launch_of
-        self._pinned = dict(context.target.schedule.choices)
+        self._launch_of = schedule.launch_of
+        self._pinned = dict(schedule.choices)
+        self.names = set(map(name_of, statements))
         self.drafts: list[Draft] = []
         self.refusals: list[str] = []  # of launches that the schedule asks for
 
-    def place(self, position: int) -> list[Read]:
+    def place_all(self) -> dict[Read, None]:
+        return {read: None for position in range(len(self._statements)) for read in self._place(position)}
+
+    def _place(self, position: int) -> list[Read]:
         """Puts a statement into a launch, and gives those of its reads that have to be saved beforehand."""
         context, statement, reads = self._context, self._statements[position], self._reads[position]
         if site_of(statement) in self._pinned:
