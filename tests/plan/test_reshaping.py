@@ -90,6 +90,14 @@ def test_a_sum_of_zeros_waits_for_the_loop_that_writes_them(backend, device):
     assert torch.equal(run(source, backend, x, k, schedule=schedule), x + x.sum(1, True))
 
 
+def test_equal_sums_of_different_shapes_are_cut_into_chunks_apart(backend, device):
+    source = kernel("t: f32[M, N] = 1\nforall m, n, k in 0..N { y[m, n] += t[m // 2, k]; y[m, n] += 1 }")
+    schedule = pinned(source, {"M": 3, "N": 64}, backend, taking=[8])
+    assert any(site.startswith("chunks") and length == 8 for site, length in schedule.choices)
+    x = torch.zeros(3, 64, device=device)
+    assert torch.equal(run(source, backend, x, schedule=schedule), x + 128)
+
+
 @pytest.mark.parametrize("terms", ["inner * d + outer * (d + 1)", "outer * (d + 1) + inner * d"])
 def test_a_gather_keeps_values_of_which_one_holds_the_other(terms, backend, device):
     values = "inner = tanh(exp(x[m, n]))\nouter = tanh(exp(inner))"

@@ -59,17 +59,17 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
             for store, axis in beside.items():
                 riding.setdefault(store, {})[axis] = length
     result: list[Statement] = []
-    shared: dict[Expr, list[Statement]] = {}  # the items of one tuple share their first passes
+    shared: dict[object, list[Statement]] = {}  # the items of one tuple share their first passes, if they lie alike
     for store in statements:
         parts, streaming, node = [store], [store], store.value
         if cuts := {axis: lengths[names[axis]] for axis in cuttable.get(store, ()) if names[axis] in lengths}:
             assert isinstance(node, Reduce | Scan)
             whole, count = first_item(node), len(node.values)
-            parts = []
-            if whole not in shared:
-                shared[whole] = _in_chunks(replace(store, value=whole), cuts, context)
-                parts = shared[whole][:-count]
-            last = shared[whole][node.item - count]
+            parts, key = [], (whole, store.axes, store.subscripts, store.guard, store.tensor.shape, store.checked)
+            if key not in shared:
+                shared[key] = _in_chunks(replace(store, value=whole), cuts, context)
+                parts = shared[key][:-count]
+            last = shared[key][node.item - count]
             parts.append(replace(store, axes=last.axes, subscripts=last.subscripts, value=last.value, guard=last.guard))
             streaming = parts[:-1][:count] + parts[-1:] * isinstance(node, Scan)
         result += [_over_chunks(part, riding.get(store, {}), context) for part in parts]
