@@ -80,6 +80,15 @@ def test_a_schedule_pins_a_copy_that_its_own_launches_would_not_need():
     assert planned(source, sizes, "tilelang", schedule=schedule).schedule == schedule
 
 
+@pytest.mark.parametrize("before", [1.0, -1.0])
+@pytest.mark.parametrize("fuse", [True, False])
+def test_a_tensor_of_rank_0_decides_its_own_update(backend, device, before, fuse):
+    source = "kernel f(x: f32[N], inout s: f32[]) { if s > 0 { s += sum(x[n] for n) } else { s += 7 } }"
+    x, s = torch.full([5], -2.0, device=device), torch.tensor(before, device=device)
+    run(source, backend, x, s, fuse=fuse)
+    assert s == before + (x.sum() if before > 0 else 7)
+
+
 def test_a_tile_must_take_the_whole_row(backend):
     source, sizes = update("x[m, N - 1 - n]"), {"M": 16384, "N": 512}
     schedule = pinned(source, sizes, backend, taking=[True], tiles=(("n", Shape(threads=128)),))

@@ -47,7 +47,8 @@ def save_reads(statements: list[Statement], spoiled: Collection[Read], context: 
         if isinstance(new, Read) and node in copies:
             new = replace(new, tensor=copies[node], version=1, reported=new.reported or new.tensor)
         done[node] = new
-    return [statement.map(done.__getitem__) for statement in statements]
+    # The copy of a tensor of rank 0 makes the very read that it saves.
+    return [store if store.tensor in copies.values() else store.map(done.__getitem__) for store in statements]
 
 
 def can_stage(reads: list[Read], before: list[Statement], context: Context) -> bool:
