@@ -9,7 +9,7 @@ from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import const
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, Expr, Op, rewriter
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 Body = tuple[ir.Instruction, ...]
 
@@ -65,8 +65,8 @@ def _without_repeats(body: Body) -> Iterator[ir.Instruction]:
 
 
 def without_unused(kernel: ir.Kernel) -> ir.Kernel:
-    lets = {step.result for step in ir.instructions(kernel.body) if isinstance(step, ir.Let)}
-    if not (unused := lets - ir.values_in(kernel.body)):
+    lets = {step.result for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
+    if not (unused := lets - walking.values_in(kernel.body)):
         return kernel
     return without_unused(without_lets(kernel, unused))
 
@@ -76,7 +76,7 @@ def without_lets(kernel: ir.Kernel, results: Container[Expr]) -> ir.Kernel:
 
 
 def rewritten(kernel: ir.Kernel, rewrite: Callable[[Expr], Expr]) -> ir.Kernel:
-    return with_bodies(kernel, lambda body: (ir.map_operands(step, rewrite) for step in body))
+    return with_bodies(kernel, lambda body: (walking.map_operands(step, rewrite) for step in body))
 
 
 def _is_fault(store: ir.Store) -> bool:
@@ -86,7 +86,7 @@ def _is_fault(store: ir.Store) -> bool:
 @deep_recursion()
 def with_zeroed_loads(kernel: ir.Kernel) -> ir.Kernel:
     """A choice between what was loaded and 0, by the load's own mask, is left to the load."""
-    loads: dict[Expr, ir.Load] = {s.result: s for s in ir.instructions(kernel.body) if isinstance(s, ir.Load)}
+    loads: dict[Expr, ir.Load] = {s.result: s for s in walking.instructions(kernel.body) if isinstance(s, ir.Load)}
     zeroed = set()
 
     def rule(node: Expr) -> Expr:

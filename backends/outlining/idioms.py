@@ -14,7 +14,7 @@ from dslc.lower.names import Naming
 from dslc.program.build import cast, op
 from dslc.program.codes import low_bits
 from dslc.program.expr import Const, Expr, Op, rewriter
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 _COMMUTATIVE = ("add", "mul", "xor")
 
@@ -31,7 +31,7 @@ def _idiom(name: str, purpose: str, spell: Callable[..., Expr], **parameters: DT
     result = spell(naming, *values)
     [let] = seal_floats((ir.Let(ir.Value(result.dtype, name), result),), naming)
     seal = rewriter(_with_sealed_sign)
-    [pattern] = map(seal, ir.operands(let))
+    [pattern] = map(seal, walking.operands(let))
     names = {seal(node): text for node, text in (naming.hints | naming.labels).items()}
     return _Idiom(pattern, Routine(name, values, *with_lines(pattern, names), purpose))
 
@@ -119,7 +119,7 @@ def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
             return None
 
         rewrite = replacing(find, lambda node: node in fixed or is_logic(node))
-        return (ir.map_operands(step, rewrite) for step in body)
+        return (walking.map_operands(step, rewrite) for step in body)
 
     return without_unused(with_bodies(kernel, outline))
 

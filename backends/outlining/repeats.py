@@ -15,7 +15,7 @@ from dslc.dtypes import BOOL
 from dslc.lower.names import Names
 from dslc.operations import ESTIMATES
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 # The length of printed code, in operands.
 _LINE, _HEADING = 2, 16
@@ -34,7 +34,7 @@ class _Cone:
 
 
 def with_repeats(kernel: ir.Kernel) -> ir.Kernel:
-    combining = (step for step in ir.instructions(kernel.body) if isinstance(step, ir.TileReduce | ir.TileScan))
+    combining = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.TileReduce | ir.TileScan))
     fixed, names = steering(kernel), Names({step.function.name for step in combining})
 
     def outline(body: Body) -> Iterator[ir.Instruction]:
@@ -51,7 +51,7 @@ def with_repeats(kernel: ir.Kernel) -> ir.Kernel:
                 calls |= {cone.root: routine([cone.arguments[at] for at in order]) for cone in cones}
                 length = shorter
         rewrite = replacing(calls.get, lambda node: node in fixed or (is_logic(node) and node not in calls))
-        return (ir.map_operands(step, rewrite) for step in body)
+        return (walking.map_operands(step, rewrite) for step in body)
 
     return without_unused(with_bodies(kernel, outline))
 
@@ -76,8 +76,8 @@ class _Cones:
         """The operations that are `staying` do so with their conversions, so that all points are cut alike."""
         self._body, self._fixed, self._staying = body, fixed, staying
         self._definitions = definitions_in(body)
-        others = (step for step in ir.instructions(body) if not isinstance(step, ir.Let) or step not in body)
-        self._kept = set(walk(*(operand for step in others for operand in ir.operands(step))))
+        others = (step for step in walking.instructions(body) if not isinstance(step, ir.Let) or step not in body)
+        self._kept = set(walk(*(operand for step in others for operand in walking.operands(step))))
 
     def all(self) -> Iterator[_Cone]:
         roots: dict[Expr, str] = {}
@@ -87,7 +87,7 @@ class _Cones:
                     roots[step.value] = step.label or roots.get(step.result) or _stem(step.result.name)
             elif isinstance(step, ir.Pack | ir.Store):
                 name = step.result.name if isinstance(step, ir.Pack) else step.access.buffer.name
-                for operand in reversed(ir.operands(step)):
+                for operand in reversed(walking.operands(step)):
                     roots.setdefault(operand, re.sub(r"_(ptr|run)(_\d+)?$", "", name))
         for root, name in reversed(roots.items()):
             while _is_narrowing(root):
@@ -183,7 +183,9 @@ def _length(body: Body, calls: dict[Expr, Expr]) -> int:
     length = 0
     for step in reversed(body):
         if not isinstance(step, ir.Let) or step.result in read or step.label:
-            operands = [rewrite(operand) for inner in ir.instructions((step,)) for operand in ir.operands(inner)]
+            operands = [
+                rewrite(operand) for inner in walking.instructions((step,)) for operand in walking.operands(inner)
+            ]
             read.update(walk(*operands))
             length += _LINE + _operands_in(*operands)
     return length

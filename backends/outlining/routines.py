@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dslc.backends.tidying import Body
 from dslc.dtypes import BOOL
 from dslc.program.expr import Expr, Op, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ def routines_in(*exprs: Expr) -> list[Routine]:
 
 
 def routines_of(kernel: ir.Kernel) -> list[Routine]:
-    return routines_in(*(operand for step in ir.instructions(kernel.body) for operand in ir.operands(step)))
+    return routines_in(*(operand for step in walking.instructions(kernel.body) for operand in walking.operands(step)))
 
 
 def steering(kernel: ir.Kernel) -> set[Expr]:
     """The integers and bools behind addresses, masks and control flow. Printers must see how those are made."""
-    steps = list(ir.instructions(kernel.body))
+    steps = list(walking.instructions(kernel.body))
     definitions: dict[Expr, Expr] = {step.result: step.value for step in steps if isinstance(step, ir.Let)}
     pending = [
         each for step in steps if isinstance(step, ir.Accessing) for each in (step.access.offset, step.access.mask)

@@ -9,7 +9,7 @@ from dslc.backends.tilelang.source import private_names
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, summary_lines, wrap
 from dslc.dtypes import I64
 from dslc.program.expr import Op, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 # The C code that the library's functions need.
 _PRELUDES = {
@@ -70,7 +70,7 @@ def _signature(kernel: ir.Kernel, parameters: Sequence[str], indent: str) -> lis
 
 
 def with_kernel(kernel: ir.Kernel, names: Names, arguments: Iterable[str]) -> str:
-    block = f" as {names.of(kernel.block.name)}" * (kernel.block in ir.values_in(kernel.body))
+    block = f" as {names.of(kernel.block.name)}" * (kernel.block in walking.values_in(kernel.body))
     return f"with T.Kernel({', '.join(arguments)}){block}:"
 
 
@@ -80,7 +80,7 @@ def preludes(kernel: ir.Kernel, code: str) -> list[str]:
     needed = [name for name, users in _PRELUDES.items() if users & called]
     is_wide = any(isinstance(each, ir.Buffer) and each.alignment >= 32 for each in kernel.parameters)
     needed += ["_WIDE_ACCESSES"] * (is_wide and not kernel.views)
-    atomics = (step for step in ir.instructions(kernel.body) if isinstance(step, ir.Atomic))
+    atomics = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.Atomic))
     needed += ["_LONG_ATOMICS"] * any(each.how != "add" and each.access.buffer.dtype == I64 for each in atomics)
     needed += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(kernel)
     return [f"prelude={' + '.join(needed)}"] * bool(needed)
@@ -89,8 +89,8 @@ def preludes(kernel: ir.Kernel, code: str) -> list[str]:
 def _reuses_fresh_fp8(kernel: ir.Kernel) -> bool:
     """Whether a cast to fp8 goes anywhere but straight to memory, once."""
     used = []
-    for step in ir.instructions(kernel.body):
+    for step in walking.instructions(kernel.body):
         once = isinstance(step, ir.Store) and ir.axes_in(step.access.offset) <= ir.axes_in(step.value)
-        used += [part for operand in ir.operands(step) for part in (operand.children if once else [operand])]
+        used += [part for operand in walking.operands(step) for part in (operand.children if once else [operand])]
     casts = (node for node in walk(*used) if isinstance(node, Op) and node.name == "cast")
     return any(node.dtype.is_float and node.dtype.size == 1 for node in casts)

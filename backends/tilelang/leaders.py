@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from dslc.dtypes import BOOL, I32, I64
 from dslc.program.expr import Expr, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 def needed_axes(kernel: ir.Kernel) -> dict[Expr, set[ir.Axis]]:
@@ -18,13 +18,13 @@ def needed_axes(kernel: ir.Kernel) -> dict[Expr, set[ir.Axis]]:
             if isinstance(leaf, ir.Value | ir.Position):
                 needed[ir.Position(leaf.axis) if isinstance(leaf, ir.Position) else leaf] |= axes
 
-    steps = list(ir.instructions(kernel.body))
+    steps = list(walking.instructions(kernel.body))
     for step in steps:
         if isinstance(step, ir.Load | ir.Store) and (along := step.access.along) and step.access.width == along.held:
             read([step.access.offset, step.access.mask], set(kernel.axes) - {along})
             read([step.value] if isinstance(step, ir.Store) else [], kernel.axes)
         elif not isinstance(step, ir.Let):
-            read(ir.operands(step), kernel.axes)
+            read(walking.operands(step), kernel.axes)
     for let in (step for step in reversed(steps) if isinstance(step, ir.Let)):
         result = let.result
         if result.dtype not in (BOOL, I32, I64):

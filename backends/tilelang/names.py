@@ -8,7 +8,7 @@ from dslc.backends.outlining import routines_of
 from dslc.backends.tilelang import preludes
 from dslc.backends.tilelang.expressions import MATH_FUNCTIONS
 from dslc.operations import ESTIMATES
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 # What the library imports, and the built-ins that printed code calls.
 _MODULES = ("T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch")
@@ -75,7 +75,7 @@ def _names_in(kernel: ir.Kernel) -> Iterator[str]:
         yield parameter.value.name if isinstance(parameter, ir.Scalar) else parameter.name
     yield from (axis.name for axis in kernel.axes)
     yield kernel.block.name
-    for instruction in ir.instructions(kernel.body):
+    for instruction in walking.instructions(kernel.body):
         yield from (value.name for value in _defined_by(instruction))
     for routine in (routine for routine in routines_of(kernel) if not routine.purpose):
         yield from (value.name for value in (*routine.parameters, *(let.result for let in routine.body)))
@@ -85,8 +85,8 @@ def _defined_by(instruction: ir.Instruction) -> list[ir.Value]:
     """The instruction's results, and the values that only its inside sees."""
     match instruction:
         case ir.Loop(counter):
-            return [*ir.results(instruction), counter]
+            return [*walking.results(instruction), counter]
         case ir.TileReduce(function=function) | ir.TileScan(function=function):
             inner = [*function.earlier, *function.later, *(let.result for let in function.body)]
-            return [*ir.results(instruction), *inner]
-    return list(ir.results(instruction))
+            return [*walking.results(instruction), *inner]
+    return list(walking.results(instruction))

@@ -17,7 +17,7 @@ from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 @deep_recursion()
@@ -35,9 +35,9 @@ class _Printer:
         self.thread = ir.Value(I32, self.names.fresh("thread"))
         self.buffers = [parameter for parameter in kernel.parameters if isinstance(parameter, ir.Buffer)]
         self.body = Body(kernel, self.names, depth=3)
-        self.used = ir.values_in(kernel.body)
-        loops = (step for step in ir.instructions(kernel.body) if isinstance(step, ir.Loop))
-        self.carried = {value for loop in loops for value in ir.results(loop)}
+        self.used = walking.values_in(kernel.body)
+        loops = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.Loop))
+        self.carried = {value for loop in loops for value in walking.results(loop)}
         self.collectives = Collectives(self.body)
         scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
         for value in (*scalars, kernel.block, self.thread):
@@ -63,7 +63,7 @@ class _Printer:
         def meets(step: ir.Instruction) -> bool:
             return isinstance(step, ir.Barrier) or (isinstance(step, ir.TileReduce) and self.collectives.leaves(step))
 
-        first = next((at for at, step in enumerate(body) if any(map(meets, ir.instructions((step,))))), len(body))
+        first = next((at for at, step in enumerate(body) if any(map(meets, walking.instructions((step,))))), len(body))
         self.body.line('_cluster("open")')
         self.instructions(body[:first])
         if first < len(body) and isinstance(meeting := body[first], ir.TileReduce):

@@ -17,7 +17,7 @@ from dslc.dtypes import BOOL, I32
 from dslc.program.build import bits_of, cast, const, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import TRUE, Const, Expr, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 _WARP = 32
 
@@ -35,7 +35,7 @@ class _Printer:
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
         self._spell = Speller(kernel)
-        self._used = ir.values_in(kernel.body)
+        self._used = walking.values_in(kernel.body)
         self._vectors = Vectors(kernel)
         self._lines: list[str] = []
         self._indent = ""

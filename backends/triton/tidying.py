@@ -8,7 +8,7 @@ from functools import partial
 from dslc.backends.tidying import Body, rewritten, rounded_up, with_bodies, with_zeroed_loads, without_lets
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op, rewriter, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 @deep_recursion()
@@ -16,8 +16,8 @@ def joined(kernel: ir.Kernel) -> ir.Kernel:
     kernel = with_zeroed_loads(kernel)
     uses: Counter[Expr] = Counter()
     frames = set()
-    for step in ir.instructions(kernel.body):
-        operands = ir.operands(step)
+    for step in walking.instructions(kernel.body):
+        operands = walking.operands(step)
         frames.add(frozenset(ir.axes_in(*operands)))
         uses.update([*operands, *(child for node in walk(*operands) for child in node.children)])
     kernel = with_bodies(kernel, partial(_widening_loads, uses=uses, frames=frames))

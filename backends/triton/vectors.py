@@ -4,8 +4,9 @@ Triton follows contiguity, constancy and divisibility through integer arithmetic
 """
 
 from dslc.backends.triton.interface import ACCESS_BYTES, KNOWN_MULTIPLE
-from dslc.tile.ir import Access, Atomic, Kernel, Load, Scalar, Store, instructions
+from dslc.tile.ir import Access, Atomic, Kernel, Load, Scalar, Store
 from dslc.tile.runs import Runs
+from dslc.tile.walking import instructions
 
 
 def run_width(access: Access) -> int:

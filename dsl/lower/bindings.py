@@ -20,12 +20,8 @@ from dslc.tile.ir import (
     TileScan,
     Value,
     axes_in,
-    instructions,
-    map_operands,
-    operands,
-    results,
-    values_in,
 )
+from dslc.tile.walking import instructions, map_operands, operands, results, values_in
 
 _LONGEST = 10  # operations in one line
 _NOUNS = {"add": "plus", "sub": "difference", "mul": "product", "div": "ratio", "where": "chosen", "neg": "negated"}

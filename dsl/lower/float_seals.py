@@ -13,7 +13,7 @@ from dslc.lower.names import Naming
 from dslc.lower.rewriting import BodyRewriter
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 Body = tuple[ir.Instruction, ...]
 
@@ -21,17 +21,17 @@ _BITS = {F32: (I32, "f", "i"), F64: (I64, "d", "q")}  # with the letters that `s
 
 
 def seal_floats(body: Body, naming: Naming) -> Body:
-    steps = list(ir.instructions(body))
+    steps = list(walking.instructions(body))
     from_bools: set[Expr] = set()  # integers that a compiler may find to be a choice between constants
     has_bf16 = False
     for step in steps:
-        for node in walk(*ir.operands(step), stop=from_bools.__contains__):
+        for node in walk(*walking.operands(step), stop=from_bools.__contains__):
             has_bf16 |= node.dtype == BF16
             if node.dtype == BOOL or (node.dtype.kind == "int" and not from_bools.isdisjoint(node.children)):
                 from_bools.add(node)
         if isinstance(step, ir.Let) and step.value in from_bools:
             from_bools.add(step.result)
-        has_bf16 |= any(result.dtype == BF16 for result in ir.results(step))
+        has_bf16 |= any(result.dtype == BF16 for result in walking.results(step))
 
     def sealed(old: Expr, new: Expr) -> Expr:
         match new:

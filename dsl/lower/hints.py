@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dslc.program.expr import Expr, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 Body = tuple[ir.Instruction, ...]
 
@@ -17,18 +17,18 @@ def loads_first(body: Body, wait: Body, earlier: Sequence[ir.Instruction]) -> Bo
     rest: list[ir.Instruction] = []
     for step in body:
         is_free = isinstance(step, ir.Load) and step.access.buffer not in changed
-        if wait and is_free and late.isdisjoint(walk(*ir.operands(step))):
+        if wait and is_free and late.isdisjoint(walk(*walking.operands(step))):
             first.append(step)
         else:
             rest.append(step)
-            late.update(ir.results(step))
+            late.update(walking.results(step))
             changed |= _written((step,))
     return *first, *wait, *rest
 
 
 def with_last_uses(bodies: Sequence[Body], streams: Sequence[bool]) -> list[Body]:
     """Marks what no later link needs: the last read of the data that links share, and the stores made from those."""
-    loads = [Counter(s.access.buffer for s in ir.instructions(body) if isinstance(s, ir.Load)) for body in bodies]
+    loads = [Counter(s.access.buffer for s in walking.instructions(body) if isinstance(s, ir.Load)) for body in bodies]
 
     def marked(number: int) -> Body:
         shared = {buffer for before in range(number) if streams[before] for buffer in loads[before]}
@@ -61,4 +61,4 @@ def _marked(body: Body, is_last: Callable[[ir.Load | ir.Store], bool]) -> Body:
 
 
 def _written(body: Body) -> set[ir.Buffer]:
-    return {step.access.buffer for step in ir.instructions(body) if isinstance(step, ir.Store | ir.Atomic)}
+    return {step.access.buffer for step in walking.instructions(body) if isinstance(step, ir.Store | ir.Atomic)}

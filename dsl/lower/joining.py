@@ -6,7 +6,8 @@ from dslc.lower.expressions import Lowering
 from dslc.lower.functions import function_of
 from dslc.plan.cost.cards import WARP
 from dslc.program.combiners import product_of
-from dslc.tile.ir import Instruction, Loop, TileReduce, results, values_in
+from dslc.tile.ir import Instruction, Loop, TileReduce
+from dslc.tile.walking import results, values_in
 
 
 def join_reductions(body: tuple[Instruction, ...], lowering: Lowering) -> tuple[Instruction, ...]:

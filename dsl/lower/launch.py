@@ -30,20 +30,8 @@ from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
-from dslc.tile.ir import (
-    Atomic,
-    Barrier,
-    Buffer,
-    Comment,
-    If,
-    Instruction,
-    Kernel,
-    Loop,
-    Scalar,
-    Value,
-    buffers_in,
-    values_in,
-)
+from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Loop, Scalar, Value
+from dslc.tile.walking import buffers_in, values_in
 
 _Rivals = Mapping[Statement, Sequence[Read]]  # for a store, the reads that other threads may have yet to make
 

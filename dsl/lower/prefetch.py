@@ -6,7 +6,8 @@ from dslc.lower.arithmetic import index_op
 from dslc.lower.builder import Builder
 from dslc.program.build import all_of, folded, op
 from dslc.program.expr import Expr, Op, rewriter, walk
-from dslc.tile.ir import Carried, Instruction, Load, Loop, operands, results
+from dslc.tile.ir import Carried, Instruction, Load, Loop
+from dslc.tile.walking import operands, results
 
 
 def load_ahead(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruction, ...]:

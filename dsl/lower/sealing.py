@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from dslc.dtypes import BOOL, I8, I16, I32
 from dslc.program.expr import Const, Expr, Op, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 Body = tuple[ir.Instruction, ...]
 
@@ -79,14 +79,14 @@ def _flows(step: ir.Instruction) -> Iterator[tuple[Expr, Expr]]:
             for operands in (function.earlier, function.later):
                 yield from zip(function.results, operands, strict=True)
             for values in [function.results] if _combines_in_order(function) else [function.results, step.values]:
-                yield from zip([*values, *values], ir.results(step), strict=False)  # then the totals, if any
+                yield from zip([*values, *values], walking.results(step), strict=False)  # then the totals, if any
 
 
 def _graph(body: Body) -> tuple[list[Op], list[tuple[Expr, Expr]]]:
     """All operations, and all flows."""
-    steps = list(ir.instructions(body))
+    steps = list(walking.instructions(body))
     flows = [flow for step in steps for flow in _flows(step)]
-    roots = [*(operand for step in steps for operand in ir.operands(step)), *(source for source, _ in flows)]
+    roots = [*(operand for step in steps for operand in walking.operands(step)), *(source for source, _ in flows)]
     return [node for node in walk(*roots) if isinstance(node, Op)], flows
 
 
@@ -145,7 +145,7 @@ class _Sealer:
         return tuple(map(self._instruction, body))
 
     def _instruction(self, step: ir.Instruction) -> ir.Instruction:
-        new = ir.map_operands(step, self._rebuilt)
+        new = walking.map_operands(step, self._rebuilt)
         match step, new:
             case ir.Loop(), ir.Loop():  # the count of passes is found with a maximum
                 return replace(

@@ -3,7 +3,8 @@
 import math
 
 from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import Axis, Kernel, Let, Loop, Position, Scalar, Value, axes_in, instructions
+from dslc.tile.ir import Axis, Kernel, Let, Loop, Position, Scalar, Value, axes_in
+from dslc.tile.walking import instructions
 
 LONGEST_RUN = 16
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dslc.program.expr import TRUE, Expr
 from dslc.program.text import show
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 def show_kernel(kernel: ir.Kernel) -> str:
@@ -52,7 +52,7 @@ def _access(access: ir.Access) -> str:
 
 
 def _instruction(step: ir.Instruction) -> list[str]:
-    defined = ", ".join(map(_typed, ir.results(step)))
+    defined = ", ".join(map(_typed, walking.results(step)))
     match step:
         case ir.Comment():
             return [f"# {step.text}"]

@@ -27,9 +27,8 @@ from dslc.tile.ir import (
     Value,
     Wait,
     axes_in,
-    operands,
-    results,
 )
+from dslc.tile.walking import operands, results
 
 
 class InvalidKernelError(AssertionError):

@@ -14,7 +14,7 @@ from dslc.backends.tilelang.tile_level.steps import Line, Reduction, Step, Steps
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.dtypes import BOOL, F32, I32, DType
 from dslc.program.expr import TRUE, Expr, Op, rewriter, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 _HELPER_LINES = 4  # of `_fragments`
 _INSIDE = INDENT * 3
@@ -34,7 +34,7 @@ class Body:
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
         steps = (line for line in lines if not isinstance(line, Reduction))
-        self.routines = routines_in(*(operand for step in steps for operand in ir.operands(step)))
+        self.routines = routines_in(*(operand for step in steps for operand in walking.operands(step)))
         self._selects = all(_can_select(line, kernel.fast_math) for line in lines)
         self._spellings: dict[Expr, str] = {}
         self.tensors = self._tensor_names()
@@ -51,7 +51,7 @@ class Body:
 
     def _tensor_names(self) -> dict[ir.Buffer, str]:
         """A tensor keeps the user's name, and a value that has it too gives way."""
-        values = {value.name: value for step in self._kernel.body for value in ir.results(step)}
+        values = {value.name: value for step in self._kernel.body for value in walking.results(step)}
         tensors = {}
         for buffer in (parameter for parameter in self._kernel.parameters if isinstance(parameter, ir.Buffer)):
             name = buffer.name.removesuffix("_ptr")
@@ -212,7 +212,7 @@ def _can_select(line: Line, fast_math: bool) -> bool:
     if isinstance(line, Reduction):
         return True
     if not isinstance(line, ir.Let) or not _is_choice(line.value):
-        return not any(map(_is_choice, walk(*ir.operands(line))))
+        return not any(map(_is_choice, walk(*walking.operands(line))))
     if line.result.axes and not _stays_scalar(line.value, fast_math):
         return False
     both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])

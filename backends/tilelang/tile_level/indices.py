@@ -11,7 +11,7 @@ from dslc.backends.tilelang.names import Names
 from dslc.dtypes import BOOL, I64
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, rewriter, summarizer, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 from dslc.tile.runs import LONGEST_RUN, Runs
 
 _PLAIN = ("index_add", "index_sub", "index_mul", "lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or")
@@ -49,7 +49,7 @@ class _Speller:
     def body(self) -> Iterator[ir.Instruction]:
         for step in self._kernel.body:
             wish = step.result.name if isinstance(step, ir.Let) else "index"
-            step = ir.map_operands(step, partial(self._spelled, wish=wish))
+            step = walking.map_operands(step, partial(self._spelled, wish=wish))
             yield from self._scalars
             self._scalars = []
             if isinstance(step, ir.Let) and self._is_index(step):

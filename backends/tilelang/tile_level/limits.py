@@ -10,7 +10,7 @@ from dslc.plan.ir import Stage
 from dslc.program.combiners import paired_indices
 from dslc.program.expr import Const, Expr, Op
 from dslc.program.ir import nodes_in
-from dslc.tile import ir
+from dslc.tile import ir, walking
 from dslc.tile.runs import Runs
 
 Frame = tuple[ir.Axis, ...]
@@ -72,7 +72,7 @@ def _is_shortcut(step: ir.Instruction) -> bool:
 def _reasons(kernel: ir.Kernel) -> Iterator[str]:
     if kernel.cluster > 1:
         yield "the blocks of a cluster share its rows"
-    for step in ir.instructions(kernel.body):
+    for step in walking.instructions(kernel.body):
         if _is_shortcut(step) and not kernel.views:
             continue
         if reason := _NEEDS.get(type(step), "it works on shared memory"):
@@ -112,7 +112,7 @@ def _against_access(access: ir.Access, kernel: ir.Kernel) -> Iterator[str]:
 
 def widest_frames(kernel: ir.Kernel) -> list[Frame]:
     """The sets of axes that tiles have, less those that lie within another."""
-    frames = dict.fromkeys(kernel.axes_of(*ir.operands(step), *ir.results(step)) for step in kernel.body)
+    frames = dict.fromkeys(kernel.axes_of(*walking.operands(step), *walking.results(step)) for step in kernel.body)
     frames |= {
         kernel.axes_of(*step.results, ir.Position(step.axis)): None
         for step in kernel.body

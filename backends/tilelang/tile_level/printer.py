@@ -15,7 +15,7 @@ from dslc.backends.tilelang.tile_level.limits import widest_frames
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 @deep_recursion()
@@ -133,7 +133,7 @@ def _could_collide(store: ir.Store, kernel: ir.Kernel) -> bool:
         return isinstance(subscript, ir.Position) and subscript.axis == axis
 
     definitions: dict[Expr, Expr] = {step.result: step.value for step in kernel.body if isinstance(step, ir.Let)}
-    frame, subscripts = kernel.axes_of(*ir.operands(store)), store.access.offset.children
+    frame, subscripts = kernel.axes_of(*walking.operands(store)), store.access.offset.children
     return not all(any(counts(subscript, axis) for subscript in subscripts) for axis in frame)
 
 

@@ -13,7 +13,7 @@ from dslc.backends.tilelang.tile_level.limits import Frame, needs_ordered_bits, 
 from dslc.dtypes import BOOL, F32, I32, U8, DType
 from dslc.program.build import bitcast, cast, op
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Steps:
     def _place(self, wanted: Step, line: ir.Let | ir.Load) -> int:
         """Joins the first step of its kind that comes after all that it reads, and a load also after all stores."""
         first = 0
-        for leaf in (node for node in walk(*ir.operands(line)) if isinstance(node, ir.Value)):
+        for leaf in (node for node in walk(*walking.operands(line)) if isinstance(node, ir.Value)):
             at = self.held.get(leaf, self._scalars.get(leaf, -1))
             joins = at >= 0 and wanted.kind != "load" and self._is_like(self.steps[at], wanted)
             first = max(first, at if joins else at + 1)
@@ -183,7 +183,7 @@ def _only_divided(body: tuple[ir.Instruction, ...]) -> set[Expr]:
     scalars = [step for step in body if isinstance(step, ir.Let) and not step.result.axes]
     divisions = [let for let in scalars if is_division(let.value)]
     operands = {operand for let in divisions for operand in let.value.children}
-    others = [each for step in body if step not in divisions for each in ir.operands(step)]
+    others = [each for step in body if step not in divisions for each in walking.operands(step)]
     others += [part for operand in operands for part in operand.children]
     return (operands & {let.result for let in scalars}) - set(walk(*others))
 
