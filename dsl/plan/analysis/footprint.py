@@ -64,6 +64,17 @@ def determined(a: Subscripts, b: Subscripts, axes: tuple[Index, ...], facts: Fac
     return frozenset(known)
 
 
+def owned_axes(
+    grid: tuple[Index, ...], store: Statement, others: Iterable[Subscripts], context: Context
+) -> tuple[Index, ...]:
+    """The axes of `grid` in which any point of `store` agrees with the other accesses to its element."""
+    for subscripts in others:
+        if not disjoint(store.subscripts, subscripts, context.facts):
+            known = determined(store.subscripts, subscripts, store.axes, context.facts)
+            grid = tuple(axis for axis in grid if axis in known)
+    return grid
+
+
 def claimed(owner: Read, axis: Index) -> Expr:
     """The subscript at which `owner` is read if that names this very point, and else one that is out of range."""
     return op("where", op("eq", owner, axis), *owner.subscripts, -1)

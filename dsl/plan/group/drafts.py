@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dslc.plan.analysis.accesses import accesses
-from dslc.plan.analysis.footprint import determined, disjoint
+from dslc.plan.analysis.footprint import disjoint, owned_axes
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.group.align import aligned
@@ -60,7 +60,7 @@ def alone(statement: Statement, context: Context) -> Join:
     """A launch for one statement: over all axes that can be parallel, or fewer if an update then happens in place."""
     grid = _parallel_axes(statement)
     own_reads = [read.subscripts for read in reads_in(statement) if read.tensor == statement.tensor]
-    owned = _owned(grid, statement, own_reads, context)
+    owned = owned_axes(grid, statement, own_reads, context)
     held = frozenset([statement.tensor] * (name_of(statement) in context.holding))
     if held:
         grid = owned
@@ -82,12 +82,12 @@ def joins(
     statement = aligned(statement, draft.group, draft.members, context)
     parallel = _parallel_axes(statement)
     rivals = list(draft.touched.near(statement.tensor, statement.subscripts))
-    grid = _owned(tuple(axis for axis in draft.group.grid if axis in parallel), statement, rivals, context)
+    grid = owned_axes(tuple(axis for axis in draft.group.grid if axis in parallel), statement, rivals, context)
     for tensor, subscripts in dict.fromkeys(accesses([statement])):
         stores = {(store.subscripts, store.axes): store for store in draft.stores.near(tensor, subscripts)}
         rivals += [subscripts] * bool(stores)
         for store in stores.values():
-            grid = _owned(grid, store, [subscripts], context)
+            grid = owned_axes(grid, store, [subscripts], context)
     group, values, roster = draft.group, draft.values, draft.roster
     if grid != draft.group.grid:
         group, values, roster = replace(draft.group, grid=grid, phases=()), {}, Roster()
@@ -146,14 +146,3 @@ def _phase_of(statement: Statement, grid: Sequence[Index]) -> Phase:
 def _parallel_axes(statement: Statement) -> tuple[Index, ...]:
     scanned = {node.along for node in walk(*statement.expressions) if isinstance(node, Scan)}
     return tuple(axis for axis in statement.axes if is_rectangular(axis) and axis not in scanned)
-
-
-def _owned(
-    grid: tuple[Index, ...], store: Statement, others: Iterable[Subscripts], context: Context
-) -> tuple[Index, ...]:
-    """The axes of `grid` in which any point of `store` agrees with the other accesses to its element."""
-    for subscripts in others:
-        if not disjoint(store.subscripts, subscripts, context.facts):
-            known = determined(store.subscripts, subscripts, store.axes, context.facts)
-            grid = tuple(axis for axis in grid if axis in known)
-    return grid

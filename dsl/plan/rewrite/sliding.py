@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from dslc.plan.context import Context
-from dslc.program.bounds import is_rectangular
+from dslc.program.bounds import is_rectangular, may_fault
 from dslc.program.build import const
 from dslc.program.combiners import combiner_of, fixed_points, items, masked
-from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Reduce, Scan, free_in, walk
+from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, free_in, walk
 from dslc.program.poly import poly
 
 _BLOCK_UNIT = 8  # points, so that blocks start as aligned as the window does
@@ -95,9 +95,8 @@ def _in_blocks(node: Reduce, point: Index, position: Index, first: Expr, size: i
 
 def _positions(node: Reduce) -> list[Index]:
     """What a window's first offset slides with, if the window's points can be computed in another pass."""
-    parts = list(walk(*node.children))
-    faults = any(isinstance(part, Read) and part.guard != FALSE for part in parts)
-    if faults or combiner_of(node).serial or combiner_of(node).paired or any(isinstance(part, Scan) for part in parts):
+    parts, combiner = list(walk(*node.children)), combiner_of(node)
+    if may_fault(node) or combiner.serial or combiner.paired or any(isinstance(part, Scan) for part in parts):
         return []
     if not all(map(is_rectangular, (*node.free, node.axes[0]))):
         return []

@@ -9,7 +9,7 @@ from dslc.plan.analysis.footprint import covers
 from dslc.plan.context import Context
 from dslc.plan.rewrite.delays import Dimension, Streams, place_of
 from dslc.plan.rewrite.sliding import slides_with
-from dslc.program.bounds import inside, is_rectangular
+from dslc.program.bounds import inside, is_rectangular, may_fault
 from dslc.program.combiners import combiner_of, fixed_points
 from dslc.program.expr import FALSE, TRUE, Exchange, Expr, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
@@ -22,7 +22,7 @@ _MOST_TAPS = 32  # sums that one walk keeps for a statement, which bounds the co
 def slow_axes(store: Statement, context: Context) -> list[Index]:
     """The axes that a statement can walk along: its own, or those of the reduction that it stores."""
     nodes, value = nodes_in(store), store.value
-    if store.checked or store.accumulate or any(isinstance(node, Read) and node.guard != FALSE for node in nodes):
+    if store.checked or store.accumulate or may_fault(*store.expressions):
         return []
     if any(isinstance(node, Reduce | Scan | Exchange) and node != value for node in nodes) or isinstance(
         value, Scan | Exchange
