@@ -12,11 +12,12 @@ from dslc.program.ir import Program, nodes_in, reads_in
 NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
 NARROW_SPAN = 2**31 - 1  # tensors that span up to this many elements have i32 offsets
 SMALL_BATCH = 16
+_LARGE_SAMPLE = 4 << 20  # bytes, which take longer to move than a launch takes to start
 _USUAL_REACH = 64  # of a window; a higher promise would narrow the fast path of a standalone module
-_WHOLE_CHUNKS = 16  # the longest that scans are replayed by
-_FINE_ROWS = 512  # longer rows have four classes for each doubling, since padding them is costly
+_WHOLE_RUNS = 16  # the most steps of a scan that a thread takes in a row
+_FINE_ROWS = 16  # longer rows have four classes for each doubling, since padding them is costly
+_OPEN_FINE_ROWS = 512  # the same, where code has to serve rows of other lengths too
 _STORED_FINE_ROWS = 2048
-_USUAL_ROWS = {odd << shift for odd in (5, 6, 7) for shift in range(2, 7)}  # 20 to 448, as heads and images have
 
 
 @dataclass(frozen=True)
@@ -79,21 +80,25 @@ def classify(
         for size in set(_sizes_in(tensor, layout.unit)) - (outer if len(tensor.shape) == 1 else set()):
             longest_vector[size] = max(longest_vector.get(size, 1), access_bytes // tensor.dtype.size)
 
-    useful_least = _useful_least(program)
+    useful_least, (forward, backward) = _useful_least(program), _scan_lengths(program)
+    fine_rows = _STORED_FINE_ROWS if stored else _FINE_ROWS if exact_rows else _OPEN_FINE_ROWS
+    # Each step of a thread's run needs a mask of its own unless runs are whole. That weighs most in a replay.
+    in_runs = set() if stored else forward | backward if exact_rows else forward & backward
 
     def size_class(size: Var) -> SizeClass:
         value = values[size.name]
-        if size in batches and value <= SMALL_BATCH:
-            return SizeClass(SMALL_BATCH, usual=math.isqrt(SMALL_BATCH))
         hint = 1 << max(value - 1, 0).bit_length()
-        if size in rows and hint > (_STORED_FINE_ROWS if stored else _FINE_ROWS):
+        if size in batches and value <= SMALL_BATCH:
+            # With large samples, their number decides how to fill the card.
+            batched = (tensor for tensor in program.interface if size in _sizes_in(tensor, 0))
+            is_large = any(_sample_bytes(tensor, values) >= _LARGE_SAMPLE for tensor in batched)
+            return SizeClass(SMALL_BATCH, usual=hint if is_large else math.isqrt(SMALL_BATCH))
+        if size in rows and hint > fine_rows:
             hint = -(-value // (hint // 8)) * (hint // 8)
-        elif size in rows and exact_rows and not stored and value in _USUAL_ROWS:
-            hint = value
         exact = exact_rows and size in rows and value == hint
         multiple = hint if exact else math.gcd(value, hint, longest_vector.get(size, 1))
-        if not stored and size in _scanned_both_ways(program) and value % _WHOLE_CHUNKS == 0 < value:
-            multiple = max(multiple, _WHOLE_CHUNKS)
+        if size in in_runs and value % _WHOLE_RUNS == 0 < value:
+            multiple = max(multiple, _WHOLE_RUNS)
         return SizeClass(hint, multiple, value > NARROW_SIZE, min(hint // 2, useful_least.get(size, 0)))
 
     return ArgumentClass(layouts, tuple(map(size_class, program.sizes)))
@@ -122,11 +127,15 @@ def _useful_least(program: Program) -> dict[Expr, int]:
 
 
 @lru_cache(maxsize=256)
-def _scanned_both_ways(program: Program) -> set[Expr]:
-    """The lengths of scans that may be replayed, whose every step needs a mask unless the chunks are whole."""
+def _scan_lengths(program: Program) -> tuple[set[Expr], set[Expr]]:
+    """Of the scans that run forward, and of the others."""
     scans = [node for node in nodes_in(*program.statements) if isinstance(node, Scan)]
     forward, backward = ({scan.along.stop for scan in scans if scan.reverse == way} for way in (False, True))
-    return forward & backward
+    return forward, backward
+
+
+def _sample_bytes(tensor: Tensor, values: Mapping[str, int]) -> int:
+    return math.prod(evaluate(dim, values) for dim in tensor.shape[1:]) * tensor.dtype.size
 
 
 def _sizes_in(tensor: Tensor, dim: int | None) -> list[Var]:
