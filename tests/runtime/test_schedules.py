@@ -70,6 +70,14 @@ def test_a_schedule_serves_other_classes_of_arguments(backend, device):
     torch.testing.assert_close(dslc.compile(CENTRE, schedule=text)(x), x - x.mean(1, keepdim=True))
 
 
+@pytest.mark.parametrize(("printed_for", "pinned_on"), [("sm_100", "sm_90"), ("sm_86", "sm_100")])
+def test_a_schedule_serves_other_cards(printed_for, pinned_on):
+    path, sizes = "benchmarks/programs/fresh/fr_reverse_kl.k", {"T": 2048, "V": 4096}
+    text = dslc.load(path, backend="triton").emit("schedule", defines=sizes, arch=printed_for)
+    again = dslc.load(path, schedule=text).emit("schedule", defines=sizes, arch=pinned_on)
+    assert again.partition("[[")[2] == text.partition("[[")[2]
+
+
 def test_a_call_that_the_schedule_does_not_suit_is_refused(device):
     negate = dslc.compile(NEGATE, backend="triton", schedule=LAUNCH + "flatten = true")
     x = torch.ones(32, 8, device=device)

@@ -7,6 +7,7 @@ from dslc.plan.analysis.accesses import arithmetic
 from dslc.plan.analysis.numbering import Numbering
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
+from dslc.plan.cost.cards import card_for
 from dslc.plan.rewrite.extract import extract
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, rewriter, walk
@@ -44,11 +45,12 @@ def _common_values(statements: list[Statement], numbering: Numbering, context: C
 
 def _may_pay(node: Expr, uses: int, context: Context) -> bool:
     """Whether storing a value would save anything if no two uses shared a launch. It is never the largest tensor."""
-    points, card = context.points(node.free), context.target.card
+    points = context.points(node.free)
     if not all(map(is_rectangular, node.free)) or points > max(map(context.elements, context.program.interface)):
         return False
     loaded = sum(context.points(read.free) * read.dtype.size for read in walk(node) if isinstance(read, Read))
-    again = Work(loaded, points * arithmetic(node)).in_bytes(card)
+    # No card has fewer instructions for a byte. With one card for all, a schedule names the same statements on any.
+    again = Work(loaded, points * arithmetic(node)).in_bytes(card_for("sm_100"))
     return again * (uses - 1) > points * node.dtype.size * (uses + 1)
 
 
