@@ -108,9 +108,26 @@ def test_nearby_batch_sizes_share_a_class(tokens):
     assert len({class_of(program, {"T": count, "H": 32, "P": 8192}) for count in tokens}) == 1
 
 
+def test_a_few_large_samples_are_planned_for_their_number():
+    program = program_of(example("scans.k"), "recurrence")
+    classes = [class_of(program, {"B": count, "T": 4096, "C": 2048}) for count in (1, 5, 8, 16)]
+    assert classes[1] == classes[2] and len(set(classes)) == 3
+    assert len(planned(example("scans.k"), {"B": 8, "T": 4096, "C": 2048}, "tilelang", "recurrence").stages) == 1
+
+
+def test_sums_over_samples_and_over_groups_share_a_read():
+    source = """kernel f(x: bf16[B, G, C, S]) -> (y: bf16[B, G, C, S], total: f32[G, C]) {
+        total[g, c] = sum(x[b, g, c, s] for b, s)
+        y[b, g, c, s] = x[b, g, c, s] - mean(x[b, g, k, u] for k, u)
+    }"""
+    stages = planned(source, {"B": 32, "G": 32, "C": 16, "S": 4096}, "tilelang").stages
+    assert sum(any(read.tensor.name == "x" for read in reads_in(*stage.group.statements)) for stage in stages) == 1
+
+
 def test_a_usual_row_length_is_not_padded_to_a_power_of_two():
     program = program_of(example("rows.k"), "softmax")
-    assert class_of(program, {"M": 999, "N": 72}) == class_of(program, {"M": 999, "N": 88})
+    assert class_of(program, {"M": 999, "N": 136}) == class_of(program, {"M": 999, "N": 152})
+    assert class_of(program, {"M": 999, "N": 136}) != class_of(program, {"M": 999, "N": 168})
     (stage,) = planned(example("rows.k"), {"M": 2**20, "N": 80}, "tilelang", "softmax").stages
     assert [tile.size for tile in stage.tiles.values() if tile.resident] in ([80], [96])
 
@@ -133,8 +150,8 @@ def test_two_hundred_statements_are_one_launch(target):
 )
 def test_a_short_range_gets_a_short_tile(value):
     source = f"kernel f(x: f32[M, N], ends: i32[Q + 1], k: i32) -> (y: f32[M, Q]) {{ y[m, q in 0..Q] = {value} }}"
-    (stage,) = planned(source, {"M": 4096, "N": 8192, "Q": 512, "k": 16}).stages
-    assert max(tile.size for index, tile in stage.tiles.items() if index.name == "j") <= 32
+    stages = planned(source, {"M": 4096, "N": 8192, "Q": 512, "k": 16}).stages
+    assert max(tile.size for stage in stages for index, tile in stage.tiles.items() if index.name == "j") <= 32
 
 
 def test_a_scalar_that_divides_a_size_is_taken_to_be_small():

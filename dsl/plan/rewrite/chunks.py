@@ -50,7 +50,11 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
         # Other chunks than the chain's would divide its rows.
         beside = _stores_beside(statements, cut, names, name, context) if name in chained or not chained else {}
         others = {axis: lengths[n] for axis, n in names.items() if n in lengths}
-        options = _options(cut, beside, others, context, chained=name in chained)
+        reduced = {names[axis] for store in beside if isinstance(store.value, Reduce) for axis in store.value.axes}
+        whole = {axis for axis, n in names.items() if n in reduced and n not in lengths}
+        # What already rides with the others' chunks shares their reads without a further cut.
+        apart = beside if riding.keys().isdisjoint(cut) else {}
+        options = _options(cut, apart, others, whole, context, chained=name in chained)
         if chained and not any(_runs_along(store, chained, names) for store in cut):
             options = _options_across_rows(cut)
         length = context.choose(f"{'chained ' * bool(chained)}chunks of {name}", options, partial(_is_length, cut))
@@ -64,10 +68,10 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
         parts, streaming, node = [store], [store], store.value
         if cuts := {axis: lengths[names[axis]] for axis in cuttable.get(store, ()) if names[axis] in lengths}:
             assert isinstance(node, Reduce | Scan)
-            whole, count = first_item(node), len(node.values)
-            parts, key = [], (whole, store.axes, store.subscripts, store.guard, store.tensor.shape, store.checked)
+            first, count = first_item(node), len(node.values)
+            parts, key = [], (first, store.axes, store.subscripts, store.guard, store.tensor.shape, store.checked)
             if key not in shared:
-                shared[key] = _in_chunks(replace(store, value=whole), cuts, context)
+                shared[key] = _in_chunks(replace(store, value=first), cuts, context)
                 parts = shared[key][:-count]
             last = shared[key][node.item - count]
             parts.append(replace(store, axes=last.axes, subscripts=last.subscripts, value=last.value, guard=last.guard))
@@ -183,11 +187,12 @@ def _options(
     cut: Mapping[Statement, Index],
     beside: Mapping[Statement, Index],
     others: Mapping[Index, int],
+    whole: Collection[Index],
     context: Context,
     *,
     chained: bool,
 ) -> dict[int | str, Work]:
-    """`others` has the lengths of the chunks that were chosen so far."""
+    """`others` has the lengths of the chunks that were chosen so far. A block takes all of each index in `whole`."""
     card, streams = context.target.card, _streams(cut, context)
 
     def results_of(store: Statement) -> int:
@@ -200,10 +205,8 @@ def _options(
     size, length = sum(streams.values()), context.length(axis)
     kept = [own for own in store.axes if own != axis]
     # Blocks take whole cache lines of columns, and whole rows if they also reduce those.
-    strip = (
-        min(context.length(fastest), LINE) if (fastest := fastest_overall([store], context)) in kept and fastest else 1
-    )
-    rows_reduced = any(isinstance(other.value, Reduce) for other in beside)
+    fastest, row = fastest_overall([store], context), context.points(own for own in kept if own in whole)
+    strip = min(context.length(fastest), LINE) if fastest and fastest in kept and fastest not in whole else 1
     # A block that takes whole rows shares their reads as it is.
     shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
     shared *= not any(isinstance(other.value, Scan) for other in beside)  # its loop could not take the chunks' sums
@@ -211,10 +214,12 @@ def _options(
 
     # In a fixed order, a block holds a row of totals for each doubling. Half of its registers are left for the data.
     paired = [each for each in cut if isinstance(each.value, Reduce) and combiner_of(each.value).paired]
-    row_words = len(paired) * context.length(fastest) if rows_reduced and strip > 1 and fastest else 0
+    row_words = len(paired) * row
+
+    launches = len({each.tensor.shape for each in cut})
 
     def work(chunks: int) -> Work:
-        blocks = chunks * results / (context.length(fastest) if rows_reduced and strip > 1 and fastest else strip)
+        blocks = chunks * results / (row * strip)
         if chained:
             return chunk_work(size, blocks)
         idle = card.multiprocessors / blocks
@@ -224,7 +229,7 @@ def _options(
         again = size * any(isinstance(each.value, Scan) for each in cut)
         again += shared * (row_words * (-(-length // chunks) - 1).bit_length() > card.registers // 2)
         kept_bytes = 8 * chunks * all_results + 16 * LINE * blocks / 8
-        return Work((size + again) * max(idle, 1 + idle / 4) + kept_bytes + context.launch_bytes)
+        return Work((size + again) * max(idle, 1 + idle / 4) + kept_bytes + launches * context.launch_bytes)
 
     top = min(power_above(length), _LONGEST_CHUNK * 2)
     lengths = {1 << bits: work(-(-length // (1 << bits))) for bits in range(top.bit_length() - 1)}

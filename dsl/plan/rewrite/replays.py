@@ -34,7 +34,7 @@ Scans = Mapping[Tensor, tuple[Statement, Scan]]
 _NOT = "no"
 _LENGTHS = (4, 8, 16)
 _LONGEST = 32  # that a schedule may ask for
-_SPARSEST = 8  # with a chunk's loads in flight, one in so many of the card's threads keeps memory busy
+_SPARSEST = 64  # threads of the card for each scan: several share it, and each has a chunk's loads in flight
 _MOST_WORK = 1000  # instructions for one chunk in one reader, which bounds registers and compile time
 
 

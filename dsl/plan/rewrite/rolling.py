@@ -153,7 +153,8 @@ def _options(party: _Party, statements: list[Statement], context: Context) -> di
     def walked(length: int) -> Work:
         stretches = -(-context.length(leader.axis) // length)
         passes = stretches * (length + party.halo) / context.length(leader.axis)
-        idle = max(card.multiprocessors * _COLUMNS * length / points, 1) * _WAITING
+        wave = card.multiprocessors * _COLUMNS * length / points  # as a share of the work; the last one is not full
+        idle = max(wave, 1 + wave / 4) * _WAITING
         return work((together * passes + 8 * sums * points / length) * idle, points * passes * shared * idle)
 
     lengths = [1 << bits for bits in range(2, min(power_above(context.length(leader.axis)), 512).bit_length())]

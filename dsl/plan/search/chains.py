@@ -16,7 +16,7 @@ from dslc.plan.schedule import Option
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
 
-_THREADS = (256, 128, 512)  # the likeliest first
+_THREADS = (128, 256, 512)  # the likeliest first
 _FEW_REGISTERS = 64
 _OFFERED = 2  # lags
 
@@ -58,7 +58,7 @@ class ChainSearch:
         self._reuse = reuse_in(links, context.estimate)
         name, lags = links[-1].members[-1], self._reuse.lags(context.target)
         likely = {lag: Work(lags[lag]) for lag in sorted(lags, key=lags.__getitem__)[:_OFFERED]}
-        threads = context.choose(f"threads of the chain to {name}", dict.fromkeys(_THREADS, Work()))
+        threads = context.choose(f"threads of the chain to {name}", dict.fromkeys(_THREADS, Work(self._reuse.size)))
         self._lag = context.choose(f"lag of the chain to {name}", likely, _is_lag)
         stalled = partial(self._reuse.stalled, self._lag, context.target)
         self.judges = [_LinkJudge(judge, threads, cached, stalled) for cached in self._reuse.by_link]
