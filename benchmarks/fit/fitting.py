@@ -11,25 +11,27 @@ from benchmarks.fit.sampling import Sample
 from dslc.plan.cost.cards import Card, Constants, constants_for
 from dslc.plan.cost.counts import Counts
 from dslc.plan.cost.timing import microseconds, registers, wanted_registers
+from dslc.plan.search.judge import markup
 
 # The errors, as logarithms of ratios, that count the same. Larger ones count only in proportion.
 _TIME_ERROR = 0.15
 _ORDER_ERROR = 0.03  # against the row's other schedules
 _REGISTER_ERROR = 0.25
+_LOSS_ERROR = 0.02  # of the schedule that would be chosen, against the row's fastest
+_LOSS_WEIGHT = 10  # samples, for each row's choice
+_TIE = 0.03  # schedules whose scores differ by this share both have a chance
 _ROUNDS = 2
-_DRIFT = 0.4  # of a constant from its present value, which it keeps if the samples say nothing of it
+_DRIFT = 0.3  # of a constant from its present value, which it keeps if the samples say nothing of it
 
 
 class _Table:
     """The samples as arrays, which the model takes in place of numbers."""
 
-    def __init__(
-        self,
-        samples: Sequence[Sample],
-    ) -> None:
+    def __init__(self, samples: Sequence[Sample]) -> None:
         launches = [launch for sample in samples for launch in sample["launches"]]
+        self._launches = [(Counts(**each["counts"]), Card(**s["card"])) for s in samples for each in s["launches"]]
         columns: dict[str, Any] = {
-            field.name: np.array([launch["counts"].get(field.name, 0) for launch in launches], float)
+            field.name: np.array([getattr(counts, field.name) for counts, _ in self._launches], float)
             for field in fields(Counts)
         }
         self._counts = Counts(**columns)
@@ -41,21 +43,32 @@ class _Table:
         self._owners = np.repeat(np.arange(len(samples)), [len(sample["launches"]) for sample in samples])
         self.measured = np.array([sample["microseconds"] for sample in samples])
         self.rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
-        self._weights = self._nearness(self.measured)  # the order of slow schedules hardly matters
+        self._shares = self._nearness(self.measured)
+        self._weights = self._shares**2  # the order of slow schedules hardly matters
+        self._markups = np.ones(len(launches))
 
     def heed(self, constants: Constants) -> None:
         """A slow schedule does matter if these constants take it for a fast one."""
-        self._weights = np.maximum(self._weights, self._nearness(self.predicted(constants)) ** 4)
+        self._weights = np.maximum(self._weights, self._nearness(self.predicted(constants)) ** 8)
+        self._markups = np.array([markup(*pair, constants, pair[1].access_bytes) for pair in self._launches])
 
     def _nearness(self, times: Any) -> Any:
-        least = np.array([times[self.rows == row].min() for row in range(self.rows.max() + 1)])
-        return (least[self.rows] / times) ** 2
+        """The least time of each sample's row, over its own."""
+        least = np.full(self.rows.max() + 1, np.inf)
+        np.minimum.at(least, self.rows, times)
+        return least[self.rows] / times
 
     def predicted(self, constants: Constants) -> Any:
         return np.bincount(self._owners, np.asarray(microseconds(self._counts, self._card, constants)))
 
+    def _losses(self, times: Any) -> Any:
+        """What the search's choice loses in each row, if launches take these times. Near ties keep that smooth."""
+        chances = self._nearness(np.bincount(self._owners, times * self._markups)) ** (1 / _TIE)
+        return np.bincount(self.rows, -chances * np.log(self._shares)) / np.bincount(self.rows, chances)
+
     def errors(self, constants: Constants) -> Any:
-        errors = np.log(self.predicted(constants) / self.measured)
+        times = np.asarray(microseconds(self._counts, self._card, constants))
+        errors = np.log(np.bincount(self._owners, times) / self.measured)
         weights = self._weights
         typical = np.bincount(self.rows, errors * weights) / np.bincount(self.rows, weights)
         taken = np.where(
@@ -63,9 +76,8 @@ class _Table:
         )
         register_errors = np.log(taken / self._registers) * (self._counts.blocks > self._card.multiprocessors / 4)
         order_errors = (errors - typical[self.rows]) * np.sqrt(weights)
-        return np.concatenate(
-            [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
-        )
+        parts = [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
+        return np.concatenate([*parts, np.repeat(self._losses(times) / _LOSS_ERROR, _LOSS_WEIGHT)])
 
 
 def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:

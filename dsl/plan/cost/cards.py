@@ -142,7 +142,7 @@ class Constants:
     spread: float  # the share that is lost when large blocks work far apart
     spread_bytes: float  # of a block that loses half of that
     piece: float  # bytes lost at each jump
-    torn: float  # the same again, for a store that starts within a sector
+    torn: float  # the same again, for a store that fills a sector only in part
     evicted: float  # corrects the count of that name
     stalled: float  # likewise
     small_blocks: float  # the share that is lost with blocks of one warp

@@ -62,7 +62,7 @@ class Counts:
     evicted: float = 0  # that a later link of a chain no longer finds in the cache
     stalled: float = 0  # that memory could have moved while links wait for each other
     pieces: float = 0  # jumps in memory
-    torn: float = 0  # written pieces that start within a sector, which another block then completes
+    torn: float = 0  # written pieces that fill a sector only in part, which another block then completes
     atomic_sectors: float = 0
     collisions: float = 0  # atomics on the busiest sector
 
@@ -206,11 +206,12 @@ class Counting:
         rounds = tile.threads.bit_length() - 1 + 2 * across + 4 * leaves
         steps = lines * tile.registers * rounds * sweeps * (collective.words + collective.cost / 2)
         levels = (min(self._trips[number], collective.paired // tile.size) - 1).bit_length()
-        joins = lines * (levels * sweeps + 2 * self._held[number] * collective.scan)
+        # Between passes a total is chosen at run time. Within a thread, each position is known.
+        stacked, own = lines * levels * sweeps, lines * self._held[number] * collective.scan
         counts.shuffles += steps * passes
         counts.barriers += across * passes
-        counts.arithmetic += joins * (collective.cost + (1 + collective.scan) * collective.words) * passes
-        counts.code += steps + joins * collective.cost
+        counts.arithmetic += ((stacked + own) * collective.cost + stacked * sweeps * collective.words) * passes
+        counts.code += steps + (stacked + own) * collective.cost
         counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words * collective.scan)
         keeps_old = collective.scan or self._target.features.own_layout  # totals, beside the new ones
         return lines * (2 * levels if keeps_old else levels + (levels > 0)) * collective.words
@@ -240,13 +241,14 @@ class Counting:
             accesses, elements = accesses + instructions, elements + number * points * run
             pieces, span = touched(stream.strides, lanes, width * run * size, spacing)
             pieces = min(pieces, WARP)
+            span = min(span, WARP / pieces * max(width * run * size, SECTOR))  # a lane touches only what it accesses
             counts.lines += passes * instructions * pieces * max((span + stream.slack) / LINE, 1)
             sectors += instructions * pieces * max((span + stream.slack) / SECTOR, 1)
         if stream.kind == "atomic" and tensor in self._tables:
-            by_instruction = not self._target.features.shared_atomics
-            counts.table_updates += (
-                passes * elements * (max(self._tables[tensor].count / WARP, 8) if by_instruction else 1)
-            )
+            updates = elements
+            if not self._target.features.shared_atomics:  # then each access ends with its warps adding up their counts
+                updates = (elements + stream.accesses.total()) * max(self._tables[tensor].count / WARP, 8)
+            counts.table_updates += passes * updates
             return accesses, elements
         if stream.kind != "load":
             warps = max(prod([self._layout.tiles[number].threads for number in stream.free]) / WARP, 1)
@@ -309,7 +311,8 @@ class Counting:
             counts.cache_read += total * _missed(whole, card.near_bytes / 2) if total > 2 * whole else total
             counts.cache_read += again * self._tiles * _missed(block * WARP, card.near_bytes)
         counts.pieces += whole / min(max(run, SECTOR), PAGE)
-        counts.torn += whole / max(run, SECTOR) * (stream.kind != "load" and stream.slack > SECTOR / 4)
+        if stream.kind != "load" and (stream.slack > SECTOR / 4 or (run < SECTOR and stream.along >= 0)):
+            counts.torn += whole / run
         traffic = self.traffic.setdefault((stream.tensor, stream.kind != "load"), _Traffic())
         earlier = traffic.whole
         traffic.whole = min(earlier + whole, profile.bytes_of(stream.tensor) + SECTOR)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from dslc.dtypes import BOOL
 from dslc.plan.cost.cards import SECTOR
 from dslc.plan.estimates import data_in
 from dslc.program.build import on_host
@@ -43,6 +44,8 @@ class Paths:
     def _path(self, node: Expr) -> Path:
         if isinstance(node, Const):
             return Path(node.value if abs(node.value) < math.inf else 0)
+        if node.dtype == BOOL:  # as a number it moves by 1 at most, whatever data decide it
+            return Path(0)
         if isinstance(node, Index) and data_in(node.start):
             rows = sorted(node.start.free, key=_serial)
             return Path(0, ((node, Motion()), *((row, Motion(scattered=True)) for row in rows)))
@@ -80,7 +83,7 @@ def _applied(name: str, parts: list[Path]) -> Path:
         motions = ((index, m._replace(most=min(m.most, max(modulus / m.step, 1)))) for index, m in first.motions)
         return Path(first.offset % modulus, tuple(motions))
     # A clamp, a choice or a rounding moves as its operands do.
-    moving = [part for part in parts[name == "where" :] if part.motions] or [Path(0, first.motions)]
+    moving = [part for part in parts[name == "where" :] if part.motions] or [Path(0)]
     motions_by_index = dict(motion for part in reversed(moving) for motion in part.motions)
     return Path(moving[0].offset, tuple(motions_by_index.items())) if len(moving) > 1 else moving[0]
 
