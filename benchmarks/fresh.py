@@ -1,7 +1,7 @@
 """The rows of the set "fresh". Each size is given in full, and then small for the tests. They have no goals."""
 
 from benchmarks.row import sized
-from benchmarks.workloads.fresh import layers, neighbours, norms, sequences
+from benchmarks.workloads.fresh import assorted, layers, neighbours, norms, sequences
 
 GROUPS = {
     "Fresh norms": (
@@ -45,5 +45,17 @@ GROUPS = {
         sized("fr_segment_max", layers.SEGMENT_MAX, N=(524288, 157), D=(300, 35), G=(8192, 5)),
         sized("fr_page_dequant", layers.PAGE_DEQUANT, N=(8192, 5), S=(16, 3), H=(8, 2), D=(128, 24)),
         sized("fr_calibrate", layers.CALIBRATE, B=(8, 2), T=(2048, 19), C=(8192, 67)),
+    ),
+    "Fresh programs of other kinds": (
+        sized("fr_dpo_logprobs", assorted.DPO_LOGPROBS, B=(8, 2), T=(512, 5), V=(100352, 331)),
+        sized("fr_weight_norm", assorted.WEIGHT_NORM, C=(2048, 5), J=(1024, 19), K=(31, 3)),
+        sized("fr_sandwich_norm", assorted.SANDWICH_NORM, T=(16384, 7), N=(3584, 67)),
+        sized("fr_distill_grad", assorted.DISTILL_GRAD, T=(2048, 5), V=(49152, 331)),
+        sized("fr_squeeze_excite", assorted.SQUEEZE_EXCITE, B=(256, 2), C=(480, 5), H=(28, 5), W=(28, 7)),
+        sized("fr_lion", assorted.LION, N=(100_000_000, 1003)),
+        sized("fr_token_shift", assorted.TOKEN_SHIFT, B=(8, 2), T=(4096, 19), C=(2560, 11)),
+        sized("fr_sobel", assorted.SOBEL, B=(32, 2), H=(1080, 9), W=(1920, 37)),
+        sized("fr_drawdown", assorted.DRAWDOWN, S=(4096, 3), T=(20000, 331)),
+        sized("fr_gptq_dequant", assorted.GPTQ_DEQUANT, K=(8192, 256), N=(14336, 24)),
     ),
 }

@@ -5,15 +5,15 @@ from benchmarks.workloads import unseen
 
 GROUPS = {
     "Written after the planner": (
-        sized("un_dpo_logprobs", unseen.DPO_LOGPROBS, B=(8, 2), T=(512, 5), V=(100352, 331)),
-        sized("un_weight_norm", unseen.WEIGHT_NORM, C=(2048, 5), J=(1024, 19), K=(31, 3)),
-        sized("un_sandwich_norm", unseen.SANDWICH_NORM, T=(16384, 7), N=(3584, 67)),
-        sized("un_distill_grad", unseen.DISTILL_GRAD, T=(2048, 5), V=(49152, 331)),
-        sized("un_squeeze_excite", unseen.SQUEEZE_EXCITE, B=(256, 2), C=(480, 5), H=(28, 5), W=(28, 7)),
-        sized("un_lion", unseen.LION, N=(100_000_000, 1003)),
-        sized("un_token_shift", unseen.TOKEN_SHIFT, B=(8, 2), T=(4096, 19), C=(2560, 11)),
-        sized("un_sobel", unseen.SOBEL, B=(32, 2), H=(1080, 9), W=(1920, 37)),
-        sized("un_drawdown", unseen.DRAWDOWN, S=(4096, 3), T=(20000, 331)),
-        sized("un_gptq_dequant", unseen.GPTQ_DEQUANT, K=(8192, 256), N=(14336, 24)),
+        sized("un_instance_norm", unseen.INSTANCE_NORM, B=(16, 2), C=(64, 3), H=(224, 7), W=(224, 11)),
+        sized("un_masked_cumsum", unseen.MASKED_CUMSUM, M=(4096, 3), N=(20480, 331)),
+        sized("un_triplet_loss", unseen.TRIPLET_LOSS, B=(32768, 19), D=(1536, 67)),
+        sized("un_maxpool3d", unseen.MAXPOOL3D, B=(8, 2), C=(32, 2), D=(48, 5), H=(112, 6), W=(112, 9)),
+        sized("un_norm_group_int8", unseen.NORM_GROUP_INT8, T=(8192, 5), N=(7168, 384)),
+        sized("un_sectioned_rope", unseen.SECTIONED_ROPE, T=(24576, 7), H=(28, 3), P=(4096, 11)),
+        sized("un_grammar_mask", unseen.GRAMMAR_MASK, B=(512, 3), V=(201088, 331)),
+        sized("un_causal_softmax_bwd", unseen.CAUSAL_SOFTMAX_BWD, H=(96, 2), T=(1024, 37)),
+        sized("un_gated_lru", unseen.GATED_LRU, B=(4, 2), T=(4096, 37), C=(2560, 11)),
+        sized("un_layer_scale_bwd", unseen.LAYER_SCALE_BWD, B=(256, 3), T=(257, 19), N=(1152, 35)),
     ),
 }

@@ -47,7 +47,7 @@ class Data:
 
 
 def ragged_offsets(data: Data, count: int, total: int) -> Tensor:
-    """The `count + 1` edges of uneven parts of `total`. The longest is about 13 times the shortest."""
+    """The `count + 1` edges of uneven parts of `total`. They differ 13-fold, and the last takes what is left."""
     weights = 1 + data.arange(count) * 7 % 13
     lengths = total * weights // weights.sum()
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))

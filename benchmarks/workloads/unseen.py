@@ -1,113 +1,109 @@
 """Programs that were written after the planner, which was not changed for them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, bfloat16, float16, int32, uint8
+from torch import Tensor, bfloat16, float16, int8, int32
 
 from benchmarks.workloads.base import Arguments, Data, Workload, user_program
+from benchmarks.workloads.field.training import doubling_scan
 
 
-def _program(
-    name: str, arguments: Callable[..., Arguments], eager: Callable[..., Any], error: float, **options: Any
-) -> Workload:
-    return user_program("unseen", f"un_{name}", name, arguments, eager, error, **options)
+def _program(name: str, arguments: Callable[..., Arguments], eager: Callable[..., object], error: float) -> Workload:
+    return user_program("unseen", f"un_{name}", name, arguments, eager, error)
 
 
-def _answers(data: Data, B: int, T: int, V: int) -> Arguments:
-    return data.normal(B, T, V, dtype=bfloat16) * 3, data.integers(V, B, T), data.uniform(B, T) < 0.8
+def _images(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
+    return data.normal(B, C, H, W) + 2, data.normal(C), data.normal(C)
 
 
-def _dpo_logprobs(logits: Tensor, token: Tensor, counts: Tensor) -> Tensor:
-    own = logits.gather(2, token[..., None])[..., 0] - logits.float().logsumexp(2)
-    return (own * counts).sum(1)
+def _instance_norm(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+    return F.instance_norm(x, weight=w, bias=bias)
 
 
-def _weight_norm(v: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    length = torch.linalg.vector_norm(v, dim=(1, 2))
-    return (v * (g / length)[:, None, None]).bfloat16(), length
+def _masked_rows(data: Data, M: int, N: int) -> Arguments:
+    return data.normal(M, N), data.uniform(M, N) < 0.5
+
+
+def _triplets(data: Data, B: int, D: int) -> Arguments:
+    return tuple(data.normal(B, D) for _ in range(3))
+
+
+def _triplet_loss(anchor: Tensor, near: Tensor, far: Tensor) -> Tensor:
+    return F.triplet_margin_loss(anchor, near, far, eps=0)
+
+
+def _volumes(data: Data, B: int, C: int, D: int, H: int, W: int) -> Arguments:
+    return (data.normal(B, C, D, H, W, dtype=float16),)
 
 
 def _branch(data: Data, T: int, N: int) -> Arguments:
-    return *(data.normal(T, N, dtype=bfloat16) for _ in "xs"), *(data.normal(N, dtype=bfloat16) for _ in "ab")
+    return *(data.normal(T, N, dtype=bfloat16) for _ in "xs"), data.normal(N, dtype=bfloat16)
 
 
-def _sandwich_norm(x: Tensor, skip: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    h = (skip + F.rms_norm(x.float(), a.shape, 1 + a.float(), 1e-6)).bfloat16()
-    return h, F.rms_norm(h.float(), b.shape, 1 + b.float(), 1e-6).bfloat16()
+def _norm_group_int8(x: Tensor, skip: Tensor, w: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    total = x + skip
+    groups = F.rms_norm(total.float(), w.shape, w.float(), 1e-6).unflatten(1, (-1, 128))
+    scale = groups.abs().amax(2) / 127
+    return total, (groups / scale[..., None]).round().flatten(1).to(int8), scale
 
 
-def _two_models(data: Data, T: int, V: int) -> Arguments:
-    return *(data.normal(T, V, dtype=bfloat16) * 4 for _ in "st"), data.arange(T) % 5 > 0
+def _frames(data: Data, T: int, H: int, P: int) -> Arguments:
+    return data.normal(T, H, 128, dtype=bfloat16), data.integers(P, 3, T), data.normal(P, 128)
 
 
-def _distill_grad(student: Tensor, teacher: Tensor, counts: Tensor) -> Tensor:
-    gap = (student.float() / 2).softmax(1) - (teacher.float() / 2).softmax(1)
-    return (gap * (counts * 2 / counts.sum())[:, None]).bfloat16()
+def _sectioned_rope(x: Tensor, pos: Tensor, cache: Tensor) -> Tensor:
+    sections = cache[pos].unflatten(2, (2, 64)).split([16, 24, 24], 3)
+    cos, sin = torch.cat([section[axis] for axis, section in enumerate(sections)], 2)[:, None].unbind(2)
+    first, second = x.chunk(2, 2)
+    return torch.cat((first * cos - second * sin, second * cos + first * sin), 2).bfloat16()
 
 
-def _channels(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
-    return data.normal(B, C, H, W, dtype=float16), data.normal(C), data.normal(C)
+def _grammar(data: Data, B: int, V: int) -> Arguments:
+    return data.normal(B, V, dtype=bfloat16), (data.integers(2**32, B, -(-V // 32)) - 2**31).to(int32)
 
 
-def _squeeze_excite(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-    gate = (x.mean((2, 3), dtype=torch.float32) * w + bias).sigmoid()
-    return (x * gate[..., None, None]).half()
+def _grammar_mask(logits: Tensor, allowed: Tensor) -> Tensor:
+    bits = allowed[..., None] >> torch.arange(32, dtype=int32, device=allowed.device) & 1
+    return logits.masked_fill(bits.flatten(1)[:, : logits.shape[1]] == 0, -torch.inf)
 
 
-def _optimizer(data: Data, N: int) -> Arguments:
-    return data.normal(N), data.normal(N, dtype=bfloat16), data.normal(N, dtype=bfloat16)
+def _attention(data: Data, H: int, T: int) -> Arguments:
+    return data.uniform(H, T, T, dtype=bfloat16) / T, data.normal(H, T, T, dtype=bfloat16)
 
 
-def _lion(p: Tensor, m: Tensor, g: Tensor) -> None:
-    clipped = g.float() * g.float().square().sum().rsqrt().clamp(max=1)
-    p.mul_(0.999).sub_(torch.where(0.9 * m.float() + 0.1 * clipped > 0, 1e-4, -1e-4))
-    m.copy_(0.99 * m.float() + 0.01 * clipped)
+def _causal_softmax_bwd(p: Tensor, dp: Tensor) -> Tensor:
+    seen = p.float().tril()
+    return (seen * (dp - (seen * dp).sum(2, keepdim=True)) / 8).bfloat16()
 
 
-def _tokens(data: Data, B: int, T: int, C: int) -> Arguments:
-    return data.normal(B, T, C, dtype=bfloat16), data.uniform(3, C)
+def _gates(data: Data, B: int, T: int, C: int) -> Arguments:
+    return *(data.normal(B, T, C, dtype=bfloat16) for _ in "xkt"), data.uniform(C) / 4 + 0.01
 
 
-def _token_shift(x: Tensor, mix: Tensor) -> Tensor:
-    change = F.pad(x, (0, 0, 1, -1)).float() - x
-    return (x + change * mix[:, None, None]).bfloat16()
+def _gated_lru(x: Tensor, keep: Tensor, take: Tensor, rate: Tensor) -> Tensor:
+    a = (-8 * rate * keep.float().sigmoid()).exp()
+    return doubling_scan(a, (1 - a * a).sqrt() * take.float().sigmoid() * x).bfloat16()
 
 
-def _sobel(x: Tensor) -> Tensor:
-    padded = F.pad(x.float()[:, None], (1, 1, 1, 1), "replicate")[:, 0]
-    rows, columns = padded[:, :, 2:] - padded[:, :, :-2], padded[:, 2:] - padded[:, :-2]
-    across = rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]
-    down = columns[:, :, :-2] + 2 * columns[:, :, 1:-1] + columns[:, :, 2:]
-    return (across * across + down * down).sqrt()
+def _samples(data: Data, B: int, T: int, N: int) -> Arguments:
+    kept = (data.arange(B) % 10 != 1) / 0.9
+    return *(data.normal(B, T, N, dtype=bfloat16) for _ in "dx"), data.normal(N), kept
 
 
-def _drawdown(change: Tensor) -> Tensor:
-    level = change.cumsum(1)
-    return (level.cummax(1).values - level).amax(1)
+def _layer_scale_bwd(dy: Tensor, x: Tensor, gain: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    reaching = dy * kept[:, None, None]
+    return (reaching * gain).bfloat16(), (reaching * x).sum((0, 1))
 
 
-def _packed(data: Data, K: int, N: int) -> Arguments:
-    words = (data.integers(2**32, K // 8, N) - 2**31).to(int32)
-    return words, data.uniform(K // 128, N, dtype=float16), (data.permutation(K) // 128).to(int32)
-
-
-def _gptq_dequant(w: Tensor, scale: Tensor, group: Tensor) -> Tensor:
-    shifts = torch.arange(0, 32, 4, dtype=int32, device=w.device)[:, None]
-    return ((w[:, None] >> shifts & 15) - 8).flatten(0, 1).half() * scale[group]
-
-
-DPO_LOGPROBS = _program("dpo_logprobs", _answers, _dpo_logprobs, 1e-5)
-WEIGHT_NORM = _program("weight_norm", lambda data, C, J, K: (data.normal(C, J, K), data.normal(C)), _weight_norm, 1e-3)
-SANDWICH_NORM = _program("sandwich_norm", _branch, _sandwich_norm, 1e-3)
-DISTILL_GRAD = _program("distill_grad", _two_models, _distill_grad, 1e-3)
-SQUEEZE_EXCITE = _program("squeeze_excite", _channels, _squeeze_excite, 1e-3)
-LION = _program(
-    "lion", _optimizer, _lion, 1e-3, written=(0, 1), traffic=lambda p, m, g: 2 * (p.nbytes + m.nbytes) + g.nbytes
-)
-TOKEN_SHIFT = _program("token_shift", _tokens, _token_shift, 1e-3)
-SOBEL = _program("sobel", lambda data, B, H, W: (data.integers(256, B, H, W, dtype=uint8),), _sobel, 1e-6)
-DRAWDOWN = _program("drawdown", lambda data, S, T: (data.normal(S, T),), _drawdown, 1e-4)
-GPTQ_DEQUANT = _program("gptq_dequant", _packed, _gptq_dequant, 1e-6)
+INSTANCE_NORM = _program("instance_norm", _images, _instance_norm, 1e-5)
+MASKED_CUMSUM = _program("masked_cumsum", _masked_rows, lambda x, counts: (x * counts).cumsum(1), 1e-5)
+TRIPLET_LOSS = _program("triplet_loss", _triplets, _triplet_loss, 1e-4)
+MAXPOOL3D = _program("maxpool3d", _volumes, lambda x: F.max_pool3d(x, 3, 2, 1), 0)
+NORM_GROUP_INT8 = _program("norm_group_int8", _branch, _norm_group_int8, 1e-3)
+SECTIONED_ROPE = _program("sectioned_rope", _frames, _sectioned_rope, 1e-3)
+GRAMMAR_MASK = _program("grammar_mask", _grammar, _grammar_mask, 0)
+CAUSAL_SOFTMAX_BWD = _program("causal_softmax_bwd", _attention, _causal_softmax_bwd, 1e-3)
+GATED_LRU = _program("gated_lru", _gates, _gated_lru, 1e-3)
+LAYER_SCALE_BWD = _program("layer_scale_bwd", _samples, _layer_scale_bwd, 1e-3)
