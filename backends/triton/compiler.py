@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,12 +26,19 @@ from dslc.backends.parsing import PARSING, readable_code
 from dslc.backends.triton.helpers import IS_BLACKWELL
 from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple, tile_sizes
 from dslc.errors import ToolchainError
+from dslc.plan.cost.cards import WARP
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
 
 def binary(kernel: Kernel, source: Source, arch: str) -> Binary:
-    made = _compile(kernel, source, arch, "cubin")
+    try:
+        made = _compile(kernel, source, arch, "cubin")
+    except ToolchainError as error:
+        # Triton 3.6 can break its own IR while it drops conversions between layouts. Other warps have other layouts.
+        if "PassManager::run failed" not in str(error) or kernel.threads == WARP:
+            raise
+        return binary(replace(kernel, threads=kernel.threads // 2), source, arch)
     # After the kernel's own parameters come pointers to scratch memory, which nothing that is printed here uses.
     own = range(len(kernel.parameters))
     declared = len(re.findall(rf"\.param .*\b{made['name']}_param_\d+\b(?!\])", made["ptx"]))

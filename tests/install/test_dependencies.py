@@ -46,6 +46,15 @@ def test_a_plain_install_brings_the_nvcc_that_fits_torch():
     assert {"nvcc", "cccl"} <= toolkit.extras and not toolkit.specifier
 
 
+def test_triton_compiles_a_scatter_whose_layouts_trip_its_oldest_version():
+    source = "kernel f(inout g: bf16[V, D], ids: i64[T], dy: bf16[T, D]) { g[ids[t], d] += dy[t, d] }"
+    tiles = """[f]
+    choices = { "copies of g" = "rows" }
+    launch = [{ tiles.d = { threads = 4, vector = 8 }, tiles.t = { registers = 2, threads = 32 } }]"""
+    kernel = dslc.compile(source, backend="triton", schedule=tiles)
+    assert kernel.emit("cubin", arch="sm_90", defines={"V": 5000, "D": 24, "T": 40}).startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("length", [2048, 1000], ids=["whole", "masked"])
 def test_a_mixed_kernel_is_right_and_compiles(backend, device, length):
     generator = torch.Generator().manual_seed(0)
