@@ -17,6 +17,7 @@ from dslc.plan.rewrite.prefixes import scans_as_reductions
 from dslc.plan.schedule import Schedule, ScheduleError
 from dslc.program.expr import Read, Tensor
 from dslc.program.ir import Statement, nodes_in, reads_in
+from dslc.program.recurrences import is_recurrence
 
 _DOUBT = 0.2  # the model errs, and of two ways that seem equal, the one with the lower bound is the safer guess
 _LOOK_BACK = 8  # launches, which keeps compile time linear
@@ -93,7 +94,8 @@ class _Grouping:
                 options = joins(draft, statement, before, self._context)
                 values = [value for option in options for value in option.values.values()]
                 self._timer.spend(len(nodes_in(*values)) * len(self._reads[position]))
-                if best := self._best(draft, options, position, forced=bool(home)):
+                forced = bool(home) or _unpacks_loop(statement, self._reads[position], draft, self._context)
+                if best := self._best(draft, options, position, forced=forced):
                     draft.accept(best)
                     return None
                 why = _why_not(draft, statement, legal=bool(options))
@@ -128,6 +130,12 @@ class _Grouping:
     def _kept(self, group: Group, position: int, later: Collection[Tensor]) -> list[Group]:
         """The launch, if any, that stores only what `later` launches and the statements from `position` on read."""
         return _without_unread([group], {*later, *(each for each, last in self._last_read.items() if last >= position)})
+
+
+def _unpacks_loop(statement: Statement, reads: list[Read], draft: Draft, context: Context) -> bool:
+    """Whether a statement only puts a `for` loop's last state in place. That state is promised to stay in registers."""
+    state = {store.tensor for store in draft.members if is_recurrence(store.value)} & {read.tensor for read in reads}
+    return 0 < context.points(statement.axes) <= sum(map(context.elements, state))
 
 
 def _why_not(draft: Draft, statement: Statement, *, legal: bool) -> str:
