@@ -99,7 +99,7 @@ def test_a_tile_level_kernel_divides_plainly_only_if_memory_hides_that(dtype, is
     source = f"kernel f(x: {dtype}[M, N], s: f32[M]) -> (y: {dtype}[M, N]) {{ y[m, n] = x[m, n] / s[m] }}"
     tiles = Schedule(launches=(LaunchSchedule(tiles=(("n", Shape(2, 128, 8)),)),))
     request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang", tiles)
-    text = modules.kernel_source([request], "sm_100")
+    text = modules.kernel_source([request], "sm_80")
     assert ("T.Parallel" in text, "_divide_by_inverse" in text) == (is_tile_level, not is_tile_level)
 
 

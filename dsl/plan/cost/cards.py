@@ -71,7 +71,7 @@ _CARDS = {
         ),
     )
 }
-_MEASURED_ARCH = "sm_90"  # lends its constants to the cards that have none of their own
+_UNFITTED = "other"  # the table of cards that have none of their own. From an H200, but for `torn`.
 
 
 def card_for(arch: str) -> Card:
@@ -159,6 +159,9 @@ class Constants:
     few_waves: float  # the share that is lost while the card fills and drains, if that is all it does
     lockstep: float  # the share that is lost if few threads wait in many passes
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
+    # The search's caution, which is set by hand. Fitting leaves it as it is.
+    safe_pressure: float  # the share of its registers that a thread may want with no risk of spills
+    scattered_risk: float  # for each doubling of the cache lines that warps touch, past whole lines read once
 
 
 def kind_of(own_layout: bool) -> str:
@@ -168,4 +171,4 @@ def kind_of(own_layout: bool) -> str:
 @cache
 def constants_for(arch: str, own_layout: bool) -> Constants:
     table = json.loads(FITTED.read_text(encoding="utf-8"))
-    return Constants(**table.get(arch, table[_MEASURED_ARCH])[kind_of(own_layout)])
+    return Constants(**table.get(arch, table[_UNFITTED])[kind_of(own_layout)])

@@ -10,10 +10,8 @@ from dslc.plan.target import Target
 
 _LONGEST_CODE = 3000  # instructions of a thread, past which compiling takes seconds
 _LONGEST_COMPILE = 3  # seconds, which are worth a tenth of a launch's time
-_SAFE_PRESSURE = 0.8  # below which hardly any kernel spills, whereas at 1.4 all do
 _SAFE_PRESSURE_CAPPED = 0.5  # past which a large block may have its multiprocessor to itself
 _NARROW_RISK = 0.04  # for each halving of the accesses' width, which a faster memory than the fitted one would feel
-_SCATTERED_RISK = 0.015  # for each doubling of the cache lines that warps touch, past those of whole lines read once
 _REGISTER_RISK = 1e-4  # of two plans that seem equal, the one with fewer registers is more seldom misjudged
 _LOOP_COST = 0.003  # of two plans that seem equal, the one without a loop reads better
 _NEAR = 1.025  # a plan this close to the least possible time is not worth more searching
@@ -24,7 +22,7 @@ def markup(counts: Counts, card: Card, constants: Constants, access_bytes: int) 
     """How much worse than its time a launch is, for a long compile, likely spills and awkward accesses."""
     slow_to_compile = ((counts.code / _LONGEST_CODE) ** 2 + (counts.compiling / _LONGEST_COMPILE) ** 4) / 10
     is_capped = card.registers // counts.threads < MOST_REGISTERS
-    safe = _SAFE_PRESSURE_CAPPED if is_capped else _SAFE_PRESSURE
+    safe = _SAFE_PRESSURE_CAPPED if is_capped else constants.safe_pressure
     risk = max(pressure(counts, card, constants) - safe, 0) ** 2
     risk += _REGISTER_RISK * wanted_registers(counts, constants)
     risk += _LOOP_COST * (counts.passes > 0)
@@ -32,7 +30,7 @@ def markup(counts: Counts, card: Card, constants: Constants, access_bytes: int) 
     risk += _NARROW_RISK * math.log2(max(capacity / (counts.cache_read + counts.cache_written + 1), 1))
     risk += _NARROW_RISK * math.log2(1 + counts.unfilled / (counts.written + 1))
     touched = counts.lines * LINE * counts.threads / WARP * counts.blocks
-    risk += _SCATTERED_RISK * math.log2(max(touched / (counts.read + counts.written + 1), 1))
+    risk += constants.scattered_risk * math.log2(max(touched / (counts.read + counts.written + 1), 1))
     return 1 + slow_to_compile + risk
 
 
