@@ -4,7 +4,7 @@ from benchmarks.row import sized
 from benchmarks.workloads import unseen
 
 GROUPS = {
-    "Written after the planner": (
+    "Unseen programs": (
         sized("un_instance_norm", unseen.INSTANCE_NORM, B=(16, 2), C=(64, 3), H=(224, 7), W=(224, 11)),
         sized("un_masked_cumsum", unseen.MASKED_CUMSUM, M=(4096, 3), N=(20480, 331)),
         sized("un_triplet_loss", unseen.TRIPLET_LOSS, B=(32768, 19), D=(1536, 67)),

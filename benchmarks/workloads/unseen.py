@@ -1,4 +1,4 @@
-"""Programs that were written after the planner, which was not changed for them."""
+"""Programs that the planner was neither changed nor fitted for."""
 
 from collections.abc import Callable
 
