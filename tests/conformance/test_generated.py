@@ -34,10 +34,10 @@ def test_triton_agrees_on_generated_programs(text, seed):
     assert_agrees(text, seed, ["triton"])
 
 
-@quick(8)
-@given(programs, SEEDS)
-def test_tilelang_agrees_on_generated_programs(text, seed):
-    assert_agrees(text, seed, ["tilelang"])
+@pytest.mark.parametrize("seed", range(8))
+def test_tilelang_agrees_on_generated_programs(seed):
+    """Fixed ones, since its emulator can take minutes for nested reductions in a large block."""
+    assert_agrees(write_program(Random(seed)), seed, ["tilelang"])
 
 
 @pytest.mark.parametrize("seed", range(4))
