@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import accumulate, zip_longest
 from queue import SimpleQueue
 from random import Random
@@ -106,6 +106,8 @@ class _Bench:
     def measure(self, backend: str, schedule: Schedule) -> Sample:
         call, start = self._call, time.monotonic()
         planned = plan(call.program, self._class, self._variants.target(self.gpu.card, Choice(backend, schedule)))
+        # The constants are those of launches that have the card to themselves.
+        planned = replace(planned, stages=tuple(replace(stage, joins=None) for stage in planned.stages))
         loaded = Loaded(self.gpu, BACKENDS[backend], call.signature, call.program, lower(planned))
         compile_seconds = time.monotonic() - start
         values, target = call.binding.values, planned.context.target

@@ -3,9 +3,10 @@
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from dslc.derive.checkpoints import Checkpoint
 from dslc.derive.flows import Flow, merged, narrowed
 from dslc.derive.recurrences import through_recurrence
 from dslc.derive.reductions import through_reduction
@@ -26,6 +27,7 @@ class Expressions:
 
     def __init__(self, tape: Tape, is_variable: Callable[[Expr], bool]) -> None:
         self.tape = tape
+        self.checkpoints: Mapping[Expr, Checkpoint] = {}  # of the scans that the forward pass kept them for
         self._is_variable = is_variable
         self._varies: dict[Expr, bool] = {}
 

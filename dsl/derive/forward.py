@@ -1,9 +1,10 @@
-"""The forward pass of training. It also gives the statistics that the backward pass would compute again."""
+"""The forward pass of training. It also gives statistics and checkpoints, which spare the backward pass work."""
 
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from dslc.derive.checkpoints import add_checkpoints, bytes_of, checkpoints_in, is_worth_resuming
 from dslc.derive.reverse import Backward
 from dslc.derive.shapes import with_roles
 from dslc.derive.tape import Tape
@@ -18,7 +19,6 @@ from dslc.program.recurrences import is_recurrence
 from dslc.program.runaway import without_runaways
 from dslc.program.signature import LEADING
 
-_USUAL_LENGTH = 1024  # of a dimension; what is saved must not depend on the sizes of a call
 _ROUNDED = ("add", "sub", "div", "sqrt")  # differently under fast_math, as their neighbours allow
 
 
@@ -46,14 +46,25 @@ class Forward:
 def forward_of(program: Program) -> Forward:
     """`program` is pure."""
     tape = Tape(program)
-    tape.extract(conditioned(without_runaways(program), tape.facts), _is_statistic)
+    statements = conditioned(without_runaways(program), tape.facts)
+    tape.extract(statements, lambda node: _is_statistic(node) or is_worth_resuming(node, statements))
+    stores = Counter(store.tensor for store in tape.statements)
+    candidates = [store for store in tape.statements if stores[store.tensor] == 1 and _may_save(store)]
+    resumable = checkpoints_in(tape.statements, program.outputs)
+    checkpoints = [
+        add_checkpoints(store, tape)
+        for store in filter(tape.is_definition, candidates)
+        if (scan := unnamed(store.value)) not in resumable and is_worth_resuming(scan, tape.statements)
+    ]
+    offered = [store.tensor for store in candidates if _is_statistic(unnamed(store.value))] + checkpoints
     whole = replace(tape.program(program), name=f"{program.name}_forward")
-    stores = Counter(store.tensor for store in whole.statements)
-    offered = [store.tensor for store in whole.statements if stores[store.tensor] == 1 and _may_save(store)]
 
     def saving(tensors: list[Tensor]) -> Forward:
         outputs = {tensor: replace(tensor, role="output") for tensor in tensors}
-        saver = with_roles(whole, outputs)
+        unwanted = set(checkpoints) - set(tensors)
+        wanted = tuple(store for store in whole.statements if store.tensor not in unwanted)
+        temporaries = tuple(tensor for tensor in whole.temporaries if tensor not in unwanted)
+        saver = with_roles(replace(whole, statements=wanted, temporaries=temporaries), outputs)
         return Forward(program.name, saver, saver.outputs[len(program.outputs) :])
 
     if not offered:
@@ -82,8 +93,7 @@ def _plain_results(program: Program) -> list[Tensor]:
 
 
 def _bytes_read(backward: Backward) -> int:
-    read = {each.tensor for each in reads_in(*backward.program().statements) if each.tensor.role == "input"}
-    return sum(tensor.dtype.size * _USUAL_LENGTH ** len(tensor.shape) for tensor in read)
+    return bytes_of({each.tensor for each in reads_in(*backward.program().statements) if each.tensor.role == "input"})
 
 
 def _is_statistic(node: Expr) -> bool:
@@ -107,5 +117,4 @@ def _may_save(store: Statement) -> bool:
     """A shape has `...` only at its start, and a float that changes between calls must not decide one."""
     shape = store.tensor.shape
     floats = any(isinstance(node, Var) and node.dtype.is_float for node in walk(*shape))
-    fits = store.tensor.role == "temporary" and LEADING not in shape[1:] and not floats
-    return fits and not store.accumulate and _is_statistic(unnamed(store.value))
+    return store.tensor.role == "temporary" and LEADING not in shape[1:] and not floats and not store.accumulate

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from dslc.derive.checkpoints import checkpoints_in
 from dslc.derive.expressions import Expressions
 from dslc.derive.flows import Flow, merged, scanned_axes
 from dslc.derive.reductions import wins
@@ -14,7 +15,7 @@ from dslc.derive.tape import Tape, element
 from dslc.dtypes import I64
 from dslc.plan.analysis.footprint import covers, determined, disjoint
 from dslc.program.bounds import conditioned, inside
-from dslc.program.build import all_of, cast, const, op
+from dslc.program.build import all_of, cast, const, op, unnamed
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Expr, Read, Scan, Tensor, rewriter
 from dslc.program.fresh import fresh_name, names_of
@@ -47,7 +48,7 @@ class Backward:
         seeds = {output: seed for output, seed in self.seeds.items() if seed.name not in absent}
         tape = Tape(self.forward)
         tape.names |= {tensor.name for tensor in (*seeds.values(), *self.gradients.values())}
-        _Reversal(self.forward, seeds, self.gradients, tape).run()
+        _Reversal(self.forward, seeds, self.gradients, tape).run(self.saved)
         whole = tape.program(replace(self.forward, outputs=(*self.forward.outputs, *self.gradients.values())))
         roles = {t: replace(t, role="input" if t in self.saved else "temporary") for t in self.forward.outputs}
         program = with_roles(whole, roles)
@@ -77,9 +78,13 @@ class _Reversal:
     def _is_variable(self, node: Expr) -> bool:
         return isinstance(node, Read) and (node.tensor, node.version) in self._varying
 
-    def run(self) -> None:
+    def run(self, saved: Collection[Tensor]) -> None:
         tape = self._tape
         stores = self._recompute()
+        self._expressions.checkpoints = checkpoints = checkpoints_in(stores, saved)
+        for at, store in enumerate(tape.statements):
+            if isinstance(scan := unnamed(store.value), Scan) and scan in checkpoints:
+                tape.statements[at] = replace(store, value=checkpoints[scan].resumed(scan))
         for store in stores:
             keeps = (store.tensor, store.version - 1) in self._varying and not self._replaces_all(store)
             if keeps or self._expressions.varies(store.value):

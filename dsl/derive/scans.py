@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dslc.derive.checkpoints import Checkpoint
 from dslc.derive.flows import Flow, added, scanned_axes
 from dslc.derive.reductions import wins
 from dslc.derive.tape import Tape
@@ -38,13 +39,20 @@ def through_scan(node: Scan, flow: Flow, expressions: Expressions) -> Iterator[t
         yield term, onward
         yield initial, onward.then(op("mul", total, factor), line.starts)
         if expressions.varies(factor):
-            # A recurrence of its own, since reading a neighbour's state would send all states through memory.
-            factors = op("where", line.starts, 0, line.previous(factor))
-            terms = op("where", line.starts, initial, line.previous(term))
-            earlier = replace(node, values=(factors, terms, const(0, node.dtype)))
+            earlier = _before_each_step(node, line, expressions.checkpoints.get(node))
             yield factor, onward.then(op("mul", total, line.state(earlier, "before")))
     else:
         yield from _through_combiner(node, gradient, line, expressions)
+
+
+def _before_each_step(node: Scan, line: Line, checkpoint: Checkpoint | None) -> Scan:
+    """A recurrence of its own, since reading a neighbour's state would send all states through memory."""
+    (factor, term, initial), starts, reset = node.values, line.starts, node.reset
+    if checkpoint:
+        initial = op("where", starts, initial, checkpoint.state)
+        starts, reset = (op("or", checkpoint.border, each) for each in (starts, reset))
+    factors, terms = op("where", starts, 0, line.previous(factor)), op("where", starts, initial, line.previous(term))
+    return replace(node, values=(factors, terms, const(0, node.dtype)), reset=reset)
 
 
 def _through_combiner(node: Scan, gradient: Expr, line: Line, expressions: Expressions) -> Iterator[tuple[Expr, Flow]]:

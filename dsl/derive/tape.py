@@ -135,7 +135,7 @@ class Tape(Fresh):
             origin = self.origin
             nodes = list(walk(*origin.expressions, stop=done.__contains__))
             names = {node.value: node.name for node in nodes if isinstance(node, Named)}
-            whole = unnamed(origin.value) if self._is_definition(origin) else None
+            whole = unnamed(origin.value) if self.is_definition(origin) else None
             for node in nodes:
                 if node not in done:
                     done[node] = new = node.map(done.__getitem__)
@@ -144,7 +144,7 @@ class Tape(Fresh):
             self.add(origin.map(done.__getitem__))
 
     @staticmethod
-    def _is_definition(store: Statement) -> bool:
+    def is_definition(store: Statement) -> bool:
         plain = store.tensor.role == "temporary" and store.guard == TRUE and not store.accumulate
         return plain and store.subscripts == store.axes and store.value.free == set(store.axes)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from dslc.lower.chain import lower_chain
+from dslc.lower.companions import lower_companions
 from dslc.lower.launch import lower_stage
 from dslc.lower.pipeline import Launch, Pipeline
 from dslc.plan.explain import temporaries
@@ -29,6 +30,8 @@ def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Stage, Kernel]
             if against_shapes:
                 shaped = partial(lower_stage, stages[0], plan, own_name, faults, shaped=True)
                 launches[-1] = _with_shapes(launches[-1], shaped, partial(against_shapes, stages[0]))
+        elif not stages[0].group.link:
+            launches.append(lower_companions(stages, plan, own_name, faults))
         else:
             counters, *both = lower_chain(stages, plan, own_name, faults, names)
             scratch.append(counters)

@@ -38,7 +38,7 @@ class Builder(Naming):
         self._threads: dict[Axis, Axis] = {}
         self._written = {context.storage(store.tensor) for store in stage.group.statements}
 
-    def for_links(self, stages: Sequence[Stage]) -> list["Builder"]:
+    def for_stages(self, stages: Sequence[Stage]) -> list["Builder"]:
         """A builder for each of the stages that share this one's kernel. The first stage is this one's own."""
         self._written |= {self.context.storage(store.tensor) for stage in stages for store in stage.group.statements}
         builders = [self, *(copy.copy(self) for _ in stages[1:])]

@@ -48,7 +48,7 @@ def lower_chain(
     """Gives the counters, named in `scratch`, which each call has to itself; their zeroing; and the chain's launch."""
     builder = Builder(stages[0], plan.context, faults)
     name, block = builder.names.new(name), builder.value("block", I32)
-    roles = [_role(Lowering(own, plan.sources)) for own in builder.for_links(stages)]
+    roles = [_role(Lowering(own, plan.sources)) for own in builder.for_stages(stages)]
     bodies = with_last_uses([role.body for role in roles], [role.link.streams for role in roles])
     chain = _Chain(builder, [replace(role, body=body) for role, body in zip(roles, bodies, strict=True)], scratch)
     launch = finished(name, stages, builder, block, chain.body(), chain.tickets)

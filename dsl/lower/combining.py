@@ -102,7 +102,7 @@ class _Accumulator:
     def added(self, totals: Items, scope: Scope) -> Items:
         lowering, node, combiner = self._lowering, self.node, self.combiner
         if not combiner.commutative:
-            return apply_combiner(lowering, combiner, totals, self._in_order(scope), step=not self._tiled)
+            return apply_combiner(lowering, combiner, totals, self._in_order(scope), step=not self._tiled, within=scope)
         if self._levels or self._folds:
             return apply_combiner(lowering, combiner, totals, self._of_tile(scope))
         # Choosing afterwards costs nothing, since the hardware predicates the step.
@@ -207,7 +207,7 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
         return apply_combiner(lowering, combiner, combiner.identity, results) if combiner.recurrent else results
     assert node.along in scope.coordinates
     carry = tuple(builder.value(f"{name}_carry", total.dtype, axes_in(*totals)) for total in totals)
-    after = apply_combiner(lowering, combiner, carry, totals, step=axis is None)
+    after = apply_combiner(lowering, combiner, carry, totals, step=axis is None, within=scope)
     needed = set(walk(*after) if combiner.recurrent else carry)
     scope.carried += (each for each in map(Carried, carry, combiner.identity, after) if each.value in needed)
     if axis is None:

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, U8
@@ -18,12 +19,13 @@ from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinter
 from dslc.lower.builder import Builder
 from dslc.lower.combining import reduce_tile
 from dslc.lower.names import Naming
+from dslc.lower.newton import refined_inverse
 from dslc.lower.scope import Scope
 from dslc.program.build import all_of, const, op
 from dslc.program.combiners import product_of, simple
 from dslc.program.expr import Const, Expr, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import Statement, nodes_in
-from dslc.tile.ir import If, Let, Merged, axes_in, held
+from dslc.tile.ir import Axis, If, Let, Merged, axes_in, held
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -52,7 +54,8 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
         return by_scaled(lowering.builder, dividend, divisor)
     # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
     checks_cheaply = lowering.functions if target.features.own_layout else lowering.builder.views is None
-    if sharing >= _LEAST_SHARING and checks_cheaply and held(axes_in(dividend)) >= _LEAST_ELEMENTS:
+    is_many = sharing >= _LEAST_SHARING and held(axes_in(dividend)) >= _LEAST_ELEMENTS
+    if is_many and checks_cheaply and scope.takes_steps:
         return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
 
@@ -156,6 +159,38 @@ def _by_shared(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scop
     return result
 
 
+def batches_of_quotients(roots: Sequence[Expr]) -> list[list[Op]]:
+    """Those that do not depend on each other, where they are many and share their divisors. Earlier ones come first."""
+    depths: dict[Expr, int] = {}
+    batches: dict[int, list[Op]] = defaultdict(list)
+    for node in walk(*roots):
+        depths[node] = max((depths[child] for child in node.children), default=0)
+        if isinstance(node, Op) and node.name == "div" and node.dtype == F32 and not isinstance(node.args[1], Const):
+            depths[node] += 1
+            batches[depths[node]].append(node)
+    found = (batches[depth] for depth in sorted(batches))
+    return [nodes for nodes in found if len(nodes) >= max(_LEAST_SHARING, 2 * len({node.args[1] for node in nodes}))]
+
+
+def together(lowering: Lowering, pairs: Sequence[tuple[Expr, Expr]], scope: Scope) -> list[Expr]:
+    """The quotients of these pairs. The card would branch for each, so that a thread waits for one after the other."""
+    builder, steps, merged = lowering.builder, [], []
+    inverses = {divisor: builder.value("inverse", F32, axes_in(divisor)) for _, divisor in pairs}
+    for divisor, inverse in inverses.items():
+        estimate = builder.value("guess", F32, inverse.axes)
+        steps += [Let(estimate, op("rough_inverse", divisor)), Let(inverse, refined_inverse(estimate, divisor))]
+    for dividend, divisor in pairs:
+        guess, result = (builder.value(name, F32, axes_in(dividend, divisor)) for name in ("guess", "quotient"))
+        steps.append(Let(guess, op("mul", dividend, inverses[divisor])))
+        quick = _corrected(guess, dividend, divisor, inverses[divisor])
+        merged.append(Merged(result, quick, op("div", dividend, divisor)))
+    least = reduce(partial(op, "min"), (_size_key(reinterpret(dividend, I32)) for dividend, _ in pairs))
+    most = reduce(partial(op, "max"), (op("abs", dividend) for dividend, _ in pairs))
+    safe = _are_safe(least, most, inverses)
+    scope.body.append(If(_for_all(lowering, safe, axes_in(safe), scope), tuple(steps), (), tuple(merged)))
+    return [each.value for each in merged]
+
+
 def _is_given(divisor: Expr) -> bool:
     """As a temperature is. Beside a statistic of the dividends, infinities are too rare to spend registers on."""
     nodes = walk(divisor)
@@ -182,14 +217,24 @@ def _size_key(bits: Expr) -> Expr:
 
 def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     """A scalar: whether all operands are within the safe ranges. Where a thread can branch alone, its own operands."""
-    axes = lowering.builder.axes
-    reduce = partial(reduce_tile, lowering, scope=scope, each_thread=not lowering.context.target.features.own_layout)
-    shared = [axis for axis in axes if axis in axes_in(dividend) - axes_in(divisor)]
+    shared = [axis for axis in lowering.builder.axes if axis in axes_in(dividend) - axes_in(divisor)]
     sizes = (_size_key(reinterpret(dividend, I32)), op("abs", dividend))
     extremes = product_of([simple("min", I32), simple("max", F32)])
-    least, most = reduce(extremes, sizes, shared, name="extreme_size")
+    each_thread = not lowering.context.target.features.own_layout
+    least, most = reduce_tile(lowering, extremes, sizes, shared, scope, "extreme_size", each_thread=each_thread)
+    return _for_all(lowering, _are_safe(least, most, [divisor]), axes_in(divisor), scope)
+
+
+def _are_safe(least: Expr, most: Expr, divisors: Iterable[Expr]) -> Expr:
+    """`least` is the lowest `_size_key` of the dividends, and `most` their greatest magnitude."""
     (floor,) = struct.unpack("i", struct.pack("f", _DIVIDENDS[0]))
     tests = [op("ge", least, _size_key(const(floor, I32))), op("le", most, _DIVIDENDS[1])]
-    tests += [op("ge", divisor, _DIVISORS[0]), op("le", divisor, _DIVISORS[1])]
-    rest = [axis for axis in axes if axis in axes_in(divisor)]
-    return reduce(simple("all", BOOL), (all_of(tests),), rest, name="ordinary")[0]
+    for divisor in divisors:
+        tests += [op("ge", divisor, _DIVISORS[0]), op("le", divisor, _DIVISORS[1])]
+    return all_of(tests)
+
+
+def _for_all(lowering: Lowering, test: Expr, axes: Collection[Axis], scope: Scope) -> Expr:
+    each_thread = not lowering.context.target.features.own_layout
+    ordered = [axis for axis in lowering.builder.axes if axis in axes]
+    return reduce_tile(lowering, simple("all", BOOL), (test,), ordered, scope, "ordinary", each_thread=each_thread)[0]

@@ -1,7 +1,7 @@
 """Turns a Program's expressions into tiles. Each is computed once, in the outermost loop that it can be."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.lower import arithmetic, newton
@@ -9,7 +9,7 @@ from dslc.lower.arithmetic import common, convert, widen
 from dslc.lower.builder import Builder
 from dslc.lower.combining import key_of, lower_reduce, lower_scan
 from dslc.lower.conversions import cheaply_converted
-from dslc.lower.division import calmly_used, coarsely_used, divide
+from dslc.lower.division import batches_of_quotients, calmly_used, coarsely_used, divide, together
 from dslc.lower.exchange import lower_exchange
 from dslc.lower.memory import load
 from dslc.lower.scope import Scope
@@ -94,6 +94,14 @@ class Lowering:
             case Op(name="cast") if node.dtype.is_float or not self.is_worth_speeding(node):
                 return arithmetic.cast(self.wide(node.args[0], scope), node.dtype)
         return arithmetic.cast(self.wide(expr, scope), node.dtype)
+
+    def divide_together(self, roots: Sequence[Expr], scope: Scope) -> None:
+        """Makes those quotients known that are worth one check for all of them."""
+        target = self.context.target
+        if target.fuse and not target.fast_math and self.builder.views is None:
+            for nodes in batches_of_quotients(roots):
+                pairs = [(self.wide(node.args[0], scope), self.wide(node.args[1], scope)) for node in nodes]
+                scope.known |= {node: (value,) for node, value in zip(nodes, together(self, pairs, scope), strict=True)}
 
     def _compute(self, node: Expr, scope: Scope) -> Expr:
         match node:

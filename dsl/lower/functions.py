@@ -15,12 +15,22 @@ Items = tuple[Expr, ...]
 
 
 def apply_combiner(
-    lowering: Lowering, combiner: Combiner, earlier: Items, later: Items, *, step: bool = False
+    lowering: Lowering,
+    combiner: Combiner,
+    earlier: Items,
+    later: Items,
+    *,
+    step: bool = False,
+    within: Scope | None = None,
 ) -> Items:
-    scope = Scope()
+    """A recurrence's pass may add instructions to the loop that it is `within`."""
+    scope = Scope(body=within.body) if within and combiner.recurrent else Scope(takes_steps=False)
     for side, values in enumerate((earlier, later)):
         scope.known |= {Argument(value.dtype, side, item): (value,) for item, value in enumerate(values)}
-    return tuple(lowering.typed(result, scope) for result in (step and combiner.step) or combiner.results)
+    results = (step and combiner.step) or combiner.results
+    if scope.takes_steps:
+        lowering.divide_together(results, scope)
+    return tuple(lowering.typed(result, scope) for result in results)
 
 
 def function_of(lowering: Lowering, combiner: Combiner) -> Function:

@@ -17,8 +17,12 @@ def sigmoid(naming: Naming, value: Expr) -> Expr:
     """1 / (1 + exp(-value)). The estimate drops subnormals, and the inverse of a quarter of the divisor is none."""
     quarter = naming.hinted("quarter", op("fma", op("exp", op("neg", value)), 0.25, 0.25))
     guess = naming.hinted("guess", op("rough_inverse", quarter))
-    error = op("fma", op("neg", op("min", quarter, F32.largest)), guess, 1)
-    return op("mul", op("fma", guess, error, guess), 0.25)
+    return op("mul", refined_inverse(guess, op("min", quarter, F32.largest)), 0.25)
+
+
+def refined_inverse(guess: Expr, value: Expr) -> Expr:
+    """From the hardware's estimate, where neither the value nor its inverse is subnormal."""
+    return op("fma", guess, op("fma", op("neg", value), guess, 1), guess)
 
 
 def square_root(naming: Naming, value: Expr) -> Expr:

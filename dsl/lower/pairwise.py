@@ -15,7 +15,7 @@ from dslc.plan.analysis.accesses import power_above
 from dslc.program.build import all_of, bits_of, const, from_bits, op
 from dslc.program.combiners import Items as Operands
 from dslc.program.combiners import combiner_from, combiner_of, is_symmetric, masked
-from dslc.program.expr import TRUE, Combiner, Expr, Index, Reduce, Scan
+from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Reduce, Scan
 from dslc.program.poly import extent, may_wrap
 from dslc.tile.ir import Axis, Carried, Position, Repeat, TileReduce, Value, axes_in
 
@@ -87,21 +87,25 @@ def lower_paired_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -
     firsts: list[tuple[Axis, Items]] = []
     for axis in tree.axes(node.along):
         first, second = tree.sides(total, axis)[:: -1 if node.reverse else 1]
-        total = apply_combiner(lowering, combiner, first, second)
+        total = apply_combiner(lowering, combiner, first, second, step=not firsts)
         firsts.append((axis, first))
     before: Items = tuple(lowering.typed(value, scope) for value in node.seed) or combiner.identity
     if not lowering.stage.tiles[node.along].resident:
         assert node.along in scope.coordinates
         stack = _Stack(lowering, combiner, node.along, reverse=node.reverse)
         initial = combiner.identity * stack.depth
-        held = tuple(lowering.builder.value(f"{name}_carry", start.dtype, axes_in(*total)) for start in initial)
-        scope.carried += map(Carried, held, initial, stack.pushed(held, total, stack.place(scope)))
+        held = tuple(
+            known or lowering.builder.value(f"{name}_carry", start.dtype, axes_in(*total))
+            for start, known in zip(initial, stack.constants(total), strict=True)
+        )
+        updates = zip(held, initial, stack.pushed(held, total, stack.place(scope)), strict=True)
+        scope.carried += (Carried(value, start, update) for value, start, update in updates if isinstance(value, Value))
         before = stack.folded(before, held, stack.place(scope))
     for axis, first in reversed(firsts):
         is_second = op("eq", op("and", Position(axis), 1), int(not node.reverse))
-        after_first = apply_combiner(lowering, combiner, before, first)
+        after_first = apply_combiner(lowering, combiner, before, first, step=axis == firsts[0][0])
         before = _chosen(is_second, tree.repeated(after_first, axis), tree.repeated(before, axis))
-    return before if node.exclusive else apply_combiner(lowering, combiner, before, points)
+    return before if node.exclusive else apply_combiner(lowering, combiner, before, points, step=True)
 
 
 def _chosen(condition: Expr, chosen: Items, other: Items) -> Items:
@@ -195,6 +199,12 @@ class _Stack:
         tests = [op("eq" if self._reverse else "ne", op("and", place, run), 0) for run in self._runs]
         totals = [held[at : at + count] for at in range(0, len(held), count)]
         return list(zip(tests, totals, strict=False)), totals[-1] if self._has_trees else None
+
+    def constants(self, total: Items) -> list[Const | None]:
+        """For each held item, its value if all runs have the same, as the flag that they have points is."""
+        pairs = zip(total, self._joined(total, total), strict=True)
+        same = [item if isinstance(item, Const) and item == twice else None for item, twice in pairs]
+        return same * len(self._runs) + [None] * len(same) * self._has_trees
 
     def pushed(self, held: Items, total: Items, place: Expr) -> Items:
         """What is held after a tile with this total. Only the level of the longest run that it ends changes."""

@@ -29,6 +29,7 @@ class Scope:
     carried: list[Carried] = field(default_factory=list)
     backward: set[Index] = field(default_factory=set)  # those of its own indices whose tiles come last first
     known: dict[Hashable, tuple[Expr, ...]] = field(default_factory=dict)  # what has been computed here
+    takes_steps: bool = True  # False within a Combiner, whose body would go nowhere
 
     def owner(self, indices: frozenset[Index]) -> Scope:
         """The outermost scope in which all of `indices` have their present meaning."""

@@ -9,6 +9,8 @@ from dslc.program.expr import Index
 def summary(stages: Sequence[Stage]) -> str:
     """It names no number, so that kernels which differ only in their tiles' sizes have one text."""
     written = _listed([store.tensor.name for stage in stages for store in stage.group.statements])
+    if len(stages) > 1 and not stages[0].group.link:
+        return f"Writes {written} in {len(stages)} independent parts, each with blocks of its own."
     if len(stages) > 1:
         return f"Writes {written} in {len(stages)} steps. A block takes a ticket, and waits for earlier blocks."
     [stage] = stages

@@ -31,7 +31,7 @@ class Context:
         self.target = target
         self.assumptions: dict[Expr, None] = {}
         self.unfilled: set[Tensor] = set()
-        self.partial: frozenset[Tensor] = frozenset()  # the results of chunks, which a later launch combines
+        self.partial: frozenset[Tensor] = frozenset()  # results, as of chunks, that only a later launch takes up
         self.streaming: frozenset[str] = frozenset()  # in a plan to be chained, the statements that go through the data
         self.replayed: Mapping[tuple[Expr, Expr], int] = {}  # ranges whose scans are replayed, with the chunks' length
         self.loops: frozenset[Index] = frozenset()  # the axes of reductions that must not become copies

@@ -53,15 +53,17 @@ class _LaunchCost:
         countings = [stage.forecast.counting(values) for stage in stages]
         self.rereads = [reread for counting in countings for reread in counting.rereads]
         links = [counting.counts for counting in countings]
-        counts = launch_counts(stages, links, estimate, target)
-        start = start_microseconds(links, target) if len(stages) > 1 else 0
-        self.microseconds = start + microseconds(counts, card, constants)
-        times = {"the launch itself": constants.launch, **limits(counts, card, constants)}
+        is_chain = bool(stages[0].group.link)
+        parts = [launch_counts(stages, links, estimate, target)] if is_chain else links
+        work = [microseconds(counts, card, constants) - constants.launch for counts in parts]
+        # Companions run at the same time, and hinder each other a little.
+        self.microseconds = constants.launch + math.hypot(*work) + is_chain * start_microseconds(links, target)
+        times = {"the launch itself": constants.launch, **limits(parts[work.index(max(work))], card, constants)}
         self.bound = max(times, key=times.__getitem__)
-        read = memory_bytes(counts, card, constants) - counts.written
-        self.cached = counts.reread - lost_rereads(counts, card, constants)
+        read = sum(memory_bytes(counts, card, constants) - counts.written for counts in parts)
+        self.cached = sum(counts.reread - lost_rereads(counts, card, constants) for counts in parts)
         least_read, least_written = least_bytes(self.statements, estimate, temporaries=True)
-        self.read, self.written = max(read, least_read), max(counts.written, least_written)
+        self.read, self.written = max(read, least_read), max(sum(each.written for each in parts), least_written)
 
 
 @deep_recursion()
@@ -72,7 +74,7 @@ def explain(plan: Plan, values: Values) -> str:
     heading = f"{program.name} on {plan.context.target.card.arch}{f' for {sizes}' if sizes else ''}"
     lines = [f"{heading}: {count} launch{'' if count == 1 else 'es'}"]
     for number, (stages, cost) in enumerate(zip(plan.launches, costs, strict=True), 1):
-        own = [line for stage in stages for line in _link(stage, plan, len(stages))]
+        own = [line for at, stage in enumerate(stages, 1) for line in _part(stage, plan, at, len(stages))]
         own += [*_traffic(cost), *_read_before(plan, number, cost, estimate)]
         own.append(f"predicted time: {cost.microseconds:,.1f} us, bound by {cost.bound}")
         lines += ["", f"launch {number}", *(f"  {line}" for line in own)]
@@ -86,11 +88,13 @@ def explain(plan: Plan, values: Values) -> str:
     return "\n".join([*lines, *(f"\n{warning}" for warning in matrix_products(program, estimate))])
 
 
-def _link(stage: Stage, plan: Plan, count: int) -> list[str]:
-    if not (link := stage.group.link):
+def _part(stage: Stage, plan: Plan, number: int, count: int) -> list[str]:
+    if count == 1:
         return _stage(stage, plan)
-    rows = ", ".join(index.name + f" // {show(band)}" * (band != const(1)) for index, band in link.rows)
-    title = f"link {link.number + 1} of {count} in a chain by {rows}" + f", {stage.lag} blocks behind" * bool(stage.lag)
+    title = f"part {number} of {count}, with blocks of its own"
+    if link := stage.group.link:
+        rows = ", ".join(index.name + f" // {show(band)}" * (band != const(1)) for index, band in link.rows)
+        title = f"link {number} of {count} in a chain by {rows}" + f", {stage.lag} blocks behind" * bool(stage.lag)
     return [title, *(f"  {line}" for line in _stage(stage, plan))]
 
 
@@ -103,7 +107,7 @@ def _stage(stage: Stage, plan: Plan) -> list[str]:
         [*fused, *(statement.text for statement in statements)], key=lambda text: written.get(text, math.inf)
     )
     lines = [f"| {text}" for text in dict.fromkeys(" ".join(text.split()) for text in texts)]
-    if stage.group.reason and not (stage.group.link and stage.group.link.number):
+    if stage.group.reason and stage.joins is None and not (stage.group.link and stage.group.link.number):
         lines.append(f"not fused with an earlier launch: {stage.group.reason}")
     reduced = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
     lines.append(f"{stage.threads} threads a block" + f", in clusters of {stage.cluster}" * (stage.cluster > 1))

@@ -102,7 +102,7 @@ class Bins:
 
 @dataclass(frozen=True)
 class Stage:
-    """One launch, or one link of a chain."""
+    """One launch, one link of a chain, or one of several companions that share a kernel."""
 
     group: Group
     tiles: Mapping[Index, Tile]  # for every index, outermost first
@@ -115,6 +115,7 @@ class Stage:
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
     cluster: int = 1  # blocks of `threads` each, which together take one tile of the grid
     lag: int = 0  # blocks by which a link stays behind the one before it, so that it seldom has to wait
+    joins: int | None = None  # the place among the plan's stages of an earlier one, whose kernel it shares
 
 
 @dataclass(frozen=True)
@@ -127,10 +128,12 @@ class Plan:
 
     @property
     def launches(self) -> list[list[Stage]]:
-        """The stages of each kernel."""
-        launches: list[list[Stage]] = []
-        for stage in self.stages:
-            if not (stage.group.link and stage.group.link.number):
-                launches.append([])
-            launches[-1].append(stage)
-        return launches
+        """The stages of each kernel, all with the threads of the widest."""
+        launches: dict[int, list[Stage]] = {}
+        for place, stage in enumerate(self.stages):
+            first = place - stage.group.link.number if stage.group.link else place
+            launches.setdefault(first if stage.joins is None else stage.joins, []).append(stage)
+        widest = [max(stage.threads for stage in stages) for stages in launches.values()]
+        return [
+            [replace(stage, threads=n) for stage in stages] for stages, n in zip(launches.values(), widest, strict=True)
+        ]

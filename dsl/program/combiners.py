@@ -221,16 +221,16 @@ def is_box(node: Reduce) -> bool:
 def _linear(dtype: DType) -> Combiner:
     """A product of finite factors leaves a zero alone, even if it has overflowed.
 
-    The last item is what the factors make of a zero: 0, or NaN if one is not finite. A bool would cost more to move.
+    The last item is what the factors make of a zero: a zero, or NaN if one is not finite. A bool would cost more to
+    move. For a single later point the step has the bits of the results, so a fixed order may take either.
     """
 
     def step(a: Items, b: Items) -> Items:
-        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1]), op("add", a[2], b[2])
+        return op("mul", a[0], b[0]), op("fma", b[0], a[1], b[1]), op("mul", a[2], b[2])
 
     def results(a: Items, b: Items) -> Items:
-        factor, state, zero = step(a, b)
-        is_zero = [op("eq", earlier, 0) for earlier in a[:2]]
-        return op("where", is_zero[0], b[2], factor), op("where", is_zero[1], op("add", b[1], b[2]), state), zero
+        of_factor, of_state = (op("where", op("eq", earlier, 0), b[2], b[0]) for earlier in a[:2])
+        return op("mul", a[0], of_factor), op("fma", of_state, a[1], b[1]), op("mul", a[2], b[2])
 
     combiner = combiner_from("linrec", [(1, dtype), (0, dtype), (0, dtype)], results)
     return replace(combiner, step=tuple(step(*arguments_of([dtype] * 3))))
@@ -266,10 +266,16 @@ def exclusive(inner: Combiner) -> Combiner:
 
 def segmented(inner: Combiner) -> Combiner:
     """A last item says whether a reset lies within. Choosing, rather than multiplying, keeps a NaN from crossing."""
+    return flagged(f"segmented_{inner.name}", inner, lambda a, b, item, joined: op("where", b[-1], b[item], joined))
 
-    def results(a: Items, b: Items) -> Items:
-        joined = combine(inner.results, a[:-1], b[:-1])
-        return (*(op("where", b[-1], *pair) for pair in zip(b[:-1], joined, strict=True)), op("or", a[-1], b[-1]))
 
-    identity = [(value.value, value.dtype) for value in inner.identity]
-    return combiner_from(f"segmented_{inner.name}", [*identity, (False, BOOL)], results)
+def flagged(name: str, inner: Combiner, choose: Callable[[Items, Items, int, Expr], Expr]) -> Combiner:
+    """With a last item that holds if it does on either side. `choose` gives each other item from `inner`'s."""
+    identity = (*inner.identity, const(False, BOOL))
+    a, b = arguments_of([value.dtype for value in identity])
+
+    def wrapped(results: Items) -> tuple[Expr, ...]:
+        chosen = (choose(a, b, item, joined) for item, joined in enumerate(results))
+        return (*chosen, op("or", a[-1], b[-1])) if results else ()
+
+    return Combiner(name, wrapped(inner.results), identity, step=wrapped(inner.step))

@@ -7,16 +7,15 @@ largest first. Every aligned run has the same total in any tile or chunk, so pla
 
 from dataclasses import replace
 
-from dslc.dtypes import BOOL, I64, INTEGER_OF_SIZE
+from dslc.dtypes import I64, INTEGER_OF_SIZE
 from dslc.program.accumulation import adds_floats, combined
 from dslc.program.bounds import conditioned, is_rectangular
 from dslc.program.build import bitcast, cast, const, on_host, op, product, unnamed
 from dslc.program.combiners import (
     Items,
-    combine,
-    combiner_from,
     combiner_of,
     exponential_sum,
+    flagged,
     float_product,
     in_source_order,
     is_box,
@@ -134,7 +133,7 @@ def _paired(node: Reduce | Scan, *, exact_identity: bool = False) -> Expr:
 
     def over(*indices: Index) -> Combiner:
         points = ONE_TREE if all(map(is_rectangular, indices)) else _RAGGED_TREE
-        return replace(combiner, commutative=False, step=(), paired=points)
+        return replace(combiner, commutative=False, paired=points)
 
     if isinstance(node, Scan):
         scan = replace(node, how=over(*node.free), values=values, reset=FALSE)
@@ -148,10 +147,7 @@ def _paired(node: Reduce | Scan, *, exact_identity: bool = False) -> Expr:
 def _skipping_padding(inner: Combiner) -> Combiner:
     """A last item says whether there is any point."""
 
-    def results(a: Items, b: Items) -> Items:
-        parts = zip(a[:-1], b[:-1], combine(inner.results, a[:-1], b[:-1]), strict=True)
-        kept = (op("where", b[-1], op("where", a[-1], both, later), earlier) for earlier, later, both in parts)
-        return (*kept, op("or", a[-1], b[-1]))
+    def choose(a: Items, b: Items, item: int, joined: Expr) -> Expr:
+        return op("where", b[-1], op("where", a[-1], joined, b[item]), a[item])
 
-    identity = [(value.value, value.dtype) for value in inner.identity]
-    return combiner_from(inner.name, [*identity, (False, BOOL)], results)
+    return flagged(inner.name, inner, choose)

@@ -42,8 +42,10 @@ class Runs:
         match condition:
             case Value() if condition in self._definitions:
                 return self.is_uniform(self._definitions[condition], axis, width)
-            case Op(name="and", args=conditions):
+            case Op(name="and" | "xor", args=conditions):
                 return all(self.is_uniform(each, axis, width) for each in conditions)
+            case Op(name="eq" | "ne", args=(Op(name="and", args=(run, Const(value=int(bits)))), Const())):
+                return bits % width == 0 and self.counts_up(run, axis, width)
             case Op(name="lt" | "ge", args=(run, limit)) | Op(name="gt" | "le", args=(limit, run)):
                 return self.counts_up(run, axis, width) and self._is_base(limit, axis, width)
         return False

@@ -12,6 +12,7 @@ from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Tensor, free_i
 from dslc.program.ir import Statement
 from dslc.program.poly import Poly, extent, poly
 from dslc.program.prove import Facts
+from dslc.program.simplify import normalizer
 
 Subscripts = tuple[Expr, ...]
 
@@ -177,7 +178,22 @@ def _chained(boxes: list[_Box], dim: int, facts: Facts) -> list[_Box]:
     return [(*box[:dim], box[dim].joined(facts), *box[dim + 1 :]) for box in (*others, *by_stop.values())]
 
 
+def at_regular_points(store: Statement, facts: Facts) -> Statement:
+    """A store under the guard `n % step == first`, as one over the points that pass it."""
+    match store.guard:
+        case Op(
+            name="eq", args=(Op(name="mod", args=(Index() as axis, Const(value=int(step)))), Const(value=int(first)))
+        ):
+            if axis.start == const(0) and 0 <= first < step and all(map(is_rectangular, store.axes)):
+                passing = replace(axis, stop=op("floordiv", (poly(axis.stop) + (step - 1 - first)).expr(), step))
+                move = normalizer(facts, {axis: (poly(passing) * step + first).expr()})
+                axes = tuple(passing if own == axis else own for own in store.axes)
+                return replace(store, axes=axes, subscripts=tuple(map(move, store.subscripts)), guard=TRUE)
+    return store
+
+
 def _box(store: Statement, facts: Facts) -> _Box | None:
+    store = at_regular_points(store, facts)
     used = [axis for subscript in store.subscripts for axis in subscript.free]
     unused = set(store.axes) - free_in(store.subscripts)
     if store.guard != TRUE or store.accumulate or len(used) != len(set(used)):

@@ -6,7 +6,7 @@ Narrow types need a wide copy, so as to round once. Float extremes need one of i
 import math
 from dataclasses import replace
 
-from dslc.dtypes import BOOL, I32, INTEGER_OF_SIZE
+from dslc.dtypes import BOOL, INTEGER_OF_SIZE
 from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.cost.cards import SECTOR
@@ -104,13 +104,8 @@ def _in_copy_of_hits(store: Statement, slots: Slots, context: Context) -> list[S
     if starts_as_zeros(store) and axes == store.axes and not any(isinstance(node, Scan) for node in walk(value)):
         # A row that one point alone hits needs neither the copy nor atomics.
         assert store.accumulate
-        hits = context.temporary(f"{tensor.name}_hits", I32, [slots.count])
-        # As if the points fell on the rows at random.
-        load = context.estimate(slots.count) / math.prod(map(context.estimate, slots.shape))
-        lone = math.exp(-load)
-        context.estimate.chances |= {(hits, "ne"): 1 - lone, (hits, "gt"): (1 - lone) / 2}
-        counting = replace(election, tensor=hits, subscripts=(owner,), value=const(1, I32), accumulate="add")
-        own_hits, owner_hits = (plain_read(hits, 1, [slot]) for slot in (slots.number, owner))
+        counting = slots.count_hits(store, election, owner, context)
+        own_hits, owner_hits = (plain_read(counting.tensor, 1, [slot]) for slot in (slots.number, owner))
         steps = [
             election,
             counting,

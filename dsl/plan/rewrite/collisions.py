@@ -5,12 +5,12 @@ gets, and added as integers.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dslc.dtypes import I32, I64, INTEGER_OF_SIZE, DType
 from dslc.operations import LIMB_BITS
-from dslc.plan.analysis.footprint import determined, is_injective
+from dslc.plan.analysis.footprint import at_regular_points, determined, is_injective
 from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.ir import name_of
@@ -19,7 +19,7 @@ from dslc.plan.rewrite.owners import Slots, slots_for, starts_as_zeros
 from dslc.program.accumulation import adds_floats, combined
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import all_of, bitcast, cast, const, flat_index, op
-from dslc.program.expr import Expr, Index, Read, Tensor, free_in
+from dslc.program.expr import Expr, Index, Read, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement
 from dslc.program.poly import extent
 
@@ -32,7 +32,8 @@ def settle_collisions(statements: list[Statement], context: Context) -> list[Sta
         statements = [(adds_floats(store) and combined(store)) or store for store in statements]
     settled = []
     for store in statements:
-        if is_injective(store, context.facts) or (store.accumulate and not adds_floats(store)):
+        is_alone = is_injective(at_regular_points(store, context.facts), context.facts)
+        if is_alone or (store.accumulate and not adds_floats(store)):
             settled.append(store)
         else:
             settled += _in_fixed_point(store, context) if store.accumulate else _last_wins(store, context)
@@ -82,8 +83,12 @@ def _in_fixed_point(store: Statement, context: Context) -> list[Statement]:
 def _in_rows_hit(store: Statement, slots: Slots, context: Context) -> list[Statement]:
     election, owner = slots.elect(store, context)
     shape, own = [slots.count, *map(extent, slots.row)], (slots.number, *slots.row)
-    steps, reached, total = _added(store, shape, (owner, *slots.row), own, context)
     axes = tuple(axis for axis in store.axes if axis in (*election.axes, *slots.row))
+    scans = any(isinstance(node, Scan) for node in walk(store.value))
+    if axes == store.axes and slots.row and store.guard.free.isdisjoint(slots.row) and not scans:
+        steps, reached, total = _added_where_shared(store, election, owner, slots, context)
+    else:
+        steps, reached, total = _added(store, shape, (owner, *slots.row), own, context)
     # Only an owner's slot is reached.
     result = replace(election, axes=axes, guard=all_of([election.guard, reached]))
     value = _updated(store, store.subscripts, total)
@@ -95,27 +100,57 @@ def _in_rows_hit(store: Statement, slots: Slots, context: Context) -> list[State
     return [election, *steps, last]
 
 
+def _added_where_shared(
+    store: Statement, election: Statement, owner: Read, slots: Slots, context: Context
+) -> tuple[list[Statement], Expr, Expr]:
+    """As `_added`. A row that one point alone hits takes its terms as they are, which gives the same bits."""
+    counting = slots.count_hits(store, election, owner, context)
+
+    def compared(slot: Expr, how: str) -> Expr:
+        return op(how, plain_read(counting.tensor, 1, [slot]), 1)
+
+    shared = replace(store, guard=all_of([store.guard, compared(owner, "ne")]))
+    shape, own = [slots.count, *map(extent, slots.row)], (slots.number, *slots.row)
+    steps, _, total = _added(shared, shape, (owner, *slots.row), own, context, used=lambda slot: compared(slot, "gt"))
+    total = op("where", compared(slots.number, "gt"), total, op("add", store.value, 0))
+    return [counting, *steps], op("eq", owner, slots.number), total
+
+
 def _updated(store: Statement, place: Sequence[Expr], total: Expr) -> Expr:
     old = cast(plain_read(store.tensor, store.version - 1, place), total.dtype)
     return cast(op("add", old, total), store.tensor.dtype)
 
 
 def _added(
-    store: Statement, shape: Sequence[Expr], place: Sequence[Expr], element: Sequence[Expr], context: Context
+    store: Statement,
+    shape: Sequence[Expr],
+    place: Sequence[Expr],
+    element: Sequence[Expr],
+    context: Context,
+    used: Callable[[Expr], Expr] | None = None,
 ) -> tuple[list[Statement], Expr, Expr]:
-    """The stores that add each term at `place` in temporaries, whether any reaches `element`, and the total there."""
-    form = _FixedPoint(store.value.dtype)
+    """The stores that add each term at `place` in temporaries, whether any reaches `element`, and the total there.
+
+    With `used`, only the rows for which that holds start as 0.
+    """
+    form, version, fills = _FixedPoint(store.value.dtype), 2 if used else 1, []
 
     def into(name: str, value: Expr) -> tuple[Statement, Tensor]:
-        tensor = context.temporary(f"{store.tensor.name}_{name}", value.dtype, shape)
+        tensor = (context.scratch if used else context.temporary)(f"{store.tensor.name}_{name}", value.dtype, shape)
+        if used:
+            axes, text = context.axes_for(tensor), f"{tensor.name} starts as 0"
+            fill = plain_store(tensor, 1, axes, axes, const(0, tensor.dtype), store.span, text)
+            fills.append(replace(fill, guard=used(axes[0])))
         named = store.reported or store.tensor
-        return replace(store, tensor=tensor, version=1, subscripts=tuple(place), value=value, reported=named), tensor
+        return replace(
+            store, tensor=tensor, version=version, subscripts=tuple(place), value=value, reported=named
+        ), tensor
 
     highest, tops = into("top", form.rank(store.value))
-    sums = [into("sum", limb) for limb in form.limbs(store.value, plain_read(tops, 1, place))]
-    top = plain_read(tops, 1, element)
-    total = form.total([plain_read(tensor, 1, element) for _, tensor in sums], top)
-    return [replace(highest, accumulate="max"), *(step for step, _ in sums)], op("ne", top, 0), total
+    sums = [into("sum", limb) for limb in form.limbs(store.value, plain_read(tops, version, place))]
+    top = plain_read(tops, version, element)
+    total = form.total([plain_read(tensor, version, element) for _, tensor in sums], top)
+    return [*fills, replace(highest, accumulate="max"), *(step for step, _ in sums)], op("ne", top, 0), total
 
 
 class _FixedPoint:

@@ -105,7 +105,7 @@ def forwarded(store: Statement, read: Read, point: Mapping[Index, Expr], context
 
 
 def _can_inline(store: Statement, reads: list[Read], context: Context) -> bool:
-    if any(read.guard != FALSE for read in reads) or store.checked:
+    if any(read.guard != FALSE for read in reads) or store.checked or store.tensor in context.partial:
         return False
     if set(store.subscripts) != set(store.axes) or not covers([store], context.facts):
         return False

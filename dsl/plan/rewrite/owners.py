@@ -1,9 +1,10 @@
 """Numbers the points of a scatter, and elects one of those that hit a row as that row's owner."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dslc.dtypes import I64
+from dslc.dtypes import I32, I64
 from dslc.plan.context import Context
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import all_of, conjuncts, const, op, product
@@ -33,6 +34,14 @@ class Slots:
         guard = all_of([*tests, *running])
         election = Statement(owners, 1, axes, self.key, self.number, store.span, store.text, guard, checked=False)
         return election, Read(I64, owners, 1, self.key, const(-1))
+
+    def count_hits(self, store: Statement, election: Statement, owner: Read, context: Context) -> Statement:
+        """Counts each row's points in its owner's slot. Test a count with `!= 1` by owner, and `> 1` by slot."""
+        hits = context.temporary(f"{store.tensor.name}_hits", I32, [self.count])
+        # As if the points fell on the rows at random.
+        lone = math.exp(-context.estimate(self.count) / math.prod(map(context.estimate, self.shape)))
+        context.estimate.chances |= {(hits, "ne"): 1 - lone, (hits, "gt"): (1 - lone) / 2}
+        return replace(election, tensor=hits, subscripts=(owner,), value=const(1, I32), accumulate="add")
 
 
 def starts_as_zeros(store: Statement) -> bool:

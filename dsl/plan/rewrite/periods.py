@@ -27,7 +27,7 @@ def _split(store: Statement, context: Context) -> Statement:
         return store
     divisors = (part.args[1] for part in parts if isinstance(part, Op) and part.name == "mod" and part.dtype == I64)
     periods = sorted({int(by.value) for by in divisors if isinstance(by, Const) and by.value > 1})
-    period = next((period for period in periods if _restarts_every(scan, period, context)), None)
+    period = next((period for period in periods if restarts_every(scan, period, context)), None)
     if period is None or not context.choose(f"split {name_of(store)} at its resets", {True: Work(), False: Work()}):
         return store
     piece, within, point, real = pieces(scan.along, period, context)
@@ -37,7 +37,7 @@ def _split(store: Statement, context: Context) -> Statement:
     return replace(split, value=replace(scan, along=within, values=values))
 
 
-def _restarts_every(scan: Scan, period: int, context: Context) -> bool:
+def restarts_every(scan: Scan, period: int, context: Context) -> bool:
     """Whether the result at the first point of each piece owes nothing to the points before it."""
     _, within, point, _ = pieces(scan.along, period, context)
     first = context.substitution({within: const(period - 1 if scan.reverse else 0)})(point)

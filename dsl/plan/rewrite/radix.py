@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from dslc.dtypes import I32, I64
+from dslc.dtypes import I16, I32, I64
 from dslc.plan.context import Context
 from dslc.plan.rewrite.columns import Columns
 from dslc.program.build import cast, ceil_div, const, op, picked
@@ -12,12 +12,24 @@ Digit = Callable[[Expr], Expr]  # of the point with this number, as an i32
 
 
 def in_order(value: Expr, along: Index, width: int) -> Expr:
-    """Sorts different integers by a bitonic network. Each level merges a rising run with a falling one."""
+    """Sorts different whole numbers by a bitonic network. Each level merges a rising run with a falling one.
+
+    A run that is to fall holds its numbers mirrored, so that all exchanges of a level go the same way.
+    """
+
+    def has(bit: int) -> Expr:
+        return op("ne", op("and", along, 1 << bit), 0)
+
     for level in range(1, width.bit_length()):
+        turns = op("xor", has(level - 1), has(level)) if level > 1 else has(level)
+        sign = op("where", turns, const(-1, value.dtype), const(int(value.dtype.is_float), value.dtype))
+        value = op("mul" if value.dtype.is_float else "xor", value, sign)
         for bit in reversed(range(level)):
-            wants_higher = op("xor", *(op("ne", op("and", along, 1 << each), 0) for each in (bit, level)))
             other = Exchange(value.dtype, value, along, 1 << bit)
-            value = op("where", op("xor", op("lt", other, value), wants_higher), other, value)
+            if value.dtype == I32:  # for which the card has a minimum and a maximum
+                value = op("where", has(bit), op("max", value, other), op("min", value, other))
+            else:
+                value = op("where", op("xor", op("lt", other, value), has(bit)), other, value)
     return value
 
 
@@ -84,19 +96,21 @@ class SortingPass(Pass):
         cell, one = self._context.index("digit", 1 << self.BITS), const(1, I32)
         table = columns.new("counts", one, tile.stop, cell.stop, zeroed=True)
         count = columns.read(columns.count(table, self.axes, [tile, cast(own, I64)], self.real), tile, cell)
+        shift = self.TILE.bit_length() - 1
+        keys = op("or", op("shl", op("where", self.real, own, 1 << self.BITS), shift), cast(within, I32))
+        unsorted = columns.read(columns.keep("digits", keys, *self.axes), *self.axes)
+        order = columns.keep(
+            "sorted", cast(op("and", in_order(unsorted, within, self.TILE), self.TILE - 1), I16), *self.axes
+        )
         total = columns.read(columns.keep("totals", Reduce(I32, "sum", (tile,), (count,)), cell), cell)
         lower = columns.read(columns.keep("lower", _before(total, cell), cell), cell)
         # A point's place in its sorted tile includes the tile's lower digits, which the start must leave out.
         start = op("sub", op("add", lower, _before(count, tile)), _before(count, cell))
         starts = columns.keep("starts", start, tile, cell)
-        shift = self.TILE.bit_length() - 1
-        keys = op("or", op("shl", op("where", self.real, own, 1 << self.BITS), shift), cast(within, I32))
-        unsorted = columns.read(columns.keep("digits", keys, *self.axes), *self.axes)
-        key = cast(
-            columns.read(columns.keep("sorted", in_order(unsorted, within, self.TILE), *self.axes), *self.axes), I64
-        )
-        start = columns.read(starts, tile, op("and", op("shr", key, shift), (1 << self.BITS) - 1))
-        return self._numbered(op("and", key, self.TILE - 1)), op("add", cast(start, I64), within)
+        # Sorting wants neighbouring points in one thread, and moving wants them in neighbouring threads.
+        self._context.partial |= {order[0], starts[0]}
+        source = self._numbered(op("and", cast(columns.read(order, *self.axes), I64), self.TILE - 1))
+        return source, op("add", cast(columns.read(starts, tile, cast(digit(source), I64)), I64), within)
 
 
 def _before(count: Expr, along: Index) -> Expr:

@@ -16,6 +16,7 @@ from dslc.plan.rewrite.ends import catch_passing_values
 from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import drop_dead_stores
 from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
+from dslc.plan.rewrite.periods import restarts_every
 from dslc.plan.rewrite.split import moved, pieces
 from dslc.plan.rewrite.steps import Steps, total_of
 from dslc.plan.schedule import Option
@@ -61,7 +62,9 @@ def offer_replays(statements: list[Statement], context: Context) -> list[Stateme
 def replay_scans(statements: list[Statement], context: Context) -> list[Statement]:
     for span, length in context.replayed.items():
         if scans := _replayable(statements, span, context):
-            statements = _Chunks(scans, length, _in_passing(statements, scans, context), context).cut(statements)
+            statements = _Chunks(scans, length, _in_passing(statements, scans, length, context), context).cut(
+                statements
+            )
     return statements
 
 
@@ -173,24 +176,32 @@ def _options(statements: Sequence[Statement], scans: Scans, context: Context) ->
     def cost(store: Statement) -> int:
         return arithmetic(store.value) + sum(costs.get(tensor, 0) for tensor in {r.tensor for r in reads_in(store)})
 
-    states = loaded = repeated = 0
-    for tensor, (store, _) in scans.items():
+    states, loaded, repeated = Counter[Scan](), Counter[Scan](), Counter[Scan]()
+    for tensor, (store, scan) in scans.items():
         costs[tensor] = cost(store)
         # Readers with the same axes share a launch.
         passes = len({reader.tensor.shape for reader in _readers(statements, [tensor])})
-        states += context.elements(tensor) * tensor.dtype.size * (1 + passes)
-        repeated += context.elements(tensor) * costs[tensor] * passes
-        loaded += sum(size for read, size in read_bytes([store], context.estimate).items() if read not in scans)
+        states[scan] += context.elements(tensor) * tensor.dtype.size * (1 + passes)
+        repeated[scan] += context.elements(tensor) * costs[tensor] * passes
+        loaded[scan] += sum(size for read, size in read_bytes([store], context.estimate).items() if read not in scans)
     heaviest = max(map(cost, _readers(statements, scans)), default=0)
     along = next(iter(scans.values()))[1].along
-    lengths = [each for each in _LENGTHS if each < context.length(along) and each * heaviest <= _MOST_WORK]
-    options: dict[int | str, Work] = {each: Work(states / each + loaded / 2, repeated) for each in lengths}
+    options: dict[int | str, Work] = {}
+    for length in _LENGTHS:
+        seeded = [scan for scan in states if not restarts_every(scan, length, context)]
+        # A scan that starts afresh in each chunk needs no launch for its states, which leaves room for more code.
+        restarts = len(seeded) < len(states)
+        if length < context.length(along) and length * heaviest <= _MOST_WORK * (1 + restarts):
+            size = sum(states[scan] / length + loaded[scan] / 2 for scan in seeded)
+            options[length] = Work(size, sum(repeated[scan] for scan in seeded))
+        if restarts:
+            break
     # The other choices and the launches of a schedule that does not ask for replays are those of whole scans.
     is_pinned = context.target.schedule.choices or context.target.schedule.launches
-    return {_NOT: Work(0 if is_pinned else states), **options}
+    return {_NOT: Work(0 if is_pinned else states.total()), **options}
 
 
-def _in_passing(statements: Sequence[Statement], scans: Scans, context: Context) -> set[Tensor]:
+def _in_passing(statements: Sequence[Statement], scans: Scans, length: int, context: Context) -> set[Tensor]:
     """The scans of one direction that need no stored states, since their readers can go through the chunks in turn."""
 
     def can_pass(store: Statement) -> bool:
@@ -201,8 +212,9 @@ def _in_passing(statements: Sequence[Statement], scans: Scans, context: Context)
             for reader, read in reads
         )
 
+    seeded = [(store, scan) for store, scan in scans.values() if not restarts_every(scan, length, context)]
     for reverse in (True, False):
-        found = [pair for pair in scans.values() if pair[1].reverse == reverse]
+        found = [pair for pair in seeded if pair[1].reverse == reverse]
         if found and all(can_pass(store) for store, _ in found):
             (store, scan), card = found[0], context.target.card
             size = sum(read_bytes([store], context.estimate).values())
@@ -216,7 +228,7 @@ class _Chunks:
     """Cuts scans over one range, and their readers, into the same chunks."""
 
     def __init__(self, scans: Scans, length: int, passing: Collection[Tensor], context: Context) -> None:
-        self._scans, self._passing, self._context = scans, passing, context
+        self._scans, self._length, self._passing, self._context = scans, length, passing, context
         self._along = next(iter(scans.values()))[1].along
         self._chunk, self._within, self._point, self._real = pieces(self._along, length, context)
         self._replays: dict[Expr, Scan] = {}  # by the first item of each scan
@@ -285,7 +297,7 @@ class _Chunks:
         wanted = (_carried(other) for _, other in self._scans.values() if first_item(other) == whole)
         seed: list[Expr] = list(combiner.identity)
         stores = []
-        for item in sorted(set[int]().union(*wanted)):
+        for item in () if restarts_every(scan, self._length, self._context) else sorted(set[int]().union(*wanted)):
             seed[item] = state = items(totals)[item]
             if not passes:
                 kept, seed[item] = self._kept(state, store)

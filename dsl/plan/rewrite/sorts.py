@@ -6,7 +6,7 @@ Both sort integers that hold a point's key above its number. No two are equal, s
 from dataclasses import replace
 from functools import partial
 
-from dslc.dtypes import I32, I64
+from dslc.dtypes import F64, I32, I64
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.analysis.exchanges import MOST_PARTNERS, SORT
 from dslc.plan.choices import Work
@@ -75,8 +75,11 @@ class _Sort:
         real = context.op("lt", at, self._length)
         [item] = restrict_faults([context.substitution({self._point: at})(self._packed(levels))], real)
         padded = op("where", real, cast(item, dtype), dtype.largest)
+        if dtype == I64 and self._bits + levels < F64.mantissa and context.target.card.f64_cost < _EXCHANGE_COST:
+            # Doubles are compared in one instruction, by a unit that has nothing else to do.
+            padded = cast(op("where", real, item, 1 << F64.mantissa), F64)
         value = in_order(self._columns.read(self._columns.keep("keys", padded, at), at), at, width)
-        return self._columns.keep("order", cast(op("and", value, width - 1), I32), at)
+        return self._columns.keep("order", cast(op("and", cast(value, dtype), width - 1), I32), at)
 
     def _by_digits(self, form: type[Pass]) -> Column:
         """Lowest digit first. The items move between two sets of temporaries."""

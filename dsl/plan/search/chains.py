@@ -77,12 +77,11 @@ class ChainSearch:
         return sum(form.score for form in best) * (1 - (together + start_microseconds(counts, self._target)) / apart)
 
     def joined(self, stages: Sequence[Stage], launches: Sequence[LaunchSearch]) -> Iterator[Stage]:
-        """The links' stages, each with the threads of the widest, and with its lag in blocks."""
-        threads = max(stage.threads for stage in stages[self.places])
+        """The links' stages, each with its lag in blocks."""
         for stage, launch in zip(stages[self.places], launches[self.places], strict=True):
             link, blocks = stage.group.link, launch.best.tiles.best.counts.blocks
             lag = blocks * min(self._lag / self._reuse.size, 1) if link and link.number and link.streams else 0
-            yield replace(stage, threads=threads, lag=math.ceil(lag))
+            yield replace(stage, lag=math.ceil(lag))
 
 
 def chains_in(groups: Sequence[Group], context: Context, judge: Judge) -> list[ChainSearch]:

@@ -16,6 +16,7 @@ from dslc.plan.passes import rewritten, starting_point
 from dslc.plan.rewrite.rereads import CHAIN
 from dslc.plan.schedule import LaunchSchedule, Option, Schedule, ScheduleError
 from dslc.plan.search.chains import chains_in
+from dslc.plan.search.companions import with_companions
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
 from dslc.plan.search.timer import LaunchTimer, OutOfEffort
@@ -100,6 +101,7 @@ class Attempt:
         stages = [launch.within(context).stage(group.reason) for launch, group in pairs]
         for chain in self._chains:
             stages[chain.places] = chain.joined(stages, self.launches)
+        stages = with_companions(stages, [launch.best.tiles.best.counts for launch in self.launches], context)
         statements = context.program.statements
         sources = {store.tensor.name: store.text for store in statements if store.tensor.role == "temporary"}
         return Plan(context, tuple(stages), self.schedule(), self.score, sources)
