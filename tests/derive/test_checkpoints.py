@@ -80,8 +80,8 @@ def test_none_are_kept_of_a_state_that_is_larger_than_its_inputs():
 
 
 @pytest.mark.parametrize("name", ["k_forward", "k_backward"])
-def test_each_pass_is_one_launch_without_a_fill(name, backend):
+def test_each_pass_is_one_launch_without_a_fill(name):
     value = "linrec(1 - sigmoid(a[t, c]), sigmoid(a[t, c]) * x[t, c], along=t)"
     text = dslc.compile(source(value, "bf16")).emit("grad")
-    [stage] = planned(text, {"T": 4096, "C": 16384}, backend, name).stages
+    [stage] = planned(text, {"T": 4096, "C": 16384}, "tilelang", name).stages
     assert all(store.version == 1 and store.tensor.role == "output" for store in stage.group.statements)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dslc.operations import OPERATIONS
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import WARP
+from dslc.plan.estimates import data_in
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import extent, poly
@@ -52,7 +53,8 @@ def fastest_index(tensor: Tensor, subscripts: tuple[Expr, ...], context: Context
         for node in walk(subscripts[dim], stop=lambda node: isinstance(node, Read | Index | Reduce | Scan)):
             if isinstance(node, Index):
                 steps[node] = abs(dict(poly(subscripts[dim]).terms).get((node,), 1))
-        if steps:
+        # In `tile * 1024 + order[tile, n]`, data take the small steps.
+        if steps and (min(steps.values()) < WARP or not free_in(data_in(subscripts[dim])) - steps.keys()):
             return min(steps, key=lambda index: (steps[index], -context.length(index)))
         if subscripts[dim].free or context.estimate(tensor.shape[dim]) >= WARP:
             break

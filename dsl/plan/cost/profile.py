@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dslc.plan.analysis.accesses import accesses
@@ -16,9 +16,10 @@ from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
 from dslc.plan.launch.riders import Host, riders_in
 from dslc.plan.launch.survey import Survey
-from dslc.program.combiners import combiner_of, first_item, folds_each_pass
+from dslc.program.combiners import arguments_of, combine, combiner_of, first_item, folds_each_pass
 from dslc.program.expr import (
     FALSE,
+    TRUE,
     Argument,
     Combiner,
     Exchange,
@@ -213,7 +214,8 @@ class _Walk:
             return self._combine(node, loop, self._open(loop, node.axes, node))
         depth = self._within(node.children, loop)
         if isinstance(node, Scan):
-            words, cost = _words(combiner_of(node)), self._apply(combiner_of(node).results, free, loop)
+            combiner = _without_flags(node)
+            words, cost = _words(combiner), self._apply(combiner.results, free, loop)
             along, kept = (self._profile.numbers[node.along],), self._profile.numbered(node.free - {node.along})
             loop.collectives.append(Collective(kept, along, words, cost, scan=True, paired=combiner_of(node).paired))
             loop.carried[kept] += words * (node.along in self._looped)
@@ -284,6 +286,15 @@ def _steps(lengths: Sequence[int], unit: int | None, size: int) -> list[float]:
     for dim in sorted(range(len(lengths)), key=lambda dim: (dim != unit, -dim)):
         steps[dim], step = step, step * lengths[dim]
     return steps
+
+
+def _without_flags(scan: Scan) -> Combiner:
+    """A fixed order's last item says that a run has points. Lowering sees that all runs have."""
+    combiner = combiner_of(scan)
+    if not combiner.paired or scan.values[-1] != TRUE:
+        return combiner
+    earlier, later = ([*side[:-1], TRUE] for side in arguments_of([value.dtype for value in scan.values]))
+    return replace(combiner, results=combine(combiner.results, earlier, later)[:-1], identity=combiner.identity[:-1])
 
 
 def _words(combiner: Combiner) -> int:

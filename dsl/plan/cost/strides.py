@@ -1,7 +1,7 @@
 """How an access moves through memory, and how much memory a set of its points touches."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dslc.dtypes import BOOL
@@ -12,6 +12,7 @@ from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
 
 Estimate = Callable[[Expr], int]
 _FAR = 1 << 32
+_USUAL_RUN = 8
 
 
 class Motion(NamedTuple):
@@ -21,6 +22,7 @@ class Motion(NamedTuple):
     rate: float = 1
     most: float = math.inf
     scattered: bool = False  # data decide the values
+    reach: float = math.inf  # then they lie among so many neighbouring ones
 
 
 class Path(NamedTuple):
@@ -58,7 +60,9 @@ class Paths:
             return Path(0, tuple((i, Motion(scattered=i != counted)) for i in sorted(node.free, key=_serial)))
         if isinstance(node, Read):
             inner = dict(motion for subscript in node.subscripts for motion in self(subscript).motions)
-            motions = tuple((index, motion._replace(step=1, scattered=True)) for index, motion in inner.items())
+            motions = tuple(
+                (index, Motion(1, motion.rate, motion.most, scattered=True)) for index, motion in inner.items()
+            )
             # Each read has an offset of its own, far from the others.
             return Path(self._reads.setdefault(node, len(self._reads)) * _FAR, motions)
         parts = [self(child) for child in node.children]
@@ -72,12 +76,15 @@ def _serial(index: Index) -> int:
 def _applied(name: str, parts: list[Path]) -> Path:
     first, last = parts[0], parts[-1]
     if name in ("add", "sub"):
-        return Path(first.offset + last.offset * (1 if name == "add" else -1), (*first.motions, *last.motions))
+        motions = _in_runs([*first.motions, *last.motions])
+        return Path(first.offset + last.offset * (1 if name == "add" else -1), tuple(motions))
     if name == "mul" and not (first.motions and last.motions):
         return _scaled(first, last.offset) if first.motions else _scaled(last, first.offset)
     if name in ("floordiv", "div", "shl", "shr") and not last.motions:
         factor = 2.0 ** min(max(last.offset, 0), 62) if name in ("shl", "shr") else last.offset or 1
         return _scaled(first, factor if name == "shl" else 1 / factor)
+    if name == "and" and not last.motions and _is_scattered(first) and last.offset > 0:
+        return Path(0, tuple((index, Motion(scattered=True, reach=last.offset + 1)) for index, _ in first.motions))
     if name == "mod" and not last.motions:
         modulus = abs(last.offset) or 1
         motions = ((index, m._replace(most=min(m.most, max(modulus / m.step, 1)))) for index, m in first.motions)
@@ -86,6 +93,20 @@ def _applied(name: str, parts: list[Path]) -> Path:
     moving = [part for part in parts[name == "where" :] if part.motions] or [Path(0)]
     motions_by_index = dict(motion for part in reversed(moving) for motion in part.motions)
     return Path(moving[0].offset, tuple(motions_by_index.items())) if len(moving) > 1 else moving[0]
+
+
+def _in_runs(motions: Sequence[tuple[Index, Motion]]) -> Iterator[tuple[Index, Motion]]:
+    """Where data give an index a start, as in `start[key[n]] + n`, neighbours tend to share that start."""
+    stepping = {index for index, motion in motions if not motion.scattered and motion.step == 1}
+    rates = {index: min(m.rate, 1 / _USUAL_RUN) for index, m in motions if m.scattered and index in stepping}
+    for index, motion in motions:
+        if rate := rates.get(index):
+            motion = motion._replace(rate=rate) if motion.scattered else motion._replace(most=1 / rate)
+        yield index, motion
+
+
+def _is_scattered(path: Path) -> bool:
+    return bool(path.motions) and all(motion.scattered for _, motion in path.motions)
 
 
 def _scaled(path: Path, factor: float) -> Path:
@@ -117,7 +138,8 @@ def strides_of(
             if index in numbers and not motion.scattered:
                 strides.append(Stride(step * motion.step, numbers[index], motion.rate, motion.most, 0))
             elif index in numbers:
-                own = Stride(step * motion.step, numbers[index], motion.rate, math.inf, max(length / motion.step, 1))
+                spread = max(min(length / motion.step, motion.reach), 1)
+                own = Stride(step * motion.step, numbers[index], motion.rate, math.inf, spread)
                 other = scattered.get(index)
                 scattered[index] = min(own, other or own)._replace(spread=own.spread * (other.spread if other else 1))
         offsets = sorted({path[dim].offset for path in paths})

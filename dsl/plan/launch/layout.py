@@ -8,7 +8,7 @@ from math import prod
 
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.classes import SMALL_BATCH
-from dslc.plan.cost.cards import MOST_THREADS, PORTABLE_CLUSTER, WARP
+from dslc.plan.cost.cards import LINE, MOST_THREADS, PORTABLE_CLUSTER, WARP
 from dslc.plan.ir import Tile
 from dslc.plan.launch.clusters import why_no_cluster
 from dslc.plan.launch.survey import Survey
@@ -54,6 +54,7 @@ class Layouts:
         self._inner = [index not in survey.grid for index in indices]
         self._free = [index not in survey.serial for index in indices]
         self._vectors = [survey.vectors.get(index, 1) for index in indices]
+        self._accesses_in_line = LINE // context.target.access_bytes
         # A thread that holds neighbouring points of a scan trades only their total.
         self._may_vector = [index in {*survey.vectors, *survey.scanned, *survey.paired} for index in indices]
 
@@ -224,8 +225,13 @@ class Layouts:
                     numbers = list(moved[place[0]])
                     numbers[place[1]] = int(numbers[place[1]] * factor)
                     moved[place[0]] = Shape(*numbers)
-            if not doubled or moved[doubled[0]].size <= self._spans[doubled[0]]:
+            if not doubled or self._is_useful(moved[doubled[0]], doubled[0]):
                 yield tuple(moved)
+
+    def _is_useful(self, shape: Shape, number: int) -> bool:
+        """With a cache line for each thread, a warp's access would take a cycle for each of its lanes."""
+        takes_line = self._vectors[number] > 1 and shape.vector >= self._vectors[number] * self._accesses_in_line
+        return shape.size <= self._spans[number] and not takes_line
 
     def pinned(self, tiles: Sequence[tuple[str, Shape]], cluster: int = 1) -> Layout:
         """An index that the schedule does not name takes one value at a time."""

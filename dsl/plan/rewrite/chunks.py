@@ -14,7 +14,7 @@ from itertools import chain
 from dslc.plan.analysis.accesses import accesses, fastest_overall, power_above
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.cost.cards import LINE
+from dslc.plan.cost.cards import LINE, SECTOR
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.delays import walks
 from dslc.plan.rewrite.rereads import chain_works, chooses_chain, chunk_work, dependants
@@ -206,7 +206,8 @@ def _options(
     kept = [own for own in store.axes if own != axis]
     # Blocks take whole cache lines of columns, and whole rows if they also reduce those.
     fastest, row = fastest_overall([store], context), context.points(own for own in kept if own in whole)
-    strip = min(context.length(fastest), LINE) if fastest and fastest in kept and fastest not in whole else 1
+    widest = LINE if size > context.launch_bytes else SECTOR  # the cache serves narrow strips of so little data
+    strip = min(context.length(fastest), widest) if fastest and fastest in kept and fastest not in whole else 1
     # A block that takes whole rows shares their reads as it is.
     shared = sum(count for tensor, count in _streams(beside, context).items() if tensor in streams) * (axis != fastest)
     shared *= not any(isinstance(other.value, Scan) for other in beside)  # its loop could not take the chunks' sums
@@ -216,7 +217,8 @@ def _options(
     paired = [each for each in cut if isinstance(each.value, Reduce) and combiner_of(each.value).paired]
     row_words = len(paired) * row
 
-    launches = len({each.tensor.shape for each in cut})
+    has_scan = any(isinstance(each.value, Scan) for each in cut)
+    launches = max(len({each.tensor.shape for each in cut}), 1 + has_scan)
 
     def work(chunks: int) -> Work:
         blocks = chunks * results / (row * strip)
@@ -226,7 +228,7 @@ def _options(
         if chunks == 1:
             idle /= context.target.cluster if in_clusters else 1
             return Work(size * max(idle, 1 + idle / 4) + shared)
-        again = size * any(isinstance(each.value, Scan) for each in cut)
+        again = size * has_scan
         again += shared * (row_words * (-(-length // chunks) - 1).bit_length() > card.registers // 2)
         kept_bytes = 8 * chunks * all_results + 16 * LINE * blocks / 8
         return Work((size + again) * max(idle, 1 + idle / 4) + kept_bytes + launches * context.launch_bytes)

@@ -113,5 +113,11 @@ class SortingPass(Pass):
         return source, op("add", cast(columns.read(starts, tile, cast(digit(source), I64)), I64), within)
 
 
+class LongSortingPass(SortingPass):
+    """Moves longer runs, and so writes fewer sectors in part."""
+
+    TILE, COST = 4096, 185
+
+
 def _before(count: Expr, along: Index) -> Expr:
     return Scan(I32, "sum", along, (count,), exclusive=True)

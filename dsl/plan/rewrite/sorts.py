@@ -5,37 +5,85 @@ Both sort integers that hold a point's key above its number. No two are equal, s
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from dslc.dtypes import F64, I32, I64
+from dslc.dtypes import F64, I32, I64, INTEGER_OF_SIZE
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.analysis.exchanges import MOST_PARTNERS, SORT
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
+from dslc.plan.cost.cards import LINE
 from dslc.plan.rewrite.columns import Column, Columns, Selections
-from dslc.plan.rewrite.radix import CountingPass, Pass, SortingPass, in_order
+from dslc.plan.rewrite.radix import CountingPass, LongSortingPass, Pass, SortingPass, in_order
 from dslc.program.bounds import restrict_faults
-from dslc.program.build import cast, op
-from dslc.program.expr import TRUE, Expr, Read, Reduce
-from dslc.program.ir import Statement, nodes_in
+from dslc.program.build import bitcast, cast, folded, op
+from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Reduce, Scan, rewriter, walk
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.sorting import is_place
 
-_PASSES: dict[str, type[Pass]] = {"radix": CountingPass, "radix of sorted tiles": SortingPass}
+_PASSES: dict[str, type[Pass]] = {
+    "radix": CountingPass,
+    "radix of sorted tiles": SortingPass,
+    "radix of long sorted tiles": LongSortingPass,
+}
 _EXCHANGE_COST = 8  # instructions for each point
 
 
+class _Sorted(NamedTuple):
+    """A read that lacks its last subscript. It gives the points' numbers, below the bits of their keys' source."""
+
+    items: Read
+    number_bits: int | None = None  # None if it has only the numbers
+
+
 def expand_sorts(statements: list[Statement], context: Context) -> list[Statement]:
-    if not any(map(is_place, nodes_in(*statements))):
+    if not (places := list(filter(is_place, nodes_in(*statements)))):
         return statements
-    selections = Selections[Read](context)
+    selections, normal = Selections[_Sorted](context), context.substitution({})
+    reads = {_unchecked(normal(read)) for read in reads_in(*statements)}
+    sources = {place: source for place in places if (source := _source_of(place))}
+    fetched = {read.tensor for place, read in sources.items() if _at(read, place, normal(place), context) in reads}
+    carried: dict[Expr, Expr] = {}  # reads of a source at a place, which the sort has brought along
 
     def looked_up(node: Expr) -> Expr:
         if not is_place(node):
-            return node
-        key, rank = node.values
-        order, moved = selections.shared(replace(node, values=(key,)), lambda own: _Sort(node, own, context).order())
-        return cast(replace(order, subscripts=(*map(moved, order.subscripts), rank)), I64)
+            is_plain = carried and isinstance(node, Read) and node.guard == FALSE
+            return carried.get(_unchecked(normal(node)), node) if is_plain else node
+        (key, rank), source = node.values, _source_of(node)
+        source = source if source and source.tensor in fetched else None
+        (order, number_bits), moved = selections.shared(
+            replace(node, values=(key,)), lambda own: _Sort(node, own, context).order(source)
+        )
+        item = cast(replace(order, subscripts=(*map(moved, order.subscripts), rank)), I64)
+        if not (source and number_bits):
+            return item
+        place = op("and", item, (1 << number_bits) - 1)
+        carried[_at(source, node, place, context)] = _unpacked(item, number_bits, source)
+        return place
 
     return selections.rewritten(statements, looked_up)
+
+
+def _source_of(node: Reduce) -> Read | None:
+    """The one read from which a point's key follows, if it is as wide as the key."""
+    (point,), key = node.axes, node.values[0]
+    parts = list(walk(key, stop=lambda part: isinstance(part, Read)))
+    reads = [part for part in parts if isinstance(part, Read)]
+    if len(reads) != 1 or node.filter != TRUE or any(isinstance(part, Index | Reduce | Scan) for part in parts):
+        return None
+    return reads[0] if point in reads[0].free and 1 < reads[0].dtype.size == key.dtype.size else None
+
+
+def _unchecked(node: Expr) -> Expr:
+    return replace(node, guard=FALSE, span=None) if isinstance(node, Read) else node
+
+
+def _at(source: Read, node: Reduce, place: Expr, context: Context) -> Expr:
+    return _unchecked(context.substitution({node.axes[0]: context.substitution({})(place)})(source))
+
+
+def _unpacked(item: Expr, number_bits: int, source: Read) -> Expr:
+    return bitcast(cast(op("shr", item, number_bits), INTEGER_OF_SIZE[source.dtype.size]), source.dtype)
 
 
 class _Sort:
@@ -45,27 +93,27 @@ class _Sort:
         self._length, self._longest = self._point.stop, context.longest(self._point) or int(I64.largest)
         self._bits = self._key.dtype.bits + (self._kept != TRUE)  # the highest puts filtered points last
 
-    def order(self) -> Read:
-        """A read of the sorted points' numbers, which lacks its last subscript."""
+    def order(self, source: Read | None) -> _Sorted:
+        """A radix sort brings the `source` of the keys along, which would otherwise be read in scattered places."""
         context, width = self._context, max(power_above(self._longest), 2)
-        levels, points = width.bit_length() - 1, context.points(self._rows) * context.length(self._point)
-        options: dict[str, Work] = {}
+        levels, rows = width.bit_length() - 1, context.points(self._rows)
+        points, options = rows * context.length(self._point), {}
         for name, form in _PASSES.items():
             if form is CountingPass or (context.target.fuse and self._longest <= I32.largest):
-                passes, padded = -(-self._bits // form.BITS), max(points, context.points(self._rows) * form.TILE)
-                options[name] = Work(
-                    3 * passes * (I64.size * points + context.launch_bytes), passes * padded * form.COST
-                )
+                passes = -(-self._bits // form.BITS)
+                padded = max(points, max(rows, context.target.card.multiprocessors) * form.TILE)
+                runs = points * min((1 << form.BITS) / form.TILE, 1)
+                size = 3 * (I64.size * points + context.launch_bytes) + LINE * runs
+                options[name] = Work(passes * size, passes * padded * form.COST)
         if context.target.fuse and width <= MOST_PARTNERS and self._bits + levels < I64.bits:
-            exchanges = context.points(self._rows) * width * levels * (levels + 1) // 2
-            options["network"] = Work(instructions=exchanges * _EXCHANGE_COST)
-        chosen = context.choose(SORT, options)
-        return self._columns.read(self._by_network(width) if chosen == "network" else self._by_digits(_PASSES[chosen]))
+            options["network"] = Work(instructions=rows * width * levels * (levels + 1) // 2 * _EXCHANGE_COST)
+        if (chosen := context.choose(SORT, options)) == "network":
+            return _Sorted(self._columns.read(self._by_network(width)))
+        return self._by_digits(_PASSES[chosen], source)
 
     def _packed(self, number_bits: int) -> Expr:
         """The key, made unsigned, above the point's number."""
-        key = op("sub", cast(self._key, I64), self._key.dtype.smallest)
-        key = op("or", key, op("shl", cast(op("not", self._kept), I64), self._key.dtype.bits))
+        key = op("or", _unsigned(self._key), op("shl", cast(op("not", self._kept), I64), self._key.dtype.bits))
         return op("or", op("shl", key, number_bits), self._point)
 
     def _by_network(self, width: int) -> Column:
@@ -81,33 +129,44 @@ class _Sort:
         value = in_order(self._columns.read(self._columns.keep("keys", padded, at), at), at, width)
         return self._columns.keep("order", cast(op("and", cast(value, dtype), width - 1), I32), at)
 
-    def _by_digits(self, form: type[Pass]) -> Column:
+    def _by_digits(self, form: type[Pass], source: Read | None) -> _Sorted:
         """Lowest digit first. The items move between two sets of temporaries."""
         number_bits, key_bits = I64.bits - 1 - self._bits, self._key.dtype.bits
         if number_bits > 0 and self._longest <= 1 << number_bits:
             self._context.assume(self._length, 1 << number_bits)
-            items = [self._packed(number_bits)]
-            digits = [(0, number_bits + shift) for shift in range(0, self._bits, form.BITS)]
+            bits = source and cast(bitcast(source, self._key.dtype), I64)
+            items = [op("or", op("shl", bits, number_bits), self._point) if bits else self._packed(number_bits)]
+            digits = [(0, number_bits * (not source) + shift) for shift in range(0, self._bits, form.BITS)]
         else:
-            number_bits = I64.bits - form.BITS
+            number_bits, source = I64.bits - form.BITS, None
             left_out = op("shl", cast(op("not", self._kept), I64), number_bits)
-            items = [op("or", left_out, self._point), op("sub", cast(self._key, I64), self._key.dtype.smallest)]
+            items = [op("or", left_out, self._point), _unsigned(self._key)]
             digits = [(1, shift) for shift in range(0, key_bits, form.BITS)]
             digits += [(0, number_bits)] * (self._kept != TRUE)
+
+        def digit(column: Column, shift: int, at: Expr) -> Expr:
+            word: Expr = self._columns.read(column, at)
+            if source:
+                word = _unsigned(rewriter(folded, {source: _unpacked(word, number_bits, source)})(self._key))
+            return cast(op("and", op("shr", word, shift), (1 << form.BITS) - 1), I32)
+
         columns = [self._columns.keep("keys", item, self._point) for item in items]
         sets = [[self._columns.new("items", item, self._length) for item in items] for _ in range(2)]
         dtype = I32 if self._longest <= I32.largest else I64
         self._context.assume(self._length, int(dtype.largest))
         tiles = form(self._point, self._columns, self._context)
         for step, (column, shift) in enumerate(digits):
-            source, place = tiles.moves(partial(self._digit, columns[column], shift, form.BITS))
-            moving = [self._columns.read(each, source) for each in columns]
-            if step + 1 < len(digits):
+            origin, place = tiles.moves(partial(digit, columns[column], shift))
+            moving = [self._columns.read(each, origin) for each in columns]
+            if source or step + 1 < len(digits):
                 pairs = zip(sets[step % 2], moving, strict=True)
                 columns = [self._columns.store(to, tiles.axes, [place], item, tiles.real) for to, item in pairs]
+        if source:
+            return _Sorted(self._columns.read(columns[0]), number_bits)
         number = cast(op("and", moving[0], (1 << number_bits) - 1), dtype)
         order = self._columns.new("order", number, self._length)
-        return self._columns.store(order, tiles.axes, [place], number, tiles.real)
+        return _Sorted(self._columns.read(self._columns.store(order, tiles.axes, [place], number, tiles.real)))
 
-    def _digit(self, column: Column, shift: int, bits: int, at: Expr) -> Expr:
-        return cast(op("and", op("shr", self._columns.read(column, at), shift), (1 << bits) - 1), I32)
+
+def _unsigned(key: Expr) -> Expr:
+    return op("sub", cast(key, I64), key.dtype.smallest)

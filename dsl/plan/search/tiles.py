@@ -12,7 +12,7 @@ from dslc.plan.cost.timing import pressure
 from dslc.plan.ir import Bins, Group
 from dslc.plan.launch.layout import Layout, Layouts, Shapes
 from dslc.plan.launch.survey import Survey
-from dslc.plan.schedule import LaunchSchedule, ScheduleError
+from dslc.plan.schedule import LaunchSchedule, ScheduleError, Shape
 from dslc.plan.search.judge import Judge
 from dslc.program.expr import Tensor
 
@@ -53,6 +53,10 @@ class TileSearch:
         if self.tried and pressure(self.best.counts, context.target.card, context.target.constants) > 1:
             for order in orders:  # so long a body leaves no registers for vectors
                 self._try(self.layouts.lean(order), order)
+        if self.tried and self.best.counts.unfilled > self.best.counts.written:
+            # Stores that can be no vectors want neighbouring points in neighbouring threads, which no small step shows.
+            shapes = (Shape(each.registers * each.vector, each.threads) for each in self.best.layout.shapes)
+            self._try(tuple(shapes), self.best.layout.order)
         if not self.tried:
             self._try(self.layouts.smallest(), orders[0])
         self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
