@@ -11,6 +11,7 @@ import torch
 
 from dslc.backends import BACKENDS
 from dslc.check import Definition, read
+from dslc.conform import steadiness
 from dslc.conform.cases import RECIPES, Case, NoCase, choose_case
 from dslc.conform.gradients import try_gradients
 from dslc.conform.report import Outcome, Report
@@ -39,6 +40,7 @@ class _Task:
     printed: bool
     reproducible: bool
     gradients: bool = False
+    batches: bool = False
 
     def outcome(self, backend: str, verdict: Verdict, case: Case | None = None) -> Outcome:
         name = self.definition.signature.name
@@ -100,6 +102,8 @@ def survey(
         tasks += [replace(task, number=number) for number in numbers]
         derived = [number for number in numbers if gradients and number % len(RECIPES) in _GRADIENT_CASES]
         tasks += [replace(task, number=number, gradients=True) for number in derived]
+        if reproducible and steadiness.CASE in numbers:
+            tasks.append(replace(task, number=steadiness.CASE, batches=True))
         tasks += [task] * compile_for_sm_100
     results: dict[int, list[Outcome]] = {}
     for (position, task), result in run_tasks(_perform, enumerate(tasks), jobs):
@@ -129,7 +133,11 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:
     _, task = numbered
+    subjects = [Subject(name, printed=task.printed) for name in task.backends]
     try:
+        if task.batches:
+            verdicts = steadiness.try_steadiness(task.definition, task.seed, task.pinned, subjects, task.device)
+            return [task.outcome(subject.backend, verdict) for subject, verdict in verdicts.items()]
         case = task.case()
     except NoCase as error:
         return task.for_all(Verdict("not run", str(error))) or [
@@ -138,9 +146,7 @@ def _perform(numbered: tuple[int, _Task]) -> list[Outcome]:
     if task.number is None:
         return [task.outcome(name, unavailable(name) or _compile(task, case, name)) for name in task.backends]
     trial = try_gradients if task.gradients else try_case
-    verdicts = trial(
-        task.definition, case, [Subject(name, printed=task.printed) for name in task.backends], task.device
-    )
+    verdicts = trial(task.definition, case, subjects, task.device)
     return [task.outcome(subject.backend, verdict, case) for subject, verdict in verdicts.items()]
 
 
@@ -159,7 +165,7 @@ def _with_smallest_failures(pairs: Sequence[tuple[_Task, Outcome]], jobs: int) -
     outcomes = [outcome for _, outcome in pairs]
     firsts: dict[object, tuple[int, _Task, Outcome]] = {}
     for position, (task, outcome) in enumerate(pairs):
-        if outcome.verdict.status == "fail" and outcome.case is not None and not task.gradients:
+        if outcome.verdict.status == "fail" and outcome.case is not None and not (task.gradients or task.batches):
             firsts.setdefault((outcome.file, outcome.kernel, outcome.backend), (position, task, outcome))
     for (position, _, _), smallest in run_tasks(_shrink, firsts.values(), jobs):
         if not isinstance(smallest, Crash):

@@ -72,7 +72,7 @@ def try_case(
     """Verdicts for the reference and `subjects`, over each kind of data in the case's recipe."""
     program = definition.program(case.constants, case.absent)
     verdicts = {subject: unavailable(subject.backend) for subject in (REFERENCE, *subjects)}
-    kernel_of = cache(partial(_kernel, definition, case, device))
+    kernel_of = cache(partial(kernel_for, definition, case, device))
     tallies: dict[Subject, Tally] = {}
     reason = ""
     for data in case.recipe.data:
@@ -102,10 +102,10 @@ def _must_match(subject: Subject, sample: _Sample, device: str) -> bool:
     """Only generated code on a GPU has CUDA's math library."""
     if sample.expectation.faults:
         return False
-    return (device == "cuda" and subject != REFERENCE) or not _uses_library(sample.program)
+    return (device == "cuda" and subject != REFERENCE) or not uses_library(sample.program)
 
 
-def _uses_library(program: Program) -> bool:
+def uses_library(program: Program) -> bool:
     nodes = nodes_in(*with_order(program, "reproducible").statements)
     combiners = [node.how for node in nodes if isinstance(node, Reduce | Scan) and isinstance(node.how, Combiner)]
     nodes += walk(*(result for combiner in combiners for result in combiner.results))
@@ -121,7 +121,7 @@ def _match(
             raise _Wrong(f"its bits are not those of {peer.backend}: {message}")
 
 
-def _kernel(definition: Definition | Derived, case: Case, device: str, subject: Subject) -> Kernel | PrintedKernel:
+def kernel_for(definition: Definition | Derived, case: Case, device: str, subject: Subject) -> Kernel | PrintedKernel:
     """A module is printed for the case's own sizes if its seed is odd, and otherwise as it is by default."""
     if not subject.printed:
         return Kernel(definition, backend=subject.backend, reproducible=case.reproducible, fuse=subject.fuse)
@@ -222,14 +222,29 @@ def _run(kernel: Kernel | PrintedKernel, sample: _Sample, device: torch.device) 
     return results
 
 
+def keywords_of(case: Case) -> dict[str, Any]:
+    """All arguments but the tensors that are present."""
+    keywords = {**case.constants, **case.values, **dict.fromkeys(case.absent)}
+    return {name: value for name, value in keywords.items() if name != LEADING.name}
+
+
+def called(kernel: Kernel | PrintedKernel, keywords: Mapping[str, Any], device: torch.device) -> Any:
+    """It waits, so that a fault is raised."""
+    returned = kernel(**keywords)
+    if isinstance(kernel, PrintedKernel):
+        kernel.synchronize()
+    elif device.type == "cuda":
+        synchronize()
+    return returned
+
+
 def _call(
     kernel: Kernel | PrintedKernel, sample: _Sample, placed: Mapping[str, Placed], device: torch.device
 ) -> dict[str, torch.Tensor]:
     program, case = sample.program, sample.case
     tensors = {name: memory.tensor for name, memory in placed.items()}
     outputs = [output.name for output in program.outputs]
-    keywords: dict[str, Any] = {**case.constants, **case.values, **dict.fromkeys(case.absent)}
-    keywords.pop(LEADING.name, None)
+    keywords = keywords_of(case)
     passed = as_passed(program, tensors)
     keywords |= {name: tensor for name, tensor in passed.items() if name not in outputs}
     takes_out = bool(outputs) and "out" not in keywords
@@ -238,11 +253,7 @@ def _call(
     else:
         tensors = {name: tensor for name, tensor in tensors.items() if name not in outputs}
     try:
-        returned = kernel(**keywords)
-        if isinstance(kernel, PrintedKernel):
-            kernel.synchronize()
-        elif device.type == "cuda":
-            synchronize()
+        returned = called(kernel, keywords, device)
     except IndexError as error:
         if not any(fault in str(error) for fault in sample.expectation.faults):
             raise

@@ -21,6 +21,7 @@ from dslc.backends import BACKENDS
 from dslc.check import read
 from dslc.conform.cases import RECIPES, NoCase, choose_case
 from dslc.conform.gradients import has_gradients, try_gradients
+from dslc.conform.steadiness import try_steadiness
 from dslc.conform.suite import BUDGETS
 from dslc.conform.trial import REFERENCE, Subject, Verdict, shrink, try_case
 from dslc.conform.workers import Crash, run_tasks
@@ -120,6 +121,13 @@ def judge_printed(text, seed, backends, reproducible=False):
     return try_case(definition, case, [Subject(name, printed=True) for name in backends], DEVICE)
 
 
+def judge_batches(text, seed, backends, reproducible=True):
+    try:
+        return try_steadiness(define(text), seed, {}, [Subject(name) for name in backends], DEVICE)
+    except NoCase as error:
+        return {REFERENCE: Verdict("not run", str(error))}
+
+
 def gradient_case(definition, seed, reproducible=False):
     return replace(choose_case(definition, seed % 5, seed, {}, BUDGETS[DEVICE] // 16), reproducible=reproducible)
 
@@ -148,11 +156,11 @@ def program_of(seed, gradients):
 
 
 def attempt(task):
-    seed, backends, deadline, gradients, printed, reproducible = task
+    seed, backends, deadline, gradients, printed, reproducible, batches = task
     if time.time() > deadline:
         return None
     try:
-        chosen = judge_gradients if gradients else judge_printed if printed else judge
+        chosen = judge_gradients if gradients else judge_printed if printed else judge_batches if batches else judge
         return chosen(program_of(seed, gradients), seed, backends, reproducible)
     except CompileError as error:
         return {REFERENCE: Verdict("fail", f"the checker refused it:\n{error}")}
@@ -231,16 +239,16 @@ def failure_of(text, case, subject, gradients):
     return verdict if verdict and verdict.status == "fail" else None
 
 
-def show_failure(seed, failures, reduce, gradients, reproducible):
+def show_failure(seed, failures, reduce, gradients, reproducible, batches):
     text = program_of(seed, gradients)
     print(f"\n# seed {seed}\n{text}", end="")
     for subject, verdict in failures.items():
         print(f"{subject}: {verdict.message}")
     subject = next(iter(failures))
     backend = f" --backend {subject.backend}" * (subject.backend in BACKENDS) + " --gradients" * gradients
-    backend += " --printed" * subject.printed + " --reproducible" * reproducible
+    backend += " --printed" * subject.printed + " --reproducible" * reproducible + " --batches" * batches
     print(f"to repeat: PYTHONPATH=tests python -m conformance.fuzz --first {seed} --count 1{backend} --reduce")
-    if reduce:
+    if reduce and not batches:
         text, case, verdict = reduce_failure(text, seed, subject, gradients, reproducible)
         print(f"\n# reduced: case {case.number}, {case.defines}\n{text}{(verdict or failures[subject]).message}")
 
@@ -256,11 +264,12 @@ def main(words=None):
     parser.add_argument("--gradients", action="store_true", help="checks the programs' gradients instead")
     parser.add_argument("--printed", action="store_true", help="runs the programs' printed modules instead")
     parser.add_argument("--reproducible", action="store_true", help="runs in that mode, and compares all bits")
+    parser.add_argument("--batches", action="store_true", help="compares that mode's bits across batches and runs")
     options = parser.parse_args(words)
     backends = [name for name in options.backend or BACKENDS if name != "reference"]
     started, counts = time.time(), Counter()
     seeds = range(options.first, options.first + options.count)
-    modes = options.gradients, options.printed, options.reproducible
+    modes = options.gradients, options.printed, options.reproducible, options.batches
     tasks = [(seed, backends, started + options.seconds, *modes) for seed in seeds]
     for (seed, *_), verdicts in run_tasks(attempt, tasks, options.jobs):
         if isinstance(verdicts, Crash):
@@ -269,7 +278,7 @@ def main(words=None):
         counts[min(statuses)] += 1  # in this order: fail, not run, pass
         if "fail" in statuses:
             failures = {subject: verdict for subject, verdict in verdicts.items() if verdict.status == "fail"}
-            show_failure(seed, failures, options.reduce, options.gradients, options.reproducible)
+            show_failure(seed, failures, options.reduce, options.gradients, options.reproducible, options.batches)
             sys.stdout.flush()
         if counts.total() % 25 == 0 and verdicts:
             print(f"{counts.total()} of {options.count} programs, {time.time() - started:.0f} s", file=sys.stderr)

@@ -10,6 +10,7 @@ import torch
 from conformance.loops import SHAPES, LoopWriter
 
 import dslc
+from semantics.common import assert_same
 
 B, T, D = 3, 13, 4
 
@@ -188,6 +189,28 @@ def test_a_small_matrix_stays_in_one_launch_for_any_count(build, backend):
     kernel = build(text)
     assert_all_close([kernel(x, steps) for steps in (-1, 0, 1, 12)], [sinkhorn(x, steps) for steps in (-1, 0, 1, 12)])
     assert dslc.compile(text, backend=backend).emit("plan").count("\nlaunch ") == 1
+
+
+def test_a_pass_with_many_quotients_divides_exactly(build):
+    """They share one check of their operands, which the first matrices pass."""
+    text = """kernel k(x: f32[B, 4, 4], steps: i64) -> (p: f32[B, 4, 4]) {
+        p[b, i, j] = x[b, i, j]
+        for s in 0..steps { p[b, i, j] = p[b, i, j] / (p[b, i, 0] + p[b, i, 3]) }
+    }"""
+    x, kernel = normal(40, 4, 4).abs(), build(text)
+    edges = torch.tensor([0, -0.0, 1e-44, 1e-30, -1, 3e38, torch.inf, torch.nan]).repeat(2).view(4, 4)
+    for start in (x, torch.stack([edges, edges.T, x[0] * 1e-38, x[1] * 1e38, *x[4:]])):
+        assert_same(kernel(start, 3), reduce(lambda p, _: p / (p[..., :1] + p[..., 3:]), range(3), start))
+
+
+def test_a_state_is_divided_by_a_value_that_its_tile_shares(build):
+    text = """kernel k(x: f32[N], by: f32[T]) -> (y: f32[N]) {
+        y[n] = x[n]
+        for t in 0..T { y[n] = y[n] / by[t] + 1 }
+    }"""
+    x, by = normal(600), normal(5, seed=1).abs()
+    kernel = build(text, schedule="[[k.launch]]\ntiles.n = { registers = 4, threads = 32, vector = 4 }\n")
+    assert_same(kernel(x, by), reduce(lambda y, divisor: y / divisor + 1, by, x))
 
 
 @pytest.mark.parametrize("size", ["3", "N"], ids=["kept", "written out"])

@@ -11,6 +11,8 @@ from shipped import EXAMPLES
 
 import dslc
 from dslc.conform import survey
+from dslc.conform.steadiness import try_steadiness
+from dslc.conform.trial import Subject
 from dslc.plan import planner
 from dslc.program.ordering import with_order
 from semantics.common import assert_same
@@ -94,6 +96,16 @@ def test_any_plan_scans_by_the_largest_runs(build, plan, reverse):
     x = rough(2, 300)
     kernel = build(RUNNING.format(", reverse=true" * reverse), reproducible=True, schedule=PLANS[plan])
     assert_same(kernel(x), tensor_of(running(list(x.T.numpy()), reverse=reverse)).T, plan)
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_any_plan_gives_a_recurrence_the_references_zeros_and_infinities(build, plan):
+    """The reference joins single points as it does runs, whereas plans take a cheaper step for them."""
+    text = "kernel k(x: f32[M, N], a: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = linrec(a[m, n], x[m, n], along=n) }"
+    x, a = rough(4, 300), rough(4, 300, seed=1).tanh()
+    x[0], x[1, :200], a[1], a[2, 77], x[3, 90] = x[0] * 0, 0, a[1] * 1e20, math.inf, -math.inf
+    expected = dslc.compile(text, backend="reference", reproducible=True)(x, a)
+    assert_same(build(text, reproducible=True, schedule=PLANS[plan])(x, a), expected, plan)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -220,6 +232,20 @@ def test_colliding_terms_add_up_alike_in_any_order(build, dtype, bits, hit):
         assert_same(updated(kernel, x[order], at[order], start), expected, "y")
 
 
+def test_a_row_that_one_point_hits_has_the_bits_of_the_fixed_point(build):
+    text = "kernel k(x: f32[T, D], at: i64[T], inout y: f32[V, D]) { y[at[t], d] += x[t, d] }"
+    x, at, start = rough(9, 5), torch.tensor([3, 0, 3, 7, 3, 11, 0, 5, 1]), rough(12, 5, seed=1)
+    x[3, :3], start[7, 0] = torch.tensor([-0.0, math.inf, 2.0**-149]), -0.0
+    expected = start.clone()
+    for row in at.unique().tolist():
+        terms = x[at == row].T.tolist()
+        expected[row] += torch.tensor([in_fixed_point(own, 31) if own[1:] else own[0] + 0.0 for own in terms])
+    kernel = build(text, reproducible=True, schedule='[k.choices]\n"add y in the rows that are hit" = true\n')
+    assert_same(updated(kernel, x, at, start), expected, "y")
+    with pytest.raises(IndexError):
+        updated(kernel, x, at + 1, start)
+
+
 def updated(kernel, x, at, start):
     y = start.to("cuda" if torch.cuda.is_available() else "cpu", copy=True)
     kernel(x, at, y)
@@ -292,3 +318,20 @@ def test_conformance_sees_another_order(tmp_path, monkeypatch):
     assert survey(path, **options).passed
     monkeypatch.setattr(planner, "without_runaways", lambda _: dslc.compile(ROWS).definition.program({}))
     assert "its bits are not those of reference" in str(survey(path, **options))
+
+
+def test_conformance_sees_bits_that_depend_on_the_batch(monkeypatch, device):
+    def verdict():
+        subject = Subject("triton")
+        return try_steadiness(dslc.compile(ROWS).definition, 0, {}, [subject], device)[subject]
+
+    def plan(program, arguments, target):
+        """A lone row is summed in another order."""
+        is_alone = arguments.sizes[0].hint <= 16
+        return planner.plan(dslc.compile(ROWS).definition.program({}) if is_alone else program, arguments, target)
+
+    assert verdict().status == "pass"
+    monkeypatch.setattr("dslc.runtime.variants.plan", plan)
+    monkeypatch.setattr("dslc.runtime.choosing.recall", lambda *_: None)
+    monkeypatch.setattr("dslc.runtime.choosing.keep", lambda *_: None)
+    assert "M=1 " in verdict().message

@@ -1,5 +1,7 @@
 """`rank=` and `weight=`, by each way of selecting, against a stable sort."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -83,6 +85,7 @@ SORT = "kernel k[E](x: E[M, N], keep: bool[M, N]) -> (y: i64[M, N]) {{ y[m, r] =
         ("radix", torch.uint8, 700),
         ("radix of sorted tiles", torch.uint8, 1100),
         pytest.param("radix of sorted tiles", torch.float32, 5000, marks=pytest.mark.gpu),
+        pytest.param("radix of long sorted tiles", torch.float32, 9000, marks=pytest.mark.gpu),
         pytest.param("radix", torch.int64, 40, marks=pytest.mark.gpu),  # its 17 passes are slow to emulate
     ],
     ids=str,
@@ -94,6 +97,27 @@ def test_each_form_of_a_sort(build, form, dtype, length):
     assert sort(x, keep).tolist() == [
         places(row, "min", range(length), kept) for row, kept in zip(x, keep, strict=True)
     ]
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "length"),
+    [
+        ("radix", torch.bfloat16, 300),
+        pytest.param("radix of long sorted tiles", torch.float32, 9000, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_a_radix_sort_brings_the_values_along(build, form, dtype, length):
+    text = """kernel k[E](x: E[M, N]) -> (values: E[M, N], at: i64[M, N]) {
+        values[m, r] = max(x[m, n] for n, rank=r)
+        at[m, r] = argmax(x[m, n] for n, rank=r)
+    }"""
+    x, schedule = tied(2, length, dtype=dtype), f'[k]\nchoices.sort = "{form}"\n'
+    values, at = build(text, schedule=schedule)(x)
+    assert at.tolist() == [places(row, "max", range(length)) for row in x]
+    assert_same(values, x.gather(1, at.cpu()))
+    plan = dslc.compile(text, schedule=schedule).emit("plan", defines={"E": "bf16", "M": 2, "N": 100_000})
+    assert " x" not in re.findall(r"^  reads .*", plan, re.MULTILINE)[-1]
 
 
 def test_the_first_ranks_of_a_long_row_are_selected_before_they_are_sorted(build, backend):
