@@ -55,8 +55,8 @@ class TileSearch:
                 self._try(self.layouts.lean(order), order)
         if self.tried and self.best.counts.unfilled > self.best.counts.written:
             # Stores that can be no vectors want neighbouring points in neighbouring threads, which no small step shows.
-            shapes = (Shape(each.registers * each.vector, each.threads) for each in self.best.layout.shapes)
-            self._try(tuple(shapes), self.best.layout.order)
+            shapes = tuple(Shape(each.registers * each.vector, each.threads) for each in self.best.layout.shapes)
+            self._try(shapes, self.best.layout.order)
         if not self.tried:
             self._try(self.layouts.smallest(), orders[0])
         self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
