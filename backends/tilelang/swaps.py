@@ -3,6 +3,7 @@
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.tiles import layout
+from dslc.plan.cost.cards import WARP
 from dslc.program.build import op
 from dslc.tile.ir import Axis, Function, Repeat, Swap, TileReduce, Value, held
 
@@ -13,8 +14,10 @@ def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
         _within_thread(body, swap, distance)
     elif distance >= axis.vector * axis.threads:
         _within_thread(body, swap, distance // axis.threads)
+    elif (stride := distance // axis.vector * axis.stride) < WARP:
+        _between_lanes(body, swap, stride)
     else:
-        _between_threads(body, collectives, swap, distance // axis.vector * axis.stride)
+        _between_warps(body, collectives, swap, stride)
 
 
 def print_repeat(body: Body, repeat: Repeat) -> None:
@@ -36,8 +39,16 @@ def _within_thread(body: Body, swap: Swap, distance: int) -> None:
         body.line(f"{result.name}[{counter}] = {source.name}[{counter} // {own} * {own} + {position}]")
 
 
-def _between_threads(body: Body, collectives: Collectives, swap: Swap, stride: int) -> None:
-    """Of both threads' bits together, the other's are left once its own are taken out. In a warp, CUDA sees that."""
+def _between_lanes(body: Body, swap: Swap, stride: int) -> None:
+    axes, counter = layout(swap.result.axes), body.names.counter(0)
+    source = body.array_of(swap.value, axes, f"{swap.result.name}_own")
+    result = body.declare(swap.result, axes, array=True)
+    with body.block(f"for {counter} in T.unroll({held(axes)}):"):
+        body.line(f"{result.name}[{counter}] = T.shfl_xor({source.name}[{counter}], {stride})")
+
+
+def _between_warps(body: Body, collectives: Collectives, swap: Swap, stride: int) -> None:
+    """Of both threads' bits together, the other's are left once its own are taken out."""
     dtype, axes = swap.result.dtype, swap.result.axes
     own = body.temporary(f"{swap.result.name}_own", swap.value, array=True)
     both = Value(dtype, body.names.fresh(f"{swap.result.name}_both"), axes)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from dslc.program.build import evaluate
-from dslc.program.expr import Expr, Scan, Tensor, Var, walk
+from dslc.program.expr import Expr, Reduce, Scan, Tensor, Var, walk
 from dslc.program.ir import Program, nodes_in, reads_in
 
 NARROW_SIZE = 2**30  # sizes up to this are i32, with room for a tile's overhang
@@ -80,6 +81,8 @@ def classify(
         for size in set(_sizes_in(tensor, layout.unit)) - (outer if len(tensor.shape) == 1 else set()):
             longest_vector[size] = max(longest_vector.get(size, 1), access_bytes // tensor.dtype.size)
 
+    planes = {} if stored or not exact_rows else _planes(program, layouts, values, access_bytes)
+    longest_vector |= {size: max(vector, longest_vector.get(size, 1)) for size, vector in planes.items()}
     useful_least, (forward, backward) = _useful_least(program), _scan_lengths(program)
     fine_rows = _STORED_FINE_ROWS if stored else _FINE_ROWS if exact_rows else _OPEN_FINE_ROWS
     # Each step of a thread's run needs a mask of its own unless runs are whole. That weighs most in a replay.
@@ -93,7 +96,7 @@ def classify(
             batched = (tensor for tensor in program.interface if size in _sizes_in(tensor, 0))
             is_large = any(_sample_bytes(tensor, values) >= _LARGE_SAMPLE for tensor in batched)
             return SizeClass(SMALL_BATCH, usual=hint if is_large else math.isqrt(SMALL_BATCH))
-        if size in rows and hint > fine_rows:
+        if (size in rows or size in planes) and hint > fine_rows:
             hint = -(-value // (hint // 8)) * (hint // 8)
         exact = exact_rows and size in rows and value == hint
         multiple = hint if exact else math.gcd(value, hint, longest_vector.get(size, 1))
@@ -110,6 +113,28 @@ def any_arguments(program: Program, like: ArgumentClass) -> ArgumentClass:
     return ArgumentClass(
         layouts, tuple(SizeClass(size.hint, wide=True, usual=size.usual) for size in like.sizes), bounded=False
     )
+
+
+def _planes(
+    program: Program, layouts: Sequence[Layout], values: Mapping[str, int], access_bytes: int
+) -> dict[Var, int]:
+    """The sizes that are reduced with a row and so lengthen it, each with what it would add to the row's vectors."""
+    found: dict[Var, int] = {}
+    for tensor, layout in zip(program.interface, layouts, strict=True):
+        vector = access_bytes // tensor.dtype.size
+        for outer, inner in reversed(list(pairwise(tensor.shape[1:]))) if layout.dense == len(tensor.shape) else ():
+            if not any({outer, inner} <= sizes for sizes in _reduced_together(program)):
+                break
+            vector //= math.gcd(vector, int(evaluate(inner, values)))
+            if isinstance(outer, Var):
+                found[outer] = max(found.get(outer, 1), vector)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _reduced_together(program: Program) -> list[set[Expr]]:
+    reductions = (node for node in nodes_in(*program.statements) if isinstance(node, Reduce))
+    return [{axis.stop for axis in node.axes} for node in reductions if len(node.axes) > 1]
 
 
 @lru_cache(maxsize=256)

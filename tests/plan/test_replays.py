@@ -58,18 +58,20 @@ def check_backward(source, expected, arguments, backend, length):
     result = expected(*leaves)
     seed = random(*result.shape, device=result.device).double() - 0.25
     wanted = torch.autograd.grad(result, [leaf for leaf in leaves if leaf.requires_grad], seed)
-    got = run(text, backend, *arguments, seed, name="f_backward", schedule=replaying(length))
+    forward = run(text, "reference", *arguments, name="f_forward")
+    saved = () if torch.is_tensor(forward) else forward[1:]
+    got = run(text, backend, *arguments, *saved, seed, name="f_backward", schedule=replaying(length))
     torch.testing.assert_close(tuple(got), wanted)
 
 
-@pytest.mark.parametrize(("steps", "reverse"), [(16, False), (10, True)])
-def test_gradients_of_a_recurrence_with_resets_and_a_first_state(backend, first_plan, device, steps, reverse):
+@pytest.mark.parametrize(("steps", "reverse", "length"), [(16, False, 4), (19, True, 8)])
+def test_gradients_of_a_recurrence_with_resets_and_a_first_state(backend, first_plan, device, steps, reverse, length):
     source = f"""kernel f(a: f64[T, C], x: f64[T, C], first: f64[C], fresh: bool[T, C]) -> (h: f64[T, C]) {{
         h[t, c] = linrec(a[t, c], x[t, c], along=t, init=first[c], reset=fresh[t, c], reverse={str(reverse).lower()})
     }}"""
     a, x, fresh = random(3, steps, 5, device=device).double()
     arguments = a, x, random(5, device=device).double(), fresh > 1.5
-    check_backward(source, lambda *given: linrec(*given, reverse=reverse), arguments, backend, 4)
+    check_backward(source, lambda *given: linrec(*given, reverse=reverse), arguments, backend, length)
 
 
 def test_gradients_of_a_selective_scan(backend, first_plan, device):

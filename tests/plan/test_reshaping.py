@@ -258,6 +258,17 @@ def test_a_band_of_any_width_is_left_as_it_is(width, backend):
     assert not any(site.startswith("enclose") for site in planned(source, SIZES, backend).context.choices.offered)
 
 
+def test_a_plane_of_odd_rows_has_vectors_if_their_number_is_even(backend, device):
+    source = """kernel f(w: f32[C, J, K]) -> (y: f32[C, J, K]) {
+        y[c, j, k] = w[c, j, k] - sum(w[c, a, b] for a, b)
+    }"""
+    for rows, vector in ((512, 4), (511, 1)):
+        [stage] = planned(source, {"C": 4096, "J": rows, "K": 9}, backend).stages
+        assert max(tile.vector for tile in stage.tiles.values()) == vector
+    w = whole_numbers(3, 12, 9, device=device)
+    assert torch.equal(run(source, backend, w), w - w.sum((1, 2), keepdim=True))
+
+
 def test_a_last_state_costs_no_state_for_each_step(backend):
     source = """kernel f(q: f32[B, T, 64], k: f32[B, T, 64], v: f32[B, T, 64])
     -> (o: f32[B, T, 64], h: f32[B, 64, 64]) {
