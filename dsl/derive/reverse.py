@@ -97,6 +97,24 @@ class _Reversal:
             else:
                 axes = tape.axes_for(gradient)
                 tape.store(gradient, axes, axes, const(0, gradient.dtype))
+        self._step_from_earlier_states(stores)
+
+    def _step_from_earlier_states(self, stores: Sequence[Statement]) -> None:
+        """A recurrence's state is one step from the state before it, which spares the backward pass a scan."""
+        recomputed, derived = self._tape.statements[: len(stores)], self._tape.statements[len(stores) :]
+        self._tape.statements = statements = []
+        for store, statement in zip(stores, recomputed, strict=True):
+            earlier = self._expressions.earlier_states.get(scan := unnamed(store.value))
+            source = next(
+                (each for each in derived if isinstance(earlier, Read) and each.tensor == earlier.tensor), None
+            )
+            if source and earlier and isinstance(scan, Scan):
+                derived.remove(source)
+                factor, term, _ = scan.values
+                statements += [source, replace(statement, value=op("add", op("mul", factor, earlier), term))]
+            else:
+                statements.append(statement)
+        statements += derived
 
     def _recompute(self) -> list[Statement]:
         """Puts the forward statements on the tape. Their faults were reported when they first ran."""

@@ -39,8 +39,9 @@ def through_scan(node: Scan, flow: Flow, expressions: Expressions) -> Iterator[t
         yield term, onward
         yield initial, onward.then(op("mul", total, factor), line.starts)
         if expressions.varies(factor):
-            earlier = _before_each_step(node, line, expressions.checkpoints.get(node))
-            yield factor, onward.then(op("mul", total, line.state(earlier, "before")))
+            earlier = line.state(_before_each_step(node, line, expressions.checkpoints.get(node)), "before")
+            expressions.earlier_states[node] = earlier
+            yield factor, onward.then(op("mul", total, earlier))
     else:
         yield from _through_combiner(node, gradient, line, expressions)
 

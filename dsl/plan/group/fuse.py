@@ -12,6 +12,7 @@ from dslc.plan.group.drafts import Draft, Join, alone, joins, site_of
 from dslc.plan.group.phases import by_tensor, raced, scans_fit, stale
 from dslc.plan.group.sink import sink_reductions
 from dslc.plan.ir import Group, Phase, name_of
+from dslc.plan.launch.private import bins_for, possible_tables
 from dslc.plan.rewrite.extract import save_reads
 from dslc.plan.rewrite.prefixes import scans_as_reductions
 from dslc.plan.schedule import Schedule, ScheduleError
@@ -108,7 +109,7 @@ class _Grouping:
         return reason
 
     def _best(self, draft: Draft, options: list[Join], position: int, *, forced: bool) -> Join | None:
-        if not options or options[0].plain or (forced and len(options) == 1):
+        if not options or (options[0].plain and not self._loses_table(options[0])) or (forced and len(options) == 1):
             return options[0] if options else None
         timer, after = self._timer, takewhile(lambda other: other is not draft, reversed(self.drafts))
         later = {read.tensor for other in after for read in reads_in(*other.group.statements)}
@@ -126,6 +127,11 @@ class _Grouping:
                 time[number] += _DOUBT * least[number]
         best = min(time, key=time.__getitem__)
         return None if best is None else options[best]
+
+    def _loses_table(self, join: Join) -> bool:
+        """Whether a histogram that could have a table of its own would have none in this launch."""
+        member, context = join.member, self._context
+        return bool(bins_for([member], context)) and member.tensor not in possible_tables(join.group, context)
 
     def _kept(self, group: Group, position: int, later: Collection[Tensor]) -> list[Group]:
         """The launch, if any, that stores only what `later` launches and the statements from `position` on read."""
