@@ -13,6 +13,7 @@ from dslc.backends.tilelang.emulator import Emulation
 from dslc.backends.tilelang.heading import compile_flags
 from dslc.backends.tilelang.names import RESERVED
 from dslc.backends.tilelang.printer import print_kernel
+from dslc.backends.tilelang.registers import with_room_for_a_block
 from dslc.backends.tilelang.tile_level import (
     obstacle,
     print_tile_level,
@@ -23,6 +24,7 @@ from dslc.backends.tilelang.tile_level import (
 from dslc.backends.tilelang.versions import is_tried, tilelang_version
 from dslc.cache import files_key
 from dslc.lower import Pipeline, lower
+from dslc.plan.cost.cards import card_for
 from dslc.plan.ir import Plan
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
@@ -50,7 +52,7 @@ class TileLangBackend(Backend):
         return f"_launch({', '.join([f'{kernel.name}({settings})', blocks, *arguments])})"
 
     def toolchain(self) -> str:
-        own = files_key(__file__, "gpu.h", "types.h", "compilers.py", "cuda.py")
+        own = files_key(__file__, "gpu.h", "types.h", "compilers.py", "cuda.py", "registers.py")
         return f"TileLang {tilelang_version()}, {compiler_versions()}, dslc {own}"
 
     def is_tried(self) -> bool:
@@ -58,7 +60,8 @@ class TileLangBackend(Backend):
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         cuda = self._cuda(kernel, arch)
-        cubin = compile_for_gpu(cuda.in_clusters_of(kernel.cluster), arch, compile_flags(kernel), "cubin")
+        assemble = partial(compile_for_gpu, arch=arch, flags=compile_flags(kernel), form="cubin")
+        cubin = with_room_for_a_block(cuda.in_clusters_of(kernel.cluster), kernel.threads, card_for(arch), assemble)
         return Binary(cubin, cuda.entry, kernel.threads, cuda.shared_bytes, tuple(cuda.parameters), kernel.cluster)
 
     def compile_standalone(self, kernel: Kernel, arch: str) -> None:

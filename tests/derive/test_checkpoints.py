@@ -85,3 +85,8 @@ def test_each_pass_is_one_launch_without_a_fill(name):
     text = dslc.compile(source(value, "bf16")).emit("grad")
     [stage] = planned(text, {"T": 4096, "C": 16384}, "tilelang", name).stages
     assert all(store.version == 1 and store.tensor.role == "output" for store in stage.group.statements)
+
+
+def test_a_recurrence_whose_states_are_needed_runs_once_each_way():
+    backward = dslc.compile(source("sin(linrec(a[t, c], x[t, c], along=t))")).emit("grad").split("k_backward")[1]
+    assert backward.count("= linrec(") == 2

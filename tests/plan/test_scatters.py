@@ -140,3 +140,10 @@ def test_rows_that_nothing_uses_are_not_loaded(backend, device):
 def test_offsets_that_floats_cannot_hold_do_not_hang_the_cost_model():
     paths = [[Path(offset, ())] for offset in (-8 / 3, -1 / 3, 2.0)]
     assert [stride.most for stride in strides_of(paths, [4], [100], {})] == [3]
+
+
+def test_the_counts_of_a_radix_sort_keep_their_tables():
+    text = "kernel k(x: f32[N]) -> (y: f32[N]) { y[r] = min(x[n] for n, rank=r) }"
+    stages = planned(text, {"N": 1 << 24}, "tilelang").stages
+    counting = [stage for stage in stages if any(store.accumulate for store in stage.group.statements)]
+    assert counting and all(stage.private for stage in counting)

@@ -11,8 +11,10 @@ from shipped import CORE, EXAMPLES
 
 import dslc
 from dslc.backends import BACKENDS
+from dslc.backends.tilelang import compilers, registers
 from dslc.backends.triton import expressions
 from dslc.check import read
+from dslc.plan.cost.cards import card_for
 
 KERNELS = [(path, name) for path in CORE for name in read(path.read_text(), path.name).kernels]
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
@@ -141,3 +143,27 @@ def test_blackwell_converts_to_f4e2m1_in_hardware(backend, arch, tmp_path):
     kernel = dslc.compile("kernel f(x: f32[N]) -> (y: f4e2m1[N]) { y[i] = x[i] }", backend=backend)
     assert ("cvt.rn.satfinite.e2m1x2.f32" in kernel.emit("ptx", arch=arch)) == (arch == "sm_100")
     assert ("E2M1" in cuobjdump(kernel.emit("cubin", arch=arch), tmp_path)) == (arch == "sm_100")
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+def test_registers_and_stack_are_read_as_cuobjdump_reads_them(arch, tmp_path):
+    code = """extern "C" __global__ void f(float* x, int at) {
+        float held[40];
+        for (int i = 0; i < 40; ++i) held[i] = x[i];
+        held[at] += 1;
+        for (int i = 0; i < at; ++i) x[i] = held[(int)x[i]];
+    }"""
+    cubin = compilers.compile_for_gpu(code, arch, [], "cubin")
+    listed = tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", cuobjdump(cubin, tmp_path)).groups()))
+    assert registers.usage_of(cubin) == listed and min(listed) > 0
+
+
+@pytest.mark.parametrize(
+    ("threads", "used", "spilled", "blocks"),
+    [(256, 82, 0, 3), (256, 138, 0, 2), (32, 197, 0, 12), (256, 82, 8, None), (256, 170, 0, None), (128, 64, 0, None)],
+)
+def test_few_resident_blocks_become_more_unless_that_spills(threads, used, spilled, blocks, monkeypatch):
+    code = dslc.compile("kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }", backend="tilelang").emit("cuda")
+    monkeypatch.setattr(registers, "usage_of", lambda made: registers.Usage(used, spilled * (made != code.encode())))
+    made = registers.with_room_for_a_block(code, threads, card_for("sm_90"), str.encode).decode()
+    assert f"__launch_bounds__({threads}, {blocks})" in made if blocks else made == code

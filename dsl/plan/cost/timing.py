@@ -1,10 +1,8 @@
 """From counts to microseconds. It uses only operators, so that fitting can pass arrays through it."""
 
-from dslc.plan.cost.cards import MOST_REGISTERS, PAGE, WARP, Card, Constants
+from dslc.plan.cost.cards import MOST_REGISTERS, PAGE, REGISTER_UNIT, SCHEDULERS, WARP, Card, Constants
 from dslc.plan.cost.counts import Counts
 
-_SCHEDULERS = 4  # of a multiprocessor, each of which issues one warp's instruction in a cycle
-_REGISTER_UNIT = 8
 _COPYING_THREADS, _COPIED_BYTES = 256, 8192  # of a block
 _MANY_PASSES, _FEW_THREADS = 12, 768  # of a multiprocessor
 _CACHED_CODE = 1500  # instructions
@@ -46,7 +44,7 @@ def pressure(counts: Counts, card: Card, k: Constants) -> float:
 
 def occupancy(counts: Counts, card: Card, k: Constants) -> float:
     """The blocks that a multiprocessor holds at once. Smooth, since registers are only estimated."""
-    by_registers = card.registers / ((registers(counts, card, k) + _REGISTER_UNIT / 2) * counts.threads) - 0.4
+    by_registers = card.registers / ((registers(counts, card, k) + REGISTER_UNIT / 2) * counts.threads) - 0.4
     slots = card.blocks + (k.cluster_slots - card.blocks) * (counts.cluster_doublings > 0)
     return _most(_least(_least(slots, card.threads / counts.threads), by_registers), 1)
 
@@ -97,7 +95,7 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     cycles = {
         "the second-level cache": k.cache_byte * through_cache,
         "the first-level cache": k.line * warps * counts.lines,
-        "instructions": warps * instructions / _SCHEDULERS,
+        "instructions": warps * instructions / SCHEDULERS,
         "spilled registers": k.spill * warps * spilled,
         "starting blocks": k.block_start + k.cluster_start * counts.cluster_doublings,
         "atomics": k.atomic_sector * counts.atomic_sectors / counts.blocks,
