@@ -8,8 +8,12 @@ from dslc.conform.cases import Case
 from dslc.conform.differences import Disagreement, compare_slopes
 from dslc.conform.trial import REFERENCE, Subject, Verdict, describe, try_case
 from dslc.derive import Derived, forward_of, pure
-from dslc.derive.forward import differentiable
-from dslc.program.ir import Program
+from dslc.derive.forward import Forward, differentiable
+from dslc.dtypes import I64
+from dslc.program.build import const, op, unnamed
+from dslc.program.expr import Reduce
+from dslc.program.ir import Program, Statement
+from dslc.program.sorting import is_key, is_place
 
 
 def has_gradients(program: Program) -> bool:
@@ -29,7 +33,8 @@ def try_gradients(
         rules = _rules(program, case)
         forward = forward_of(program)
         backward = forward.backward(differentiable(program))
-        passes = [backward.program(forward.unused_seeds(backward)), *[forward.program] * bool(forward.saved)]
+        passes = [backward.program(forward.unused_seeds(backward))]
+        passes += [_with_settled_selections(forward)] if forward.saved else []
     except Exception as error:  # whatever deriving raises on a valid program is its failure
         return {REFERENCE: Verdict("fail", describe(error))}
     plain_case = replace(case, constants={}, absent=frozenset())
@@ -38,6 +43,19 @@ def try_gradients(
     return {
         subject: min((each[subject] for each in verdicts if subject in each), key=_goodness) for subject in verdicts[0]
     }
+
+
+def _with_settled_selections(forward: Forward) -> Program:
+    """A saved key or place may be anything if no point has its rank. Here it is 0 then, so that it can be compared."""
+
+    def settled(store: Statement) -> Statement:
+        node = unnamed(store.value)
+        if store.tensor not in forward.saved or not (is_key(node) or is_place(node)):
+            return store
+        rank, count = node.values[1], Reduce(I64, "sum", node.axes, (const(1),), node.filter)
+        return replace(store, value=op("where", op("and", op("ge", rank, 0), op("lt", rank, count)), node, 0))
+
+    return replace(forward.program, statements=tuple(map(settled, forward.program.statements)))
 
 
 def _goodness(verdict: Verdict) -> int:

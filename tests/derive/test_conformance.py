@@ -42,6 +42,14 @@ def test_right_rules_pass(tmp_path):
     assert report.passed and verdicts == ["pass"]
 
 
+def test_what_is_saved_for_a_rank_that_no_point_has_is_no_failure(tmp_path):
+    text = "kernel k(x: f32[M, N]) -> (y: f32[M]) { y[m] = max(x[m, n] for n if n != 2, rank=17) ** 2 }"
+    (tmp_path / "k.k").write_text(text)
+    report = survey(tmp_path, backends=["triton"], cases=[1], defines={"M": 3, "N": 9}, compile_for_sm_100=False)
+    assert report.passed, report
+    assert [each.verdict.status for each in report.outcomes if each.gradients and each.backend == "triton"] == ["pass"]
+
+
 @pytest.mark.parametrize(
     "plant",
     [
