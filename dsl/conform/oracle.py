@@ -37,6 +37,7 @@ class Expectation:
     tensors: Mapping[str, Bounds]  # for each output and inout
     faults: frozenset[str]  # the messages of the IndexErrors that a kernel may raise
     must_fault: bool  # a store, or a read that one of `tensors` needs, is certainly out of range
+    shows_nan: bool  # a bitcast may meet a NaN, whose bits are free even in reproducible results
 
 
 def expect(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str, Number]) -> Expectation:
@@ -46,11 +47,11 @@ def expect(program: Program, tensors: Mapping[str, Tensor], values: Mapping[str,
     last = {tensor: 0 for tensor in program.interface if tensor.role != "input"}
     last |= {statement.tensor: statement.version for statement in program.statements if statement.tensor in last}
     results = {tensor.name: oracle.memory[tensor, version] for tensor, version in last.items()}
-    return Expectation(results, frozenset(oracle.faults), oracle.must_fault)
+    return Expectation(results, frozenset(oracle.faults), oracle.must_fault, oracle.shows_nan)
 
 
 class _Oracle(Evaluator):
-    must_fault = False
+    must_fault = shows_nan = False
     needed: frozenset[Read] = frozenset()  # by the statement that is running
 
     def allocate(self) -> None:
@@ -69,6 +70,7 @@ class _Oracle(Evaluator):
             case Const() | Var() | Index():
                 return Bounds.of(super().compute(scope, node), node.dtype)
             case Op():
+                self.shows_nan |= node.name == "bitcast" and bool(scope[node.args[0]].nan.any())
                 return operate(node.name, node.dtype, *[scope[arg] for arg in node.args])
         return super().compute(scope, node)
 

@@ -100,7 +100,7 @@ def try_case(
 
 def _must_match(subject: Subject, sample: _Sample, device: str) -> bool:
     """Only generated code on a GPU has CUDA's math library."""
-    if sample.expectation.faults:
+    if sample.expectation.faults or sample.expectation.shows_nan:
         return False
     return (device == "cuda" and subject != REFERENCE) or not uses_library(sample.program)
 

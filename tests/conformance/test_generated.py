@@ -64,3 +64,8 @@ def test_the_generator_reaches_the_whole_language():
 def test_the_long_mode_ends_with_counts(seconds, counts, capsys):
     assert fuzz.main(["--count", "2", "--backend", "reference", "--jobs", "0", "--seconds", seconds]) == 0
     assert counts in capsys.readouterr().out
+
+
+def test_the_bits_of_a_computed_nan_need_not_be_reproducible():
+    text = "kernel generated(x: f64[M, N]) -> (y: u8[M]) { y[m] = bitcast(f8e4m3(sum(x[m, n] for n)), u8) }"
+    assert_agrees(text, 1, ["triton"], reproducible=True)
