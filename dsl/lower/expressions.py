@@ -12,6 +12,7 @@ from dslc.lower.conversions import cheaply_converted
 from dslc.lower.division import batches_of_quotients, calmly_used, coarsely_used, divide, together
 from dslc.lower.exchange import lower_exchange
 from dslc.lower.memory import load
+from dslc.lower.portable import portable
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
@@ -164,6 +165,8 @@ class Lowering:
         target = self.context.target
         if node.name in _BY_NEWTON and node.dtype == F32 and target.fuse and not target.fast_math and self.is_hot(node):
             return _BY_NEWTON[node.name](self.builder, args[0])
+        if self.context.program.order == "reproducible" and (value := portable(self.builder, node.name, args)):
+            return value
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))
