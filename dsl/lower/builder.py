@@ -131,6 +131,10 @@ class Builder(Naming):
         """A count of blocks or rows, which the host works out once for all blocks."""
         return const(count.value, I32) if isinstance(count, Const) else self._scalar(count, name, I32)
 
+    def unknown_zero(self) -> Value:
+        """A parameter, so that no compiler knows its value."""
+        return self._scalar(const(0), "zero", I32)
+
     def stride(self, tensor: Tensor, dim: int) -> Value:
         layout = self.context.layout(tensor)
         stride = stride_of(tensor, dim, self.context)

@@ -14,6 +14,7 @@ from dslc.lower.exchange import lower_exchange
 from dslc.lower.memory import load
 from dslc.lower.portable import portable
 from dslc.lower.scope import Scope
+from dslc.operations import OPERATIONS
 from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
 from dslc.program.bounds import inside
@@ -165,8 +166,8 @@ class Lowering:
         target = self.context.target
         if node.name in _BY_NEWTON and node.dtype == F32 and target.fuse and not target.fast_math and self.is_hot(node):
             return _BY_NEWTON[node.name](self.builder, args[0])
-        if self.context.program.order == "reproducible" and (value := portable(self.builder, node.name, args)):
-            return value
+        if self.context.program.order == "reproducible" and not OPERATIONS[node.name].exact:
+            return portable(self.builder, node, args)
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))

@@ -17,12 +17,12 @@ TYPES = {"f32": torch.float32, "f64": torch.float64}
 SPECIAL = [0, 1e-42, 1e-20, 0.5, 1, 2, 3, 4, 100, 3e38, math.inf, math.nan]
 
 
-def table(names, dtype):
+def table(names, dtype, a="a[i]", b="b[i]"):
     def call(name):
-        return "a[i] ** b[i]" if name == "pow" else f"{name}(a[i]{', b[i]' * (INEXACT[name].arity - 1)})"
+        return f"{a} ** {b}" if name == "pow" else f"{name}({a}{f', {b}' * (INEXACT[name].arity - 1)})"
 
     outputs = ", ".join(f"y_{name}: {dtype}[N]" for name in names)
-    body = "\n".join(f"y_{name}[i] = {call(name)}" for name in names)
+    body = "\n".join(f"y_{name}[i in 0..N] = {call(name)}" for name in names)
     return f"kernel k(a: {dtype}[N], b: {dtype}[N]) -> ({outputs}) {{\n{body}\n}}"
 
 
@@ -51,6 +51,19 @@ def test_both_backends_have_the_same_coefficients():
 
     first, second = map(coefficients, BACKENDS)
     assert len(first) > 100 and first == second
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_constant_operand_gives_the_bits_of_one_from_memory(dtype, build):
+    a, b = torch.tensor([[0.8], [2.3]], dtype=TYPES[dtype])
+    texts = table(INEXACT, dtype), table(INEXACT, dtype, f"{dtype}(0.8)", f"{dtype}(2.3)")
+    for name, loaded, known in zip(INEXACT, *(build(text, reproducible=True)(a, b) for text in texts), strict=True):
+        assert_same(known, loaded.cpu(), name)
+
+
+def test_no_compiler_works_out_a_function_of_a_constant(backend):
+    text = "kernel k(x: f32[]) -> (y: f32[]) { y[] = x[] * log(f32(80)) }"
+    assert "fma.rn.f32" in dslc.compile(text, backend=backend, reproducible=True).emit("ptx")
 
 
 @pytest.mark.gpu
