@@ -167,7 +167,7 @@ class Lowering:
         if node.name in _BY_NEWTON and node.dtype == F32 and target.fuse and not target.fast_math and self.is_hot(node):
             return _BY_NEWTON[node.name](self.builder, args[0])
         if self.context.program.order == "reproducible" and not OPERATIONS[node.name].exact:
-            return portable(self.builder, node, args)
+            return portable(self.builder, node, args, sees_parameters=scope.takes_steps)
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))

@@ -21,9 +21,10 @@ _NEAR_ZERO = (7.853789e-05, -0.00080101733, 0.0051883254, -0.026853811, 0.112835
 _TAIL = (-1.3961705e-05, 0.00035058442, -0.003757445, 0.024009999, -0.10653078, -0.6349696, -1.1286943)
 
 
-def portable(builder: Builder, node: Op, operands: Sequence[Expr]) -> Expr:
+def portable(builder: Builder, node: Op, operands: Sequence[Expr], *, sees_parameters: bool) -> Expr:
+    """A Combiner's function does not see the kernel's parameters, and so cannot hide its constants."""
     pairs = zip(node.args, operands, strict=True)
-    args = [_hidden(builder, operand) if _may_be_known(source) else operand for source, operand in pairs]
+    args = [_hidden(builder, value) if sees_parameters and _may_be_known(source) else value for source, value in pairs]
     name, dtype = node.name, args[0].dtype
     if name == "atan2":
         return convert(_angle(builder, *(convert(arg, F64) for arg in args)), dtype)

@@ -43,7 +43,7 @@ def with_order(program: Program, order: Order) -> Program:
         return (
             replace(program, order=order) if order != "any" and any(map(_may_collide, program.statements)) else program
         )
-    facts, rewrite = Facts(rule.condition for rule in program.requirements), rewriter(_ordered)
+    facts, rewrite = Facts(rule.condition for rule in program.requirements), rewriter(ordered)
     statements = conditioned(without_runaways(program), facts)
     return replace(program, order=order, statements=tuple(_summed(store).map(rewrite) for store in statements))
 
@@ -63,7 +63,8 @@ def _summed(store: Statement) -> Statement:
     return replace(store, value=op("add", store.value, 0))
 
 
-def _ordered(node: Expr) -> Expr:
+def ordered(node: Expr) -> Expr:
+    """One node in its reproducible form."""
     if isinstance(node, Op):
         return _operation(node)
     if not isinstance(node, Reduce | Scan) or not any(value.dtype.is_float for value in node.values):
@@ -107,7 +108,7 @@ def _operation(node: Op) -> Expr:
 
 
 def _with_ordered_operations(combiner: Combiner) -> Combiner:
-    return replace(combiner, results=tuple(map(rewriter(_ordered), combiner.results)))
+    return replace(combiner, results=tuple(map(rewriter(ordered), combiner.results)))
 
 
 def _sum(node: Reduce | Scan) -> Expr:

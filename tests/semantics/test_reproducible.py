@@ -214,6 +214,17 @@ def test_the_two_zeros_are_ordered(build):
     assert signs == [[0, 0, 1, 0], [1, 1, 1, 0], [0, 0, 0, 0]]
 
 
+def test_the_two_zeros_are_ordered_in_accumulating_stores(build):
+    text = """kernel k(x: f64[M, N]) -> (low: f64[M], high: f64[M], near: f64[M, N + 1]) {
+        low[m] = 0.0; high[m] = -0.0; near[m, j] = 1
+        forall m, n { low[m] min= x[m, n]; high[m] max= x[m, n] }
+        forall m, n, k in 0..2 { near[m, n + k] min= x[m, n] }
+    }"""
+    x = torch.tensor([[0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0], [0.0, 0.0]], dtype=torch.float64)
+    low, high, near = (each.signbit().int().tolist() for each in build(text, reproducible=True)(x))
+    assert (low, high, [row[1] for row in near]) == ([1, 1, 1, 0], [0, 0, 1, 0], [1, 1, 1, 0])
+
+
 def in_fixed_point(terms, bits):
     unit = Fraction(2) ** (max(math.frexp(term)[1] for term in terms) - bits)
     return float(
