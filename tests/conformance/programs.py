@@ -5,15 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from conformance.expressions import KINDS, LITERALS, Expressions, Index, Scope, Tensor
 from conformance.loops import SHAPES, LoopWriter
-from hypothesis import strategies
 
 
 def write_program(random):
     """The text of a kernel called `generated`."""
     return Writer(random, ["M", "N"]).program()
-
-
-programs = strategies.randoms(use_true_random=False).map(write_program)
 
 
 @dataclass

@@ -2,25 +2,10 @@ from random import Random
 
 import pytest
 from conformance import fuzz
-from conformance.programs import programs, write_program
-from hypothesis import HealthCheck, Phase, given, settings, strategies
+from conformance.programs import write_program
 
 from dslc.operations import IN_LANGUAGE
 from dslc.program.expr import Op, Read, Reduce, Scan, walk
-
-SEEDS = strategies.integers(0, 1000)
-
-
-def quick(examples):
-    """Shrinking would take minutes. The long mode's `--reduce` does that."""
-    return settings(
-        max_examples=examples,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
 
 
 def assert_agrees(text, seed, backends, reproducible=False):
@@ -28,10 +13,10 @@ def assert_agrees(text, seed, backends, reproducible=False):
     assert {subject: verdict.message for subject, verdict in verdicts.items() if verdict.status == "fail"} == {}
 
 
-@quick(18)
-@given(programs, SEEDS)
-def test_triton_agrees_on_generated_programs(text, seed):
-    assert_agrees(text, seed, ["triton"])
+@pytest.mark.parametrize("seed", range(8, 26))
+def test_triton_agrees_on_generated_programs(seed):
+    """Hypothesis would draw other programs after any change to the source, and a rare one takes long to emulate."""
+    assert_agrees(write_program(Random(seed)), seed, ["triton"])
 
 
 @pytest.mark.parametrize("seed", range(8))
