@@ -3,14 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 
+from dslc.plan.choices import Work
 from dslc.plan.context import Context
+from dslc.plan.cost.cards import Card
 from dslc.program.bounds import is_rectangular, may_fault
 from dslc.program.build import const
 from dslc.program.combiners import combiner_of, fixed_points, items, masked
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, free_in, walk
 from dslc.program.poly import poly
 
-_BLOCK_UNIT = 8  # points, so that blocks start as aligned as the window does
+_BLOCK_UNIT = 16  # bytes of totals, so that blocks start as aligned as the window does
 _OFFERED = 2  # sizes
 
 
@@ -53,12 +55,14 @@ def sliding_rows(node: Reduce, context: Context) -> Parts | None:
     return None
 
 
-def block_sizes(node: Reduce) -> dict[int, int]:
-    """The best few sizes of blocks for a window on one axis, each with the steps that a point then takes."""
+def block_sizes(node: Reduce, card: Card) -> dict[int, Work]:
+    """The best few sizes of blocks for a window on one axis, each with the work that a point then takes."""
     length = (fixed_points(node.axes) or 0) if len(node.axes) == 1 and combiner_of(node).commutative else 0
-    sizes = range(_BLOCK_UNIT, min(length // 2, 2 * math.isqrt(length) + _BLOCK_UNIT) + 1, _BLOCK_UNIT)
-    steps = {size: size + sum(divmod(length, size)) for size in sizes}
-    return {size: steps[size] for size in sorted(steps, key=steps.__getitem__)[:_OFFERED]}
+    unit, works = max(_BLOCK_UNIT // node.dtype.size, 4), {}
+    for size in range(unit, min(length // 2, 2 * math.isqrt(length) + 8) + 1, unit):
+        count, rest = divmod(length, size)
+        works[size] = Work(node.dtype.size * (rest > 0), size + count + rest)  # a rest reads the input again
+    return {size: works[size] for size in sorted(works, key=lambda size: works[size].in_bytes(card))[:_OFFERED]}
 
 
 def sliding_blocks(node: Reduce, size: int, context: Context) -> Parts | None:

@@ -27,6 +27,7 @@ _PASSES: dict[str, type[Pass]] = {
     "radix of long sorted tiles": LongSortingPass,
 }
 _EXCHANGE_COST = 8  # instructions for each point
+_RESHAPED = 2  # times the cost of a long network, if the backend lays the tile out anew between its levels
 
 
 class _Sorted(NamedTuple):
@@ -97,14 +98,15 @@ class _Sort:
         """A radix sort brings the `source` of the keys along, which would otherwise be read in scattered places."""
         context, width = self._context, max(power_above(self._longest), 2)
         levels, rows = width.bit_length() - 1, context.points(self._rows)
-        points, options = rows * context.length(self._point), {}
+        points, features, options = rows * context.length(self._point), context.target.features, {}
         for name, form in _PASSES.items():
             if form is CountingPass or (context.target.fuse and self._longest <= I32.largest):
                 passes = -(-self._bits // form.BITS)
                 padded = max(points, max(rows, context.target.card.multiprocessors) * form.TILE)
                 runs = points * min((1 << form.BITS) / form.TILE, 1)
                 size = 3 * (I64.size * points + context.launch_bytes) + LINE * runs
-                options[name] = Work(passes * size, passes * padded * form.COST)
+                cost = form.COST * (_RESHAPED if form is LongSortingPass and features.own_layout else 1)
+                options[name] = Work(passes * size, passes * padded * cost)
         if context.target.fuse and width <= MOST_PARTNERS and self._bits + levels < I64.bits:
             options["network"] = Work(instructions=rows * width * levels * (levels + 1) // 2 * _EXCHANGE_COST)
         if (chosen := context.choose(SORT, options)) == "network":

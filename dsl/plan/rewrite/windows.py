@@ -32,7 +32,7 @@ def unroll_windows(statements: list[Statement], context: Context) -> list[Statem
         points = fixed_points(node.axes)
         if points is not None and points <= 1 and _can_copy(node):
             return _unrolled(node, context)
-        sizes, found = block_sizes(node), None
+        sizes, found = block_sizes(node, context.target.card), None
         if node.free <= set(axes):
             found = sliding_blocks(node, next(iter(sizes)), context) if sizes else sliding_rows(node, context)
         options = _forms(node, found, context)
@@ -51,8 +51,7 @@ def unroll_windows(statements: list[Statement], context: Context) -> list[Statem
                 else node
             )
         if len(sizes) > 1:
-            works = {size: Work(instructions=steps) for size, steps in sizes.items()}
-            found = sliding_blocks(node, context.choose(f"blocks of {lengths}", works), context) or found
+            found = sliding_blocks(node, context.choose(f"blocks of {lengths}", sizes), context) or found
         if found.inner not in passes:
             own = [found.row if axis == found.position else axis for axis in axes if axis in node.free]
             values = [lowered(part, own) for part in items(found.inner)]
