@@ -13,6 +13,7 @@ from dslc.lower.summary import name_of
 from dslc.plan.analysis.alignment import stride_of
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
+from dslc.plan.launch.shared import SHARED_ACCESS_BYTES, shape_of
 from dslc.program.build import cast, const, op
 from dslc.program.expr import Const, Expr, Index, Tensor, Var
 from dslc.program.intervals import fits
@@ -33,6 +34,7 @@ class Builder(Naming):
         self.axes: list[Axis] = []
         self.axis_of = self._tile_axes()
         self._faults = faults
+        self._parts: dict[Tensor, Buffer] = {}
         self._lanes: dict[int, Axis] = {}
         self._halves: dict[Axis, Axis] = {}
         self._threads: dict[Axis, Axis] = {}
@@ -110,6 +112,8 @@ class Builder(Naming):
         return value
 
     def buffer(self, tensor: Tensor) -> Buffer:
+        if tensor in self.stage.shared:
+            return self._in_shared_memory(tensor)
         tensor = self.context.storage(tensor)
         if tensor not in self.parameters:
             name, alignment = self.names.new(f"{tensor.name}_ptr"), self.context.layout(tensor).alignment
@@ -117,6 +121,17 @@ class Builder(Naming):
         buffer = self.parameters[tensor]
         assert isinstance(buffer, Buffer)
         return buffer
+
+    def part_shape(self, tensor: Tensor) -> list[int]:
+        """Of what a block has of a temporary in shared memory."""
+        return shape_of(self.stage.shared[tensor], {index: tile.size for index, tile in self.stage.tiles.items()})
+
+    def _in_shared_memory(self, tensor: Tensor) -> Buffer:
+        if tensor not in self._parts:
+            name, size = self.names.new(f"{tensor.name}_shared"), math.prod(self.part_shape(tensor))
+            self._parts[tensor] = Buffer(name, tensor.dtype, SHARED_ACCESS_BYTES, True, "shared", size)
+            self.shared.append(self._parts[tensor])
+        return self._parts[tensor]
 
     def variable(self, variable: Var) -> Value:
         """A size or a scalar, in a type that can be passed."""

@@ -17,6 +17,7 @@ from dslc.lower.arithmetic import cast, common, convert, index_op, widen
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.alignment import run_length, stride_of
 from dslc.plan.analysis.lanes import Run
+from dslc.plan.launch.shared import SHARED_ACCESS_BYTES
 from dslc.program.bounds import inside
 from dslc.program.build import all_of, conjuncts, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in
@@ -25,6 +26,7 @@ from dslc.program.poly import poly
 from dslc.tile.ir import (
     Access,
     Atomic,
+    Axis,
     Instruction,
     Let,
     Load,
@@ -62,8 +64,13 @@ def access(
         axis, whole = builder.axis_of[index], scope.coordinate(index).valid == TRUE
         width = math.gcd(axis.vector, run_length(tensor, subscripts, index, context, guard, whole_tiles=whole))
         if width > 1 and axis in axes_in(plain.offset):
-            return replace(plain, along=axis, width=width)
+            return _in_runs(plain, axis, width)
     return plain
+
+
+def _in_runs(place: Access, along: Axis, width: int) -> Access:
+    most = SHARED_ACCESS_BYTES // place.buffer.dtype.size if place.buffer.space == "shared" else width
+    return replace(place, along=along, width=min(width, most))
 
 
 def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope: Scope) -> Expr:
@@ -71,6 +78,8 @@ def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope
     layout = lowering.context.layout(tensor)
     if lowering.builder.views is not None:
         return _element(lowering, tensor, subscripts, scope)
+    if tensor in lowering.stage.shared:
+        return _within_part(lowering, tensor, subscripts, scope)
     shift = 0
     if layout.unit is not None and subscripts[layout.unit].free:
         # The rest is then no greater than the whole, and so cannot wrap.
@@ -88,6 +97,17 @@ def offset(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope
         total = index_op("add", total, lowering.builder.offset_of(tensor, term))
         lowering.builder.offset_of(tensor, total)
     return _shifted(lowering, total, shift)
+
+
+def _within_part(lowering: Lowering, tensor: Tensor, subscripts: Sequence[Expr], scope: Scope) -> Expr:
+    """The offset in a block's own part of a temporary."""
+    builder, shape = lowering.builder, lowering.builder.part_shape(tensor)
+    total: Expr = const(0, I32)
+    for dim, (share, subscript) in enumerate(zip(lowering.stage.shared[tensor], subscripts, strict=True)):
+        if isinstance(share, int) or share in builder.axis_of:
+            at = convert(lowering.wide(subscript, scope), I32) if isinstance(share, int) else builder.position(share)
+            total = builder.offset_of(tensor, index_op("add", total, index_op("mul", at, math.prod(shape[dim + 1 :]))))
+    return total
 
 
 def _stride(lowering: Lowering, tensor: Tensor, dim: int, scope: Scope) -> Expr:
@@ -148,7 +168,7 @@ def _over_run(place: Access, run: Run, lowering: Lowering) -> Access:
     axis = lowering.builder.lanes(run.width)
     start, shift = split_shift(place.offset)
     lanes = _shifted(lowering, lowering.builder.hinted("offset", index_op("add", start, Position(axis))), shift)
-    return replace(place, offset=lanes, along=axis, width=run.width)
+    return _in_runs(replace(place, offset=lanes), axis, run.width)
 
 
 def _load_run(lowering: Lowering, read: Read, run: Run, scope: Scope) -> tuple[Expr, ...]:

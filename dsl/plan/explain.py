@@ -41,8 +41,8 @@ def predicted_microseconds(plan: Plan, values: Values) -> float:
 
 def temporaries(plan: Plan) -> list[Tensor]:
     """The temporaries that reach memory. One that is read only over an empty range may have no store."""
-    used = accesses(store for stage in plan.stages for store in stage.group.statements)
-    return list(dict.fromkeys(plan.context.storage(tensor) for tensor, _ in used if tensor.role == "temporary"))
+    used = (t for stage in plan.stages for t, _ in accesses(stage.group.statements) if t not in stage.shared)
+    return list(dict.fromkeys(plan.context.storage(tensor) for tensor in used if tensor.role == "temporary"))
 
 
 class _LaunchCost:
@@ -50,6 +50,7 @@ class _LaunchCost:
         target, estimate = plan.context.target, estimate_for(plan.context.program, values)
         card, constants = target.card, target.constants
         self.statements = [store for stage in stages for store in stage.group.statements]
+        self.shared = {tensor for stage in stages for tensor in stage.shared}
         countings = [stage.forecast.counting(values) for stage in stages]
         self.rereads = [reread for counting in countings for reread in counting.rereads]
         links = [counting.counts for counting in countings]
@@ -62,7 +63,7 @@ class _LaunchCost:
         self.bound = max(times, key=times.__getitem__)
         read = sum(memory_bytes(counts, card, constants) - counts.written for counts in parts)
         self.cached = sum(counts.reread - lost_rereads(counts, card, constants) for counts in parts)
-        least_read, least_written = least_bytes(self.statements, estimate, temporaries=True)
+        least_read, least_written = least_bytes(self.statements, estimate, temporaries=True, without=self.shared)
         self.read, self.written = max(read, least_read), max(sum(each.written for each in parts), least_written)
 
 
@@ -116,6 +117,7 @@ def _stage(stage: Stage, plan: Plan) -> list[str]:
     lines += [
         *(f"{count} neighbouring values of {name} share their work" for name, count in stage.schedule.copies or ()),
         *(f"each block counts `{tensor.name}` in a table of its own" for tensor in stage.private),
+        *(f"each block keeps its part of `{tensor.name}` in shared memory" for tensor in stage.shared),
     ]
     return lines
 
@@ -130,7 +132,7 @@ def _axis(index: Index, tile: Tile, in_grid: bool, reduced: bool) -> str:
 def _traffic(cost: _LaunchCost) -> list[str]:
     statements, lines = cost.statements, []
     for verb, places, size in (("reads", reads_in(*statements), cost.read), ("writes", statements, cost.written)):
-        names = ", ".join(dict.fromkeys(place.tensor.name for place in places))
+        names = ", ".join(dict.fromkeys(place.tensor.name for place in places if place.tensor not in cost.shared))
         lines += [f"{verb} {names}: {_size(size)}"] if names else []
     again: Counter[tuple[int, str]] = Counter()
     for stream, size in cost.rereads:

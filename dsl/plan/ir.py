@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from dslc.plan.cost.forecast import Forecast
 
 
+Part = tuple[Index | int, ...]  # for each dimension, the index whose tile a block has of it, or else its whole length
+
+
 def name_of(statement: Statement) -> str:
     """As schedules have it."""
     return statement.tensor.name + f".{statement.version}" * (statement.version != 1)
@@ -59,6 +62,7 @@ class Group:
     reason: str = field(default="", compare=False)  # why it is no part of an earlier launch
     link: Link | None = None
     held: frozenset[Tensor] = frozenset()  # a block stores to these without a loop, and so after all of its reads
+    inner_temporaries: frozenset[Tensor] = frozenset()  # no other launch gives or takes a value of these
 
     @property
     def statements(self) -> list[Statement]:
@@ -111,6 +115,7 @@ class Stage:
     forecast: Forecast
     riders: Mapping[Phase | Reduce, list[Reduce]]  # the reductions that each loop makes beside its own work
     private: Mapping[Tensor, Bins] = field(default_factory=dict)  # accumulated in a table for each block
+    shared: Mapping[Tensor, Part] = field(default_factory=dict)  # temporaries in shared memory
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
     cluster: int = 1  # blocks of `threads` each, which together take one tile of the grid

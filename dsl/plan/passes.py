@@ -16,6 +16,7 @@ from dslc.plan.rewrite.exponentials import merge_exponentials
 from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import add_fills, drop_dead_stores, merge_branches
 from dslc.plan.rewrite.gathers import gather_scatters
+from dslc.plan.rewrite.halos import cut_with_halos
 from dslc.plan.rewrite.holding import hold_rows
 from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
 from dslc.plan.rewrite.inverse import invert_row_scatters
@@ -83,6 +84,7 @@ FUSED: tuple[Pass, ...] = (
     catch_passing_values,
     replay_scans,
     roll_windows,
+    cut_with_halos,
     split_periods,
     separate_indices,
     merge_exponentials,

@@ -150,6 +150,7 @@ def _bounded_width(plan: Plan) -> str | None:
     bounded = names_in(*plan.context.assumptions)
     widths = (name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1)
     held = names_in(*(index.stop for stage in plan.stages for index, tile in stage.tiles.items() if tile.resident))
+    held += names_in(*(size for stage in plan.stages for tensor in stage.shared for size in tensor.shape[-1:]))
     return next((width for width in widths if width in bounded and width in held), None)
 
 

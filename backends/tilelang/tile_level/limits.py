@@ -72,6 +72,8 @@ def _is_shortcut(step: ir.Instruction) -> bool:
 def _reasons(kernel: ir.Kernel) -> Iterator[str]:
     if kernel.cluster > 1:
         yield "the blocks of a cluster share its rows"
+    if kernel.shared:
+        yield "it works on shared memory"
     for step in walking.instructions(kernel.body):
         if _is_shortcut(step) and not kernel.views:
             continue

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from dslc.operations import OPERATIONS
 from dslc.plan.context import Context
@@ -90,14 +90,18 @@ def read_bytes(statements: Sequence[Statement], estimate: Callable[[Expr], int])
 
 
 def least_bytes(
-    statements: Sequence[Statement], estimate: Callable[[Expr], int], *, temporaries: bool
+    statements: Sequence[Statement],
+    estimate: Callable[[Expr], int],
+    *,
+    temporaries: bool,
+    without: Container[Tensor] = (),
 ) -> tuple[int, int]:
     """The bytes that statements must read, which excludes what they write first, and those that they must write."""
 
     def touched(places: Iterable[Read | Statement]) -> int:
         points: Counter[Tensor] = Counter()
         for tensor, subscripts in {(place.tensor, place.subscripts) for place in places}:
-            if temporaries or tensor.role != "temporary":
+            if (temporaries or tensor.role != "temporary") and tensor not in without:
                 points[tensor] += math.prod(estimate(extent(index)) for index in free_in(subscripts))
         return sum(min(n, math.prod(map(estimate, tensor.shape))) * tensor.dtype.size for tensor, n in points.items())
 

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from dslc.errors import ArgumentError
@@ -37,6 +37,7 @@ class Card:
     threads: int = 2048
     blocks: int = 32
     near_bytes: int = 128 * 1024  # of the first-level cache
+    shared_capacity: int = 228 * 1024
 
     @property
     def block_points(self) -> int:
@@ -57,20 +58,18 @@ class Card:
         return self.multiprocessors * 4 * WARP * self.clock / self.bandwidth
 
 
-_MB = 1 << 20
+_KB, _MB = 1 << 10, 1 << 20
+_small = partial(Card, f64_cost=64, threads=1536, blocks=24, shared_capacity=100 * _KB)
 _CARDS = {
     card.arch: card
     for card in (
-        Card("sm_80", 108, 2.04e6, 1410, 40 * _MB, converts_fp8=False),
-        Card("sm_86", 82, 0.94e6, 1700, 6 * _MB, converts_fp8=False, f64_cost=64, threads=1536, blocks=16),
-        Card("sm_89", 128, 1.01e6, 2520, 72 * _MB, f64_cost=64, threads=1536, blocks=24),
+        Card("sm_80", 108, 2.04e6, 1410, 40 * _MB, converts_fp8=False, shared_capacity=164 * _KB),
+        _small("sm_86", 82, 0.94e6, 1700, 6 * _MB, converts_fp8=False, blocks=16),
+        _small("sm_89", 128, 1.01e6, 2520, 72 * _MB),
         Card("sm_90", 132, 3.35e6, 1980, 50 * _MB),
         Card("sm_100", 148, 8e6, 1965, 126 * _MB, 32),
         *(Card(arch, 148, 8e6, 1965, 126 * _MB, 32, f64_cost=64) for arch in ("sm_103", "sm_110")),
-        *(
-            Card(arch, 170, 1.79e6, 2410, 96 * _MB, 32, f64_cost=64, threads=1536, blocks=24)
-            for arch in ("sm_120", "sm_121")
-        ),
+        *(_small(arch, 170, 1.79e6, 2410, 96 * _MB, 32) for arch in ("sm_120", "sm_121")),
     )
 }
 _UNFITTED = "other"  # the table of cards that have none of their own. From an H200, but for `torn`.

@@ -23,6 +23,7 @@ class Counts:
     threads: float
     straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
     cluster_doublings: float = 0
+    shared_bytes: float = 0  # of one block, for its temporaries
     # Of one thread, from start to end:
     arithmetic: float = 0
     division: float = 0
@@ -97,6 +98,8 @@ class Counting:
         self.counts = counts = Counts(self._tiles, layout.threads)
         if is_persistent(tables):
             counts.blocks = min(self._tiles, resident_blocks(layout.threads, target.card))
+        self._shared = profile.survey.in_shared_memory(layout.tiles, layout.cluster)
+        counts.shared_bytes = sum(self._shared.values())
         self._rounds = self._tiles / counts.blocks
         for length, ratio, size, trips in zip(lengths, profile.unevenness, sizes, self._trips, strict=True):
             counts.straggling = max(counts.straggling, math.ceil(length * ratio / size) / trips - 1)
@@ -154,12 +157,14 @@ class Counting:
                 self._collective(collective, passes)
         for swap in loop.swaps:
             self._swap(swap, passes)
-        ahead = self._layout.loads_ahead and loop.parent is not None and loop.waits > 0
+        loads = [stream.tensor for stream in loop.streams.values() if stream.kind == "load"] if self._shared else []
+        waits = 0 if loads and self._shared.keys() >= set(loads) else loop.waits
+        ahead = self._layout.loads_ahead and loop.parent is not None and waits > 0
         counts.accesses += addresses * passes
         counts.passes += passes * bool(loop.parent or is_persistent(self._tables))
         counts.barriers += loop.barriers * passes
         counts.meetings += loop.barriers * passes * (self._layout.cluster > 1)
-        counts.waits += (loop.waits - ahead) * passes
+        counts.waits += (waits - ahead) * passes
         counts.waits_ahead += ahead * passes
         counts.code += addresses
         counts.loaded = max(counts.loaded, loaded)
@@ -244,6 +249,9 @@ class Counting:
             span = min(span, WARP / pieces * max(width * run * size, SECTOR))  # a lane touches only what it accesses
             counts.lines += passes * instructions * pieces * max((span + stream.slack) / LINE, 1)
             sectors += instructions * pieces * max((span + stream.slack) / SECTOR, 1)
+        if tensor in self._shared:
+            counts.table_updates += passes * elements * (stream.kind == "atomic")
+            return accesses, elements
         if stream.kind == "atomic" and tensor in self._tables:
             updates = elements
             if not self._target.features.shared_atomics:  # then each access ends with its warps adding up their counts

@@ -5,6 +5,7 @@ from dslc.plan.cost.counts import Counts
 
 _COPYING_THREADS, _COPIED_BYTES = 256, 8192  # of a block
 _MANY_PASSES, _FEW_THREADS = 12, 768  # of a multiprocessor
+_RESERVED_BYTES = 1024  # of shared memory, which the driver takes for each block
 _CACHED_CODE = 1500  # instructions
 
 
@@ -46,6 +47,7 @@ def occupancy(counts: Counts, card: Card, k: Constants) -> float:
     """The blocks that a multiprocessor holds at once. Smooth, since registers are only estimated."""
     by_registers = card.registers / ((registers(counts, card, k) + REGISTER_UNIT / 2) * counts.threads) - 0.4
     slots = card.blocks + (k.cluster_slots - card.blocks) * (counts.cluster_doublings > 0)
+    slots = _least(slots, card.shared_capacity // (counts.shared_bytes + _RESERVED_BYTES))
     return _most(_least(_least(slots, card.threads / counts.threads), by_registers), 1)
 
 

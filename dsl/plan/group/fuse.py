@@ -1,7 +1,7 @@
 """Divides statements into launches. Each joins the latest launch that it can, if the cost model finds that faster."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Protocol
@@ -47,7 +47,7 @@ def fuse(statements: list[Statement], context: Context, timer: Timer) -> list[Gr
         if not spoiled and grouping.refusals:  # until then, saving reads may make a pinned launch legal
             raise ScheduleError(f"schedule: {grouping.refusals[0]}")
         if not spoiled:
-            return _without_unread([draft.group for draft in grouping.drafts], ())
+            return _without_unread([draft.group for draft in grouping.drafts], (), grouping.first_stores)
         statements = save_reads(statements, spoiled, context)
 
 
@@ -58,6 +58,7 @@ class _Grouping:
         self._last_read = {read.tensor: at for at, reads in enumerate(self._reads) for read in reads}
         self._launch_of = schedule.launch_of
         self._pinned = dict(schedule.choices)
+        self.first_stores = {statement.tensor: name_of(statement) for statement in reversed(statements)}
         self.names = set(map(name_of, statements))
         self.drafts: list[Draft] = []
         self.refusals: list[str] = []  # of launches that the schedule asks for
@@ -135,7 +136,8 @@ class _Grouping:
 
     def _kept(self, group: Group, position: int, later: Collection[Tensor]) -> list[Group]:
         """The launch, if any, that stores only what `later` launches and the statements from `position` on read."""
-        return _without_unread([group], {*later, *(each for each, last in self._last_read.items() if last >= position)})
+        needed = {*later, *(each for each, last in self._last_read.items() if last >= position)}
+        return _without_unread([group], needed, self.first_stores)
 
 
 def _unpacks_loop(statement: Statement, reads: list[Read], draft: Draft, context: Context) -> bool:
@@ -160,17 +162,19 @@ def _must_follow(statement: Statement, reads: list[Read], draft: Draft) -> bool:
     return needs or statement.tensor in draft.touched
 
 
-def _without_unread(groups: list[Group], needed: Collection[Tensor]) -> list[Group]:
+def _without_unread(groups: list[Group], needed: Collection[Tensor], first_stores: Mapping[Tensor, str]) -> list[Group]:
     """Drops the stores to temporaries whose every read was forwarded, unless they are `needed` later."""
     read = set(needed)
     kept_groups = []
     for group in reversed(groups):
-        phases = []
+        phases, later = [], {tensor.name for tensor in read}
         for phase in reversed(group.phases):
             kept = tuple(s for s in phase.statements if s.tensor.role != "temporary" or s.tensor in read or s.checked)
             read.update(node.tensor for node in reads_in(*kept))
             if kept:
                 phases.append(Phase(phase.inner if any(set(s.axes) - set(group.grid) for s in kept) else (), kept))
         if phases:
-            kept_groups.append(sink_reductions(replace(group, phases=tuple(reversed(phases)))))
+            stored = {s.tensor for phase in phases for s in phase.statements if s.tensor.role == "temporary"}
+            inner = frozenset(t for t in stored if t.name not in later and first_stores.get(t) in group.members)
+            kept_groups.append(sink_reductions(replace(group, phases=tuple(reversed(phases)), inner_temporaries=inner)))
     return kept_groups[::-1]

@@ -1,13 +1,16 @@
 """What tiles have to respect in a launch: its indices, which of them vary together, and how each moves in memory."""
 
+from collections.abc import Sequence
+
 from dslc.plan.analysis.accesses import accesses, contiguity, fastest_index, nests
 from dslc.plan.analysis.alignment import run_length
 from dslc.plan.analysis.exchanges import spans
 from dslc.plan.analysis.held import held_spans
 from dslc.plan.context import Context
-from dslc.plan.ir import Bins, Group
+from dslc.plan.ir import Bins, Group, Part, Tile
+from dslc.plan.launch.shared import block_parts, fitting_parts, room_for_temporaries
 from dslc.program.combiners import combiner_of, paired_indices
-from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, free_in, walk
+from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.threads import cached_property
 
@@ -83,6 +86,21 @@ class Survey:
         combiners = {node: combiner_of(node) for node in self._reductions}
         ordered = {axis for node, how in combiners.items() if not (how.commutative or how.paired) for axis in node.axes}
         return set(self.indices) - {*self.grid, *self.scanned, *self.partners, *self.held, *self.serial, *ordered}
+
+    @cached_property
+    def parts(self) -> dict[Tensor, Part]:
+        return block_parts(self.group, self.context)
+
+    def in_shared_memory(self, tiles: Sequence[Tile], cluster: int) -> dict[Tensor, int]:
+        """The temporaries that stay there if `indices` have these tiles, each with a block's bytes."""
+        if not self.parts or cluster > 1:
+            return {}
+        sizes = {index: tile.size for index, tile in zip(self.indices, tiles, strict=True)}
+        return fitting_parts(self.parts, sizes, self._room)
+
+    @cached_property
+    def _room(self) -> int:
+        return room_for_temporaries(self.group, self.context)
 
     def vector_of(self, access: Read | Statement) -> tuple[Index | None, int]:
         """The index along which an access is fastest, and how many neighbouring values can share one instruction."""

@@ -16,18 +16,22 @@ _MOST_STAGES = 4  # of one kernel
 
 def with_companions(stages: Sequence[Stage], counts: Sequence[Counts], context: Context) -> list[Stage]:
     """Each stage joins the earliest launch that it can."""
+    if not context.target.fuse:
+        return list(stages)
     card, constants, joined = context.target.card, context.target.constants, list(stages)
 
     def time(place: int, threads: int) -> float:
         return microseconds(replace(counts[place], threads=threads), card, constants)
 
     times = [time(place, stage.threads) for place, stage in enumerate(stages)]
-    if not context.target.fuse or constants.launch < _NOTABLE * sum(times):
+    if constants.launch < _NOTABLE * sum(times):
         return joined
 
     def pays(places: Sequence[int]) -> bool:
         """All blocks have the threads of the widest, of which some then only repeat the others' work."""
         if len(places) > _MOST_STAGES or any(stages[place].group.link or stages[place].cluster > 1 for place in places):
+            return False
+        if sum(counts[place].shared_bytes for place in places) > card.shared_bytes / 2:
             return False
         threads = max(stages[place].threads for place in places)
         return sum(time(place, threads) - times[place] for place in places) < constants.launch / 2

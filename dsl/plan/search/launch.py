@@ -164,14 +164,21 @@ class LaunchSearch:
         for bins in search.tables.values():
             context.assume(bins.cells, bins.count)
         layout, group = tiling.layout, search.layouts.survey.group
+        survey = search.layouts.survey
+        shared = {tensor: survey.parts[tensor] for tensor in survey.in_shared_memory(layout.tiles, layout.cluster)}
+        for tensor, part in shared.items():
+            for size, length in zip(tensor.shape, part, strict=True):
+                if isinstance(length, int):
+                    context.assume(size, length)
         return Stage(
             replace(group, reason=reason),
             search.layouts.settled(layout),
             layout.threads,
             self.schedule(form, tiling),
-            Forecast(search.layouts.survey, layout, search.tables),
+            Forecast(survey, layout, search.tables),
             riders_in(group, layout.looped) if context.target.fuse else {},
             search.tables,
+            shared,
             layout.loads_ahead,
             search.layouts.is_flat(layout),
             layout.cluster,

@@ -4,6 +4,7 @@ from dslc.plan.analysis.accesses import arithmetic, least_bytes, most_points
 from dslc.plan.analysis.demand import shares
 from dslc.plan.context import Context
 from dslc.plan.ir import Group
+from dslc.plan.launch.shared import small_parts
 from dslc.plan.schedule import LaunchSchedule
 from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
@@ -41,5 +42,5 @@ class LaunchTimer:
         busy = min(context.points(group.grid), card.multiprocessors) / card.multiprocessors
         computing = work / _MOST_SHARED / (busy * card.instructions_per_byte * card.bandwidth)
         share = min(shares(statements, context).values(), default=1)
-        read, written = least_bytes(statements, context.estimate, temporaries=True)
+        read, written = least_bytes(statements, context.estimate, temporaries=True, without=small_parts(group, context))
         return max(self._judge.least(read * share, written * share), computing)
