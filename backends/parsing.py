@@ -1,5 +1,6 @@
 """What both toolchains need of the Python that they parse."""
 
+import inspect
 import linecache
 from types import CodeType
 
@@ -15,4 +16,5 @@ def readable_code(text: str) -> CodeType:
     """Compiles `text` so that `inspect` can read it back, as both backends do with the functions that they decorate."""
     file = f"<dslc {cache_key(text)}>"
     linecache.cache[file] = (len(text), None, f"{text}\n".splitlines(keepends=True), file)
+    inspect.modulesbyfile[file] = __name__  # or it would resolve the path of every loaded module, looking for this one
     return compile(text, file, "exec", dont_inherit=True)

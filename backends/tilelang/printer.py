@@ -1,6 +1,7 @@
 """Prints a kernel as TileLang, from the view of one thread."""
 
 import re
+from functools import lru_cache
 
 from dslc.backends.base import Source
 from dslc.backends.outlining import routines_of
@@ -20,6 +21,7 @@ from dslc.program.expr import Const, walk
 from dslc.tile import ir, walking
 
 
+@lru_cache(maxsize=32)  # a kernel is printed for its key in the cache, and then to compile it
 @deep_recursion()
 def print_kernel(kernel: ir.Kernel) -> Source:
     """The function's first parameter is the number of blocks; the kernel's own follow."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
@@ -26,6 +27,7 @@ _REDUCTIONS = {"add": "tl.sum", "index_add": "tl.sum", "max": "tl.max", "min": "
 _SCANS = {"add": "tl.cumsum", "index_add": "tl.cumsum", "mul": "tl.cumprod"}
 
 
+@lru_cache(maxsize=32)  # a kernel is printed for its key in the cache, and then to compile it
 @deep_recursion()
 def print_kernel(kernel: ir.Kernel) -> Source:
     return _Printer(kernel).source()
