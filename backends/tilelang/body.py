@@ -87,9 +87,9 @@ class Body:
             self._open = nest, start + 1
         return tile
 
-    def allocated_by(self, value: Value, axes: tuple[Axis, ...], call: str) -> Tile:
-        """`call` is one of the library's, which gives an array in the order of `axes`, or with none a variable."""
-        tile = self.tiles[value] = Tile(self.names.of(value.name), axes, bool(axes))
+    def allocated_by(self, value: Value, axes: tuple[Axis, ...], call: str, *, array: bool = False) -> Tile:
+        """`call` is one of the library's. It gives an array in the order of `axes`, or a variable as `declare` does."""
+        tile = self.tiles[value] = Tile(self.names.of(value.name), axes, array or bool(axes))
         self.line(f"{tile.name} = {call}")
         return tile
 

@@ -230,6 +230,16 @@ def _arrays_like(arrays, size):
     return [_array(size, array.dtype) for array in arrays]
 
 
+def _picked(values, item, length, inner, rank, threads, stride):
+    """What the thread `rank` of `threads`, `stride` apart, holds as `item` of `length`. Those lie `inner` apart."""
+    picked = T.alloc_local((int(values.shape[0]) // length,), values.dtype)
+    lane = rank * stride + T.get_thread_binding() % stride
+    for at in range(int(picked.shape[0])):
+        own = values[(at // inner * length + item) * inner + at % inner]
+        T.buffer_store(picked, T.shfl_sync(own, lane, threads * stride) if threads > 1 else own, at)
+    return picked
+
+
 class _Group:
     """The `size` threads, `stride` apart, that share a line of a tile: `lanes` in each of `warps` warps.
 

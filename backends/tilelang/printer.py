@@ -12,7 +12,7 @@ from dslc.backends.tilelang.macros import own_macros, shared_macros
 from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
-from dslc.backends.tilelang.swaps import print_repeat, print_swap
+from dslc.backends.tilelang.swaps import print_pick, print_repeat, print_swap
 from dslc.backends.tilelang.tiles import Tile, lanes_of, layout, weighted_sum
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
@@ -153,6 +153,8 @@ class _Printer:
                 self.collectives.scan(instruction)
             case ir.Swap():
                 print_swap(self.body, self.collectives, instruction)
+            case ir.Pick():
+                print_pick(self.body, instruction)
             case ir.Repeat():
                 print_repeat(self.body, instruction)
             case ir.Unpack():

@@ -1,11 +1,11 @@
-"""Prints a Swap or a Repeat: as moves between a thread's registers, or as a trade with one other thread."""
+"""Prints a Swap, a Pick or a Repeat: as moves between a thread's registers, or as a trade with one other thread."""
 
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.tiles import layout
 from dslc.plan.cost.cards import WARP
 from dslc.program.build import op
-from dslc.tile.ir import Axis, Function, Repeat, Swap, TileReduce, Value, held
+from dslc.tile.ir import Axis, Function, Pick, Repeat, Swap, TileReduce, Value, held
 
 
 def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
@@ -18,6 +18,16 @@ def print_swap(body: Body, collectives: Collectives, swap: Swap) -> None:
         _between_lanes(body, swap, stride)
     else:
         _between_warps(body, collectives, swap, stride)
+
+
+def print_pick(body: Body, pick: Pick) -> None:
+    axis, lines = pick.axis, layout(pick.result.axes)
+    source = body.array_of(pick.value, layout(body.kernel.axes_of(pick.value)), f"{pick.result.name}_own")
+    run, lane = divmod(pick.position, axis.vector)
+    register, holder = divmod(run, axis.threads)
+    inner = held(source.axes[source.axes.index(axis) + 1 :]) if axis in source.axes else 1
+    details = [register * axis.vector + lane, axis.held, inner, holder, axis.threads, axis.stride]
+    body.allocated_by(pick.result, lines, f"_picked({source.name}, {', '.join(map(str, details))})", array=True)
 
 
 def print_repeat(body: Body, repeat: Repeat) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dslc.lower.combining import reduce_tile
+from dslc.lower.combining import reduce_tile, sees_threads
 from dslc.lower.scope import Scope
 from dslc.plan.analysis.exchanges import span_of
+from dslc.plan.cost.cards import WARP
 from dslc.program.build import bits_of, from_bits, op
 from dslc.program.combiners import simple
 from dslc.program.expr import Exchange, Expr
-from dslc.tile.ir import Position, Swap, axes_in
+from dslc.tile.ir import Pick, Position, Swap, axes_in
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -24,7 +25,12 @@ def lower_exchange(lowering: Lowering, node: Exchange, scope: Scope) -> Expr:
     if axis is None or axis not in axes_in(value):
         return value
     bits = bits_of(value)
-    if node.fixed:
+    in_warp = axis.threads * axis.stride <= WARP and node.bits < axis.size and sees_threads(lowering)
+    if node.fixed and in_warp:
+        partner = builder.value("partner", bits.dtype, axes_in(bits) - {axis})
+        scope.body.append(Pick(partner, bits, axis, node.bits))
+        bits = partner
+    elif node.fixed:
         alone = op("where", op("eq", Position(axis), node.bits), bits, 0)
         (bits,) = reduce_tile(lowering, simple("sum", bits.dtype), (alone,), [axis], scope, "partner")
     else:

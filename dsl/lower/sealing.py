@@ -64,7 +64,7 @@ def _combines_in_order(function: ir.Function) -> bool:
 def _flows(step: ir.Instruction) -> Iterator[tuple[Expr, Expr]]:
     """Pairs of an expression and a value that may be just that expression."""
     match step:
-        case ir.Let(result, value) | ir.Swap(result, value) | ir.Repeat(result, value):
+        case ir.Let(result, value) | ir.Swap(result, value) | ir.Pick(result, value) | ir.Repeat(result, value):
             yield value, result
         case ir.Unpack(results, value):
             yield from ((value, result) for result in results)

@@ -9,6 +9,7 @@ from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.collisions import settle_collisions
 from dslc.plan.rewrite.common import share_common_values
 from dslc.plan.rewrite.digits import split_digits
+from dslc.plan.rewrite.edges import fill_with_edges
 from dslc.plan.rewrite.ends import catch_passing_values
 from dslc.plan.rewrite.exchange import exchange_partners, settle_exchanges
 from dslc.plan.rewrite.expand import expand_combiners
@@ -71,6 +72,7 @@ FUSED: tuple[Pass, ...] = (
     expand_combiners,
     widen_ranges,
     offer_replays,
+    fill_with_edges,
     unroll_windows,
     exchange_partners,
     extract_combining,

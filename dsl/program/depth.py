@@ -10,6 +10,7 @@ from dslc.threads import new_lock
 _FRAMES = 50_000
 _lock = new_lock()
 _earlier_limits: list[int] = []
+_collected_earlier: list[bool] = []
 
 
 @contextmanager
@@ -28,10 +29,12 @@ def deep_recursion() -> Iterator[None]:
 @contextmanager
 def without_collections() -> Iterator[None]:
     """For work that makes objects enough to set off full collections, each of which walks all that torch has loaded."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    with _lock:
+        _collected_earlier.append(gc.isenabled())
+        gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        with _lock:
+            if _collected_earlier.pop():
+                gc.enable()

@@ -40,6 +40,8 @@ class Poly:
         return self + _lift(other) * -1
 
     def __mul__(self, other: Poly | int) -> Poly:
+        if isinstance(other, int) and other:  # the terms keep their order
+            return Poly(tuple([(monomial, coefficient * other) for monomial, coefficient in self.terms]))
         return Poly.of(
             (tuple(sorted(left + right, key=lambda atom: atom.order)), a * b)
             for left, a in self.terms
@@ -49,7 +51,7 @@ class Poly:
     @property
     def offset(self) -> int:
         """The constant term."""
-        return dict(self.terms).get((), 0)
+        return self.terms[-1][1] if self.terms and not self.terms[-1][0] else 0
 
     @property
     def constant(self) -> int | None:

@@ -22,6 +22,7 @@ from dslc.dtypes import F32, F64, DType, Number
 from dslc.errors import ArgumentError
 from dslc.lower.pipeline import FaultBase, FaultRecord, Launch, Pipeline, Source, Stride
 from dslc.program.build import evaluate, unnamed
+from dslc.program.depth import without_collections
 from dslc.program.expr import Expr, Op, Tensor
 from dslc.program.ir import Program
 from dslc.program.signature import Signature
@@ -81,6 +82,7 @@ class Loaded:
         return LoadedLaunch(launch, binary, self.gpu.function(binary), launch_layout(kinds).pack_into)
 
 
+@without_collections()
 def load(variants: Variants, gpu: Gpu, call: Call, choice: Choice) -> Loaded:
     pipeline = variants.pipeline(call.program, call.argument_class(gpu.card), gpu.card, choice)
     return Loaded(gpu, backend_named(choice.backend), call.signature, call.program, pipeline)

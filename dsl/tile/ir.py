@@ -309,6 +309,16 @@ class Swap:
 
 
 @dataclass(frozen=True)
+class Pick:
+    """The value (i32 or i64) at one position of `axis`, whose threads share a warp. Not with `Features.own_layout`."""
+
+    result: Value
+    value: Expr
+    axis: Axis
+    position: int
+
+
+@dataclass(frozen=True)
 class Histogram:
     """Counts, in i32, how often each position of the result's one axis occurs in `bins` (i32) where `mask` holds.
 
@@ -393,7 +403,7 @@ class Barrier:
 
 
 Accessing = Load | Store | Atomic | Ticket | Wait
-Rearranging = Swap | Repeat | Unpack | Pack
+Rearranging = Swap | Pick | Repeat | Unpack | Pack
 Instruction = Comment | Let | Accessing | TileReduce | TileScan | Rearranging | Histogram | Loop | If | Barrier
 
 

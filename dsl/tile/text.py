@@ -77,6 +77,8 @@ def _instruction(step: ir.Instruction) -> list[str]:
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
         case ir.Swap():
             return [f"{defined} = swap {_show(step.value)} at distance {step.distance} along {step.axis.name}"]
+        case ir.Pick():
+            return [f"{defined} = pick {_show(step.value)} at position {step.position} of {step.axis.name}"]
         case ir.Repeat():
             return [f"{defined} = repeat {_show(step.value)} along {step.axis.name}"]
         case ir.Histogram():

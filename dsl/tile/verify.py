@@ -16,6 +16,7 @@ from dslc.tile.ir import (
     Let,
     Load,
     Loop,
+    Pick,
     Position,
     Repeat,
     Scalar,
@@ -95,6 +96,9 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
         case Swap():
             _assignment(instruction.result, instruction.value)
             _require(instruction.distance < instruction.axis.size, "a partner is beyond its tile", instruction.result)
+        case Pick(result, value, axis, position):
+            _require(set(result.axes) == axes_in(value) ^ {axis}, "a picked value's axes differ", result)
+            _require(position < axis.size and axis.threads * axis.stride <= 32, "a pick leaves its warp", result)
         case Repeat(result, value, axis, half):
             _require(half == axis.halved(half.name), "an axis is not the half of its own", half)
             _require(set(result.axes) == axes_in(value) ^ {axis, half}, "a repeated value's axes differ", result)

@@ -19,6 +19,7 @@ from dslc.tile.ir import (
     Loop,
     Merged,
     Pack,
+    Pick,
     Repeat,
     Store,
     Swap,
@@ -58,7 +59,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
         return replace(access, offset=change(access.offset), mask=change(access.mask))
 
     match instruction:
-        case Let() | Swap() | Repeat():
+        case Let() | Swap() | Pick() | Repeat():
             return replace(instruction, value=change(instruction.value))
         case Load() | Ticket():
             return replace(instruction, access=place(instruction.access))
@@ -85,7 +86,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
 def results(instruction: Instruction) -> tuple[Value, ...]:
     """The values that are visible after an instruction."""
     match instruction:
-        case Let() | Load() | Ticket() | Histogram() | Pack() | Swap() | Repeat():
+        case Let() | Load() | Ticket() | Histogram() | Pack() | Swap() | Pick() | Repeat():
             return (instruction.result,)
         case TileReduce() | Unpack():
             return instruction.results

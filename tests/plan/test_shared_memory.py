@@ -72,6 +72,17 @@ def test_stretches_with_halos(source, expected, choices, length, device):
     assert torch.equal(run(source, "tilelang", x, schedule=schedule), expected(x))
 
 
+@pytest.mark.parametrize("length", [1, 40, 41])
+@pytest.mark.parametrize(("step", "shift"), [(1, -7), (1, 0), (-1, 0)])
+def test_the_ends_of_a_clamped_row_stand_in_outside_it(step, shift, length, backend, device):
+    place = f"x.clamp[m, n + {step} * k + {shift}]"
+    source = f"kernel f(x: f32[M, N]) -> (y: f32[M, N]) {{ y[m, n] = sum({place} * k for k in 0..12) }}"
+    x, n, k = whole_numbers(3, length, device=device), torch.arange(length)[:, None], torch.arange(12)
+    places = (n + step * k + shift).clamp(0, length - 1)
+    schedule = Schedule(choices=(("ends of x as fills", True),))
+    assert torch.equal(run(source, backend, x, schedule=schedule), (x[:, places] * k.to(device)).sum(2))
+
+
 @pytest.mark.parametrize(("rows", "length"), [(1, 64), (4, 37), (4, 300)])
 def test_a_block_keeps_each_of_its_rows(rows, length, device):
     sizes, x = {"M": 7, "N": length}, whole_numbers(7, length, device=device)

@@ -28,6 +28,7 @@ _NEEDS: dict[type, str] = {
     ir.Load: "",
     ir.Loop: "it carries registers through a loop",
     ir.Pack: "neighbouring points share their work",
+    ir.Pick: "its threads exchange elements",
     ir.Store: "",
     ir.Swap: "its threads exchange elements",
     ir.TileReduce: "",
