@@ -1,6 +1,7 @@
 """Prints a kernel as TileLang, from the view of one thread."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 
 from dslc.backends.base import Source
@@ -17,7 +18,7 @@ from dslc.backends.tilelang.tiles import Tile, lanes_of, layout, weighted_sum
 from dslc.backends.wrapping import INDENT, wrap
 from dslc.dtypes import I32
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Const, walk
+from dslc.program.expr import Const, Expr, walk
 from dslc.tile import ir, walking
 
 
@@ -27,6 +28,18 @@ def print_kernel(kernel: ir.Kernel) -> Source:
     """The function's first parameter is the number of blocks; the kernel's own follow."""
     shared = shared_macros(routines_of(kernel))
     return with_library(_Printer(kernel).definition(shared), macros=shared)
+
+
+def _spent_loads(kernel: ir.Kernel) -> set[Expr]:
+    """Those that only start a value of the loop beside them, which can therefore take their registers."""
+    steps = list(walking.instructions(kernel.body))
+    uses = Counter(node for step in steps for operand in walking.operands(step) for node in walk(operand))
+    spent = set()
+    for body in [kernel.body, *(step.body for step in steps if isinstance(step, ir.Loop | ir.If))]:
+        loads: dict[Expr, object] = {step.result: step.result.axes for step in body if isinstance(step, ir.Load)}
+        carried = (each for step in body if isinstance(step, ir.Loop) for each in step.carried)
+        spent |= {each.initial for each in carried if loads.get(each.initial) == each.value.axes}
+    return {load for load in spent if uses[load] == 1}
 
 
 class _Printer:
@@ -40,6 +53,7 @@ class _Printer:
         self.used = walking.values_in(kernel.body)
         loops = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.Loop))
         self.carried = {value for loop in loops for value in walking.results(loop)}
+        self.spent = _spent_loads(kernel)
         self.collectives = Collectives(self.body)
         scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
         for value in (*scalars, kernel.block, self.thread):
@@ -192,7 +206,10 @@ class _Printer:
     def loop(self, loop: ir.Loop) -> None:
         body = self.body
         for carried in loop.carried:
-            body.define(carried.value, carried.initial)
+            if carried.initial in self.spent:
+                body.tiles[carried.value] = body.tiles[carried.initial]
+            else:
+                body.define(carried.value, carried.initial)
         stop, step = body.prepared(loop.stop), body.prepared(loop.step)
         is_counted = isinstance(step, Const) and step.dtype == I32  # TileLang would narrow an i64 counter
         if is_counted:
