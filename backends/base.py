@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from dslc.backends.extremes import with_own_extremes
 from dslc.backends.outlining import outlined
 from dslc.backends.tidying import tidied, with_kernels, with_one_fault
 from dslc.lower import Pipeline, lower
@@ -64,7 +65,9 @@ class Backend(ABC):
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
         """The kernels for a standalone module, which people read."""
-        return with_kernels(lower(plan, prefix), tidied, partial(outlined, on_tiles=self.features.own_layout))
+        return with_kernels(
+            lower(plan, prefix), with_own_extremes, tidied, partial(outlined, on_tiles=self.features.own_layout)
+        )
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""

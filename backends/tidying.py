@@ -1,17 +1,20 @@
 """Takes out of a kernel what would only cost its reader time. The results stay as they are."""
 
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from dslc.dtypes import I32
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
-from dslc.program.build import const
+from dslc.program.build import conjuncts, const
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Const, Expr, Op, rewriter
+from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 Body = tuple[ir.Instruction, ...]
+
+_CHEAP = frozenset({"index_add", "index_sub", "index_mul", "shr", "cast", "lt", "le", "gt", "ge", "eq", "ne"})
+_SHORTEST_NAMED = 2  # operations
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,36 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
-    return rewritten(without_unused(with_bodies(kernel, _without_repeats)), rewriter(_subtracting))
+    kernel = _without_anonymous_scalars(without_unused(with_bodies(kernel, _without_repeats)))
+    return rewritten(kernel, rewriter(_subtracting))
+
+
+def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:
+    """`slot >= 0` says more than a name for it would, and is hardly longer."""
+    short: dict[Expr, Expr] = {}
+    for step in walking.instructions(kernel.body):
+        if isinstance(step, ir.Let) and step.is_anonymous and not step.result.axes:
+            value = rewriter(lambda node: node, short)(step.value)
+            operations = [node for node in walk(value) if isinstance(node, Op)]
+            if len(operations) <= _SHORTEST_NAMED and all(map(_is_cheap, operations)):
+                short[step.result] = value
+    return rewritten(without_lets(kernel, short), rewriter(lambda node: node, short))
+
+
+def _is_cheap(node: Op) -> bool:
+    return node.name in _CHEAP and node.args[0].dtype.kind == "int" and not node.dtype.is_float
+
+
+def definitions_of(kernel: ir.Kernel) -> dict[Expr, Expr]:
+    return {step.result: step.value for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
+
+
+def conditions_in(mask: Expr, definitions: Mapping[Expr, Expr]) -> frozenset[Expr]:
+    """Those that `mask` joins with `and`, also behind names."""
+    parts = (
+        conditions_in(definitions[each], definitions) if each in definitions else {each} for each in conjuncts(mask)
+    )
+    return frozenset[Expr]().union(*parts)
 
 
 def _subtracting(node: Expr) -> Expr:
@@ -85,17 +117,26 @@ def _is_fault(store: ir.Store) -> bool:
 
 @deep_recursion()
 def with_zeroed_loads(kernel: ir.Kernel) -> ir.Kernel:
-    """A choice between what was loaded and 0, by the load's own mask, is left to the load."""
+    """A choice between 0 and what was loaded, or its square, by the load's own mask, is left to the load."""
     loads: dict[Expr, ir.Load] = {s.result: s for s in walking.instructions(kernel.body) if isinstance(s, ir.Load)}
-    zeroed = set()
+    definitions, zeroed = definitions_of(kernel), set[Expr]()
+
+    def zero_without(value: Expr, mask: frozenset[Expr]) -> set[Expr] | None:
+        """The loads that make `value` 0 where a condition of the mask fails, if they give 0 there."""
+        match definitions.get(value, value):
+            case Op(name="cast" | "abs" | "add" | "mul", args=args):
+                parts = [zero_without(arg, mask) for arg in args]
+                return None if None in parts else set[Expr]().union(*filter(None, parts))
+            case ir.Value() as loaded if loaded in loads and loaded.dtype.size > 1:  # neither backend has fp8 constants
+                return {loaded} if mask <= conditions_in(loads[loaded].access.mask, definitions) else None
+        return None
 
     def rule(node: Expr) -> Expr:
         match node:
             case Op(name="where", args=(mask, chosen, Const(value=0) as zero)) if math.copysign(1, zero.value) > 0:
-                loaded = chosen.args[0] if isinstance(chosen, Op) and chosen.name == "cast" else chosen
-                # Neither backend has constants of fp8.
-                if loaded in loads and loads[loaded].access.mask == mask and loaded.dtype.size > 1:
-                    zeroed.add(loaded)
+                is_as_large = ir.axes_in(chosen) == ir.axes_in(node)
+                if is_as_large and (found := zero_without(chosen, conditions_in(mask, definitions))):
+                    zeroed.update(found)
                     return chosen
         return node
 

@@ -13,7 +13,7 @@ from dslc.lower.float_seals import seal_floats
 from dslc.lower.names import Naming
 from dslc.program.build import cast, op
 from dslc.program.codes import low_bits
-from dslc.program.expr import Const, Expr, Op, rewriter
+from dslc.program.expr import Const, Expr, Op
 from dslc.tile import ir, walking
 
 _COMMUTATIVE = ("add", "mul", "xor")
@@ -30,18 +30,8 @@ def _idiom(name: str, purpose: str, spell: Callable[..., Expr], **parameters: DT
     naming, values = Naming(), tuple(ir.Value(dtype, each) for each, dtype in parameters.items())
     result = spell(naming, *values)
     [let] = seal_floats((ir.Let(ir.Value(result.dtype, name), result),), naming)
-    seal = rewriter(_with_sealed_sign)
-    [pattern] = map(seal, walking.operands(let))
-    names = {seal(node): text for node, text in (naming.hints | naming.labels).items()}
-    return _Idiom(pattern, Routine(name, values, *with_lines(pattern, names), purpose))
-
-
-def _with_sealed_sign(node: Expr) -> Expr:
-    """Whether a float's bits need a seal depends on where it comes from, which a routine cannot know."""
-    match node:
-        case Op(name="lt", args=(Op(name="bitcast") as bits, zero)):
-            return Op(node.dtype, "lt", (Op(bits.dtype, "seal", (bits,)), zero))
-    return node
+    [pattern] = walking.operands(let)
+    return _Idiom(pattern, Routine(name, values, *with_lines(pattern, naming.hints | naming.labels), purpose))
 
 
 def _saturation(dtype: DType) -> _Idiom:
@@ -76,15 +66,15 @@ def _idioms() -> list[_Idiom]:
         ),
         _idiom(
             "taming_scale",
-            "A power of two that keeps a divisor of this size far from 0 and infinity.",
+            "A power of two whose product with the divisor is positive, and far from 0 and infinity.",
             division.taming_scale,
-            size=F32,
+            divisor=F32,
         ),
         _idiom(
             "divide_tamed",
-            "Correctly rounded for a quotient from 2^-30 to 2^40, given the inverse of a tamed, positive divisor.",
+            "Correctly rounded for a quotient from 2^-30 to 2^40. The divisor times `taming` is `tamed`.",
             division.by_tamed,
-            **by_inverse,
+            **dict.fromkeys(["dividend", "taming", "tamed", "inverse"], F32),
         ),
         _idiom(
             "divide_by_constant",
@@ -97,6 +87,13 @@ def _idioms() -> list[_Idiom]:
             "The correctly rounded quotient, as long as no step overflows or underflows.",
             division.by_inverse,
             **by_inverse,
+        ),
+        _idiom(
+            "divides_safely",
+            "Whether no step of `_divide_by_inverse` can overflow or underflow.",
+            division.divides_safely,
+            dividend=F32,
+            divisor=F32,
         ),
         *map(_saturation, (I8, U8, I16, I32, I64)),
         *map(_philox_half, range(len(PHILOX_MULTIPLIERS))),
@@ -119,7 +116,9 @@ def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
             return None
 
         rewrite = replacing(find, lambda node: node in fixed or is_logic(node))
-        return (walking.map_operands(step, rewrite) for step in body)
+        for step in body:
+            is_test = isinstance(step, ir.TileReduce) and step.each_thread and bool(kernel.views)
+            yield walking.map_operands(step, (lambda test: find(test) or test) if is_test else rewrite)
 
     return without_unused(with_bodies(kernel, outline))
 

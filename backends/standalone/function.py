@@ -133,7 +133,7 @@ class Body:
     def shape(self, tensor: Tensor) -> list[str]:
         return [f"*{self._leading}" if dim == LEADING else self.text(dim) for dim in tensor.shape]
 
-    def _size_at(self, tensor: Tensor, dim: int) -> str:
+    def size_at(self, tensor: Tensor, dim: int) -> str:
         size = f"{self.names[tensor.name]}.shape[{dim - len(tensor.shape) if has_leading(tensor) else dim}]"
         return f"({size} * 2)" if _is_halved(tensor, dim) else size
 
@@ -151,9 +151,9 @@ class Body:
                 yield f"{self._leading} = {self.names[tensor.name]}.shape{f'[:-{inner}]' if inner else ''}"
                 yield f"{variable} = math.prod({self._leading})"
             elif name in scalars:
-                yield f"{variable} = {self._size_at(tensor, dim)} if {variable} is None else {variable}"
+                yield f"{variable} = {self.size_at(tensor, dim)} if {variable} is None else {variable}"
             else:
-                yield f"{variable} = {self._size_at(tensor, dim)}"
+                yield f"{variable} = {self.size_at(tensor, dim)}"
 
     def _bind(self) -> Iterator[str]:
         sizes = find_sizes(self.program, self.export.sizes.keys())
@@ -173,7 +173,7 @@ class Body:
         offset, at_one = (rewriter(folded, {unknown: const(value)})(_counted(tensor, dim)) for value in (0, 1))
         size = Var(unknown.dtype, "")
         solution = op("floordiv", op("sub", size, offset), op("sub", at_one, offset))
-        printer = HostPrinter(self.names | {"": self._size_at(tensor, dim)}, self._new_part)
+        printer = HostPrinter(self.names | {"": self.size_at(tensor, dim)}, self._new_part)
         text = printer(solution)
         return [*printer.definitions, text]
 

@@ -1,5 +1,6 @@
 """Prints planned kernels with short launchers, to be pasted into another project."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,10 +17,7 @@ from dslc.lower.pipeline import FaultRecord, Launch, Pipeline
 from dslc.plan.classes import NARROW_SIZE
 from dslc.program.expr import Tensor
 
-_RECORD = '''@functools.cache
-def _fault_record():
-    """A pinned word, which a kernel sets if it skips an access that is out of range."""
-    return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)'''
+_RECORD = '_fault_record = functools.cache(lambda: torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True))'
 
 
 def print_launchers(exports: Sequence[Export], backend: Backend) -> str:
@@ -91,21 +89,28 @@ class _Asserting(Body):
         read = {name: place for name, place in sizes.read.items() if name in wanted and not has_leading(place[0])}
         for tensor in dict.fromkeys(tensor for tensor, _ in read.values()):
             own = {dim: self.names[name] for name, (source, dim) in read.items() if source == tensor}
-            if len(own) > 1 and not tensor.passed_as.is_packed:
-                targets = ", ".join(own.get(dim, free_identifier("_", self.taken)) for dim in range(len(tensor.shape)))
-                yield f"{targets} = {self.names[tensor.name]}.shape"
+            if len(own) == len(tensor.shape) > 1 and not tensor.passed_as.is_packed:
+                yield f"{', '.join(own[dim] for dim in sorted(own))} = {self.names[tensor.name]}.shape"
                 sizes = replace(sizes, read={n: at for n, at in sizes.read.items() if n not in read or at[0] != tensor})
+        plain = {self.names[name]: self.size_at(*at) for name, at in sizes.read.items() if name in read}
+        line = f"{', '.join(plain)} = {', '.join(plain.values())}"
+        if plain and len(INDENT + line) <= LINE_LENGTH:
+            yield line
+            sizes = replace(sizes, read={name: at for name, at in sizes.read.items() if name not in read})
         yield from self.read_sizes(sizes)
         for name, (tensor, dim) in sizes.solved.items():
             *definitions, solution = self.solution(name, tensor, dim)
             yield from [*definitions, f"{self.names[name]} = {solution}"]
 
     def _tensor_checks(self, sizes: Sequence[str]) -> Iterator[str]:
+        shapes: dict[str, list[str]] = defaultdict(list)
+        dtypes: dict[str, list[str]] = defaultdict(list)
         for tensor in self.inputs:
             name = self.names[tensor.name]
-            is_unpacked = f"{', '.join(self.shape(tensor))} = {name}.shape" in sizes
-            shape = [f"{name}.shape == {tuple_text(self.shape(tensor))}"] * (not is_unpacked)
-            yield from _asserted([*shape, f"{name}.dtype == {torch_name(tensor.passed_as)}"])
+            if f"{', '.join(self.shape(tensor))} = {name}.shape" not in sizes:
+                shapes[tuple_text(self.shape(tensor))].append(f"{name}.shape")
+            dtypes[torch_name(tensor.passed_as)].append(f"{name}.dtype")
+        yield from _asserted([" == ".join([*alike, wanted]) for wanted, alike in (shapes | dtypes).items()])
         [variant] = self.case.planned
         if self.inputs:
             each = free_identifier("t", self.taken)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from dslc.backends.base import Backend, Binary, Emulator, Source, TakingTensors
+from dslc.backends.extremes import with_own_extremes
 from dslc.backends.outlining import outlined
 from dslc.backends.tidying import tidied, with_kernels
 from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions
@@ -36,7 +37,7 @@ class TileLangBackend(Backend):
     forms = ("cuda", "ptx")
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
-        return with_kernels(lower(plan, prefix, obstacle), tidied, partial(outlined, on_tiles=False))
+        return with_kernels(lower(plan, prefix, obstacle), with_own_extremes, tidied, partial(outlined, on_tiles=False))
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         pipeline = super().lower_to_paste(plan)

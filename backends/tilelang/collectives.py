@@ -25,7 +25,10 @@ def _is_symmetric(function: Function) -> bool:
     bodies: dict[Expr, Expr] = {let.result: let.value for let in function.body}
     results = [bodies.get(result, result) for result in function.results]
     return all(
-        isinstance(result, Op) and set(result.args) == {a, b} and (result.dtype != F64 or result.name == "add")
+        isinstance(result, Op)
+        and set(result.args) == {a, b}
+        and (result.dtype != F64 or result.name == "add")
+        and result.name not in ("fmin", "fmax")
         for result, a, b in zip(results, function.earlier, function.later, strict=True)
     )
 

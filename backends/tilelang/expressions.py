@@ -20,7 +20,7 @@ _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
 _INTEGER_CALLS = {"min": "T.min", "max": "T.max", "floordiv": "_div", "udiv": "_div", "mod": "_mod", "umod": "_mod"}
 _UNARY_INTEGER_CALLS = {"abs": "_abs", "seal": "_sealed"}
-_FLOAT_CALLS = {"min": "_min", "max": "_max"}
+_FLOAT_CALLS = {"min": "_min", "max": "_max", "fmin": "T.min", "fmax": "T.max"}
 MATH_FUNCTIONS = {"abs": "fabs", "fma": "fma", "fmod": "fmod", "sqrt": "sqrt"}
 MATH_FUNCTIONS |= {name: operation.libdevice for name, operation in OPERATIONS.items() if operation.libdevice}
 
@@ -164,6 +164,8 @@ def _on_integers(expr: Op, args: list[Code]) -> Code:
             return _wrapped(infix(prefix("~", _unsigned(args[0])), "+", Code("1")))
         case "not":
             return prefix(symbol, args[0])
+        case "xor" | "and" if type(last) is Const and 0 < last.value <= I32.largest:  # no arithmetic can overflow
+            return infix(args[0], symbol, Code(integer_text(int(last.value))))
     return typed_infix(args[0], symbol, args[1])
 
 

@@ -53,10 +53,6 @@ def _shared(shape, dtype):
     return T.alloc_shared(shape, dtype, "shared.dyn" if stays_apart else "shared")
 
 
-def _fragments(count, shape, dtype):
-    return [T.alloc_fragment(shape, dtype) for _ in range(count)]
-
-
 def _variable(dtype, value):
     """TileLang 0.1.9 would set a constant only once, even where the variable is made inside a loop."""
     variable = T.alloc_var(dtype)

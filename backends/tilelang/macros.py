@@ -47,7 +47,7 @@ def _shared_macro(routine: Routine) -> str:
 
     spell = Speller(name_of, fast_math=False)
     statements = [f"{let.result.name} = {spell.operand(let.value)}" for let in routine.body]
-    statements.append(f"return {spell.operand(routine.result)}")
+    statements.append(f"return {spell.returned(routine.result)}")
     head = ["@T.macro", f"def {macro_name(routine)}({', '.join(map(name_of, routine.parameters))}):"]
     body = [line for statement in statements for line in wrap(statement, INDENT)]
     return "\n".join([*head, *summary_lines(routine.purpose, INDENT), *body])

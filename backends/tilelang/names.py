@@ -12,7 +12,7 @@ from dslc.tile import ir, walking
 
 # What the library imports, and the built-ins that printed code calls.
 _MODULES = ("T", "contextlib", "ctypes", "functools", "sys", "tilelang", "torch")
-RESERVED = frozenset({*_MODULES, "dict", "int", "len", "max", "min", "range", "sum", "zip"})
+RESERVED = frozenset({*_MODULES, "dict", "int", "len", "map", "max", "min", "range", "sum", "zip"})
 
 _CPP_WORDS = """
     alignas alignof and_eq asm auto bitand bitor bool case catch char co_await co_return co_yield compl concept const

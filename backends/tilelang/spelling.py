@@ -5,10 +5,10 @@ from collections.abc import Callable, Container
 from dslc.backends.code import LEVELS, Code, call
 from dslc.backends.tidying import rounded_up
 from dslc.backends.tilelang.expressions import Number, code_of, needs_hiding, type_name, typed_infix, untyped
-from dslc.dtypes import F32, I32, I64
+from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.operations import OPERATIONS
 from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import TileSize
+from dslc.tile.ir import TileSize, Value
 
 # In f32, TileLang turns each into the function of CUDA's math library that the per-thread form calls.
 _FUNCTIONS = {name: f"T.{name}" for name in ("abs", "cos", "exp", "exp2", "log", "log2", "rsqrt", "sin", "sqrt")}
@@ -23,9 +23,30 @@ def is_division(expr: Expr) -> bool:
     return not isinstance(divisor, Const) or int(divisor.value).bit_count() != 1
 
 
+def _is_at_hand(value: Expr) -> bool:
+    """Whether it takes no instruction, so that CUDA has nothing to branch around."""
+    if isinstance(value, Op):
+        return value.name == "abs" and value.dtype.is_float and _is_at_hand(value.args[0])
+    return True
+
+
+def _is_clamp(expr: Op) -> bool:
+    match expr:
+        case Op(name="max" | "min", args=(Value(), Const(value=limit))):
+            return abs(limit) > 0  # neither NaN nor a zero, whose sign would count
+    return False
+
+
 class Speller:
-    def __init__(self, leaf: Callable[[Expr], str], fast_math: bool, scalars: Container[str] = ()) -> None:
-        self._leaf, self._fast_math, self._scalars = leaf, fast_math, scalars
+    def __init__(
+        self,
+        leaf: Callable[[Expr], str],
+        fast_math: bool,
+        scalars: Container[str] = (),
+        is_hot: Callable[[Expr], bool] = lambda _: True,
+    ) -> None:
+        """`is_hot` says whether a value is computed for each element of a whole tile."""
+        self._leaf, self._fast_math, self._scalars, self._is_hot = leaf, fast_math, scalars, is_hot
 
     def operand(self, expr: Expr, of: str = "or") -> str:
         return self._code(expr).at(LEVELS[of])
@@ -36,6 +57,14 @@ class Speller:
 
     def select(self, choice: Expr) -> str:
         return call("T.Select", *map(self._code, choice.children)).text
+
+    def returned(self, result: Expr) -> str:
+        """For a macro. The simplifier has nothing to cancel in a choice between its variables, nor to turn around."""
+        match result:
+            case Op(name="where", args=(Op(name="eq", args=(left, right)), Value() as first, Value() as second)):
+                test = typed_infix(self._code(left), "==", self._code(right))
+                return call("T.Select", test, self._code(first), self._code(second)).text
+        return self.operand(result)
 
     def division(self, expr: Expr) -> str:
         """For operands of which one is unsigned."""
@@ -56,8 +85,13 @@ class Speller:
             return typed_infix(args[0], OPERATIONS[expr.name].symbol, args[1])
         if expr.name == "cast" and (expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64)):
             return call(type_name(expr.dtype), args[0])
+        if expr.name == "where" and expr.dtype != BOOL and all(map(_is_at_hand, expr.args[1:])):
+            return call("T.if_then_else", *args)
         if expr.dtype != F32:
             return None
+        if _is_clamp(expr) and not self._is_hot(expr):  # one instruction more, and NaN passes without a helper
+            beyond = typed_infix(args[0], "<" if expr.name == "max" else ">", args[1])
+            return call("T.if_then_else", beyond, args[1], args[0])
         if expr.name in _FUNCTIONS:
             return call(_FUNCTIONS[expr.name], *args)
         # TileLang would join plain products, which sm_100 then contracts.

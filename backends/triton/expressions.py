@@ -20,6 +20,7 @@ _UNSIGNED_SYMBOLS = {"udiv": "//", "umod": "%"}
 _FUNCTIONS = {name: f"libdevice.{row.libdevice}" for name, row in OPERATIONS.items() if row.libdevice}
 _FUNCTIONS |= {"abs": "tl.abs", "fma": "tl.fma", "sqrt": "tl.sqrt", "where": "tl.where", "fmod": "libdevice.fmod"}
 _FUNCTIONS |= {"min": "tl.minimum", "max": "tl.maximum", "isnan": "_isnan"} | {name: f"_{name}" for name in ESTIMATES}
+_FUNCTIONS |= {"fmin": "tl.minimum", "fmax": "tl.maximum"}
 _FLOAT_FUNCTIONS = {"min": "_min", "max": "_max"}
 # In f32 alone, Triton's `/`, `tl.sqrt` and `tl.exp` are approximate, and its `*` may be contracted.
 _EXACT_F32_FUNCTIONS = {"mul": "_mul", "div": "tl.div_rn", "sqrt": "tl.sqrt_rn"}

@@ -23,7 +23,14 @@ from dslc.tile import ir, walking
 _WARP = 32
 
 # Triton's own reductions and scans, where they mean the same. Its float max and min drop NaN.
-_REDUCTIONS = {"add": "tl.sum", "index_add": "tl.sum", "max": "tl.max", "min": "tl.min"}
+_REDUCTIONS = {
+    "add": "tl.sum",
+    "index_add": "tl.sum",
+    "max": "tl.max",
+    "min": "tl.min",
+    "fmax": "tl.max",
+    "fmin": "tl.min",
+}
 _SCANS = {"add": "tl.cumsum", "index_add": "tl.cumsum", "mul": "tl.cumprod"}
 
 

@@ -144,11 +144,10 @@ class _Binder:
 
     def _bound(self, node: Expr, value: Expr, depth: int) -> Value:
         builder, body = self.builder, self.levels[depth].body
-        result = builder.value(
-            builder.labels.get(node) or builder.hints.get(node) or _name(value), node.dtype, axes_in(value)
-        )
+        wish = builder.labels.get(node) or builder.hints.get(node)
+        result = builder.value(wish or _name(value), node.dtype, axes_in(value))
         body += map(Comment, comment_lines(builder.comments.pop(node, "")))
-        body.append(Let(result, value, builder.labels.get(node, "")))
+        body.append(Let(result, value, builder.labels.get(node, ""), is_anonymous=not wish))
         self.depth[result] = depth
         return result
 

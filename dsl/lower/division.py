@@ -19,9 +19,9 @@ from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinter
 from dslc.lower.builder import Builder
 from dslc.lower.combining import reduce_tile
 from dslc.lower.names import Naming
-from dslc.lower.newton import refined_inverse
+from dslc.lower.newton import finite, refined_inverse
 from dslc.lower.scope import Scope
-from dslc.program.build import all_of, const, op
+from dslc.program.build import all_of, bitcast, const, op
 from dslc.program.combiners import product_of, simple
 from dslc.program.expr import Const, Expr, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import Statement, nodes_in
@@ -37,6 +37,7 @@ _COARSE_TYPES = (F16, F8E4M3, F8E5M2, I8, U8, I16, I32)
 _CALM_FUNCTIONS = ("erf", "erfc", "tanh", "atan", "exp", "sigmoid")  # near 0, they do not magnify an error
 _LEAST_SHARING = 8  # elements of a thread with one divisor
 _LEAST_ELEMENTS = 16  # of a thread, to pay for the check
+_PLAIN_COST, _NOTABLE_SLOWDOWN = 4, 1.015  # instructions that a plain division takes more
 
 
 def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
@@ -53,11 +54,18 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
         return by_scaled(lowering.builder, dividend, divisor)
     # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
-    checks_cheaply = lowering.functions if target.features.own_layout else lowering.builder.views is None
+    checks_cheaply = lowering.functions or not target.features.own_layout
     is_many = sharing >= _LEAST_SHARING and held(axes_in(dividend)) >= _LEAST_ELEMENTS
-    if is_many and checks_cheaply and scope.takes_steps:
+    if is_many and checks_cheaply and scope.takes_steps and _is_worth_a_branch(lowering, dividend):
         return _by_shared(lowering, node, dividend, divisor, scope)
     return float_operation("div", [dividend, divisor])
+
+
+def _is_worth_a_branch(lowering: Lowering, dividend: Expr) -> bool:
+    """A kernel with views is there to be read, so it divides plainly if memory hides that."""
+    if lowering.builder.views is None:
+        return True
+    return lowering.stage.forecast.slowdown(per_thread=_PLAIN_COST * held(axes_in(dividend))) > _NOTABLE_SLOWDOWN
 
 
 def coarsely_used(statements: Sequence[Statement]) -> set[Expr]:
@@ -107,29 +115,26 @@ def by_inverse(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) -> 
 def by_constant(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
     """For a constant above 1, so that nothing overflows."""
     guess = naming.hinted("guess", op("mul", dividend, inverse))
-    return op("where", float_operation("isinf", [dividend]), guess, _corrected(guess, dividend, divisor, inverse))
+    corrected = naming.hinted("corrected", _corrected(guess, dividend, divisor, inverse))
+    return op("where", float_operation("isinf", [dividend]), guess, corrected)
 
 
 def by_scaled(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
     """Exact for a quotient from 2^-30 to 2^40. Outside that it has the right sign, and is as tiny or as huge."""
-    size = naming.hinted("size", op("abs", divisor))
-    scale = naming.hinted("scale", taming_scale(naming, size))
-    signed = naming.labelled(
-        "signed_scale", op("where", op("lt", reinterpret(divisor, I32), 0), op("neg", scale), scale)
-    )
-    divisor = naming.hinted("scaled_divisor", op("mul", size, scale))
-    inverse = naming.labelled("inverse", op("div", 1, divisor))
-    return by_tamed(naming, naming.hinted("scaled_dividend", op("mul", dividend, signed)), divisor, inverse)
+    taming = naming.hinted("taming", taming_scale(naming, divisor))
+    tamed = naming.hinted("tamed", op("mul", divisor, taming))
+    return by_tamed(naming, dividend, taming, tamed, naming.labelled("inverse", op("div", 1, tamed)))
 
 
-def taming_scale(_: Naming, size: Expr) -> Expr:
-    extreme = op("where", op("lt", size, 2.0**-40), const(2.0**90, F32), const(2.0**-90, F32))
-    return op("where", op("and", op("ge", size, 2.0**-40), op("le", size, 2.0**40)), 1, extreme)
+def taming_scale(_: Naming, divisor: Expr) -> Expr:
+    """It has the divisor's sign, the opposite of its exponent's two highest bits, and a 1 below those."""
+    return bitcast(op("xor", op("and", bitcast(divisor, I32), -0x20000000), 0x70000000), F32)
 
 
-def by_tamed(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) -> Expr:
-    guess = naming.hinted("guess", op("mul", dividend, inverse))
-    corrected = _corrected(guess, dividend, op("min", divisor, F32.largest), inverse)
+def by_tamed(naming: Naming, dividend: Expr, taming: Expr, tamed: Expr, inverse: Expr) -> Expr:
+    scaled = naming.hinted("scaled", op("mul", dividend, taming))
+    guess = naming.hinted("guess", op("mul", scaled, inverse))
+    corrected = naming.hinted("corrected", _corrected(guess, scaled, finite(tamed), inverse))
     return op("where", float_operation("isinf", [guess]), guess, corrected)
 
 
@@ -199,15 +204,15 @@ def _is_given(divisor: Expr) -> bool:
 
 def _beside_infinities(builder: Builder, dividend: Expr, divisor: Expr) -> tuple[tuple[Let, ...], Expr]:
     """The card's division takes a long detour for an infinite dividend, and masked logits are full of those."""
-    finite, ratio = (
+    is_finite, ratio = (
         builder.value("finite", BOOL, axes_in(dividend)),
         builder.value("ratio", F32, axes_in(dividend, divisor)),
     )
     steps = (
-        Let(finite, op("lt", op("abs", dividend), math.inf)),
-        Let(ratio, op("div", op("where", finite, dividend, 1), divisor)),
+        Let(is_finite, op("lt", op("abs", dividend), math.inf)),
+        Let(ratio, op("div", op("where", is_finite, dividend, 1), divisor)),
     )
-    return steps, op("where", finite, ratio, op("mul", dividend, ratio))
+    return steps, op("where", is_finite, ratio, op("mul", dividend, ratio))
 
 
 def _size_key(bits: Expr) -> Expr:
@@ -217,12 +222,22 @@ def _size_key(bits: Expr) -> Expr:
 
 def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     """A scalar: whether all operands are within the safe ranges. Where a thread can branch alone, its own operands."""
+    if lowering.builder.views is not None:  # one test, which reads better than two extremes
+        test = divides_safely(lowering.builder, dividend, divisor)
+        return _for_all(lowering, test, axes_in(test), scope)
     shared = [axis for axis in lowering.builder.axes if axis in axes_in(dividend) - axes_in(divisor)]
     sizes = (_size_key(reinterpret(dividend, I32)), op("abs", dividend))
     extremes = product_of([simple("min", I32), simple("max", F32)])
     each_thread = not lowering.context.target.features.own_layout
     least, most = reduce_tile(lowering, extremes, sizes, shared, scope, "extreme_size", each_thread=each_thread)
     return _for_all(lowering, _are_safe(least, most, [divisor]), axes_in(divisor), scope)
+
+
+def divides_safely(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
+    size = naming.hinted("size", op("abs", dividend))
+    is_large_enough = op("or", op("ge", size, _DIVIDENDS[0]), op("eq", size, 0))
+    limits = op("ge", divisor, _DIVISORS[0]), op("le", divisor, _DIVISORS[1])
+    return op("and", op("and", is_large_enough, op("le", size, _DIVIDENDS[1])), op("and", *limits))
 
 
 def _are_safe(least: Expr, most: Expr, divisors: Iterable[Expr]) -> Expr:

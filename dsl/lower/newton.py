@@ -7,8 +7,8 @@ import math
 
 from dslc.dtypes import F32
 from dslc.lower.names import Naming
-from dslc.program.build import op
-from dslc.program.expr import Expr
+from dslc.program.build import const, op
+from dslc.program.expr import Expr, Op
 
 _LEAST_ROOTED = 2.0**-100  # below it, the error of a root's square would underflow
 
@@ -17,7 +17,12 @@ def sigmoid(naming: Naming, value: Expr) -> Expr:
     """1 / (1 + exp(-value)). The estimate drops subnormals, and the inverse of a quarter of the divisor is none."""
     quarter = naming.hinted("quarter", op("fma", op("exp", op("neg", value)), 0.25, 0.25))
     guess = naming.hinted("guess", op("rough_inverse", quarter))
-    return op("mul", refined_inverse(guess, op("min", quarter, F32.largest)), 0.25)
+    return op("mul", refined_inverse(guess, finite(quarter)), 0.25)
+
+
+def finite(positive: Expr) -> Expr:
+    """The largest float in place of infinity. For NaN it may be that too."""
+    return Op(F32, "fmin", (positive, const(F32.largest, F32)))
 
 
 def refined_inverse(guess: Expr, value: Expr) -> Expr:

@@ -24,6 +24,8 @@ def load_ahead(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruc
 
 def _folded(node: Expr) -> Expr:
     """The tile IR's casts go step by step, and must not be joined."""
+    if isinstance(node, Op) and node.name == "index_add":
+        return index_op("add", *node.args)
     is_second_cast = isinstance(node, Op) and node.name == "cast" and isinstance(node.args[0], Op)
     return node if is_second_cast else folded(node)
 

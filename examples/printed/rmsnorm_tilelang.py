@@ -20,43 +20,30 @@ def rmsnorm_kernel(BLOCK_M, BLOCK_N, THREADS_M, THREADS_N, VECTOR_N):
             T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers
             T.assume(N % 16 == 0)
             x_bf16 = T.alloc_fragment(tile, T.bfloat16)
-            y_new_bf16 = T.alloc_fragment(tile, T.bfloat16)
-            x_local = T.alloc_fragment(tile, T.float32)
-            inv_sum_terms = T.alloc_fragment(tile, T.float32)
-            y_new = T.alloc_fragment(tile, T.float32)
-            inv_sum = T.alloc_fragment((BLOCK_M,), T.float32)
-            inv = T.alloc_fragment((BLOCK_M,), T.float32)
+            x_local, inv_sum_terms, y_new = map(T.alloc_fragment, 3 * [tile], 3 * [T.float32])
+            inv_sum, inv = map(T.alloc_fragment, 2 * [(BLOCK_M,)], 2 * [T.float32])
             w_bf16 = T.alloc_fragment((BLOCK_N,), T.bfloat16)
-            T.annotate_layout(dict.fromkeys([x_bf16, y_new_bf16, x_local, inv_sum_terms, y_new], layout))
-            for i, n in T.Parallel(BLOCK_M, BLOCK_N):
-                if block * BLOCK_M + i < M and n < N:
-                    x_bf16[i, n] = x[block * BLOCK_M + i, n]
+            T.annotate_layout(dict.fromkeys([x_bf16, x_local, inv_sum_terms, y_new], layout))
+            T.copy(x[block * BLOCK_M, 0], x_bf16)
+            T.copy(w[0], w_bf16)
             T.copy(x_bf16, x_local)
             for i, n in T.Parallel(BLOCK_M, BLOCK_N):
                 inv_sum_terms[i, n] = T.ieee_mul(x_local[i, n], x_local[i, n])
-                inv_sum_terms[i, n] = T.Select(n < N, inv_sum_terms[i, n], T.float32(0.0))
             T.reduce_sum(inv_sum_terms, inv_sum, dim=1)
-            for n in T.Parallel(BLOCK_N):
-                if n < N:
-                    w_bf16[n] = w[n]
             for i in T.Parallel(BLOCK_M):
                 # inv[m] = rsqrt(mean(x[m, n] ** 2 for n) + eps)
                 inv[i] = T.rsqrt(T.ieee_fdiv(inv_sum[i], T.float32(N)) + eps)
             for i, n in T.Parallel(BLOCK_M, BLOCK_N):
                 # y[m, n] = x[m, n] * inv[m] * w[n]
                 y_new[i, n] = T.ieee_mul(T.ieee_mul(x_local[i, n], inv[i]), T.float32(w_bf16[n]))
-            T.copy(y_new, y_new_bf16)
-            for i, n in T.Parallel(BLOCK_M, BLOCK_N):
-                if block * BLOCK_M + i < M and n < N:
-                    y[block * BLOCK_M + i, n] = y_new_bf16[i, n]
+            T.copy(y_new, y[block * BLOCK_M, 0])
 
     return rmsnorm_kernel
 
 
 def rmsnorm(x, w, eps=1e-06):
     M, N = x.shape
-    assert x.dtype == torch.bfloat16
-    assert w.shape == (N,) and w.dtype == torch.bfloat16
+    assert w.shape == (N,) and x.dtype == w.dtype == torch.bfloat16
     assert all(t.is_cuda and t.is_contiguous() and t.data_ptr() % 32 == 0 for t in (x, w))
     assert N % 16 == 0 and N <= 4096 and M * N < 2**31 and max(M, N) <= 2**30
     y = torch.empty((M, N), dtype=torch.bfloat16, device=x.device)

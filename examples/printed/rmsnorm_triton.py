@@ -15,8 +15,8 @@ def rmsnorm_kernel(
     n = tl.arange(0, BLOCK_N)
     offset = block * N + n
     n_ok = n < N
-    x = tl.load(x_ptr + offset, mask=n_ok).to(tl.float32)
-    inv_sum = tl.sum(tl.where(n_ok, _mul(x, x), 0.0), 0)
+    x = tl.load(x_ptr + offset, mask=n_ok, other=0).to(tl.float32)
+    inv_sum = tl.sum(_mul(x, x), 0)
     w_bf16 = tl.load(w_ptr + n, mask=n_ok)
 
     # y[m, n] = x[m, n] * inv[m] * w[n]
@@ -27,8 +27,7 @@ def rmsnorm_kernel(
 
 def rmsnorm(x, w, eps=1e-06):
     M, N = x.shape
-    assert x.dtype == torch.bfloat16
-    assert w.shape == (N,) and w.dtype == torch.bfloat16
+    assert w.shape == (N,) and x.dtype == w.dtype == torch.bfloat16
     assert all(t.is_cuda and t.is_contiguous() and t.data_ptr() % 16 == 0 for t in (x, w))
     assert N % 8 == 0 and N <= 4096 and M * N < 2**31 and max(M, N) <= 2**30
     y = torch.empty((M, N), dtype=torch.bfloat16, device=x.device)

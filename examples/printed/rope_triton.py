@@ -41,11 +41,9 @@ def rope_kernel(
 
 def rope(x, pos, cache):
     """Rotary position embedding. Row pos[t] of the cache holds D/2 cosines, then D/2 sines."""
-    T, H, _ = x.shape
-    P = cache.shape[0]
-    assert x.shape == (T, H, 128) and x.dtype == torch.bfloat16
-    assert pos.shape == (T,) and pos.dtype == torch.int64
-    assert cache.shape == (P, 128) and cache.dtype == torch.bfloat16
+    T, H, P = x.shape[0], x.shape[1], cache.shape[0]
+    assert x.shape == (T, H, 128) and pos.shape == (T,) and cache.shape == (P, 128)
+    assert x.dtype == cache.dtype == torch.bfloat16 and pos.dtype == torch.int64
     assert all(t.is_cuda and t.is_contiguous() and t.data_ptr() % 16 == 0 for t in (x, pos, cache))
     assert max(T * H * 128, P * 128) < 2**31 and max(T, H, P) <= 2**30
     assert not _fault_record().item(), "an earlier call met a subscript out of range"
@@ -64,7 +62,4 @@ def _mul(a, b):
     return libdevice.mul_rn(a, b)
 
 
-@functools.cache
-def _fault_record():
-    """A pinned word, which a kernel sets if it skips an access that is out of range."""
-    return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
+_fault_record = functools.cache(lambda: torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True))

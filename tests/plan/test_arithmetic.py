@@ -79,7 +79,7 @@ def test_a_quotient_that_ends_in_a_short_range_needs_no_check(backend, device, d
         forall m, n {{ v = x[m, n] / d[m]; y[m, n] = {text} }}
     }}"""
     schedule = pinned(source, {"M": 160, "N": 4096}, backend, tiles=(("n", Shape(2, 128, 4)),))
-    assert "signed_scale" in described(source, {"M": 160, "N": 4096}, backend, schedule=schedule)
+    assert "taming" in described(source, {"M": 160, "N": 4096}, backend, schedule=schedule)
     d = torch.cat([EDGES, floats((70,), -127, 128), -floats((80,), -45, 45)])
     # Quotients near the ties of the narrow types and of integers, where the last bit of an f32 decides.
     ties = floats((160, 3072), -26, 33).view(torch.int32) & -(1 << 12)
@@ -96,7 +96,7 @@ def test_a_quotient_with_any_finer_use_is_exact_throughout(backend, other):
     source = f"""kernel f(x: f32[M, N], d: f32[M]) -> (y: f16[M, N], z: f32[M, N]) {{
         forall m, n {{ v = x[m, n] / d[m]; y[m, n] = v; {other} }}
     }}"""
-    assert "signed_scale" not in described(source, {"M": 4096, "N": 4096}, backend)
+    assert "taming" not in described(source, {"M": 4096, "N": 4096}, backend)
 
 
 def test_a_root_without_branches_is_correctly_rounded(backend, device):

@@ -17,7 +17,6 @@ from dslc.backends.standalone import launcher
 from dslc.check import read
 from dslc.cli import main
 from dslc.conform import assert_conforms
-from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.runtime import modules
 from dslc.runtime.emulation import EMULATED_CARD, emulator_for
 from dslc.runtime.modules import exports_of
@@ -28,8 +27,8 @@ from dslc.tile import ir
 
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
-SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate"]
-SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "softmax", "swiglu"]
+SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate", "softmax"]
+SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "swiglu"]
 
 
 def request(name, backend, **defines):
@@ -46,9 +45,7 @@ def test_the_printed_examples_are_current(golden, capsys):
 
 
 def test_the_printed_examples_are_short():
-    """On TileLang, RoPE's fragments, its checked gather and its launcher leave no room within 70 lines."""
-    lengths = {golden.stem: len(golden.read_text().splitlines()) for golden in GOLDENS}
-    assert lengths.pop("rope_tilelang") <= 91 and max(lengths.values()) <= 70
+    assert max(len(golden.read_text().splitlines()) for golden in GOLDENS) <= 70
 
 
 @pytest.mark.parametrize(
@@ -90,17 +87,8 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
 
 
 def test_a_per_thread_kernel_says_why():
-    text = " ".join(dslc.load("examples/norms/rows.k", name="softmax", backend="tilelang").emit("kernel").split())
-    assert "T.Parallel" not in text and "written for one thread, since its instructions bound it" in text
-
-
-@pytest.mark.parametrize(("dtype", "is_tile_level"), [("f32", True), ("bf16", False)])
-def test_a_tile_level_kernel_divides_plainly_only_if_memory_hides_that(dtype, is_tile_level):
-    source = f"kernel f(x: {dtype}[M, N], s: f32[M]) -> (y: {dtype}[M, N]) {{ y[m, n] = x[m, n] / s[m] }}"
-    tiles = Schedule(launches=(LaunchSchedule(tiles=(("n", Shape(2, 128, 8)),)),))
-    request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang", tiles)
-    text = modules.kernel_source([request], "sm_80")
-    assert ("T.Parallel" in text, "_divide_by_inverse" in text) == (is_tile_level, not is_tile_level)
+    text = " ".join(dslc.load("examples/norms/rows.k", name="greedy", backend="tilelang").emit("kernel").split())
+    assert "T.Parallel" not in text and "written for one thread, since it carries registers through a loop" in text
 
 
 @pytest.mark.parametrize(
@@ -223,6 +211,7 @@ def arguments_to_paste(name):
         "rope": [some(3, 70, 128), positions - 3, some(7, 128)],
         "rope_inplace": [some(3, 70, 128), positions, some(7, 128)],
         "silu_mul_quant": [some(3, 512)],
+        "softmax": [some(3, 160).clamp(min=0) * -1000],
         "swiglu": [some(3, 2, 160), some(3, 2, 160)],
     }[name]
 
@@ -240,6 +229,7 @@ def arguments_to_paste(name):
         "rope",
         "rope_inplace",
         "silu_mul_quant",
+        "softmax",
         "swiglu",
     ],
 )

@@ -1,7 +1,8 @@
 """The statements of a tile-level kernel, and the names of its tensors, fragments and loops."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from dslc.backends.outlining import routines_in
 from dslc.backends.standalone.text import tuple_text
@@ -10,13 +11,12 @@ from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import Speller, is_division
 from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
-from dslc.backends.tilelang.tile_level.steps import Line, Reduction, Step, Steps
+from dslc.backends.tilelang.tile_level.steps import Copy, Line, Reduction, Step, Steps, operands_of
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.dtypes import BOOL, F32, I32, DType
 from dslc.program.expr import TRUE, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
-_HELPER_LINES = 4  # of `_fragments`
 _INSIDE = INDENT * 3
 
 
@@ -33,18 +33,19 @@ class Body:
         self._steps = Steps(kernel, names)
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
-        steps = (line for line in lines if not isinstance(line, Reduction))
-        self.routines = routines_in(*(operand for step in steps for operand in walking.operands(step)))
+        self.routines = routines_in(*(operand for line in lines for operand in operands_of(line)))
         self._selects = all(_can_select(line, kernel.fast_math) for line in lines)
         self._spellings: dict[Expr, str] = {}
         self.tensors = self._tensor_names()
         self._counters = self._counter_names()
-        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars)
+        frames = [set(frame) for frame in widest_frames(kernel)]
+        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, lambda value: ir.axes_in(value) in frames)
         self.layouts: list[str] = []
         self.lines: list[str] = []
+        self._depth = 0
         self._allocate()
-        for step in self._steps.steps:
-            self._step(step)
+        for earlier, step in pairwise([Step("end", ()), *self._steps.steps]):
+            self._step(step, earlier)
 
     def name(self, value: ir.Value) -> str:
         return self._spellings.get(value) or self._names.of(value.name)
@@ -74,7 +75,6 @@ class Body:
         for value in self._steps.held:
             if value.axes or value in self._reduced:
                 alike[value.axes, value.dtype].append(self.name(value))
-        in_groups = sum(len(names) - 1 for names in alike.values()) > _HELPER_LINES
         shapes, spread = {}, {}
         for frame in widest_frames(self._kernel):
             if names := [name for (axes, _), names in alike.items() if axes == frame for name in names]:
@@ -82,14 +82,10 @@ class Body:
                 self.layouts += self._layout(frame, shapes[frame], layout)
                 spread[layout] = names
         for (frame, dtype), names in alike.items():
-            kind = f"{shapes.get(frame) or _shape(frame)}, {type_name(dtype)}"
-            if in_groups and len(names) > 1:
-                self._listing("", names, f" = _fragments({len(names)}, {kind})")
-            else:
-                self.lines += [f"{_INSIDE}{name} = T.alloc_fragment({kind})" for name in names]
+            self.lines += _allocations(names, shapes.get(frame) or _shape(frame), type_name(dtype))
         if len(spread) == 1:
             [(layout, names)] = spread.items()
-            self._listing("T.annotate_layout(dict.fromkeys(", names, f", {layout}))", "[]")
+            self._listing("T.annotate_layout(dict.fromkeys([", names, f"], {layout}))")
         elif spread:
             parts = (f"dict.fromkeys([{', '.join(names)}], {layout})" for layout, names in spread.items())
             self._line(f"T.annotate_layout({' | '.join(parts)})", 0)
@@ -112,46 +108,83 @@ class Body:
             arguments[-1:] = [f"{inside}{function.removesuffix(thread)}(", f"{inside}{INDENT}{thread}", f"{inside}),"]
         yield from [f"{INDENT}{layout} = T.Fragment(", *arguments, f"{INDENT})"]
 
-    def _listing(self, head: str, names: list[str], tail: str, brackets: str = "") -> None:
+    def _listing(self, head: str, names: list[str], tail: str) -> None:
         """A statement with a list of names, which fills lines of its own if it is long."""
-        line = f"{_INSIDE}{head}{brackets[:1]}{', '.join(names)}{brackets[1:]}{tail}"
-        first, last = brackets[:1] or "(", brackets[1:] or ")"
-        broken = [f"{_INSIDE}{head}{first}", *filled(names, _INSIDE + INDENT), f"{_INSIDE}{last}{tail}"]
+        line = f"{_INSIDE}{head}{', '.join(names)}{tail}"
+        broken = [_INSIDE + head, *filled(names, _INSIDE + INDENT), _INSIDE + tail]
         self.lines += [line] if len(line) <= LINE_LENGTH else broken
 
     def _line(self, text: str, depth: int) -> None:
-        indent = _INSIDE + INDENT * depth
+        indent = _INSIDE + INDENT * (self._depth + depth)
         self.lines += [indent + text] if text.startswith("#") else wrap(text, indent)
 
-    def _step(self, step: Step) -> None:
-        if step.kind == "convert":
+    def _step(self, step: Step, earlier: Step) -> None:
+        if step.kind in ("if", "else", "end"):
+            self._depth = 0
+            if step.kind != "end":
+                self._line(f"if {self.spell.operand(step.mask)}:" if step.kind == "if" else "else:", 0)
+                self._depth = 1
+        elif step.kind == "convert":
             for line in step.lines:
                 self._line(self._copy(line) if isinstance(line, ir.Let) else self._statement(line), 0)
-            return
-        loads = [line for line in step.lines if isinstance(line, ir.Load)]
-        depth = 0
+        elif step.kind == "test":
+            self._test(step)
+        else:
+            self._guarded(step, earlier)
+
+    def _loop(self, frame: Frame) -> None:
+        counters = ", ".join(self._counters[axis] for axis in frame)
+        self._line(f"for {counters} in T.Parallel({', '.join(axis.size_name for axis in frame)}):", 0)
+
+    def _test(self, step: Step) -> None:
+        *comments, let = step.lines
+        assert isinstance(let, ir.Let)
+        for comment in comments:
+            self._line(self._statement(comment), 0)
+        name = self.name(let.result)
+        self._line(f"{self._variable(let.result, 'True')}  # of this thread's elements", 0)
+        self._loop(step.frame)
+        self._line(f"{name} &= {self.spell.operand(let.value)}", 1)
+
+    def _guarded(self, step: Step, earlier: Step) -> None:
+        for line in step.lines:
+            self._before_load(line, step)
+        lines = [line for line in step.lines if step.frame or step.mask != TRUE or not isinstance(line, ir.Load)]
         if step.frame:
-            for zeroed in (load for load in loads if isinstance(load, ZeroedLoad)):
-                self._line(f"T.clear({self.name(zeroed.result)})", 0)
-            counters = ", ".join(self._counters[axis] for axis in step.frame)
-            self._line(f"for {counters} in T.Parallel({', '.join(axis.size_name for axis in step.frame)}):", 0)
-            depth = 1
-        elif loads:
-            for load in loads:
-                initial = self._element(load.access) if step.mask == TRUE else "0" * isinstance(load, ZeroedLoad)
-                self._line(self._variable(load.result, initial), 0)
-            if step.mask == TRUE:
-                return
+            self._loop(step.frame)
+        depth = int(bool(step.frame))
         tests = ["T.get_thread_binding() == 0"] * (step.kind == "store" and not step.frame)
         tests += [self.spell.operand(step.mask, "and")] * (step.mask != TRUE)
         if tests:
-            self._line(f"if {' and '.join(tests)}:", depth)
+            self._line("else:" if _is_otherwise(step, earlier) else f"if {' and '.join(tests)}:", depth)
             depth += 1
-        for line in step.lines:
+        while lines:
+            line = lines.pop(0)
+            if lines and self._are_digits(line, lines[0]):
+                names, values = zip(*(self._statement(each).split(" = ") for each in (line, lines.pop(0))), strict=True)
+                self._line(f"{', '.join(names)} = {', '.join(values)}", depth)
+                continue
             if isinstance(line, ir.Let) and self._selects and (arm := _computed_arm(line)):
                 self._line(self._statement(ir.Let(line.result, arm)), depth)
                 line = ir.Let(line.result, rewriter(lambda node: node, {arm: line.result})(line.value))
             self._line(self._statement(line), depth)
+
+    def _are_digits(self, first: Line, second: Line) -> bool:
+        """Whether they are the quotient and the remainder of one division of scalars."""
+        if not (isinstance(first, ir.Let) and isinstance(second, ir.Let)):
+            return False
+        are_scalars = all(is_division(let.value) and let.result not in self._steps.held for let in (first, second))
+        return are_scalars and first.value.children == second.value.children
+
+    def _before_load(self, line: Line, step: Step) -> None:
+        """Gives it a variable, or the zeros that it is to have where it is masked."""
+        if isinstance(line, Copy) and line.is_zeroed and step.mask != TRUE:
+            self._line(f"T.clear({self.name(line.fragment)})", 0)
+        elif isinstance(line, ZeroedLoad) and step.frame:
+            self._line(f"T.clear({self.name(line.result)})", 0)
+        elif isinstance(line, ir.Load) and not step.frame:
+            initial = self._element(line.access) if step.mask == TRUE else "0" * isinstance(line, ZeroedLoad)
+            self._line(self._variable(line.result, initial), 0)
 
     def _variable(self, value: ir.Value, initial: str) -> str:
         dtype = f"T.uint{value.dtype.bits}" if value in self._steps.unsigned else type_name(value.dtype)
@@ -178,6 +211,9 @@ class Body:
                 return f"{self._leaf(result)} = {self._element(access)}"
             case ir.Store(access, value):
                 return f"{self._element(access)} = {self.spell.operand(value)}"
+            case Copy(access, corner, fragment, is_load):
+                ends = self._place(access.buffer, corner), self.name(fragment)
+                return f"T.copy({', '.join(ends if is_load else reversed(ends))})"
             case Reduction(how, terms, result, dim):
                 return f"T.reduce_{how}({self.name(terms)}, {self.name(result)}, dim={dim})"
         return "T.sync_threads()"
@@ -186,8 +222,10 @@ class Body:
         return self.spell.select(value) if self._selects and _is_choice(value) else self.spell.operand(value)
 
     def _element(self, access: ir.Access) -> str:
-        subscripts = access.offset.children or [access.offset]
-        return f"{self.tensors[access.buffer]}[{', '.join(map(self.spell.number, subscripts))}]"
+        return self._place(access.buffer, access.offset.children or [access.offset])
+
+    def _place(self, buffer: ir.Buffer, subscripts: Sequence[Expr]) -> str:
+        return f"{self.tensors[buffer]}[{', '.join(map(self.spell.number, subscripts))}]"
 
     def _leaf(self, leaf: Expr) -> str:
         if isinstance(leaf, ir.Position):
@@ -199,8 +237,26 @@ class Body:
         return self.name(leaf)
 
 
+def _allocations(names: list[str], shape: str, dtype: str) -> Iterator[str]:
+    """As many on a line as fit. In TileLang 0.1.9, a comprehension over a `range` does not work within a kernel."""
+    while names:
+        for count in range(len(names), 0, -1):
+            several = f"map(T.alloc_fragment, {count} * [{shape}], {count} * [{dtype}])"
+            value = several if count > 1 else f"T.alloc_fragment({shape}, {dtype})"
+            if len(line := f"{_INSIDE}{', '.join(names[:count])} = {value}") <= LINE_LENGTH or count == 1:
+                break
+        yield line
+        names = names[count:]
+
+
 def _shape(frame: Frame) -> str:
     return tuple_text([axis.size_name for axis in frame] or ["1"])
+
+
+def _is_otherwise(step: Step, earlier: Step) -> bool:
+    """Whether it reports the fault that keeps the load before it from being made."""
+    are_plain = (earlier.kind, step.kind) == ("load", "fault") and not (earlier.frame or step.frame)
+    return are_plain and step.mask == Op(BOOL, "not", (earlier.mask,))
 
 
 def _is_choice(value: Expr) -> bool:
@@ -209,10 +265,8 @@ def _is_choice(value: Expr) -> bool:
 
 def _can_select(line: Line, fast_math: bool) -> bool:
     """Whether `T.Select` will do for a line's choices. The simplifier would move nearby arithmetic into one."""
-    if isinstance(line, Reduction):
-        return True
     if not isinstance(line, ir.Let) or not _is_choice(line.value):
-        return not any(map(_is_choice, walk(*walking.operands(line))))
+        return not any(map(_is_choice, walk(*operands_of(line))))
     if line.result.axes and not _stays_scalar(line.value, fast_math):
         return False
     both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from dslc.backends.tidying import definitions_of
 from dslc.backends.tilelang.names import Names
 from dslc.dtypes import BOOL, I64
 from dslc.program.build import const
@@ -15,7 +16,9 @@ from dslc.tile import ir, walking
 from dslc.tile.runs import LONGEST_RUN, Runs
 
 _PLAIN = ("index_add", "index_sub", "index_mul", "lt", "le", "gt", "ge", "eq", "ne", "not", "and", "or")
+_ORDERS = ("lt", "le", "gt", "ge")
 _LONGEST = 24  # operations in a value that is spelled out at each use
+_SHORT_TEST = 5  # the same, for one that need not be
 
 
 @summarizer
@@ -45,11 +48,15 @@ class _Speller:
         self._kernel, self._names, self._runs = kernel, names, Runs(kernel)
         self._known: dict[Expr, Expr] = {}
         self._scalars: list[ir.Let] = []
+        self._lets = {name: value for name, value in definitions_of(kernel).items() if not ir.axes_in(name)}
 
     def body(self) -> Iterator[ir.Instruction]:
         for step in self._kernel.body:
             wish = step.result.name if isinstance(step, ir.Let) else "index"
-            step = walking.map_operands(step, partial(self._spelled, wish=wish))
+            if isinstance(step, ir.If):
+                arms = (tuple(self._spelled_step(each, wish) for each in arm) for arm in (step.body, step.otherwise))
+                step = replace(step, body=next(arms), otherwise=next(arms))
+            step = self._spelled_step(step, wish)
             yield from self._scalars
             self._scalars = []
             if isinstance(step, ir.Let) and self._is_index(step):
@@ -57,12 +64,18 @@ class _Speller:
             else:
                 yield step
 
+    def _spelled_step(self, step: ir.Instruction, wish: str) -> ir.Instruction:
+        return walking.map_operands(step, partial(self._spelled, wish=wish))
+
     def _is_index(self, let: ir.Let) -> bool:
         nodes = list(walk(let.value))
+        if isinstance(let.value, ir.Value) and let.value.axes == let.result.axes != ():  # a mere copy
+            return True
         if let.result.dtype.is_float or (let.result.dtype.size < 4 and let.result.dtype != BOOL):
             return False
         if not let.result.axes:
             is_short = let.value.depth <= 2 and isinstance(let.value, Op) and let.value.name in ("cast", "not")
+            is_short |= let.result.dtype == BOOL and _length(let.value) <= _SHORT_TEST and all(map(is_plain, nodes))
             hides_factor = self._runs.multiple(let.result) > 1 and _length(let.value) <= _LONGEST
             return is_short or hides_factor
         is_whole = ir.axes_in(let.value) == set(let.result.axes)
@@ -70,7 +83,7 @@ class _Speller:
 
     def _spelled(self, expr: Expr, wish: str) -> Expr:
         def rule(node: Expr) -> Expr:
-            node = self._counted_from_the_end(node)
+            node = self._with_hidden_places(self._counted_from_the_end(node))
             is_tile = isinstance(node, Op) and not node.args[0].dtype.is_float and ir.axes_in(node)
             return node.map(lambda part: self._scalar(part, wish)) if is_tile else node
 
@@ -86,6 +99,24 @@ class _Speller:
                 if not low.dtype.is_float and len(rest) == 1 and self._is_size(rest[0]):
                     return Op(node.dtype, "where", (test, Op(total.dtype, "index_add", total.args), other))
         return node
+
+    def _with_hidden_places(self, node: Expr) -> Expr:
+        """TileLang 0.1.9 drops a small subtracted term from `a - b < 0`, and so takes `0 < 4i + j` for `0 < i`."""
+        if not (
+            isinstance(node, Op) and node.name in _ORDERS and node.args[0].dtype.kind == "int" and ir.axes_in(node)
+        ):
+            return node
+        added, subtracted = node.args if node.name in ("lt", "ge") else reversed(node.args)
+        if not any(map(self._is_place, [subtracted, *_subtracted_in(added)])):
+            return node
+        return node.map(lambda side: Op(side.dtype, "seal", (side,)) if self._is_place(side) else side)
+
+    def _is_place(self, value: Expr) -> bool:
+        """Whether TileLang can follow it to a block or a position, whose bounds it may know."""
+        nodes = list(walk(value))
+        named = (self._lets[node] for node in nodes if node in self._lets)
+        is_own = self._kernel.block in nodes or any(isinstance(node, ir.Position) for node in nodes)
+        return is_own or any(map(self._is_place, named))
 
     def _is_size(self, value: Expr) -> bool:
         if isinstance(value, Op) and value.name == "cast" and value.dtype == I64:
@@ -106,6 +137,15 @@ class _Speller:
                 factor = const(multiple, part.dtype)  # which the seal would hide
                 self._known[part] = Op(part.dtype, "index_mul", (Op(part.dtype, "floordiv", (named, factor)), factor))
         return self._known[part]
+
+
+def _subtracted_in(total: Expr) -> Iterator[Expr]:
+    for node in walk(total):
+        match node:
+            case Op(name="index_sub", args=(_, term)):
+                yield term
+            case Op(name="index_mul", args=args) if any(isinstance(arg, Const) and arg.value < 0 for arg in args):
+                yield node
 
 
 def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:

@@ -64,7 +64,7 @@ def tensor_arguments(kernel: ir.Kernel, arguments: Sequence[str]) -> list[str]:
     """Without the sizes. The fault record goes as an address, since TileLang takes only tensors on the GPU."""
     sizes, addressed = read_sizes(kernel), without_views(kernel)
     return [
-        f"ctypes.c_void_p({argument}.data_ptr())" if parameter in addressed else argument
+        f"{argument}.data_ptr()" if parameter in addressed else argument
         for parameter, argument in zip(kernel.parameters, arguments, strict=True)
         if not (isinstance(parameter, ir.Scalar) and parameter.value in sizes)
     ]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from dslc.backends.extremes import with_own_extremes
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide
 from dslc.dtypes import F32, I16
@@ -17,7 +18,7 @@ Frame = tuple[ir.Axis, ...]
 
 _ASSUMED_ALIGNMENT = 16
 _MORE_INSTRUCTIONS = 5  # for each access, whose offset has 64 bits; as counted in the examples' SASS
-_PLAIN_DIVISION, _ORDERED_BITS = 6, 5  # more for each element than a shared divisor and `max.NaN` take
+_ORDERED_BITS = 5  # more for each element than `max.NaN` takes
 _MOST_SLOWDOWN = 1.03
 _NEEDS: dict[type, str] = {
     ir.Atomic: "it has atomics",
@@ -39,11 +40,12 @@ _NEEDS: dict[type, str] = {
 
 def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
     """A sentence on why the kernel needs the per-thread form, or nothing."""
+    kernel = with_own_extremes(kernel)
     is_ordered = paired_indices(nodes_in(*stage.group.statements))
     reason = "it combines in a fixed order" if is_ordered else next(_reasons(kernel), "")
     # With no known stride it is a general variant, which is slow in any form.
     is_planned = any(isinstance(stride, Const) for view in kernel.views for stride in view.strides)
-    detours = _detours(kernel)  # some of them show only in the kernel without views
+    detours = _detours(kernel)
     is_weighed = not reason and (is_planned or detours > 0)
     if is_weighed and stage.forecast.slowdown(_MORE_INSTRUCTIONS, per_thread=detours) > _MOST_SLOWDOWN:
         reason = "its instructions bound it, and the tile-level form has more"
@@ -51,14 +53,12 @@ def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
 
 
 def _detours(kernel: ir.Kernel) -> int:
-    """A thread's further instructions, for want of a branch of its own and of a maximum that keeps NaN."""
+    """A thread's further instructions, for want of a maximum that keeps NaN."""
     definitions: dict[Expr, Expr] = {}
     total = 0
     for step in kernel.body:
         if isinstance(step, ir.Let):
             definitions[step.result] = step.value
-        elif isinstance(step, ir.If):
-            total += sum(_PLAIN_DIVISION * ir.held(ir.axes_in(merged.value)) for merged in step.merged)
         elif isinstance(step, ir.TileReduce) and not step.each_thread:
             total += _ORDERED_BITS * ir.held(ir.axes_in(*step.values)) * needs_ordered_bits(step, definitions)
             note_reduction(step, definitions)
@@ -66,7 +66,7 @@ def _detours(kernel: ir.Kernel) -> int:
 
 
 def _is_shortcut(step: ir.Instruction) -> bool:
-    """Whether it is part of what a thread does on its own to save time, which lowering with views leaves out."""
+    """Whether it is part of what a thread does on its own to save time. With views, only a division has such parts."""
     return (isinstance(step, ir.If) and bool(step.merged)) or (isinstance(step, ir.TileReduce) and step.each_thread)
 
 
@@ -76,7 +76,7 @@ def _reasons(kernel: ir.Kernel) -> Iterator[str]:
     if kernel.shared:
         yield "it works on shared memory"
     for step in walking.instructions(kernel.body):
-        if _is_shortcut(step) and not kernel.views:
+        if _is_shortcut(step):
             continue
         if reason := _NEEDS.get(type(step), "it works on shared memory"):
             yield reason
@@ -131,19 +131,27 @@ def reduction_of(reduce: ir.TileReduce) -> str | None:
         return None
     if operation.name in ("add", "index_add"):
         return "sum"
+    if operation.name in ("fmax", "fmin"):
+        return operation.name.removeprefix("f")
     is_extreme = operation.name in ("max", "min") and (operation.dtype.kind == "int" or operation.dtype == F32)
     return operation.name if is_extreme else None
 
 
+def goes_by_bits(reduce: ir.TileReduce) -> bool:
+    """Whether it is an extreme of floats that must keep NaN."""
+    operation = reduce.function.sole_operation
+    return operation is not None and operation.dtype == F32 and operation.name in ("max", "min")
+
+
 def needs_ordered_bits(reduce: ir.TileReduce, definitions: Mapping[Expr, Expr]) -> bool:
     """The bits of magnitudes are in order as they are, with NaN on top."""
-    how = reduction_of(reduce) if reduce.results[0].dtype == F32 else None
+    how = reduction_of(reduce) if goes_by_bits(reduce) else None
     return how == "min" or (how == "max" and not _is_magnitude(reduce.values[0], definitions))
 
 
 def note_reduction(reduce: ir.TileReduce, definitions: dict[Expr, Expr]) -> None:
     """The greatest of some magnitudes is one too."""
-    if reduction_of(reduce) == "max" and reduce.results[0].dtype == F32 and not needs_ordered_bits(reduce, definitions):
+    if reduction_of(reduce) == "max" and goes_by_bits(reduce) and not needs_ordered_bits(reduce, definitions):
         definitions[reduce.results[0]] = Op(F32, "abs", reduce.values)
 
 

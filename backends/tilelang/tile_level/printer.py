@@ -23,8 +23,7 @@ def print_tile_level(kernel: ir.Kernel) -> Source:
     """The kernel's first parameter is the number of blocks; its own follow."""
     printer = _Printer(kernel)
     if isinstance(kernel, TakingTensors):
-        needs = ["tilelang", *["ctypes"] * bool(without_views(kernel))]
-        source = with_library(printer.taking_tensors(), needs, printer.macros)
+        source = with_library(printer.taking_tensors(), ["tilelang"], printer.macros)
     else:
         source = with_library(printer.taking_addresses(), macros=printer.macros)
     return replace(source, settings=tuple(tile_settings(kernel).items()))
@@ -58,7 +57,9 @@ class _Printer:
         for each in kernel.parameters:
             if isinstance(each, ir.Buffer) and each in self._views:
                 parameters.append(f"{body.tensors[each]}: T.Tensor({self._shape_and_type(each)})")
-            elif isinstance(each, ir.Buffer) or each.value not in sizes:
+            elif isinstance(each, ir.Buffer):
+                parameters.append(f"{self._names.of(each.name)}: T.int64")
+            elif each.value not in sizes:
                 parameters.append(declaration(each, self._names))
         names = ", ".join([*map(body.name, sizes), *self._dimensions.values()])
         return factory(
@@ -66,7 +67,7 @@ class _Printer:
             tile_settings(kernel),
             self._blocks,
             self._names,
-            self._lines([self._view(buffer) for buffer in without_views(kernel)]),
+            self._lines([self._at_address(buffer) for buffer in without_views(kernel)]),
             decorator=f'@tilelang.jit(execution_backend="tvm_ffi", compile_flags={self._flags})',
             setup=[*[f'{INDENT}{names} = T.dynamic("{names}")'] * bool(names), *body.layouts],
             parameters=parameters,
@@ -96,6 +97,10 @@ class _Printer:
         shape = self._views[buffer].shape if buffer in self._views else ()
         sizes = [self._dimensions.get(size) or self._body.spell.number(size) for size in shape]
         return f"{tuple_text(sizes or ['1'])}, {element_type(buffer)}"
+
+    def _at_address(self, buffer: ir.Buffer) -> str:
+        details = f"{self._names.of(buffer.name)}, {self._shape_and_type(buffer)}"
+        return f"{self._body.tensors[buffer]} = T.make_tensor_from_addr({details})"
 
     def _view(self, buffer: ir.Buffer) -> str:
         name, view = self._body.tensors[buffer], self._views.get(buffer)

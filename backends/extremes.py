@@ -1,0 +1,105 @@
+"""Both backends' own maximum drops NaN. It will do where a NaN term spoils the row's results in any case."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from dslc.backends.tidying import conditions_in, definitions_of
+from dslc.dtypes import F32
+from dslc.program.expr import TRUE, Const, Expr, Op, walk
+from dslc.tile import ir, walking
+
+_KEEP_NAN = frozenset(
+    {"abs", "add", "cast", "div", "exp", "exp2", "fma", "log", "log2", "mul", "neg", "rsqrt", "sqrt", "sub"}
+)
+
+
+class _Nan(NamedTuple):
+    """Where a value is sure to be NaN: at the NaN term's own position or in its whole row, as far as `masks` hold."""
+
+    in_row: bool
+    masks: frozenset[Expr] = frozenset()
+
+
+def with_own_extremes(kernel: ir.Kernel) -> ir.Kernel:
+    """As in softmax, whose sum of exponentials is NaN with or without a NaN maximum."""
+    for at, step in enumerate(kernel.body):
+        if isinstance(step, ir.TileReduce) and not (step.each_thread or step.into):
+            operation = step.function.sole_operation
+            if operation and operation.name in ("max", "min") and operation.dtype == F32 and _may_drop(step, kernel):
+                function = replace(step.function, body=(), results=(Op(F32, f"f{operation.name}", operation.args),))
+                body = (*kernel.body[:at], replace(step, function=function), *kernel.body[at + 1 :])
+                kernel = replace(kernel, body=body)
+    return kernel
+
+
+def _may_drop(reduce: ir.TileReduce, kernel: ir.Kernel) -> bool:
+    definitions, [top], [term] = definitions_of(kernel), reduce.results, reduce.values
+    mask = TRUE
+    if isinstance(term, Op) and term.name == "where" and isinstance(term.args[2], Const):
+        mask, term, _ = term.args
+    counted = conditions_in(mask, definitions)
+    # What is NaN if the extreme keeps it, and what is if the extreme drops it.
+    kept, dropped = (_Spread({seed: _Nan(seed == top)}, reduce.axis, counted, kernel) for seed in (top, term))
+    affected: set[Expr] = {top}
+    for step in walking.instructions(kernel.body):
+        is_affected = not affected.isdisjoint(walk(*walking.operands(step)))
+        if isinstance(step, ir.Store) and is_affected:
+            if not affected.isdisjoint(walk(step.access.offset, step.access.mask)):
+                return False
+            masks = conditions_in(step.access.mask, definitions)
+            if not all(nan and nan.in_row and nan.masks <= masks for nan in (kept(step.value), dropped(step.value))):
+                return False
+        elif not _is_plain(step) and (is_affected or isinstance(step, ir.Loop)):
+            return False
+        if is_affected or (isinstance(step, ir.If) and step.merged):
+            affected.update(walking.results(step))
+    return True
+
+
+def _is_plain(step: ir.Instruction) -> bool:
+    """Whether it only computes values."""
+    if isinstance(step, ir.If):
+        return all(isinstance(inner, ir.Let) for inner in (*step.body, *step.otherwise))
+    return isinstance(step, ir.Let | ir.TileReduce | ir.Comment)
+
+
+class _Spread:
+    def __init__(
+        self, seeds: dict[Expr, _Nan | None], axis: ir.Axis, counted: frozenset[Expr], kernel: ir.Kernel
+    ) -> None:
+        """A NaN term lies along `axis`, where the conditions `counted` hold."""
+        self._known, self._axis, self._counted = seeds, axis, counted
+        self._definitions = definitions_of(kernel)
+        self._steps: Mapping[Expr, ir.Instruction] = {
+            result: step for step in walking.instructions(kernel.body) for result in walking.results(step)
+        }
+
+    def __call__(self, value: Expr) -> _Nan | None:
+        if value not in self._known:
+            self._known[value] = self._find(value) if value.dtype.is_float else None
+        return self._known[value]
+
+    def _find(self, value: Expr) -> _Nan | None:
+        match value, self._steps.get(value):
+            case Op(name="where", args=(mask, chosen, _)), _ if nan := self(chosen):
+                return nan._replace(masks=nan.masks | conditions_in(mask, self._definitions))
+            case Op(name=name, args=args), _ if name in _KEEP_NAN:
+                return max(filter(None, map(self, args)), key=lambda nan: (nan.in_row, -len(nan.masks)), default=None)
+            case _, ir.Let(value=definition):
+                return self(definition)
+            case _, ir.If(merged=merged):
+                first, second = next((self(m.if_true), self(m.if_false)) for m in merged if m.value == value)
+                return first and second and _Nan(first.in_row and second.in_row, first.masks | second.masks)
+            case _, ir.TileReduce() as total:
+                return self._of_sum(total)
+        return None
+
+    def _of_sum(self, total: ir.TileReduce) -> _Nan | None:
+        operation = total.function.sole_operation
+        if not operation or operation.name != "add" or total.axis != self._axis or total.each_thread or total.into:
+            return None
+        if not (nan := self(total.values[0])):
+            return None
+        along = {mask for mask in nan.masks if self._axis in ir.axes_in(mask)}
+        return _Nan(True, nan.masks - along) if along <= self._counted else None
