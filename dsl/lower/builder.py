@@ -144,6 +144,8 @@ class Builder(Naming):
 
     def from_host(self, name: str, count: Expr) -> Expr:
         """A count of blocks or rows, which the host works out once for all blocks."""
+        if isinstance(count, Var):  # its one parameter may be an i64
+            return cast(self.variable(count), I32)
         return const(count.value, I32) if isinstance(count, Const) else self._scalar(count, name, I32)
 
     def unknown_zero(self) -> Value:

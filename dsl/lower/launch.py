@@ -25,7 +25,7 @@ from dslc.lower.tables import Table
 from dslc.plan.analysis.footprint import determined, disjoint
 from dslc.plan.analysis.lanes import store_runs
 from dslc.plan.ir import Phase, Plan, Stage
-from dslc.plan.launch.private import is_persistent, resident_blocks
+from dslc.plan.launch.private import is_persistent, persistent_blocks
 from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, reads_in
@@ -119,8 +119,9 @@ def _peeled(lowering: Lowering, root: Scope, index: Index, block: Expr) -> None:
 
 def _persistent(lowering: Lowering, root: Scope, grid: Sequence[Index], block: Expr, tiles: Expr) -> Expr:
     """Few blocks take all tiles in turn, each with its tables. Gives the number of blocks."""
-    blocks = op("min", tiles, resident_blocks(lowering.stage.threads, lowering.context.target.card))
-    tables = {tensor: Table(lowering, tensor, root) for tensor in lowering.stage.private}
+    stage = lowering.stage
+    blocks = op("min", tiles, persistent_blocks(stage.group, stage.private, stage.threads, lowering.context.target))
+    tables = {tensor: Table(lowering, tensor, root) for tensor in stage.private}
     scope, number = Scope(root), lowering.builder.value("tile", I32)
     _bind_grid(lowering, scope, grid, number)
     _phases(lowering, scope, tables)

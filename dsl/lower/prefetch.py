@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dslc.lower.arithmetic import index_op
 from dslc.lower.builder import Builder
-from dslc.program.build import all_of, folded, op
+from dslc.program.build import all_of, const, folded, op
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile.ir import Carried, Instruction, Load, Loop
 from dslc.tile.walking import operands, results
@@ -24,8 +24,8 @@ def load_ahead(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruc
 
 def _folded(node: Expr) -> Expr:
     """The tile IR's casts go step by step, and must not be joined."""
-    if isinstance(node, Op) and node.name == "index_add":
-        return index_op("add", *node.args)
+    if isinstance(node, Op) and node.name == "index_add" and node.args[0] == const(0, node.dtype):
+        return node.args[1]
     is_second_cast = isinstance(node, Op) and node.name == "cast" and isinstance(node.args[0], Op)
     return node if is_second_cast else folded(node)
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dslc.backends.standalone.dimensions import name_alone
 from dslc.backends.standalone.exports import Case, Export, Training, Variant
@@ -27,6 +28,7 @@ _MOST_OPTIONAL = 8
 _MOST_LADDERS = 2  # in one function, which each makes several times as long
 # Rows of any usual width up to the last of these fill at least half of a rung, and the wide ones two thirds.
 _WIDTHS = (256, 512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
+_NARROW_WIDTHS = (128, 512, 2048)  # for tiles that are at least four times as long
 _LONG_ROWS = 1 << 17
 
 
@@ -115,12 +117,8 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
             # A schedule is written for the kernel with all of its optional tensors.
             own = unpinned if absent else choice
             arguments, plan = _planned(variants, sample, sample.roomy_class(access_bytes), card, own)
-            width, is_pinned = _bounded_width(plan), own.schedule.choices or own.schedule.launches
-            is_full = len(plan.launches) == 1 and 1 << len(optional) <= _MOST_LADDERS and width not in defines
-            lengths = [*_WIDTHS * (is_full and not is_pinned), _LONG_ROWS]
-            rungs = list(_ladder((variants, defines, unpinned), absent, width, lengths, card)) if width else []
-            if not any(rung.limit for rung in rungs):
-                rungs.insert(0, Variant(arguments, lower(plan)))
+            is_free = 1 << len(optional) <= _MOST_LADDERS and not (own.schedule.choices or own.schedule.launches)
+            rungs = _rungs((variants, defines, unpinned), absent, card, arguments, plan, is_free=is_free)
             general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
             cases.append(Case(sample.program, absent, tuple(rungs), lower(general, "general")))
     return _with_cases(variants, defines, sample, cases)
@@ -145,6 +143,23 @@ def _planned(
     return exact, shown
 
 
+def _rungs(
+    request: Request, absent: frozenset[str], card: Card, arguments: ArgumentClass, plan: Plan, *, is_free: bool
+) -> list[Variant]:
+    """The variant for `plan`, and those for rows of other widths. Unless `is_free`, only long rows get one."""
+    _, defines, choice = request
+    ladder, rungs = partial(_ladder, request, absent, card), list[Variant]()
+    if width := _bounded_width(plan):
+        is_full = is_free and len(plan.launches) == 1 and width not in defines
+        rungs += ladder(width, [*_WIDTHS * is_full, _LONG_ROWS])
+    if not any(rung.limit for rung in rungs):
+        rungs.insert(0, Variant(arguments, backend_named(choice.backend).lower_to_print(plan)))
+    is_direct = not (width or rungs[0].pipeline.temporaries)  # a whole pipeline is too long to print again
+    if is_free and is_direct and (tiled := _tiled_width(plan, defines)):
+        rungs[:0] = ladder(tiled[0], [length for length in _NARROW_WIDTHS if 4 * length <= tiled[1]])
+    return rungs
+
+
 def _bounded_width(plan: Plan) -> str | None:
     """The length of rows that the plan holds whole, and so takes only up to a limit."""
     bounded = names_in(*plan.context.assumptions)
@@ -154,8 +169,16 @@ def _bounded_width(plan: Plan) -> str | None:
     return next((width for width in widths if width in bounded and width in held), None)
 
 
+def _tiled_width(plan: Plan, given: Collection[str]) -> tuple[str, int] | None:
+    """The length of rows that the plan cuts into tiles, and a tile's. Shorter rows leave threads idle."""
+    widths = {name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1}
+    tiles = [(name_alone(index.stop), tile.size) for stage in plan.stages for index, tile in stage.tiles.items()]
+    cut = [(name, size) for name, size in tiles if name and name in widths and name not in given]
+    return max(cut, key=lambda each: each[1], default=None)
+
+
 def _ladder(
-    request: Request, absent: frozenset[str], width: str, lengths: Sequence[int], card: Card
+    request: Request, absent: frozenset[str], card: Card, width: str, lengths: Sequence[int]
 ) -> Iterator[Variant]:
     """A variant for the rows up to each length. That for long rows takes all the rest."""
     variants, defines, choice = request

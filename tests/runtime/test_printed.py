@@ -152,6 +152,17 @@ def test_each_usual_width_takes_a_planned_variant(backend):
         assert "general" not in module.launched[-1]
 
 
+def test_short_rows_do_not_take_the_tiles_of_long_ones(backend):
+    source = "kernel f(x: f32[M, N], s: f32[M]) -> (y: f32[M, N]) { y[m, n] = x[m, n] * s[m] }"
+    [export] = exports_of([(Variants(read(source, "f.k").kernels["f"]), {}, Choice(backend))], EMULATED_CARD)
+    first = export.cases[0].planned[0]
+    assert first.limit == ("N", 128) and first.pipeline.launches[0].kernel.axes[-1].size <= 128
+    module = emulated_module([export], BACKENDS[backend])
+    for width in (64, 4096):
+        x, s = torch.randn(5, width), torch.randn(5)
+        assert torch.equal(module.f(x, s), x * s[:, None]) and "general" not in module.launched[-1]
+
+
 @pytest.fixture
 def pasted(monkeypatch):
     """The launchers of `--emit kernel`, on CPU tensors."""

@@ -13,7 +13,7 @@ from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, S
 from dslc.plan.cost.strides import touched
 from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
-from dslc.plan.launch.private import is_persistent, resident_blocks
+from dslc.plan.launch.private import is_persistent, persistent_blocks
 from dslc.program.expr import Tensor, free_in
 
 
@@ -97,7 +97,7 @@ class Counting:
         self._tiles = float(prod([self._trips[number] for number in profile.grid]))
         self.counts = counts = Counts(self._tiles, layout.threads)
         if is_persistent(tables):
-            counts.blocks = min(self._tiles, resident_blocks(layout.threads, target.card))
+            counts.blocks = min(self._tiles, persistent_blocks(profile.survey.group, tables, layout.threads, target))
         self._shared = profile.survey.in_shared_memory(layout.tiles, layout.cluster)
         counts.shared_bytes = sum(self._shared.values())
         self._rounds = self._tiles / counts.blocks

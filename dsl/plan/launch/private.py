@@ -1,17 +1,20 @@
 """The histograms that each block can count in a table of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from dslc.dtypes import F32, I32
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.context import Context
-from dslc.plan.cost.cards import MOST_THREADS, WARP, Card
+from dslc.plan.cost.cards import MOST_THREADS, WARP
 from dslc.plan.ir import Bins, Group
+from dslc.plan.target import Target
 from dslc.program.build import product
 from dslc.program.expr import Const, Expr, Index, Op, Tensor, Var, walk
 from dslc.program.ir import Statement
 
 _MOST_COUNTED = 1024  # bins of the Histogram instruction, whose code grows with them
+_WHOLE_WAVES = 6144  # threads, whether a multiprocessor holds 1024, 1536 or 2048
+_MOST_COUNTING = 4  # blocks on a multiprocessor
 
 
 def possible_tables(group: Group, context: Context) -> dict[Tensor, Bins]:
@@ -35,9 +38,15 @@ def is_persistent(tables: Mapping[Tensor, Bins]) -> bool:
     return bool(tables) and not any(bins.row for bins in tables.values())
 
 
-def resident_blocks(threads: int, card: Card) -> int:
-    """How many blocks take all tiles in turn: whole waves of them, however many registers leave room for."""
-    return card.multiprocessors * (2 if threads == MOST_THREADS else 6144 // threads)
+def persistent_blocks(group: Group, tables: Container[Tensor], threads: int, target: Target) -> int:
+    """How many blocks take all tiles in turn: whole waves of them, however many registers leave room for.
+
+    Each adds its tables to the same few addresses in the end. A launch that does nothing but fill tables with atomics
+    waits for memory alone, and so takes no more blocks than keep that busy.
+    """
+    only_counts = target.features.shared_atomics and all(store.tensor in tables for store in group.statements)
+    each = min(MOST_THREADS // threads, _MOST_COUNTING) if only_counts else _WHOLE_WAVES // threads
+    return target.card.multiprocessors * (2 if threads == MOST_THREADS else each)
 
 
 def counts(stores: list[Statement]) -> bool:
