@@ -49,6 +49,7 @@ class LaunchSearch:
         if pinned.grid is not None and set(pinned.grid) != set(self._labels.values()):
             raise ScheduleError(f"with these statements its grid is [{', '.join(self._labels.values())}]")
         group = write_out_replays(group, context)
+        self._replays = group != self._group  # their steps fill the registers as copies would
         flat = flatten_rows(group, context) if context.target.fuse else group
         if pinned.flatten and flat is group:
             raise ScheduleError("it cannot be flattened, which takes pointwise statements on contiguous tensors")
@@ -86,7 +87,7 @@ class LaunchSearch:
         if self._pinned.copies is not None or self._pinned.tiles is not None or not self._context.target.fuse:
             return
         base = self._bases[flatten := self.best.flatten]
-        if self._is_near_best(slack):
+        if self._replays or self._is_near_best(slack):
             return
         kept: Copies = ()
         for axis, counts in unrollings(base, self._context).items():
