@@ -13,7 +13,7 @@ from dslc.plan.cost.timing import limits, lost_rereads, memory_bytes, microsecon
 from dslc.plan.ir import Plan, Stage, Tile
 from dslc.program.build import const
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Index, Named, Reduce, Tensor
+from dslc.program.expr import Index, Named, Read, Reduce, Tensor, walk
 from dslc.program.ir import Program, nodes_in, reads_in
 from dslc.program.products import matrix_products
 from dslc.program.signature import LEADING
@@ -126,6 +126,8 @@ def _axis(index: Index, tile: Tile, in_grid: bool, reduced: bool) -> str:
     place = "held in one tile" if tile.resident else "across blocks" if in_grid else "in a loop"
     shape = f"tile {tile.size} = {tile.registers} registers x {tile.threads} threads x vector {tile.vector}"
     values = "`...`" if index.stop == LEADING else f"{show(index.start)}..{show(index.stop)}"
+    if any(isinstance(node, Read) and node.tensor.role == "temporary" for node in walk(index.start, index.stop)):
+        values = "a range that an earlier step works out"
     return f"{index.name} in {values}: {'reduced, ' * reduced}{place}, {shape}"
 
 
