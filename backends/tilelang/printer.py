@@ -31,12 +31,17 @@ def print_kernel(kernel: ir.Kernel) -> Source:
 
 
 def _spent_loads(kernel: ir.Kernel) -> set[Expr]:
-    """Those that only start a value of the loop beside them, which can therefore take their registers."""
+    """Those that only start a value of the loop beside them, which can therefore take their registers.
+
+    Not those of single narrow elements, which CUDA would then pack and unpack in every pass.
+    """
     steps = list(walking.instructions(kernel.body))
     uses = Counter(node for step in steps for operand in walking.operands(step) for node in walk(operand))
     spent = set()
     for body in [kernel.body, *(step.body for step in steps if isinstance(step, ir.Loop | ir.If))]:
-        loads: dict[Expr, object] = {step.result: step.result.axes for step in body if isinstance(step, ir.Load)}
+        own = (step for step in body if isinstance(step, ir.Load))
+        whole = (load.result for load in own if load.result.dtype.size * load.access.width >= I32.size)
+        loads: dict[Expr, object] = {result: result.axes for result in whole}
         carried = (each for step in body if isinstance(step, ir.Loop) for each in step.carried)
         spent |= {each.initial for each in carried if loads.get(each.initial) == each.value.axes}
     return {load for load in spent if uses[load] == 1}

@@ -27,8 +27,8 @@ from dslc.tile import ir
 
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
-SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate", "softmax"]
-SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "swiglu"]
+SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate"]
+SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "softmax", "swiglu"]
 
 
 def request(name, backend, **defines):
@@ -86,9 +86,12 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
     assert_conforms(path, backends=[backend], cases=[0], compile_for_sm_100=False, gradients=False, printed=True)
 
 
-def test_a_per_thread_kernel_says_why():
-    text = " ".join(dslc.load("examples/norms/rows.k", name="greedy", backend="tilelang").emit("kernel").split())
-    assert "T.Parallel" not in text and "written for one thread, since it carries registers through a loop" in text
+@pytest.mark.parametrize(
+    ("name", "why"), [("greedy", "it carries registers"), ("softmax", "its instructions bound it")]
+)
+def test_a_per_thread_kernel_says_why(name, why):
+    text = " ".join(dslc.load("examples/norms/rows.k", name=name, backend="tilelang").emit("kernel").split())
+    assert "T.Parallel" not in text and f"written for one thread, since {why}" in text
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ Frame = tuple[ir.Axis, ...]
 _ASSUMED_ALIGNMENT = 16
 _MORE_INSTRUCTIONS = 5  # for each access, whose offset has 64 bits; as counted in the examples' SASS
 _ORDERED_BITS = 5  # more for each element than `max.NaN` takes
+_OWN_TEST = 2  # more for each element that a division tests
 _MOST_SLOWDOWN = 1.03
 _NEEDS: dict[type, str] = {
     ir.Atomic: "it has atomics",
@@ -53,13 +54,15 @@ def obstacle(stage: Stage, kernel: ir.Kernel) -> str:
 
 
 def _detours(kernel: ir.Kernel) -> int:
-    """A thread's further instructions, for want of a maximum that keeps NaN."""
+    """A thread's further instructions, for want of a maximum that keeps NaN and of a reduction of its own elements."""
     definitions: dict[Expr, Expr] = {}
     total = 0
     for step in kernel.body:
         if isinstance(step, ir.Let):
             definitions[step.result] = step.value
-        elif isinstance(step, ir.TileReduce) and not step.each_thread:
+        elif isinstance(step, ir.TileReduce) and step.each_thread:
+            total += _OWN_TEST * ir.held(ir.axes_in(*step.values))
+        elif isinstance(step, ir.TileReduce):
             total += _ORDERED_BITS * ir.held(ir.axes_in(*step.values)) * needs_ordered_bits(step, definitions)
             note_reduction(step, definitions)
     return total
