@@ -12,7 +12,7 @@ from shipped import CORE, EXAMPLES
 import dslc
 from dslc.backends import BACKENDS
 from dslc.backends.tilelang import compilers, registers
-from dslc.backends.triton import expressions
+from dslc.backends.triton import expressions, printer
 from dslc.check import read
 from dslc.plan.cost.cards import card_for
 
@@ -92,6 +92,7 @@ def test_an_older_ptxas_does_not_contract_pairs(tmp_path, monkeypatch):
 
     assert "FFMA" not in listing()
     monkeypatch.delitem(expressions._EXACT_F32_FUNCTIONS, "mul")
+    monkeypatch.setattr("dslc.backends.triton.print_kernel", printer.print_kernel.__wrapped__)  # without its cache
     assert "FFMA2" in listing()
 
 
