@@ -66,11 +66,14 @@ class Context:
         """How a rewrite offers what is legal. `site` names the choice in a schedule, and so should not need sizes."""
         return self.choices.choose(site, options, legal)
 
-    def opts_in(self, site: str, taken: Work, left: Work) -> bool:
-        """Offers a rewrite that pinned launches do without unless they ask, since they may be older than it is."""
+    def is_open(self, site: str) -> bool:
+        """Pinned launches do without a newer choice unless they name it, since they may be older than it is."""
         schedule = self.target.schedule
-        is_offered = not schedule.launches or site in dict(schedule.choices)
-        return is_offered and self.choose(site, {True: taken, False: left})
+        return not schedule.launches or site in dict(schedule.choices)
+
+    def opts_in(self, site: str, taken: Work, left: Work) -> bool:
+        """Offers a rewrite, if its site `is_open`."""
+        return self.is_open(site) and self.choose(site, {True: taken, False: left})
 
     @property
     def launch_bytes(self) -> float:

@@ -98,3 +98,17 @@ def test_a_blocks_own_counts(device):
     assert in_shared_memory(COUNTS, sizes, schedule)
     expected = ((x & 15)[:, :, None] == (x & 15)[:, None]).sum(2).int()
     assert torch.equal(run(COUNTS, "tilelang", x, schedule=schedule), expected)
+
+
+@pytest.mark.parametrize(
+    ("length", "choices"),
+    [
+        (31, {"sum of 8": "copies", "sum of 3": "copies", "sum of 7": "copies"}),
+        (100, {"blocks of 100": 8, "sum of 8": "copies", "sum of 12": "copies", "sum of 4": "copies"}),
+    ],
+)
+def test_launches_that_were_pinned_without_stretches_or_small_blocks_keep_their_plan(length, choices, backend):
+    choices = {f"sum of {length}": "passes", **choices}
+    schedule = Schedule(None, tuple(choices.items()), (LaunchSchedule(("y_rows",)), LaunchSchedule(("y",))))
+    plan = planned(WINDOW.replace("100", str(length)), {"M": 512, "N": 32768}, backend, schedule=schedule)
+    assert dict(plan.schedule.choices) == choices and len(plan.stages) == 2

@@ -88,14 +88,14 @@ def _stretch(reader: Statement, halos: Sequence[_Halo], context: Context) -> int
     fitting = [
         n for n in _STRETCHES if 2 * width <= n < power_above(length) and (n + width) * size <= card.shared_bytes
     ]
-    if not fitting:
+    if not fitting or not context.is_open(site := f"stretches of {name_of(reader)}"):
         return "no"
     is_fine = (length + width) * size <= card.shared_bytes // 2 and points // length >= 4 * card.multiprocessors
     # A larger part leaves room for fewer blocks.
     options: dict[int | str, Work] = {
         n: Work(points * size * (width / n + n * size / card.shared_capacity)) for n in fitting
     }
-    return context.choose(f"stretches of {name_of(reader)}", {"no": Work(2 * points * size * (not is_fine)), **options})
+    return context.choose(site, {"no": Work(2 * points * size * (not is_fine)), **options})
 
 
 def _in_stretches(

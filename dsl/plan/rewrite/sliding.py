@@ -12,7 +12,8 @@ from dslc.program.combiners import combiner_of, fixed_points, items, masked
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, free_in, walk
 from dslc.program.poly import poly
 
-_BLOCK_UNIT = 16  # bytes of totals, so that blocks start as aligned as the window does
+_BLOCK_UNIT = 4  # points, so that blocks start as aligned as the window does
+_PINNED_BLOCK = 8  # of pinned launches that name none
 _OFFERED = 2  # sizes
 
 
@@ -58,11 +59,18 @@ def sliding_rows(node: Reduce, context: Context) -> Parts | None:
 def block_sizes(node: Reduce, card: Card) -> dict[int, Work]:
     """The best few sizes of blocks for a window on one axis, each with the work that a point then takes."""
     length = (fixed_points(node.axes) or 0) if len(node.axes) == 1 and combiner_of(node).commutative else 0
-    unit, works = max(_BLOCK_UNIT // node.dtype.size, 4), {}
-    for size in range(unit, min(length // 2, 2 * math.isqrt(length) + 8) + 1, unit):
+    works = {}
+    for size in range(_BLOCK_UNIT, min(length // 2, 2 * math.isqrt(length) + 8) + 1, _BLOCK_UNIT):
         count, rest = divmod(length, size)
         works[size] = Work(node.dtype.size * (rest > 0), size + count + rest)  # a rest reads the input again
     return {size: works[size] for size in sorted(works, key=lambda size: works[size].in_bytes(card))[:_OFFERED]}
+
+
+def chosen_block(length: int, sizes: dict[int, Work], context: Context) -> int:
+    """A schedule may name any size that fits, since the best few depend on the card."""
+    if not context.is_open(site := f"blocks of {length}") and length < 4 * _PINNED_BLOCK:
+        return _PINNED_BLOCK
+    return context.choose(site, sizes, lambda n: type(n) is int and n % _BLOCK_UNIT == 0 and 0 < n <= length // 2)
 
 
 def sliding_blocks(node: Reduce, size: int, context: Context) -> Parts | None:

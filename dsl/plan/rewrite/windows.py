@@ -8,7 +8,7 @@ from functools import partial, reduce
 from dslc.plan.analysis.accesses import LOAD_COST, arithmetic, power_above
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.rewrite.sliding import Parts, block_sizes, slides_with, sliding_blocks, sliding_rows
+from dslc.plan.rewrite.sliding import Parts, block_sizes, chosen_block, slides_with, sliding_blocks, sliding_rows
 from dslc.program.combiners import Items, combine, combiner_of, fixed_points, items, masked
 from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, rewriter, walk
 from dslc.program.ir import Statement
@@ -35,6 +35,8 @@ def unroll_windows(statements: list[Statement], context: Context) -> list[Statem
         sizes, found = block_sizes(node, context.target.card), None
         if node.free <= set(axes):
             found = sliding_blocks(node, next(iter(sizes)), context) if sizes else sliding_rows(node, context)
+        if len(sizes) == 1 and not context.is_open(f"{combiner_of(node).name} of {points}"):
+            found = None
         options = _forms(node, found, context)
         lengths = (
             " x ".join(str(fixed_points([axis]) or show(extent(axis))) for axis in node.axes)
@@ -50,8 +52,8 @@ def unroll_windows(statements: list[Statement], context: Context) -> list[Statem
                 if form == "rows"
                 else node
             )
-        if len(sizes) > 1:
-            found = sliding_blocks(node, context.choose(f"blocks of {lengths}", sizes), context) or found
+        if len(sizes) > 1 and points:
+            found = sliding_blocks(node, chosen_block(points, sizes, context), context) or found
         if found.inner not in passes:
             own = [found.row if axis == found.position else axis for axis in axes if axis in node.free]
             values = [lowered(part, own) for part in items(found.inner)]
