@@ -68,6 +68,10 @@ def definitions_of(kernel: ir.Kernel) -> dict[Expr, Expr]:
     return {step.result: step.value for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
 
 
+def scalar_definitions(kernel: ir.Kernel) -> dict[Expr, Expr]:
+    return {name: value for name, value in definitions_of(kernel).items() if not ir.axes_in(name)}
+
+
 def conditions_in(mask: Expr, definitions: Mapping[Expr, Expr]) -> frozenset[Expr]:
     """Those that `mask` joins with `and`, also behind names."""
     parts = (
@@ -97,8 +101,7 @@ def _without_repeats(body: Body) -> Iterator[ir.Instruction]:
 
 
 def without_unused(kernel: ir.Kernel) -> ir.Kernel:
-    lets = {step.result for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
-    if not (unused := lets - walking.values_in(kernel.body)):
+    if not (unused := definitions_of(kernel).keys() - walking.values_in(kernel.body)):
         return kernel
     return without_unused(without_lets(kernel, unused))
 

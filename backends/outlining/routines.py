@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dslc.backends.tidying import Body
+from dslc.backends.tidying import Body, definitions_of
 from dslc.dtypes import BOOL
 from dslc.program.expr import Expr, Op, walk
 from dslc.tile import ir, walking
@@ -54,7 +54,7 @@ def routines_of(kernel: ir.Kernel) -> list[Routine]:
 def steering(kernel: ir.Kernel) -> set[Expr]:
     """The integers and bools behind addresses, masks and control flow. Printers must see how those are made."""
     steps = list(walking.instructions(kernel.body))
-    definitions: dict[Expr, Expr] = {step.result: step.value for step in steps if isinstance(step, ir.Let)}
+    definitions = definitions_of(kernel)
     pending = [
         each for step in steps if isinstance(step, ir.Accessing) for each in (step.access.offset, step.access.mask)
     ]

@@ -162,8 +162,12 @@ class _Shortcut:
     """Skips the slowest passes, which have nothing to do here: no index is negative, and no tile is lowered."""
 
     def __init__(self) -> None:
-        self._skipped = {"tl.LegalizeNegativeIndex", "tl.AddWrapperForSingleBufStore", "tirx.RemoveNoOp"}
-        self._skipped.add("s_tir.HoistIfThenElse")  # CUDA does both of the last
+        self._skipped = {
+            "tl.LegalizeNegativeIndex",
+            "tl.AddWrapperForSingleBufStore",
+            "tirx.RemoveNoOp",  # CUDA does this and the next itself
+            "s_tir.HoistIfThenElse",
+        }
 
     def should_run(self, _module: Any, info: Any) -> bool:
         runs = info.name not in self._skipped

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dslc.plan.analysis.accesses import multiple_above
 from dslc.plan.cost.cards import REGISTER_UNIT, SCHEDULERS, WARP, Card
 
 _FEW_THREADS = 1 / 3  # of a multiprocessor's; more of them hide memory's latency anyway
@@ -32,7 +33,7 @@ def with_room_for_a_block(code: str, threads: int, card: Card, assemble: Callabl
 
 def resident_blocks(registers: int, threads: int, card: Card) -> int:
     """Each scheduler has its own share of the registers, and gives them out by warps."""
-    of_warp = -(-max(registers, 1) // REGISTER_UNIT) * REGISTER_UNIT * WARP
+    of_warp = multiple_above(max(registers, 1), REGISTER_UNIT) * WARP
     warps = SCHEDULERS * (card.registers // SCHEDULERS // of_warp)
     return min(warps * WARP // threads, card.threads // threads, card.blocks)
 

@@ -160,18 +160,22 @@ def _rungs(
     return rungs
 
 
+def _widths(plan: Plan) -> list[str | None]:
+    """The size that names the length of each tensor's rows, if one does."""
+    return [name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1]
+
+
 def _bounded_width(plan: Plan) -> str | None:
     """The length of rows that the plan holds whole, and so takes only up to a limit."""
     bounded = names_in(*plan.context.assumptions)
-    widths = (name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1)
     held = names_in(*(index.stop for stage in plan.stages for index, tile in stage.tiles.items() if tile.resident))
     held += names_in(*(size for stage in plan.stages for tensor in stage.shared for size in tensor.shape[-1:]))
-    return next((width for width in widths if width in bounded and width in held), None)
+    return next((width for width in _widths(plan) if width in bounded and width in held), None)
 
 
 def _tiled_width(plan: Plan, given: Collection[str]) -> tuple[str, int] | None:
     """The length of rows that the plan cuts into tiles, and a tile's. Shorter rows leave threads idle."""
-    widths = {name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1}
+    widths = _widths(plan)
     tiles = [(name_alone(index.stop), tile.size) for stage in plan.stages for index, tile in stage.tiles.items()]
     cut = [(name, size) for name, size in tiles if name and name in widths and name not in given]
     return max(cut, key=lambda each: each[1], default=None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from dslc.backends.tidying import definitions_of
+from dslc.backends.tidying import scalar_definitions
 from dslc.backends.tilelang.names import Names
 from dslc.dtypes import BOOL, I64
 from dslc.program.build import const
@@ -48,7 +48,7 @@ class _Speller:
         self._kernel, self._names, self._runs = kernel, names, Runs(kernel)
         self._known: dict[Expr, Expr] = {}
         self._scalars: list[ir.Let] = []
-        self._lets = {name: value for name, value in definitions_of(kernel).items() if not ir.axes_in(name)}
+        self._lets = scalar_definitions(kernel)
 
     def body(self) -> Iterator[ir.Instruction]:
         for step in self._kernel.body:

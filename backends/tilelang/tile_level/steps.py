@@ -170,8 +170,9 @@ class Steps:
             self.held[result] = self._append(Step("test", self._kernel.axes_of(test)), ir.Let(result, test))
 
     def _branch(self, branch: ir.If) -> None:
-        for kind, (arm, ends) in zip(("if", "else"), branch.arms, strict=True):
-            self.steps.append(Step("if" if kind == "if" else "else", (), branch.condition))
+        marks = Step("if", (), branch.condition), Step("else", (), branch.condition)
+        for mark, (arm, ends) in zip(marks, branch.arms, strict=True):
+            self.steps.append(mark)
             self._first_open = len(self.steps)
             for step in (*arm, *ends):
                 self._add(step)

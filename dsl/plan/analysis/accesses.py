@@ -19,6 +19,10 @@ def power_above(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
 
+def multiple_above(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
 def arithmetic(*roots: Expr, along: Index | None = None, subscripts: bool = False) -> int:
     """Roughly the instructions for one point, without what all points share."""
     nodes = [node for node in walk(*roots, stop=lambda node: isinstance(node, Read) and not subscripts) if node.free]

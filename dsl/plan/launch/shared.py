@@ -1,10 +1,10 @@
 """Temporaries that never leave a block. Each block keeps its own part of one in shared memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from dslc.dtypes import F32, I32
-from dslc.plan.analysis.accesses import accesses, power_above
+from dslc.plan.analysis.accesses import accesses, multiple_above, power_above
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Part
 from dslc.program.build import const
@@ -42,7 +42,7 @@ def _aligned(part: Part, tensor: Tensor) -> Part:
     if not part or isinstance(last := part[-1], Index):
         return part
     unit = min(SHARED_ACCESS_BYTES // tensor.dtype.size, power_above(last))
-    return *part[:-1], -(-last // unit) * unit
+    return *part[:-1], multiple_above(last, unit)
 
 
 def shape_of(part: Part, sizes: Mapping[Index, int]) -> list[int]:
@@ -60,7 +60,7 @@ def fitting_parts(parts: Mapping[Tensor, Part], sizes: Mapping[Index, int], room
     """The bytes of those that fit with these tiles."""
     taken: dict[Tensor, int] = {}
     for tensor, part in parts.items():
-        size = _rounded(shape_of(part, sizes), tensor)
+        size = multiple_above(math.prod(shape_of(part, sizes)) * tensor.dtype.size, SHARED_ACCESS_BYTES)
         if size <= room - sum(taken.values()):
             taken[tensor] = size
     return taken
@@ -70,7 +70,3 @@ def small_parts(group: Group, context: Context) -> dict[Tensor, int]:
     """As `fitting_parts`, for the smallest tiles."""
     parts = block_parts(group, context)
     return fitting_parts(parts, dict.fromkeys(group.grid, 1), room_for_temporaries(group, context)) if parts else {}
-
-
-def _rounded(shape: Sequence[int], tensor: Tensor) -> int:
-    return -(-math.prod(shape) * tensor.dtype.size // SHARED_ACCESS_BYTES) * SHARED_ACCESS_BYTES

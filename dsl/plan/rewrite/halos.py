@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dslc.plan.analysis.accesses import power_above
+from dslc.plan.analysis.accesses import multiple_above, power_above
 from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read
 from dslc.plan.ir import name_of
@@ -77,7 +77,7 @@ def _halo(store: Statement, reads: Sequence[Read], along: Index, context: Contex
             return None
         ends += context.intervals(shift)
     lead = min(ends) // _UNIT * _UNIT
-    width = -(-(max(ends) - lead) // _UNIT) * _UNIT
+    width = multiple_above(max(ends) - lead, _UNIT)
     return _Halo(store, reads, lead, width) if min(ends) < max(ends) and width <= _STRETCHES[-1] // 2 else None
 
 
