@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dslc.dtypes import I32
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
@@ -15,11 +15,6 @@ Body = tuple[ir.Instruction, ...]
 
 _CHEAP = frozenset({"index_add", "index_sub", "index_mul", "shr", "cast", "lt", "le", "gt", "ge", "eq", "ne"})
 _SHORTEST_NAMED = 2  # operations
-
-
-@dataclass(frozen=True)
-class ZeroedLoad(ir.Load):
-    """It gives 0 where the mask is false."""
 
 
 def with_kernels(pipeline: Pipeline, *changes: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
@@ -145,7 +140,7 @@ def with_zeroed_loads(kernel: ir.Kernel) -> ir.Kernel:
 
     def marked(body: Body) -> Iterator[ir.Instruction]:
         for step in body:
-            yield ZeroedLoad(step.result, step.access) if isinstance(step, ir.Load) and step.result in zeroed else step
+            yield replace(step, zeroed=True) if isinstance(step, ir.Load) and step.result in zeroed else step
 
     return with_bodies(rewritten(kernel, rewriter(rule)), marked)
 

@@ -83,9 +83,18 @@ def _at(offset, count=1):
     return first if count == 1 else T.Ramp(_named(first), T.uint64(1), count)
 
 
-def _load(memory, offset, count=1, mask=None):
-    """A variable, or an array of `count`, read in one access. It holds anything where `mask` is false."""
+def _clear(tile):
+    """Sets a variable or an array to 0, in whole words."""
+    words = tile if tile.dtype.bits >= 32 else T.view(tile, (tile.shape[0] * tile.dtype.bits // 32,), T.int32)
+    for word in range(int(words.shape[0])):
+        T.buffer_store(words, T.cast(0, words.dtype), word)
+
+
+def _load(memory, offset, count=1, mask=None, clear=None):
+    """A variable, or an array of `count`, read in one access. Without `clear`, a false `mask` leaves anything in it."""
     loaded = T.alloc_var(memory.dtype) if count == 1 else T.alloc_local((count,), memory.dtype)
+    if clear:
+        clear(loaded)
     at = _at(offset, count)  # out here: TileLang 0.1.9 cannot end a branch in which a variable was bound
     with contextlib.ExitStack() as frames:
         if mask is not None:

@@ -23,7 +23,7 @@ def print_load(body: Body, load: Load) -> None:
     axes = layout(result.axes, access.along)
     if result.dtype == BOOL:
         byte = Value(U8, body.names.fresh(f"{result.name}_byte"), result.axes)
-        print_load(body, Load(byte, access))
+        print_load(body, Load(byte, access, load.zeroed))
         body.define(result, op("ne", cast(byte, I32), 0), axes)
         return
     offset, mask = body.prepared(access.offset), body.prepared(access.mask)
@@ -31,9 +31,12 @@ def print_load(body: Body, load: Load) -> None:
     if held(axes) == width and not _is_hinted(access) and not _is_viewed(access, width):
         arguments = [body.names.of(access.buffer.name), body.untyped(offset), *[str(width)] * (width > 1)]
         arguments += [f"mask={body.show(mask)}"] * (mask != TRUE)
+        arguments += ["clear=_clear"] * load.zeroed
         body.allocated_by(result, axes, f"_load({', '.join(arguments)})")
         return
     tile = body.declare(result, axes)
+    if load.zeroed:
+        body.line(f"_clear({tile.name})")
     with _each_access(body, axes, [offset, mask], tile, width=width) as nest:
         if _is_hinted(access):
             body.line(f"_load_last({nest.element(tile)}, {_place(body, access, offset, nest, 1)})")

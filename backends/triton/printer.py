@@ -8,7 +8,6 @@ from functools import lru_cache
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
 from dslc.backends.outlining import Routine, routines_of
-from dslc.backends.tidying import ZeroedLoad
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
 from dslc.backends.triton.interface import launch_settings, parameter_name, promised_multiple, tile_sizes, type_name
@@ -169,7 +168,7 @@ class _Printer:
     def _load(self, load: ir.Load) -> None:
         """In a kernel that was `joined`, the result may be wider than the buffer's elements."""
         result, access = load.result, load.access
-        other = ["other=0"] * isinstance(load, ZeroedLoad)
+        other = [f"other={0.0 if access.buffer.dtype.is_float else 0}"] * load.zeroed
         loaded = call("tl.load", *self._access(access, result.axes), *other, *_eviction(access))
         is_widened = result.dtype != access.buffer.dtype
         self._assign([result], converted(loaded, type_name(result.dtype)) if is_widened else loaded)

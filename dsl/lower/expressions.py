@@ -11,7 +11,7 @@ from dslc.lower.combining import key_of, lower_reduce, lower_scan
 from dslc.lower.conversions import cheaply_converted
 from dslc.lower.division import batches_of_quotients, calmly_used, coarsely_used, divide, together
 from dslc.lower.exchange import lower_exchange
-from dslc.lower.memory import load
+from dslc.lower.memory import is_filled, load, tested_subscripts
 from dslc.lower.portable import portable
 from dslc.lower.scope import Scope
 from dslc.operations import OPERATIONS
@@ -21,7 +21,7 @@ from dslc.program.bounds import inside
 from dslc.program.build import const, on_host, op, unnamed
 from dslc.program.codes import converted_to_e2m1
 from dslc.program.combiners import combiner_of
-from dslc.program.expr import TRUE, Combiner, Const, Exchange, Expr, Index, Named, Op, Read, Reduce, Scan, Var
+from dslc.program.expr import Combiner, Const, Exchange, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.floats import finite_range
 from dslc.program.intervals import fits, whole
 from dslc.program.ir import nodes_in
@@ -39,6 +39,7 @@ class Lowering:
         self.context = builder.context
         self.stage = builder.stage
         self.looped: set[Index] = set()
+        self.zeroed: set[Expr] = set()  # loaded values that are 0 outside their tensor
         self.functions: dict[Combiner, Function] = {}
         # A launch has blocks only if these ranges are not empty.
         self.counted = [axis for axis in self.stage.group.grid if not self.stage.tiles[axis].resident]
@@ -87,10 +88,9 @@ class Lowering:
         if node.dtype == BOOL or node.dtype.size >= 4:
             return self.typed(expr, scope)
         match node:
-            case Read() if (
-                node not in self.runs and inside(node.subscripts, node.tensor.shape, self.context.facts) == TRUE
-            ):
-                return load(self, node, scope.owner(node.free))
+            case Read() if node not in self.runs:
+                if is_filled(self, node, loaded := load(self, node, scope.owner(node.free))):
+                    return loaded
             case Op(name="bitcast"):
                 return arithmetic.bitcast(self.stored(node.args[0], scope), node.dtype)
             case Op(name="cast") if node.dtype.is_float or not self.is_worth_speeding(node):
@@ -120,13 +120,7 @@ class Lowering:
                     self.builder.comments.setdefault(value, self._sources[node.name])
                 return value
             case Read():
-                loaded = self.builder.hinted(node.tensor.name, widen(load(self, node, scope)))
-                subscripts = self.runs[node][0].first if node in self.runs else node.subscripts
-                there = self.builder.hinted(
-                    "inside", self.wide(inside(subscripts, node.tensor.shape, self.context.facts), scope)
-                )
-                filled = op("where", there, *common(loaded, self.wide(node.fill, scope)))
-                return self.builder.hinted(node.tensor.name, filled)
+                return self._read(node, scope)
             case Reduce() | Scan():
                 return self._item(node, scope)
             case Exchange():
@@ -134,6 +128,15 @@ class Lowering:
             case Op():
                 return self._operation(node, scope)
         raise TypeError(f"cannot lower a {type(node).__name__}")
+
+    def _read(self, node: Read, scope: Scope) -> Expr:
+        loaded = load(self, node, scope)
+        value = self.builder.hinted(node.tensor.name, widen(loaded))
+        if is_filled(self, node, loaded):
+            return value
+        test = inside(tested_subscripts(self, node), node.tensor.shape, self.context.facts)
+        there = self.builder.hinted("inside", self.wide(test, scope))
+        return self.builder.hinted(node.tensor.name, op("where", there, *common(value, self.wide(node.fill, scope))))
 
     def _item(self, node: Reduce | Scan, scope: Scope) -> Expr:
         key = key_of(node)

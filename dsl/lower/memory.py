@@ -18,9 +18,9 @@ from dslc.lower.scope import Scope
 from dslc.plan.analysis.alignment import run_length, stride_of
 from dslc.plan.analysis.lanes import Run
 from dslc.plan.launch.shared import SHARED_ACCESS_BYTES
-from dslc.program.bounds import inside
+from dslc.program.bounds import inside, is_rectangular
 from dslc.program.build import all_of, conjuncts, const, op, unnamed
-from dslc.program.expr import FALSE, TRUE, Expr, Index, Op, Read, Tensor, free_in
+from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, Read, Tensor, free_in
 from dslc.program.ir import Statement
 from dslc.program.poly import poly
 from dslc.tile.ir import (
@@ -145,7 +145,10 @@ def _factors(value: Expr) -> list[Expr]:
 
 
 def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
-    """The element as it is stored, or widened if it came with its neighbours. Outside the tensor it is any value."""
+    """The element as it is stored, or widened if it came with its neighbours.
+
+    Outside the tensor it is any value, unless it `is_filled`.
+    """
     if read.guard != FALSE and read.span:
         check(lowering, read.reported or read.tensor, read.subscripts, read.guard, read.span, scope, read.free)
     indices = free_in(read.subscripts)
@@ -159,9 +162,34 @@ def load(lowering: Lowering, read: Read, scope: Scope) -> Expr:
         name = lowering.names.get(read, read.tensor.name)
         name = name if read.dtype.size >= 4 or read.dtype == BOOL else f"{name}_{read.dtype}"
         result = lowering.builder.value(name, read.dtype, axes_in(source.offset, source.mask))
-        scope.body.append(Load(result, source))
+        scope.body.append(Load(result, source, zeroed := _gives_zeros(lowering, read, source)))
         scope.known[key] = (result,)
+        lowering.zeroed.update([result] * zeroed)
     return scope.known[key][0]
+
+
+def is_filled(lowering: Lowering, read: Read, loaded: Expr) -> bool:
+    """Whether what `load` gave is the read's value outside the tensor too."""
+    return _is_inside(lowering, read) or (loaded in lowering.zeroed and _has_zero_fill(read))
+
+
+def tested_subscripts(lowering: Lowering, read: Read) -> Sequence[Expr]:
+    """A run lies in its tensor whole, or not at all."""
+    return lowering.runs[read][0].first if read in lowering.runs else read.subscripts
+
+
+def _is_inside(lowering: Lowering, read: Read) -> bool:
+    return inside(tested_subscripts(lowering, read), read.tensor.shape, lowering.context.facts) == TRUE
+
+
+def _has_zero_fill(read: Read) -> bool:
+    return isinstance(fill := unnamed(read.fill), Const) and fill == const(0, fill.dtype)
+
+
+def _gives_zeros(lowering: Lowering, read: Read, source: Access) -> bool:
+    """Clearing a load's registers is cheaper than a choice for each element. CUDA is slow to clear part of one."""
+    in_words = read.dtype.size * source.width >= I32.size or lowering.context.target.features.own_layout
+    return in_words and lowering.builder.views is None and _has_zero_fill(read) and not _is_inside(lowering, read)
 
 
 def _over_run(place: Access, run: Run, lowering: Lowering) -> Access:
@@ -177,13 +205,14 @@ def _load_run(lowering: Lowering, read: Read, run: Run, scope: Scope) -> tuple[E
         first = access(lowering, read.tensor, run.first, scope, free_in(run.first))
         source, axes = _over_run(first, run, lowering), axes_in(first.offset, first.mask)
         loaded = builder.value(f"{read.tensor.name}_run", read.dtype, axes_in(source.offset, source.mask))
-        scope.body.append(Load(loaded, source))
+        scope.body.append(Load(loaded, source, zeroed := _gives_zeros(lowering, read, source)))
         if widen(loaded) != loaded:
             narrow, loaded = loaded, builder.value(f"{read.tensor.name}_run", read.dtype.widened, loaded.axes)
             scope.body.append(Let(loaded, widen(narrow)))
         lanes = tuple(builder.value(read.tensor.name, loaded.dtype, axes) for _ in range(run.width))
         scope.body.append(Unpack(lanes, loaded))
         scope.known[key] = lanes
+        lowering.zeroed.update(lanes * zeroed)
     return scope.known[key]
 
 
@@ -215,11 +244,21 @@ def check(
     facts = lowering.context.facts
     running = facts.given(*(op("lt", index.start, index.stop) for index in (*indices, *lowering.counted)))
     tests = [op("not", inside(subscripts, tensor.shape, facts)), *(t for t in conjuncts(guard) if not running.holds(t))]
-    mask = all_of([scope.valid(indices), *(lowering.wide(test, scope) for test in tests)])
+    # An index that decides nothing need only have a point, so a gathered row is checked once and not for each element.
+    deciding = free_in([*tests, *(index for index in indices if not is_rectangular(index))])
+    padded = sorted((i for i in indices - deciding if scope.valid([i]) != TRUE), key=lambda index: index.serial)
+    tests += [op("lt", index.start, index.stop) for index in padded if _may_be_empty(lowering, index)]
+    mask = all_of([scope.valid(indices & deciding), *(lowering.wide(test, scope) for test in tests)])
     key = reported or tensor, span.line, mask
     if mask != FALSE and key not in scope.known:
         scope.known[key] = ()
         scope.body.append(lowering.builder.fault(reported or tensor, span, mask))
+
+
+def _may_be_empty(lowering: Lowering, index: Index) -> bool:
+    """A loop over an empty range does not run, and neither do blocks that would divide it."""
+    resident = lowering.stage.tiles[index].resident
+    return resident and not lowering.context.facts.holds(op("lt", index.start, index.stop))
 
 
 def store(lowering: Lowering, statement: Statement, scope: Scope) -> Instruction:

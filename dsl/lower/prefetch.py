@@ -44,6 +44,7 @@ def _pipelined(loop: Loop, builder: Builder) -> list[Instruction]:
             Load(
                 builder.value(f"{load.result.name}_{suffix}", load.result.dtype, load.result.axes),
                 replace(load.access, offset=move(load.access.offset), mask=all_of([runs, move(load.access.mask)])),
+                load.zeroed,
             )
             for load in loads
         ]

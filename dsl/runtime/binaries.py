@@ -10,6 +10,7 @@ from dslc.backends.base import Backend, Binary
 from dslc.cache import cache_key, cached
 from dslc.threads import Lock, new_lock
 from dslc.tile.ir import Kernel
+from dslc.tile.walking import instructions
 
 _FORMAT = "2"
 _binaries: dict[str, Binary] = {}
@@ -34,8 +35,11 @@ def binary_for(backend: Backend, kernel: Kernel, arch: str) -> Binary:
 def binaries_for(backend: Backend, kernels: Sequence[Kernel], arch: str) -> list[Binary]:
     if len(kernels) <= 1:
         return [binary_for(backend, kernel, arch) for kernel in kernels]
+    # Only the assemblers run side by side, so the longest kernel goes first.
+    order = sorted(range(len(kernels)), key=lambda number: -len(list(instructions(kernels[number].body))))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda kernel: binary_for(backend, kernel, arch), kernels))
+        compiling = {number: pool.submit(binary_for, backend, kernels[number], arch) for number in order}
+        return [compiling[number].result() for number in range(len(kernels))]
 
 
 def _encode(binary: Binary) -> bytes:

@@ -176,10 +176,11 @@ class Let:
 
 @dataclass(frozen=True)
 class Load:
-    """`result` has the axes of the offset and the mask. Where the mask is false it holds any value."""
+    """`result` has the axes of the offset and the mask. Where the mask is false it holds any value, unless `zeroed`."""
 
     result: Value
     access: Access
+    zeroed: bool = False
 
 
 @dataclass(frozen=True)

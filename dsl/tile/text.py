@@ -59,7 +59,7 @@ def _instruction(step: ir.Instruction) -> list[str]:
         case ir.Let():
             return [f"{defined} = {_show(step.value)}"]
         case ir.Load():
-            return [f"{defined} = load {_access(step.access)}"]
+            return [f"{defined} = load {_access(step.access)}{' or 0' * step.zeroed}"]
         case ir.Store():
             return [f"store {_show(step.value)} to {_access(step.access)}"]
         case ir.Atomic():

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 from dslc.backends.outlining import routines_in
 from dslc.backends.standalone.text import tuple_text
-from dslc.backends.tidying import ZeroedLoad
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import Speller, is_division
@@ -180,10 +179,10 @@ class Body:
         """Gives it a variable, or the zeros that it is to have where it is masked."""
         if isinstance(line, Copy) and line.is_zeroed and step.mask != TRUE:
             self._line(f"T.clear({self.name(line.fragment)})", 0)
-        elif isinstance(line, ZeroedLoad) and step.frame:
+        elif isinstance(line, ir.Load) and line.zeroed and step.frame:
             self._line(f"T.clear({self.name(line.result)})", 0)
         elif isinstance(line, ir.Load) and not step.frame:
-            initial = self._element(line.access) if step.mask == TRUE else "0" * isinstance(line, ZeroedLoad)
+            initial = self._element(line.access) if step.mask == TRUE else "0" * line.zeroed
             self._line(self._variable(line.result, initial), 0)
 
     def _variable(self, value: ir.Value, initial: str) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeGuard
 
-from dslc.backends.tidying import ZeroedLoad, with_zeroed_loads
+from dslc.backends.tidying import with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import is_division
@@ -87,7 +87,7 @@ class Steps:
                 self._add(ir.Load(byte, access))
                 self._let(result, op("ne", cast(byte, I32), 0))
             case ir.Load(result, access) if box := self._boxes.of(access, result.axes):
-                copy = Copy(access, box.corner, result, True, isinstance(instruction, ZeroedLoad))
+                copy = Copy(access, box.corner, result, True, instruction.zeroed)
                 self.held[result] = self._place(Step("load", (), box.guard), copy)
             case ir.Load(result, access):
                 self.held[result] = self._place(Step("load", result.axes, access.mask), instruction)

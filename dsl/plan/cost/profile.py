@@ -247,7 +247,11 @@ class _Walk:
         if inner is outer:
             return depth
         folds = folds_each_pass(combiner) and not self._context.target.features.own_layout
-        inner.carried[points if combiner.commutative and not folds else meeting.kept] += words
+        if combiner.commutative and not folds:
+            inner.carried[points] += words
+            self._apply(combiner.results, points, outer)  # each point of the tile has had a total of its own
+        else:
+            inner.carried[meeting.kept] += words
         return 0
 
     def _access(self, access: Read | Statement, run: Run | None, indices: frozenset[Index], loop: Loop) -> int:

@@ -71,11 +71,20 @@ def _of_type(combiner: Combiner, how: str, dtype: DType) -> Combiner:
 
 
 def _sum_type(value: Expr, axes: Sequence[Index], context: Context) -> DType:
+    """An integer sum takes 32 bits if this class of arguments cannot overflow them."""
     if value.dtype != I64:
         return value.dtype
-    points = math.prod(max(context.intervals(extent(axis))[1], 1) for axis in axes)
     low, high = context.intervals(value)
-    return I32 if fits((low * points, high * points), I32) else I64
+    most = int(I32.largest) // max(-low, high, 1)  # points whose sum fits
+    lengths = [extent(axis) for axis in axes]
+    if math.prod(max(context.intervals(length)[1], 1) for length in lengths) <= most:
+        return I32
+    bounds = [context.longest(axis) or most + 1 for axis in axes]
+    if (spare := most // math.prod(bounds)) == 0:
+        return I64
+    for length, bound, room in zip(lengths, bounds, [spare, *[1] * len(axes)], strict=False):
+        context.assume(length, bound * room)
+    return I32
 
 
 def point_count(node: Reduce, context: Context) -> Expr:
