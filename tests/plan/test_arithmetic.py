@@ -1,4 +1,4 @@
-"""Each cheaper form of a division or a root is reached, and gives the bits that PyTorch gives."""
+"""Each cheaper form of a division, a root or a sum is reached, and gives the bits that PyTorch gives."""
 
 import itertools
 import math
@@ -6,9 +6,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from plan.planning import described, pinned, run
+from plan.planning import described, pinned, planned, run
 
 from dslc.plan.schedule import Shape
+from dslc.program.expr import Reduce, Scan
+from dslc.program.ir import nodes_in
 
 EDGES = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, -1e-45, 1e-38, 3.4028234e38, -3.4028234e38])
 
@@ -172,3 +174,17 @@ def test_a_quotient_by_a_constant_needs_no_branch_within_a_function(backend, dev
     expected = (x / torch.tensor(2.0).sqrt()).double().erf().float()
     result = run(source, backend, x.to(device)).cpu()
     torch.testing.assert_close(result, expected, rtol=4e-7, atol=3e-45, equal_nan=True)
+
+
+def test_an_integer_sum_has_32_bits_only_while_its_class_cannot_overflow_them(backend, device):
+    source = """kernel f(x: i16[M, N]) -> (y: i64[M], z: i64[M, N]) {
+        y[m] = sum(x[m, n] for n)
+        z[m, n] = cumsum(x[m, n], along=n)
+    }"""
+    for length, bits in ((57344, 32), (65600, 64)):
+        stages = planned(source, {"M": 1, "N": length}, backend).stages
+        nodes = nodes_in(*(store for stage in stages for store in stage.group.statements))
+        assert {node.dtype.bits for node in nodes if isinstance(node, Reduce | Scan)} == {bits}
+    x = torch.full((1, 65600), -32768, dtype=torch.int16, device=device)
+    y, z = run(source, backend, x)
+    assert torch.equal(y, x.sum(1)) and torch.equal(z, x.cumsum(1))
