@@ -1,7 +1,7 @@
 """Finds the constants with which the cost model best predicts the samples, and best orders each row's schedules."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from scipy.optimize import least_squares
 from benchmarks.fit.sampling import Sample
 from dslc.plan.cost.cards import Card, Constants, constants_for
 from dslc.plan.cost.counts import Counts
+from dslc.plan.cost.risks import Risks, markup, risks_of
 from dslc.plan.cost.timing import microseconds, registers, wanted_registers
-from dslc.plan.search.judge import markup
+
+Baseline = Mapping[str, float]  # for each row, the microseconds that its choice should keep to
 
 # The errors, as logarithms of ratios, that count the same. Larger ones count only in proportion.
 _TIME_ERROR = 0.15
@@ -19,90 +21,109 @@ _ORDER_ERROR = 0.03  # against the row's other schedules
 _REGISTER_ERROR = 0.25
 _LOSS_ERROR = 0.02  # of the schedule that would be chosen, against the row's fastest
 _LOSS_WEIGHT = 10  # samples, for each row's choice
-_TIE = 0.03  # schedules whose scores differ by this share both have a chance
-_ROUNDS = 2
-_DRIFT = 0.3  # of a constant from its present value, which it keeps if the samples say nothing of it
+_SETBACK = (0.015, 0.045)  # against the baseline: from where a choice begins to count as slower, to where it fully does
+_SETBACK_ERROR = 0.1  # of the chance of that
+_UNTIMED = 0.02, 0.15  # more loss, and more chance of being slower than the baseline
+_NEVER = 1e9  # microseconds
+_TIES = (0.05, 0.03, 0.015, 0.008)  # in each round, schedules whose scores differ by this share both have a chance
+_DRIFT = 0.1  # of a constant from its present value, which it keeps if the samples say nothing of it
+
+
+def _columns(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: np.array([record[name] for record in records]) for name in records[0]}
 
 
 class _Table:
     """The samples as arrays, which the model takes in place of numbers."""
 
-    def __init__(self, samples: Sequence[Sample]) -> None:
-        launches = [launch for sample in samples for launch in sample["launches"]]
-        self._launches = [(Counts(**each["counts"]), Card(**s["card"])) for s in samples for each in s["launches"]]
-        columns: dict[str, Any] = {
-            field.name: np.array([getattr(counts, field.name) for counts, _ in self._launches], float)
-            for field in fields(Counts)
-        }
-        self._counts = Counts(**columns)
-        cards = [sample["card"] for sample in samples for _ in sample["launches"]]
-        facts: dict[str, Any] = {name: np.array([card[name] for card in cards]) for name in cards[0]}
-        self._card = Card(**facts)
-        self._registers = np.array([launch["registers"] + launch["spilled_bytes"] / 4 for launch in launches])
-        self._spills = np.array([launch["spilled_bytes"] > 0 for launch in launches])
+    def __init__(self, samples: Sequence[Sample], baseline: Baseline) -> None:
+        launches = [launch | {"card": sample["card"]} for sample in samples for launch in sample["launches"]]
+        self._counts, self._seen = (Counts(**_columns([each[key] for each in launches])) for key in ("counts", "seen"))
+        self._card = Card(**_columns([launch["card"] for launch in launches]))
+        risks = [risks_of(Counts(**launch["seen"]), launch["card"]["access_bytes"]) for launch in launches]
+        self._risks = Risks(**_columns([asdict(each) for each in risks]))
+        spilled = np.array([launch.get("spilled_bytes", 0) for launch in launches])
+        self._registers = np.array([launch.get("registers", 1) for launch in launches]) + spilled / 4
+        self._spills = spilled > 0
         self._owners = np.repeat(np.arange(len(samples)), [len(sample["launches"]) for sample in samples])
-        self.measured = np.array([sample["microseconds"] for sample in samples])
-        self.rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
-        self._shares = self._nearness(self.measured)
-        self._weights = self._shares**2  # the order of slow schedules hardly matters
-        self._markups = np.ones(len(launches))
+        self.timed = np.array(["microseconds" in sample for sample in samples])
+        self.measured = np.array([sample.get("microseconds", _NEVER) for sample in samples])
+        self._rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
+        self.shares = self._nearness(self.measured)
+        self.setbacks = np.log(self.measured) - np.log([baseline.get(sample["row"], np.inf) for sample in samples])
+        self._weights = self.shares**2  # the order of slow schedules hardly matters
+        self._losses, self._slower = -np.log(self.shares), np.interp(self.setbacks, _SETBACK, (0, 1))
 
     def heed(self, constants: Constants) -> None:
         """A slow schedule does matter if these constants take it for a fast one."""
-        self._weights = np.maximum(self._weights, self._nearness(self.predicted(constants)) ** 8)
-        self._markups = np.array([markup(*pair, constants, pair[1].access_bytes) for pair in self._launches])
+        self._weights = np.maximum(self._weights, self._nearness(self.predicted(constants)) ** 8) * self.timed
+        # What has not been timed is taken to be a little worse than the timed schedules that it competes with.
+        rivals = self.liking(constants) ** (1 / _TIES[0]) * self.timed
+        for figures, more in zip((self._losses, self._slower), _UNTIMED, strict=True):
+            figures[~self.timed] = self._means(figures, rivals)[self._rows[~self.timed]] + more
+        self._slower *= np.isfinite(self.setbacks)
 
     def _nearness(self, times: Any) -> Any:
         """The least time of each sample's row, over its own."""
-        least = np.full(self.rows.max() + 1, np.inf)
-        np.minimum.at(least, self.rows, times)
-        return least[self.rows] / times
+        least = np.full(self._rows.max() + 1, np.inf)
+        np.minimum.at(least, self._rows, times)
+        return least[self._rows] / times
+
+    def _means(self, values: Any, weights: Any) -> Any:
+        """Of each row."""
+        return np.bincount(self._rows, values * weights) / np.bincount(self._rows, weights)
 
     def predicted(self, constants: Constants) -> Any:
         return np.bincount(self._owners, np.asarray(microseconds(self._counts, self._card, constants)))
 
-    def _losses(self, times: Any) -> Any:
-        """What the search's choice loses in each row, if launches take these times. Near ties keep that smooth."""
-        chances = self._nearness(np.bincount(self._owners, times * self._markups)) ** (1 / _TIE)
-        return np.bincount(self.rows, -chances * np.log(self._shares)) / np.bincount(self.rows, chances)
+    def liking(self, constants: Constants) -> Any:
+        """1 for what the search would choose in its row, and less for the others."""
+        times = microseconds(self._seen, self._card, constants)
+        scores = np.asarray(times * markup(self._seen, self._risks, self._card, constants))
+        return self._nearness(np.bincount(self._owners, scores))
 
-    def errors(self, constants: Constants) -> Any:
-        times = np.asarray(microseconds(self._counts, self._card, constants))
-        errors = np.log(np.bincount(self._owners, times) / self.measured)
-        weights = self._weights
-        typical = np.bincount(self.rows, errors * weights) / np.bincount(self.rows, weights)
+    def errors(self, constants: Constants, tie: float) -> Any:
+        errors, weights = np.log(self.predicted(constants) / self.measured), self._weights
+        order_errors = (errors - self._means(errors, weights)[self._rows]) * np.sqrt(weights)
         taken = np.where(
             self._spills, wanted_registers(self._counts, constants), registers(self._counts, self._card, constants)
         )
-        register_errors = np.log(taken / self._registers) * (self._counts.blocks > self._card.multiprocessors / 4)
-        order_errors = (errors - typical[self.rows]) * np.sqrt(weights)
+        matters = self.timed[self._owners] & (self._counts.blocks > self._card.multiprocessors / 4)
+        register_errors = np.log(taken / self._registers)
+        chances = self.liking(constants) ** (1 / tie)  # near ties keep the choice smooth
+        losses = self._means(self._losses, chances) / _LOSS_ERROR
+        setbacks = self._means(self._slower, chances) / _SETBACK_ERROR
         parts = [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
-        return np.concatenate([*parts, np.repeat(self._losses(times) / _LOSS_ERROR, _LOSS_WEIGHT)])
+        parts[:2] = [part[self.timed] for part in parts[:2]]
+        parts[2] = parts[2][matters]
+        return np.concatenate([*parts, np.repeat([*losses, *setbacks], _LOSS_WEIGHT)])
 
 
-def fitted(samples: Sequence[Sample], arch: str, own_layout: bool) -> Constants:
-    table, present = _Table(samples), np.array(list(vars(constants_for(arch, own_layout)).values()))
+def fitted(samples: Sequence[Sample], arch: str, own_layout: bool, baseline: Baseline) -> Constants:
+    table, present = _Table(samples, baseline), np.array(list(vars(constants_for(arch, own_layout)).values()))
 
     def constants(drifts: Any) -> Constants:
         return Constants(*(present * np.exp(drifts)).tolist())
 
-    def errors(drifts: Any) -> Any:
-        return np.concatenate([table.errors(constants(drifts)), drifts / _DRIFT])
+    def errors(drifts: Any, tie: float) -> Any:
+        return np.concatenate([table.errors(constants(drifts), tie), drifts / _DRIFT])
 
     drifts = np.zeros(len(present))
-    for _ in range(_ROUNDS):
+    for tie in _TIES:
         table.heed(constants(drifts))
-        drifts = least_squares(errors, drifts, loss="soft_l1", bounds=(-3, 3), max_nfev=25).x
+        drifts = least_squares(errors, drifts, loss="soft_l1", bounds=(-3, 3), max_nfev=25, args=(tie,)).x
     return constants(drifts)
 
 
-def quality(samples: Sequence[Sample], constants: Constants) -> str:
-    table = _Table(samples)
-    predicted, measured = table.predicted(constants), table.measured
-    close = np.mean(np.abs(predicted / measured - 1) <= 0.3)
-    rows = [table.rows == row for row in range(table.rows.max() + 1)]
-    loss = np.exp(np.mean([np.log(measured[row][predicted[row].argmin()] / measured[row].min()) for row in rows]))
+def quality(samples: Sequence[Sample], constants: Constants, baseline: Baseline) -> str:
+    samples = [sample for sample in samples if "microseconds" in sample]
+    table = _Table(samples, baseline)
+    close = np.mean(np.abs(table.predicted(constants) / table.measured - 1) <= 0.3)
+    chosen = np.flatnonzero(table.liking(constants) == 1)
+    loss = np.exp(-np.log(table.shares[chosen]).mean())
+    slower = dict.fromkeys(samples[at]["row"] for at in chosen if table.setbacks[at] > np.mean(_SETBACK))
     return (
         f"{close:.0%} of {len(samples)} schedules are predicted within 30%, "
         f"and the one that it likes best takes {loss:.3f} times as long as its row's fastest"
+        + f"; it is slower than the baseline on {', '.join(slower)}" * bool(slower)
     )

@@ -3,7 +3,7 @@
 import ctypes
 import multiprocessing
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
@@ -20,8 +20,10 @@ from benchmarks.suite import ROWS
 from benchmarks.workers import Worker
 from benchmarks.workloads.base import Arguments
 from dslc.backends import BACKENDS
+from dslc.dtypes import Number
 from dslc.lower import lower
-from dslc.plan import plan
+from dslc.lower.reciprocals import with_reciprocals
+from dslc.plan import Plan, plan
 from dslc.plan.cost.chains import launch_counts
 from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.schedule import Schedule
@@ -108,19 +110,17 @@ class _Bench:
         planned = plan(call.program, self._class, self._variants.target(self.gpu.card, Choice(backend, schedule)))
         # The constants are those of launches that have the card to themselves.
         planned = replace(planned, stages=tuple(replace(stage, joins=None) for stage in planned.stages))
-        loaded = Loaded(self.gpu, BACKENDS[backend], call.signature, call.program, lower(planned))
+        loaded = Loaded(self.gpu, BACKENDS[backend], call.signature, call.program, with_reciprocals(lower(planned)))
         compile_seconds = time.monotonic() - start
-        values, target = call.binding.values, planned.context.target
         # A chain comes after the launch that zeroes its counters, which the model does not count.
         kernels = [loaded.launches[end - 1] for end in accumulate(1 + (len(each) > 1) for each in planned.launches)]
-        own = [[stage.forecast.counting(values).counts for stage in stages] for stages in planned.launches]
         launches = [
-            {
-                "counts": asdict(launch_counts(stages, links, estimate_for(call.program, values), target)),
+            counted
+            | {
                 "registers": _attribute(launch.function, _REGISTERS),
                 "spilled_bytes": _attribute(launch.function, _SPILLED_BYTES),
             }
-            for stages, links, launch in zip(planned.launches, own, kernels, strict=True)
+            for counted, launch in zip(counted_launches(planned, call.binding.values), kernels, strict=True)
         ]
         with self._turn:
             return {"microseconds": self._time(loaded), "launches": launches, "compile_seconds": compile_seconds}
@@ -137,6 +137,22 @@ class _Bench:
         microseconds = time_call(lambda: prepared.run(given, slots_of(given)))
         torch.cuda.empty_cache()  # the other workers need the memory
         return microseconds
+
+
+def counted_launches(planned: Plan, values: Mapping[str, Number]) -> list[dict[str, Any]]:
+    """Each launch's counts for a call's own sizes, and those that the search saw, for the call's class."""
+    context, counted = planned.context, []
+    estimate = estimate_for(context.program, values)
+    for stages in planned.launches:
+        own = [stage.forecast.counting(values).counts for stage in stages]
+        seen = [stage.forecast.for_class() for stage in stages]
+        counted.append(
+            {
+                "counts": asdict(launch_counts(stages, own, estimate, context.target)),
+                "seen": asdict(launch_counts(stages, seen, context.estimate, context.target)),
+            }
+        )
+    return counted
 
 
 def _attribute(function: ctypes.c_void_p, attribute: int) -> int:

@@ -187,9 +187,17 @@ def _has_zero_fill(read: Read) -> bool:
 
 
 def _gives_zeros(lowering: Lowering, read: Read, source: Access) -> bool:
-    """Clearing a load's registers is cheaper than a choice for each element. CUDA is slow to clear part of one."""
-    in_words = read.dtype.size * source.width >= I32.size or lowering.context.target.features.own_layout
-    return in_words and lowering.builder.views is None and _has_zero_fill(read) and not _is_inside(lowering, read)
+    """Clearing a load's registers is cheaper than a choice for each element. CUDA is slow to clear part of one.
+
+    The assembler may move a cleared load down to its first use, where the thread then waits for it alone. It does so
+    among a scan's steps, and in code for one thread unless that use is in the next pass.
+    """
+    stage = lowering.stage
+    if lowering.builder.views is not None or stage.forecast.survey.scanned:
+        return False
+    is_cheap = stage.loads_ahead and read.dtype.size * source.width >= I32.size
+    is_cheap = is_cheap or lowering.context.target.features.own_layout
+    return is_cheap and _has_zero_fill(read) and not _is_inside(lowering, read)
 
 
 def _over_run(place: Access, run: Run, lowering: Lowering) -> Access:

@@ -14,6 +14,7 @@ from dslc.dtypes import DType
 from dslc.errors import ArgumentError, CompileError, Diagnostic, Span, ToolchainError
 from dslc.lower import lower
 from dslc.lower.pipeline import Pipeline
+from dslc.lower.reciprocals import with_reciprocals
 from dslc.plan import Plan, plan
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import Card
@@ -95,7 +96,7 @@ class Variants:
     def pipeline(self, program: Program, arguments: ArgumentClass, card: Card, choice: Choice) -> Pipeline:
         key = (program, arguments, card, choice)
         if key not in self._pipelines:
-            self._pipelines.setdefault(key, lower(self.plan(program, arguments, card, choice)))
+            self._pipelines.setdefault(key, with_reciprocals(lower(self.plan(program, arguments, card, choice))))
         return self._pipelines[key]
 
 

@@ -143,6 +143,7 @@ class Constants:
     spread: float  # the share that is lost when large blocks work far apart
     spread_bytes: float  # of a block that loses half of that
     piece: float  # bytes lost at each jump
+    written_piece: float  # the same again, for a store
     torn: float  # the same again, for a store that fills a sector only in part
     evicted: float  # corrects the count of that name
     stalled: float  # likewise
@@ -160,9 +161,15 @@ class Constants:
     few_waves: float  # the share that is lost while the card fills and drains, if that is all it does
     lockstep: float  # the share that is lost if few threads wait in many passes
     overlap: float  # the exponent with which the limits add up: the higher, the more the worst one alone counts
-    # The search's caution, which is set by hand. Fitting leaves it as it is.
+    # The search's caution: the share of its time that a launch is taken to lose for each of its `Risks`.
     safe_pressure: float  # the share of its registers that a thread may want with no risk of spills
-    scattered_risk: float  # for each doubling of the cache lines that warps touch, past whole lines read once
+    register_risk: float
+    small_block_risk: float
+    large_block_risk: float
+    loop_risk: float
+    narrow_risk: float
+    unfilled_risk: float
+    scattered_risk: float
 
 
 def kind_of(own_layout: bool) -> str:

@@ -24,7 +24,7 @@ _SPENT = 0.5  # how long data stay in the cache after their last use, against da
 _PEAKS = ("threads", "loaded", "kept", "scanned", "addresses", "points")
 _TOTALS = (
     *("blocks", "code", "read", "written", "cache_read", "cache_written", "reread", "far_reread"),
-    *("unfilled", "pieces", "torn", "compiling", "atomic_sectors", "collisions"),
+    *("unfilled", "pieces", "written_pieces", "torn", "compiling", "atomic_sectors", "collisions"),
 )  # all other counts are those of an average block
 
 

@@ -63,6 +63,7 @@ class Counts:
     evicted: float = 0  # that a later link of a chain no longer finds in the cache
     stalled: float = 0  # that memory could have moved while links wait for each other
     pieces: float = 0  # jumps in memory
+    written_pieces: float = 0  # of those
     torn: float = 0  # written pieces that fill a sector only in part, which another block then completes
     atomic_sectors: float = 0
     collisions: float = 0  # atomics on the busiest sector
@@ -90,7 +91,7 @@ class Counting:
         self._held = [tile.registers * tile.vector for tile in layout.tiles]
         self._vectors = [tile.vector for tile in layout.tiles]
         self._lanes = [min(tile.threads, max(WARP // tile.stride, 1)) for tile in layout.tiles]
-        self._trips = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
+        self._trips = [_trips(*each) for each in zip(lengths, sizes, profile.unevenness, strict=True)]
         self._in_tile = [min(pair) for pair in zip(lengths, sizes, strict=True)]
         self._in_block = [self._in_tile[n] if n in profile.grid else length for n, length in enumerate(lengths)]
         self._overhanging = {n for n, size in enumerate(sizes) if profile.multiples[n] % size}
@@ -210,7 +211,7 @@ class Counting:
         counts.meetings += leaves * passes
         rounds = tile.threads.bit_length() - 1 + 2 * across + 4 * leaves
         steps = lines * tile.registers * rounds * sweeps * (collective.words + collective.cost / 2)
-        levels = (min(self._trips[number], collective.paired // tile.size) - 1).bit_length()
+        levels = (min(int(self._trips[number]), collective.paired // tile.size) - 1).bit_length()
         # Between passes a total is chosen at run time. Within a thread, each position is known.
         stacked, own = lines * levels * sweeps, lines * self._held[number] * collective.scan
         counts.shuffles += steps * passes
@@ -318,7 +319,9 @@ class Counting:
             again = max(tile * passes / self._rounds - block, 0)
             counts.cache_read += total * _missed(whole, card.near_bytes / 2) if total > 2 * whole else total
             counts.cache_read += again * self._tiles * _missed(block * WARP, card.near_bytes)
-        counts.pieces += whole / min(max(run, SECTOR), PAGE)
+        pieces = whole / min(max(run, SECTOR), PAGE)
+        counts.pieces += pieces
+        counts.written_pieces += pieces * (stream.kind != "load")
         if stream.kind != "load" and (stream.slack > SECTOR / 4 or (run < SECTOR and stream.along >= 0)):
             counts.torn += whole / run
         traffic = self.traffic.setdefault((stream.tensor, stream.kind != "load"), _Traffic())
@@ -346,7 +349,7 @@ class Counting:
         total = counts.read + counts.written
         for stream in self._spans:
             counts.read += self.traffic[stream.tensor, True].whole if stream.kind == "atomic" else 0
-            outer, copies = 1, 1.0
+            outer, copies = 1.0, 1.0
             for number in profile.grid if stream.kind == "load" else ():
                 trips = self._trips[number]
                 outer *= trips
@@ -356,6 +359,11 @@ class Counting:
                 extra = self.traffic[stream.tensor, False].whole * (copies - 1)
                 counts.far_reread += extra
                 self.rereads.append((stream, extra))
+
+
+def _trips(length: int, size: int, unevenness: float) -> float:
+    """The tiles of a range. If lengths vary, the last tile is half empty on average."""
+    return max((length + (size - 1) / 2) / size, 1) if unevenness > 1 else -(-length // size)
 
 
 def _missed(distance: float, capacity: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from dslc.dtypes import Number
-from dslc.plan.cost.counts import Counting, count
+from dslc.plan.cost.counts import Counting, Counts, count
 from dslc.plan.cost.profile import Profile
 from dslc.plan.cost.strides import Estimate
 from dslc.plan.cost.timing import microseconds
@@ -28,11 +28,14 @@ class Forecast:
         estimate = estimate_for(context.program, values, context.estimate.supposed)
         return Counting(Profile(self.survey, estimate), self.layout, self.tables)
 
+    def for_class(self) -> Counts:
+        return count(Profile(self.survey), self.layout, self.tables)
+
     def slowdown(self, per_access: float = 0, share: float = 0, per_thread: float = 0) -> float:
         """How many times as long the launch would take with more instructions in each thread."""
         context = self.survey.context
         card, constants = context.target.card, context.target.constants
-        counts = count(Profile(self.survey, context.estimate), self.layout, self.tables)
+        counts = self.for_class()
         longer = replace(counts, arithmetic=counts.arithmetic * (1 + share) + per_access * counts.accesses + per_thread)
         return microseconds(longer, card, constants) / microseconds(counts, card, constants)
 

@@ -9,11 +9,11 @@ _RESERVED_BYTES = 1024  # of shared memory, which the driver takes for each bloc
 _CACHED_CODE = 1500  # instructions
 
 
-def _least(a: float, b: float) -> float:
+def least(a: float, b: float) -> float:
     return a * (a <= b) + b * (a > b)
 
 
-def _most(a: float, b: float) -> float:
+def most(a: float, b: float) -> float:
     return a * (a >= b) + b * (a < b)
 
 
@@ -23,7 +23,7 @@ def _share_beyond(demand: float, capacity: float) -> float:
 
 
 def _register_limit(counts: Counts, card: Card) -> float:
-    return _least(MOST_REGISTERS, card.registers / counts.threads)
+    return least(MOST_REGISTERS, card.registers / counts.threads)
 
 
 def wanted_registers(counts: Counts, k: Constants) -> float:
@@ -35,7 +35,7 @@ def wanted_registers(counts: Counts, k: Constants) -> float:
 
 
 def registers(counts: Counts, card: Card, k: Constants) -> float:
-    return _least(wanted_registers(counts, k), _register_limit(counts, card))
+    return least(wanted_registers(counts, k), _register_limit(counts, card))
 
 
 def pressure(counts: Counts, card: Card, k: Constants) -> float:
@@ -47,12 +47,12 @@ def occupancy(counts: Counts, card: Card, k: Constants) -> float:
     """The blocks that a multiprocessor holds at once. Smooth, since registers are only estimated."""
     by_registers = card.registers / ((registers(counts, card, k) + REGISTER_UNIT / 2) * counts.threads) - 0.4
     slots = card.blocks + (k.cluster_slots - card.blocks) * (counts.cluster_doublings > 0)
-    slots = _least(slots, card.shared_capacity // (counts.shared_bytes + _RESERVED_BYTES))
-    return _most(_least(_least(slots, card.threads / counts.threads), by_registers), 1)
+    slots = least(slots, card.shared_capacity // (counts.shared_bytes + _RESERVED_BYTES))
+    return most(least(least(slots, card.threads / counts.threads), by_registers), 1)
 
 
 def lost_rereads(counts: Counts, card: Card, k: Constants) -> float:
-    running = _least(counts.blocks, occupancy(counts, card, k) * card.multiprocessors)
+    running = least(counts.blocks, occupancy(counts, card, k) * card.multiprocessors)
     return counts.reread * _share_beyond(running * counts.block_bytes, k.cache_share * card.cache_bytes)
 
 
@@ -90,7 +90,7 @@ def _instructions(counts: Counts, k: Constants) -> float:
 def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     """How many microseconds each part of the card would need on its own."""
     warps, instructions = counts.threads / WARP, _instructions(counts, k)
-    spilled = _most(wanted_registers(counts, k) - k.squeeze * _register_limit(counts, card), 0) * (1 + counts.passes)
+    spilled = most(wanted_registers(counts, k) - k.squeeze * _register_limit(counts, card), 0) * (1 + counts.passes)
     # The cycles for which one block keeps each part of its multiprocessor busy.
     through_cache = counts.cache_read + k.cache_write * counts.cache_written + k.unfilled * counts.unfilled
     through_cache = through_cache / counts.blocks
@@ -108,10 +108,10 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     in_turn = k.wait_in_scan * (counts.scanned > 0) * (counts.passes > 0)
     each = (k.wait_each + in_turn) * (counts.waits_ahead == 0) + k.wait_each_ahead * (counts.waits_ahead > 0)
     waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + each * counts.accesses
-    waiting = waiting + k.wait_in_loop * _least(counts.waits, counts.passes)
+    waiting = waiting + k.wait_in_loop * least(counts.waits, counts.passes)
     waiting = (waiting + k.ticket * counts.tickets) * (1 + cold) / 2
     in_step = k.in_step + k.in_step_at_barriers * counts.barriers / (counts.barriers + 0.5)
-    in_step = in_step + k.in_step_in_loops * _least(counts.waits / (counts.passes + 1), 1) * (counts.passes > 1)
+    in_step = in_step + k.in_step_in_loops * least(counts.waits / (counts.passes + 1), 1) * (counts.passes > 1)
     in_step = in_step + k.in_step_in_chains * counts.tickets + k.in_step_in_clusters * (counts.cluster_doublings > 0)
     transfer = k.transfer + k.transfer_in_clusters * counts.cluster_doublings
     working = transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
@@ -121,7 +121,7 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
 
     # The blocks and the waves of the busiest multiprocessor.
     blocks = _rounded_up(counts.blocks / card.multiprocessors, k) * (1 + k.packing * counts.cluster_doublings)
-    waves = _most(_rounded_up(blocks / occupancy(counts, card, k), k), 1)
+    waves = most(_rounded_up(blocks / occupancy(counts, card, k), k), 1)
     times = {name: blocks * count / card.clock for name, count in cycles.items()}
     times["atomics"] = times["atomics"] + k.atomic_collision * counts.collisions / card.clock
     # The last blocks have the card to themselves, and so run about twice as fast.
@@ -129,7 +129,8 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
 
     moved = memory_bytes(counts, card, k)
     spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)
-    lost = (k.stalled * counts.stalled + k.piece * counts.pieces + k.torn * counts.torn) / (moved + 1)
+    jumps = k.piece * counts.pieces + k.written_piece * counts.written_pieces + k.torn * counts.torn
+    lost = (k.stalled * counts.stalled + jumps) / (moved + 1)
     wasted = moved / (counts.read + counts.written + 1) + lost + spread
     wasted = wasted + k.small_blocks / warps
     return {"memory": _streaming(counts.read, counts.written, card, k) * wasted, **times}
@@ -137,7 +138,7 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
 
 def _rounded_up(share: float, k: Constants) -> float:
     """A blend, since a last round that is not full runs faster, and sizes are only estimated."""
-    return share + k.tail * (-(-share // 1) - share) + (1 - k.tail) * _most(1 - share, 0)
+    return share + k.tail * (-(-share // 1) - share) + (1 - k.tail) * most(1 - share, 0)
 
 
 def microseconds(counts: Counts, card: Card, k: Constants) -> float:
@@ -156,5 +157,6 @@ def least_microseconds(read: float, written: float, card: Card, k: Constants) ->
     moved = read + written + 1
     blocks = max(moved / _COPIED_BYTES, min(card.multiprocessors, moved / PAGE), 1)
     copy = Counts(blocks, _COPYING_THREADS, waits=1, read=read, written=written, pieces=moved / PAGE)
+    copy.written_pieces = written / PAGE
     copy.cache_read, copy.cache_written, copy.block_bytes = read, written, moved / blocks
     return microseconds(copy, card, k)

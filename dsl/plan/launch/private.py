@@ -14,7 +14,7 @@ from dslc.program.ir import Statement
 
 _MOST_COUNTED = 1024  # bins of the Histogram instruction, whose code grows with them
 _WHOLE_WAVES = 6144  # threads, whether a multiprocessor holds 1024, 1536 or 2048
-_MOST_COUNTING = 4  # blocks on a multiprocessor
+_MOST_COUNTING, _MOST_WORKING = 4, 24  # blocks on a multiprocessor
 
 
 def possible_tables(group: Group, context: Context) -> dict[Tensor, Bins]:
@@ -45,7 +45,8 @@ def persistent_blocks(group: Group, tables: Container[Tensor], threads: int, tar
     waits for memory alone, and so takes no more blocks than keep that busy.
     """
     only_counts = target.features.shared_atomics and all(store.tensor in tables for store in group.statements)
-    each = min(MOST_THREADS // threads, _MOST_COUNTING) if only_counts else _WHOLE_WAVES // threads
+    busy, most = (MOST_THREADS, _MOST_COUNTING) if only_counts else (_WHOLE_WAVES, _MOST_WORKING)
+    each = min(busy // threads, most)
     return target.card.multiprocessors * (2 if threads == MOST_THREADS else each)
 
 
