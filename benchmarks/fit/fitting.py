@@ -21,11 +21,12 @@ _ORDER_ERROR = 0.03  # against the row's other schedules
 _REGISTER_ERROR = 0.25
 _LOSS_ERROR = 0.02  # of the schedule that would be chosen, against the row's fastest
 _LOSS_WEIGHT = 10  # samples, for each row's choice
-_SETBACK = (0.015, 0.045)  # against the baseline: from where a choice begins to count as slower, to where it fully does
-_SETBACK_ERROR = 0.1  # of the chance of that
-_UNTIMED = 0.02, 0.15  # more loss, and more chance of being slower than the baseline
+_SETBACK = 1.02  # times the baseline, from where a schedule counts as slower
+_MARGIN = 0.008  # by which the score of such a schedule should lose
+_MARGIN_ERROR = 0.003
+_UNTIMED_LOSS = 0.02  # more than that of the timed schedules that it competes with
 _NEVER = 1e9  # microseconds
-_TIES = (0.05, 0.03, 0.015, 0.008)  # in each round, schedules whose scores differ by this share both have a chance
+_TIES = (0.05, 0.025, 0.012, 0.006)  # in each round, schedules whose scores differ by this share both have a chance
 _DRIFT = 0.1  # of a constant from its present value, which it keeps if the samples say nothing of it
 
 
@@ -50,24 +51,25 @@ class _Table:
         self.measured = np.array([sample.get("microseconds", _NEVER) for sample in samples])
         self._rows = np.unique([f"{sample['row']} {sample['card']}" for sample in samples], return_inverse=True)[1]
         self.shares = self._nearness(self.measured)
-        self.setbacks = np.log(self.measured) - np.log([baseline.get(sample["row"], np.inf) for sample in samples])
+        self.is_slower = self.measured > _SETBACK * np.array([baseline.get(s["row"], np.inf) for s in samples])
         self._weights = self.shares**2  # the order of slow schedules hardly matters
-        self._losses, self._slower = -np.log(self.shares), np.interp(self.setbacks, _SETBACK, (0, 1))
+        self._losses = -np.log(self.shares)
 
     def heed(self, constants: Constants) -> None:
         """A slow schedule does matter if these constants take it for a fast one."""
         self._weights = np.maximum(self._weights, self._nearness(self.predicted(constants)) ** 8) * self.timed
-        # What has not been timed is taken to be a little worse than the timed schedules that it competes with.
         rivals = self.liking(constants) ** (1 / _TIES[0]) * self.timed
-        for figures, more in zip((self._losses, self._slower), _UNTIMED, strict=True):
-            figures[~self.timed] = self._means(figures, rivals)[self._rows[~self.timed]] + more
-        self._slower *= np.isfinite(self.setbacks)
+        self._losses[~self.timed] = self._means(self._losses, rivals)[self._rows[~self.timed]] + _UNTIMED_LOSS
 
     def _nearness(self, times: Any) -> Any:
         """The least time of each sample's row, over its own."""
-        least = np.full(self._rows.max() + 1, np.inf)
-        np.minimum.at(least, self._rows, times)
-        return least[self._rows] / times
+        return 1 / (self._most(1 / times)[self._rows] * times)
+
+    def _most(self, values: Any) -> Any:
+        """Of each row."""
+        most = np.zeros(self._rows.max() + 1)
+        np.maximum.at(most, self._rows, values)
+        return most
 
     def _means(self, values: Any, weights: Any) -> Any:
         """Of each row."""
@@ -90,9 +92,11 @@ class _Table:
         )
         matters = self.timed[self._owners] & (self._counts.blocks > self._card.multiprocessors / 4)
         register_errors = np.log(taken / self._registers)
-        chances = self.liking(constants) ** (1 / tie)  # near ties keep the choice smooth
+        liking = self.liking(constants)
+        chances = liking ** (1 / tie)  # near ties keep the choice smooth
         losses = self._means(self._losses, chances) / _LOSS_ERROR
-        setbacks = self._means(self._slower, chances) / _SETBACK_ERROR
+        slower, others = (self._most(liking * which) for which in (self.is_slower & self.timed, ~self.is_slower))
+        setbacks = np.maximum(slower - others + _MARGIN, 0) * (slower > 0) * (others > 0) / _MARGIN_ERROR
         parts = [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
         parts[:2] = [part[self.timed] for part in parts[:2]]
         parts[2] = parts[2][matters]
@@ -119,9 +123,9 @@ def quality(samples: Sequence[Sample], constants: Constants, baseline: Baseline)
     samples = [sample for sample in samples if "microseconds" in sample]
     table = _Table(samples, baseline)
     close = np.mean(np.abs(table.predicted(constants) / table.measured - 1) <= 0.3)
-    chosen = np.flatnonzero(table.liking(constants) == 1)
+    chosen = np.flatnonzero(np.isclose(table.liking(constants), 1, atol=0, rtol=1e-9))
     loss = np.exp(-np.log(table.shares[chosen]).mean())
-    slower = dict.fromkeys(samples[at]["row"] for at in chosen if table.setbacks[at] > np.mean(_SETBACK))
+    slower = dict.fromkeys(samples[at]["row"] for at in chosen if table.is_slower[at])
     return (
         f"{close:.0%} of {len(samples)} schedules are predicted within 30%, "
         f"and the one that it likes best takes {loss:.3f} times as long as its row's fastest"

@@ -40,20 +40,24 @@ def samples_by(constants):
                 "card": asdict(CARD),
                 "microseconds": sum(microseconds(each, CARD, constants) for each in counts),
                 "launches": [
-                    {"counts": asdict(each), "registers": registers(each, CARD, constants), "spilled_bytes": 0}
+                    {"counts": asdict(each), "seen": asdict(each), "registers": registers(each, CARD, constants)}
                     for each in counts
                 ],
             }
 
 
+def fit(samples, tmp_path, monkeypatch, *options):
+    (tmp_path / "samples").write_text("\n".join(map(json.dumps, samples)))
+    options = [*options, "--seconds", "0", "--table", str(tmp_path / "table")]
+    monkeypatch.setattr(sys, "argv", ["fit", str(tmp_path / "samples"), *options])
+    assert main() == 0
+    return json.loads((tmp_path / "table").read_text())["sm_90"]
+
+
 def test_a_slower_card_gets_slower_constants(tmp_path, monkeypatch, capsys):
     present = constants_for("sm_90", own_layout=True)
     samples = list(samples_by(replace(present, efficiency=present.efficiency / 2)))
-    (tmp_path / "samples").write_text("\n".join(map(json.dumps, samples)))
-    options = ["--seconds", "0", "--table", str(tmp_path / "table")]
-    monkeypatch.setattr(sys, "argv", ["fit", str(tmp_path / "samples"), *options])
-    assert main() == 0
-    table = json.loads((tmp_path / "table").read_text())["sm_90"]
+    table = fit(samples, tmp_path, monkeypatch)
     assert table["own_layout"]["efficiency"] == pytest.approx(present.efficiency / 2, rel=0.1)
     assert table["per_thread"] == asdict(constants_for("sm_90", own_layout=False))
     assert "100% of" in capsys.readouterr().out

@@ -34,13 +34,14 @@ def test_an_empty_row_has_no_subscript_out_of_range(backend, device):
 
 @pytest.mark.parametrize(("name", "dtype"), [("f8e4m3", torch.float8_e4m3fn), ("f16", torch.half), ("i64", torch.long)])
 def test_a_load_gives_the_zeros_of_its_padding(backend, device, name, dtype):
-    source = ROWS.format(E=name, mode=".fill(0)")
-    schedule = pinned(source, SIZES, backend, tiles=TILES)
-    text = described(source, SIZES, backend, schedule=schedule)
-    assert " or 0" in text and "where" not in text
-    x, at = (torch.arange(7 * 48).view(7, 48) % 15 + 1).float(), torch.tensor([6, -1, 0, 7, 2])
-    y = run(source, backend, x.to(device, dtype), at.to(device), schedule=schedule)
-    assert torch.equal(y.cpu().float(), torch.cat([x, torch.zeros(1, 48)])[at])
+    source = f"""kernel f(x: {name}[V, D], first: i32) -> (y: f32[D]) {{
+        y[d] = sum(f32(x.fill(0)[first + m, d]) for m in 0..40)
+    }}"""
+    schedule = pinned(source, SIZES, backend, taking=["loop"], tiles=TILES, loads_ahead=True)
+    assert " or 0" in described(source, SIZES, backend, schedule=schedule)
+    x = (torch.arange(7 * 48).view(7, 48) % 15 + 1).float()
+    y = run(source, backend, x.to(device, dtype), -35, schedule=schedule)
+    assert torch.equal(y.cpu(), x[:5].sum(0))
 
 
 def test_reads_of_one_place_keep_their_own_fills(backend, device):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Protocol
 
@@ -21,12 +22,13 @@ from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.recurrences import is_recurrence
 
 _DOUBT = 0.2  # the model errs, and of two ways that seem equal, the one with the lower bound is the safer guess
+_HOPELESS = 1.5  # times a rival's time: better tiles than the first few will not make up for that
 _LOOK_BACK = 8  # launches, which keeps compile time linear
 
 
 class Timer(Protocol):
-    def time(self, group: Group, rival: float) -> float:
-        """A launch's predicted time, which may be rough if it is far above `rival`."""
+    def time(self, group: Group, *, rough: bool) -> float:
+        """A launch's predicted time. A rough one is that of the first few tiles, and so no shorter."""
 
     def spend(self, nodes: int) -> None:
         """Notes that so many nodes were rewritten."""
@@ -122,11 +124,15 @@ class _Grouping:
             own = alone(self._statements[position], self._context).group
             launches[None] = [*self._kept(draft.group, position, later), *self._kept(own, position + 1, ())]
         least = {number: sum(map(timer.least, groups)) for number, groups in launches.items()}
+
+        def timed(number: int | None, *, rough: bool) -> float:
+            return sum(timer.time(group, rough=rough) for group in launches[number]) + _DOUBT * least[number]
+
         for number in sorted(launches, key=least.__getitem__):
-            if least[number] < (rival := min(time.values(), default=math.inf)):
-                time[number] = sum(timer.time(group, rival) for group in launches[number])
-                time[number] += _DOUBT * least[number]
-        best = min(time, key=time.__getitem__)
+            if least[number] < min(time.values(), default=math.inf):
+                time[number] = timed(number, rough=True)
+        close = [number for number in time if time[number] < _HOPELESS * min(time.values())]
+        best = close[0] if len(close) == 1 else min(close, key=partial(timed, rough=False))
         return None if best is None else options[best]
 
     def _loses_table(self, join: Join) -> bool:

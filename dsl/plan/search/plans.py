@@ -26,10 +26,12 @@ from dslc.threads import cached_property
 
 Searches = dict[Group, LaunchSearch]
 _EFFORT = 60_000  # after which no more picks are tried: about half a second
+_MOST_EFFORT = 140_000  # the same, with that of the first attempt
 _NEGLIGIBLE = 0.01  # the share of a plan's time that is not worth searching one launch for
 _NODE_EFFORT = 30  # of rewriting and grouping one node
 _LEAST_GAIN = 0.99
-_PROMISING = 1.25  # a plan whose plain launches are this close to the best may win once they are unrolled
+_PROMISING = 1.6  # a plan whose plain launches are this close to the best may win once they are unrolled
+_PROMISING_CHAIN = 1.25  # the same, for a chain with other picks
 
 
 class Attempt:
@@ -145,7 +147,7 @@ class _Search:
         return attempt
 
     def improved(self, best: Attempt, effort: int) -> Attempt:
-        limit = self._judge.effort + effort
+        limit = min(self._judge.effort + effort, _MOST_EFFORT)
         while self._judge.effort < limit and best.effort < _EFFORT and not self._is_good_enough(best):
             untried = (picks for picks in _neighbours(best, {CHAIN, *self._pinned}) if picks not in self._seen)
             if (picks := next(untried, None)) is None:
@@ -163,7 +165,7 @@ class _Search:
         if best.effort >= _EFFORT:
             return None
         attempt = self._tried({**choices.taken, CHAIN: True}, best, self._judge.effort + _EFFORT)
-        if attempt and attempt.score < best.score * _PROMISING:
+        if attempt and attempt.score < best.score * _PROMISING_CHAIN:
             attempt = self.improved(attempt, _EFFORT // 2)
         return attempt if attempt and attempt.score < best.score * _LEAST_GAIN else None
 

@@ -10,7 +10,6 @@ from dslc.plan.search.judge import Judge
 from dslc.plan.search.launch import LaunchSearch
 
 _MOST_SHARED = 4  # the factor by which tiles and copies may cut a launch's arithmetic
-_HOPELESS = 1.7  # times a rival's time: better tiles than the first few will not make up for that
 
 
 class OutOfEffort(Exception):
@@ -31,10 +30,10 @@ class LaunchTimer:
         if self._judge.effort > self._limit:
             raise OutOfEffort
 
-    def time(self, group: Group, rival: float) -> float:
+    def time(self, group: Group, *, rough: bool) -> float:
         self.spend(0)
         search = self.search(group)
-        return search.best.score if search.best.score > _HOPELESS * rival else search.plain_score
+        return search.best.score if rough else search.plain_score
 
     def least(self, group: Group) -> float:
         context, card, statements = self._context, self._context.target.card, group.statements
