@@ -129,5 +129,6 @@ def quality(samples: Sequence[Sample], constants: Constants, baseline: Baseline)
     return (
         f"{close:.0%} of {len(samples)} schedules are predicted within 30%, "
         f"and the one that it likes best takes {loss:.3f} times as long as its row's fastest"
-        + f"; it is slower than the baseline on {', '.join(slower)}" * bool(slower)
+        + f"; it is slower than the baseline on {', '.join(slower)}"
+        * bool(slower)
     )
