@@ -12,7 +12,7 @@ from dslc.backends.extremes import with_own_extremes
 from dslc.backends.outlining import outlined
 from dslc.backends.tidying import tidied, with_kernels, with_one_fault
 from dslc.lower import Pipeline, lower
-from dslc.plan.ir import Plan
+from dslc.plan.ir import Plan, Stage
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
@@ -62,12 +62,13 @@ class Backend(ABC):
     name: str
     features: Features
     forms: tuple[str, ...]  # the text forms that `emit` gives, such as "ptx"
+    # For a backend that prints kernels with `views` where it can: a sentence on why it cannot, or nothing.
+    against_views: Callable[[Stage, Kernel], str] | None = None
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
         """The kernels for a standalone module, which people read."""
-        return with_kernels(
-            lower(plan, prefix), with_own_extremes, tidied, partial(outlined, on_tiles=self.features.own_layout)
-        )
+        outline = partial(outlined, on_tiles=self.features.own_layout)
+        return with_kernels(lower(plan, prefix, self.against_views), with_own_extremes, tidied, outline)
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""

@@ -5,9 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from dslc.backends.base import Backend, Binary, Emulator, Source, TakingTensors
-from dslc.backends.extremes import with_own_extremes
-from dslc.backends.outlining import outlined
-from dslc.backends.tidying import tidied, with_kernels
 from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions
 from dslc.backends.tilelang.cuda import Cuda, build_with_jit, to_cuda
 from dslc.backends.tilelang.emulator import Emulation
@@ -24,7 +21,7 @@ from dslc.backends.tilelang.tile_level import (
 )
 from dslc.backends.tilelang.versions import is_tried, tilelang_version
 from dslc.cache import files_key
-from dslc.lower import Pipeline, lower
+from dslc.lower import Pipeline
 from dslc.plan.cost.cards import card_for
 from dslc.plan.ir import Plan
 from dslc.plan.target import Features
@@ -35,9 +32,7 @@ class TileLangBackend(Backend):
     name = "tilelang"
     features = Features(shared_atomics=True, clusters=True, saturates=True, access_bytes=32, reserved=RESERVED)
     forms = ("cuda", "ptx")
-
-    def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
-        return with_kernels(lower(plan, prefix, obstacle), with_own_extremes, tidied, partial(outlined, on_tiles=False))
+    against_views = staticmethod(obstacle)
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         pipeline = super().lower_to_paste(plan)
