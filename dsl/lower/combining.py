@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from dslc.dtypes import BOOL
 from dslc.lower.arithmetic import cast
 from dslc.lower.functions import Items, apply_combiner, function_of
+from dslc.lower.leading import in_two_passes
 from dslc.lower.loops import loop_over
 from dslc.lower.pairwise import PairedTotal, lower_paired_scan
 from dslc.lower.scope import Scope
@@ -90,9 +91,9 @@ class _Accumulator:
         self._tiled = [axis_of[axis] for axis in node.axes if axis in axis_of]
         self._kept = [axis_of[index] for index in node.free if index in axis_of]
         self._held = [axis for axis in self._tiled if axis.held > 1]
-        in_threads = bool(self._held) and sees_threads(lowering)
+        in_threads = bool(self._held) and not lowering.context.target.features.own_layout
         self._levels = in_threads and bool(self.combiner.levelled)
-        self._folds = in_threads and folds_each_pass(self.combiner)
+        self._folds = in_threads and sees_threads(lowering) and folds_each_pass(self.combiner)
         self._lanes = _across_threads(lowering, self._tiled) if self._levels or self._folds else self._tiled
 
     def new_totals(self) -> tuple[Value, ...]:
@@ -118,7 +119,9 @@ class _Accumulator:
                 return self.added(self.initial, scope)
             return totals or self._in_order(scope)
         values = totals or self._of_tile(scope)
-        return reduce_tile(self._lowering, self.combiner, values, self._lanes, scope, self._name)
+        across = partial(reduce_tile, self._lowering, axes=self._lanes, scope=scope, name=self._name)
+        is_shaped = self._lowering.builder.views is not None and bool(self._lanes)
+        return (is_shaped and in_two_passes(self.combiner, values, across)) or across(self.combiner, values)
 
     def _of_tile(self, scope: Scope) -> Items:
         """What one tile gives each lane."""
