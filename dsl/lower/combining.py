@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from dslc.dtypes import BOOL
 from dslc.lower.arithmetic import cast
 from dslc.lower.functions import Items, apply_combiner, function_of
-from dslc.lower.leading import in_two_passes
+from dslc.lower.leading import in_plain_passes
 from dslc.lower.loops import loop_over
 from dslc.lower.pairwise import PairedTotal, lower_paired_scan
 from dslc.lower.scope import Scope
@@ -121,7 +121,7 @@ class _Accumulator:
         values = totals or self._of_tile(scope)
         across = partial(reduce_tile, self._lowering, axes=self._lanes, scope=scope, name=self._name)
         is_shaped = self._lowering.builder.views is not None and bool(self._lanes)
-        return (is_shaped and in_two_passes(self.combiner, values, across)) or across(self.combiner, values)
+        return (is_shaped and in_plain_passes(self.combiner, values, across)) or across(self.combiner, values)
 
     def _of_tile(self, scope: Scope) -> Items:
         """What one tile gives each lane."""

@@ -1,14 +1,15 @@
-"""Reductions of pairs whose first item is an extreme, as two plain ones. A kernel with views has no others."""
+"""Reductions of pairs whose first item is an extreme, as plain ones. A kernel with views has no others."""
 
+import math
 from collections.abc import Callable
 
 from dslc.lower.functions import Items
 from dslc.program.build import op
 from dslc.program.combiners import combine, simple
-from dslc.program.expr import Combiner
+from dslc.program.expr import Combiner, Expr
 
 
-def in_two_passes(combiner: Combiner, pairs: Items, reduce: Callable[[Combiner, Items], Items]) -> Items | None:
+def in_plain_passes(combiner: Combiner, pairs: Items, reduce: Callable[[Combiner, Items], Items]) -> Items | None:
     """First the extreme, and then what the second items give beside it."""
     if len(pairs) != 2 or not combiner.commutative:
         return None
@@ -17,8 +18,19 @@ def in_two_passes(combiner: Combiner, pairs: Items, reduce: Callable[[Combiner, 
         [top] = reduce(simple("max", value.dtype), (value,))
         [below] = combine(form.items, [top], pairs)
         return top, *reduce(form.combiner, (op("where", op("eq", value, top), second, below),))
-    if combiner.name in ("argmax", "argmin"):
-        [best] = reduce(simple(combiner.name.removeprefix("arg"), value.dtype), (value,))
-        wins = op("or", op("eq", value, best), op("isnan", value)) if value.dtype.is_float else op("eq", value, best)
-        return best, *reduce(simple("min", second.dtype), (op("where", wins, second, combiner.identity[1]),))
-    return None
+    if combiner.name not in ("argmax", "argmin"):
+        return None
+    worst, nowhere = combiner.identity
+    extreme, least = simple(combiner.name.removeprefix("arg"), value.dtype), simple("min", second.dtype)
+
+    def first(test: Expr) -> Expr:
+        return reduce(least, (op("where", test, second, nowhere),))[0]
+
+    if not value.dtype.is_float:
+        [best] = reduce(extreme, (value,))
+        return best, first(op("eq", value, best))
+    # A pass of its own for NaN is cheaper than an extreme that keeps it.
+    [best] = reduce(extreme, (op("where", op("isnan", value), worst, value),))
+    best_at, nan_at = first(op("eq", value, best)), first(op("isnan", value))
+    has_nan = op("ne", nan_at, nowhere)
+    return op("where", has_nan, math.nan, best), op("where", has_nan, nan_at, best_at)
