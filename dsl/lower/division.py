@@ -30,6 +30,8 @@ from dslc.tile.ir import Axis, If, Let, Merged, axes_in, held
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
 
+TEST_INSTRUCTIONS = 2  # that `divides_safely` takes for each element, beyond what the extremes take
+_UNNOTICED = 1.01
 _DIVIDENDS = (2.0**-96, 2.0**64)  # and 0
 _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
@@ -222,7 +224,8 @@ def _size_key(bits: Expr) -> Expr:
 
 def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     """A scalar: whether all operands are within the safe ranges. Where a thread can branch alone, its own operands."""
-    if lowering.builder.views is not None:  # one test, which reads better than two extremes
+    # One test reads better than two extremes, but takes longer. A kernel with views has extremes only for one divisor.
+    if lowering.builder.views is not None and (axes_in(divisor) or _has_time_to_test(lowering, dividend)):
         test = divides_safely(lowering.builder, dividend, divisor)
         return _for_all(lowering, test, axes_in(test), scope)
     shared = [axis for axis in lowering.builder.axes if axis in axes_in(dividend) - axes_in(divisor)]
@@ -231,6 +234,10 @@ def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope
     each_thread = not lowering.context.target.features.own_layout
     least, most = reduce_tile(lowering, extremes, sizes, shared, scope, "extreme_size", each_thread=each_thread)
     return _for_all(lowering, _are_safe(least, most, [divisor]), axes_in(divisor), scope)
+
+
+def _has_time_to_test(lowering: Lowering, dividend: Expr) -> bool:
+    return lowering.stage.forecast.slowdown(per_thread=TEST_INSTRUCTIONS * held(axes_in(dividend))) <= _UNNOTICED
 
 
 def divides_safely(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
