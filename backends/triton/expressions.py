@@ -70,7 +70,7 @@ class Speller:
                 typed = positions if expr.dtype == I32 else converted(positions, type_name(expr.dtype))
                 return _expanded(typed, (expr.axis,), frame)
             case Call():
-                return call(self.name_of(expr.routine), *[self.argument(arg, frame) for arg in expr.args])
+                return self.call(self.name_of(expr.routine), *[self.argument(arg, frame) for arg in expr.args])
             case Op():
                 return self._operation(expr, frame)
         raise TypeError(f"a tile expression holds a {type(expr).__name__}")

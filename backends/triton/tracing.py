@@ -169,7 +169,7 @@ class _Tracer:
         raise NotImplementedError(f"cannot emulate {ast.unparse(node)}")
 
     def _binary(self, method: str, left: Any, right: Any) -> Any:
-        if isinstance(left, tl.tensor):
+        if isinstance(left, tl.tensor) or type(left) is type(right) is int:
             return self._invoke(getattr(left, f"__{method}__"), right)
         return self._invoke(getattr(right, f"__r{method}__"), left)
 

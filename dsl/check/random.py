@@ -15,8 +15,8 @@ from dslc.syntax import tree
 
 # Philox4x32-10, of Salmon, Moraes, Dror and Shaw (2011).
 PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
-_ROUNDS = 10
+PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+PHILOX_ROUNDS = 10
 _FRACTION_BITS = 23
 _EXPONENT = 0x7F800000
 
@@ -49,11 +49,11 @@ def _halves(value: Expr) -> list[Expr]:
 
 
 def _philox(counter: list[Expr], key: list[Expr]) -> list[Expr]:
-    for _ in range(_ROUNDS):
+    for _ in range(PHILOX_ROUNDS):
         first, second = (_halves(op("mul", low_bits(counter[2 * at]), m)) for at, m in enumerate(PHILOX_MULTIPLIERS))
         mixed = op("xor", op("xor", second[1], counter[1]), key[0]), op("xor", op("xor", first[1], counter[3]), key[1])
         counter = [mixed[0], second[0], mixed[1], first[0]]
-        key = [op("add", word, step) for word, step in zip(key, _KEY_STEPS, strict=True)]
+        key = [op("add", word, step) for word, step in zip(key, PHILOX_KEY_STEPS, strict=True)]
     return counter
 
 
