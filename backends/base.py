@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dslc.backends.extremes import with_own_extremes
-from dslc.backends.outlining import outlined
-from dslc.backends.tidying import tidied, with_kernels, with_one_fault
+from dslc.backends.reading import readable
+from dslc.backends.tidying import with_kernels, with_one_fault
 from dslc.lower import Pipeline, lower
 from dslc.plan.ir import Plan, Stage
 from dslc.plan.target import Features
@@ -67,8 +66,8 @@ class Backend(ABC):
 
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
         """The kernels for a standalone module, which people read."""
-        outline = partial(outlined, on_tiles=self.features.own_layout)
-        return with_kernels(lower(plan, prefix, self.against_views), with_own_extremes, tidied, outline)
+        pipeline = lower(plan, prefix, self.against_views)
+        return with_kernels(pipeline, partial(readable, on_tiles=self.features.own_layout))
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""

@@ -1,11 +1,12 @@
 """Both backends' own maximum drops NaN. It will do where a NaN term spoils the row's results in any case."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from dslc.backends.tidying import conditions_in, definitions_of
-from dslc.dtypes import F32
+from dslc.dtypes import BOOL, F32
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
 from dslc.tile import ir, walking
 
@@ -26,11 +27,21 @@ def with_own_extremes(kernel: ir.Kernel) -> ir.Kernel:
     for at, step in enumerate(kernel.body):
         if isinstance(step, ir.TileReduce) and not (step.each_thread or step.into):
             operation = step.function.sole_operation
-            if operation and operation.name in ("max", "min") and operation.dtype == F32 and _may_drop(step, kernel):
+            if operation and operation.name in ("max", "min") and operation.dtype == F32:
+                if not (_excludes_nan(step.values[0], kernel) or _may_drop(step, kernel)):
+                    continue
                 function = replace(step.function, body=(), results=(Op(F32, f"f{operation.name}", operation.args),))
                 body = (*kernel.body[:at], replace(step, function=function), *kernel.body[at + 1 :])
                 kernel = replace(kernel, body=body)
     return kernel
+
+
+def _excludes_nan(term: Expr, kernel: ir.Kernel) -> bool:
+    definitions = definitions_of(kernel)
+    match definitions.get(term, term):
+        case Op(name="where", args=(test, Const(value=instead), value)):
+            return definitions.get(test, test) == Op(BOOL, "isnan", (value,)) and not math.isnan(instead)
+    return False
 
 
 def _may_drop(reduce: ir.TileReduce, kernel: ir.Kernel) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from dslc.dtypes import I32
+from dslc.dtypes import I32, I64
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import conjuncts, const
 from dslc.program.depth import deep_recursion
@@ -22,11 +22,8 @@ class ZeroedLoad(ir.Load):
     """It gives 0 where the mask is false."""
 
 
-def with_kernels(pipeline: Pipeline, *changes: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
-    launches = pipeline.launches
-    for change in changes:
-        launches = tuple(replace(each, kernel=change(each.kernel)) for each in launches)
-    return replace(pipeline, launches=launches)
+def with_kernels(pipeline: Pipeline, change: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
+    return replace(pipeline, launches=tuple(replace(each, kernel=change(each.kernel)) for each in pipeline.launches))
 
 
 def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruction]]) -> ir.Kernel:
@@ -45,7 +42,7 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _without_anonymous_scalars(without_unused(with_bodies(kernel, _without_repeats)))
-    return rewritten(kernel, rewriter(_subtracting))
+    return rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(node))))
 
 
 def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:
@@ -72,12 +69,30 @@ def scalar_definitions(kernel: ir.Kernel) -> dict[Expr, Expr]:
     return {name: value for name, value in definitions_of(kernel).items() if not ir.axes_in(name)}
 
 
+def inliner(definitions: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
+    """A function that writes these names out, also where one's definition has another."""
+    inlined: Callable[[Expr], Expr] = rewriter(lambda node: inlined(definitions[node]) if node in definitions else node)
+    return inlined
+
+
 def conditions_in(mask: Expr, definitions: Mapping[Expr, Expr]) -> frozenset[Expr]:
     """Those that `mask` joins with `and`, also behind names."""
     parts = (
         conditions_in(definitions[each], definitions) if each in definitions else {each} for each in conjuncts(mask)
     )
     return frozenset[Expr]().union(*parts)
+
+
+def _low_word(node: Expr) -> Expr:
+    """Narrowing to an i32 needs no mask that keeps those bits, and undoes a widening."""
+    match node:
+        case Op(name="cast", args=(Op(name="and", args=(value, Const(value=int(bits)))),)) if node.dtype == I32:
+            if value.dtype == I64 and ~bits & 0xFFFFFFFF == 0:
+                return _low_word(Op(I32, "cast", (value,)))
+        case Op(name="cast", args=(Op(name="cast", args=(value,)) as wide,)) if wide.dtype == I64:
+            if node.dtype == value.dtype == I32:
+                return value
+    return node
 
 
 def _subtracting(node: Expr) -> Expr:

@@ -6,13 +6,10 @@ from functools import cache
 
 from dslc.backends.outlining.routines import Routine, definitions_in, is_logic, replacing, steering, with_lines
 from dslc.backends.tidying import Body, with_bodies, without_unused
-from dslc.check.random import PHILOX_MULTIPLIERS
 from dslc.dtypes import F32, I8, I16, I32, I64, U8, DType
 from dslc.lower import arithmetic, division, newton
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.names import Naming
-from dslc.program.build import cast, op
-from dslc.program.codes import low_bits
 from dslc.program.expr import Const, Expr, Op
 from dslc.tile import ir, walking
 
@@ -37,15 +34,6 @@ def _idiom(name: str, purpose: str, spell: Callable[..., Expr], **parameters: DT
 def _saturation(dtype: DType) -> _Idiom:
     purpose = f"Truncates to {dtype}, with the nearest end for what does not fit and 0 for NaN."
     return _idiom(f"saturate_{dtype}", purpose, lambda _, x: arithmetic.saturated(x, dtype), x=F32)
-
-
-def _philox_half(half: int) -> _Idiom:
-    def spell(naming: Naming, upper: Expr, lower: Expr, key: Expr) -> Expr:
-        mixed = op("xor", op("xor", cast(op("shr", upper, 32), I32), cast(lower, I32)), key)
-        return op("mul", low_bits(naming.hinted("mixed", mixed)), PHILOX_MULTIPLIERS[half])
-
-    purpose = "Half a round of Philox4x32, from the upper word of one product and the lower word of another."
-    return _idiom(f"philox_{half}", purpose, spell, upper=I64, lower=I64, key=I32)
 
 
 @cache
@@ -96,7 +84,6 @@ def _idioms() -> list[_Idiom]:
             divisor=F32,
         ),
         *map(_saturation, (I8, U8, I16, I32, I64)),
-        *map(_philox_half, range(len(PHILOX_MULTIPLIERS))),
     ]
 
 

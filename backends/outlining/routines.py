@@ -18,6 +18,7 @@ class Routine:
     body: tuple[ir.Let, ...]
     result: Expr
     purpose: str = ""
+    is_handwritten: bool = False  # it is among each backend's own helpers, and has no body here
 
     def __call__(self, arguments: Sequence[Expr]) -> "Call":
         return Call(self.result.dtype, "call", tuple(arguments), self)
@@ -41,8 +42,9 @@ def with_lines(result: Expr, names: Mapping[Expr, str]) -> tuple[tuple[ir.Let, .
 
 
 def routines_in(*exprs: Expr) -> list[Routine]:
-    """Those that are called, each after the ones that it calls."""
-    called = dict.fromkeys(node.routine for node in walk(*exprs) if isinstance(node, Call))
+    """Those that are called and have a body, each after the ones that it calls."""
+    calls = (node for node in walk(*exprs) if isinstance(node, Call))
+    called = dict.fromkeys(call.routine for call in calls if not call.routine.is_handwritten)
     inner = (routines_in(*(let.value for let in routine.body), routine.result) for routine in called)
     return list(dict.fromkeys([*(routine for routines in inner for routine in routines), *called]))
 

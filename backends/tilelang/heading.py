@@ -20,6 +20,7 @@ _PRELUDES = {
     "_ESTIMATES": {"_rough"},
     "_E2M1": {"_to_e2m1"},
     "_SATURATING": {"_saturated"},
+    "_PHILOX": {"_philox"},
     "_COUNTERS": {"_ticket", "_release", "_wait"},
     "_CLUSTERS": {"_reduce_blocks", "_cluster"},
     "_LAST_USES": {"_load_last", "_store_last"},

@@ -167,6 +167,10 @@ def _to_e2m1(value):
     return T.call_extern(T.int32, "to_e2m1", value)
 
 
+def _philox(*arguments):
+    return T.call_extern(T.int32, "philox", *arguments)
+
+
 def _ticket(counter):
     return T.call_extern(T.int32, "take_ticket", T.address_of(counter))
 

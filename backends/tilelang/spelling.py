@@ -79,6 +79,8 @@ class Speller:
             return Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
         if not isinstance(expr, Op):
             return None
+        if expr.name == "shuffle":  # only in the steps of a tile-level kernel
+            return call("T.shfl_xor", args[0], untyped(args[1]))
         if dividend := rounded_up(expr):
             return call("T.ceildiv", self.operand(dividend), self.number(expr.args[1]))
         if expr.name in _DIVISIONS and not is_division(expr):  # TileLang must see through subscripts to join accesses
@@ -87,6 +89,8 @@ class Speller:
             return call(type_name(expr.dtype), args[0])
         if expr.name == "where" and expr.dtype != BOOL and all(map(_is_at_hand, expr.args[1:])):
             return call("T.if_then_else", *args)
+        if expr.name == "isnan" and expr.args[0].dtype == F32:
+            return call("T.isnan", *args)
         if expr.dtype != F32:
             return None
         if _is_clamp(expr) and not self._is_hot(expr):  # one instruction more, and NaN passes without a helper

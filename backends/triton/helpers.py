@@ -144,6 +144,18 @@ HELPERS = dict(
             "pairs = tl.reshape(tile, [outer, 2, inner])",
             "return tl.reshape(tl.sum(pairs, 1)[:, None, :] - pairs, tile.shape)",
         ),
+        _function(
+            "_philox(c0, c1, c2, c3, key0, key1, rounds: tl.constexpr, word)",
+            "# One word of Philox4x32. `c0` and `c2` come widened to 64 bits, and the keys' upper bits do not count.",
+            "key0, key1 = key0.to(tl.int32), key1.to(tl.int32)",
+            "for _ in tl.static_range(rounds):",
+            f"{INDENT}low, high = c0 * 0xD2511F53, c2 * 0xCD9E8D57",
+            f"{INDENT}c0 = ((high >> 32).to(tl.int32) ^ c1 ^ key0).to(tl.int64) & 0xFFFFFFFF",
+            f"{INDENT}c2 = ((low >> 32).to(tl.int32) ^ c3 ^ key1).to(tl.int64) & 0xFFFFFFFF",
+            f"{INDENT}c1, c3, key0, key1 = high.to(tl.int32), low.to(tl.int32), key0 - 0x61C88647, key1 - 0x4498517B",
+            "c0, c2 = c0.to(tl.int32), c2.to(tl.int32)",
+            "return tl.where(word < 2, tl.where(word == 0, c0, c1), tl.where(word == 2, c2, c3))",
+        ),
         ("_isnan", "@triton.jit\ndef _isnan(a):\n    return a != a  # noqa: PLR0124"),
         _function("_any(mask)", "return tl.max(tl.ravel(mask).to(tl.int32), 0) != 0"),
         _function(

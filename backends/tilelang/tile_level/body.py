@@ -5,24 +5,19 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from dslc.backends.outlining import routines_in
-from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tidying import ZeroedLoad
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import Speller, is_division
-from dslc.backends.tilelang.tile_level.limits import Frame, widest_frames
-from dslc.backends.tilelang.tile_level.steps import Copy, Line, Reduction, Step, Steps, operands_of
+from dslc.backends.tilelang.tile_level.layouts import Frame, Layouts
+from dslc.backends.tilelang.tile_level.steps import Copy, Line, Move, Reduction, Step, Steps, Update, operands_of
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.dtypes import BOOL, F32, I32, DType
+from dslc.operations import OPERATIONS
 from dslc.program.expr import TRUE, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 _INSIDE = INDENT * 3
-
-
-def setting(word: str, axis: ir.Axis) -> str:
-    """No variable has such a name, since it could be a macro's in C."""
-    return axis.size_name.replace("BLOCK", word, 1)
 
 
 class Body:
@@ -35,29 +30,32 @@ class Body:
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
         self.routines = routines_in(*(operand for line in lines for operand in operands_of(line)))
         self._selects = all(_can_select(line, kernel.fast_math) for line in lines)
-        self._spellings: dict[Expr, str] = {}
+        self._spellings: dict[str, str] = {}
         self.tensors = self._tensor_names()
         self._counters = self._counter_names()
-        frames = [set(frame) for frame in widest_frames(kernel)]
-        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, lambda value: ir.axes_in(value) in frames)
+        self._layouts = Layouts(kernel)
+        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, self._is_hot)
         self.layouts: list[str] = []
         self.lines: list[str] = []
-        self._depth = 0
+        self._blocks: list[str] = []  # the kinds of those that are open
         self._allocate()
         for earlier, step in pairwise([Step("end", ()), *self._steps.steps]):
             self._step(step, earlier)
 
     def name(self, value: ir.Value) -> str:
-        return self._spellings.get(value) or self._names.of(value.name)
+        return self._spellings.get(value.name) or self._names.of(value.name)
+
+    def _is_hot(self, value: Expr) -> bool:
+        return self._layouts.is_widest(self._kernel.axes_of(value))
 
     def _tensor_names(self) -> dict[ir.Buffer, str]:
         """A tensor keeps the user's name, and a value that has it too gives way."""
-        values = {value.name: value for step in self._kernel.body for value in walking.results(step)}
+        values = {value.name for step in walking.instructions(self._kernel.body) for value in walking.results(step)}
         tensors = {}
         for buffer in (parameter for parameter in self._kernel.parameters if isinstance(parameter, ir.Buffer)):
             name = buffer.name.removesuffix("_ptr")
             if name in values:
-                self._spellings[values[name]] = self._names.fresh(f"{name}_local")
+                self._spellings[name] = self._names.fresh(f"{name}_local")
             tensors[buffer] = self._names.of(name) if name in values else self._names.fresh(name)
         return tensors
 
@@ -76,37 +74,18 @@ class Body:
             if value.axes or value in self._reduced:
                 alike[value.axes, value.dtype].append(self.name(value))
         shapes, spread = {}, {}
-        for frame in widest_frames(self._kernel):
-            if names := [name for (axes, _), names in alike.items() if axes == frame for name in names]:
-                shapes[frame], layout = self._names.fresh("tile"), self._names.fresh("layout")
-                self.layouts += self._layout(frame, shapes[frame], layout)
-                spread[layout] = names
+        for frame in dict.fromkeys(axes for axes, _ in alike if self._layouts.is_widest(axes)):
+            shapes[frame], layout = self._names.fresh("tile"), self._names.fresh("layout")
+            self.layouts += self._layouts.definition(frame, self._counters, shapes[frame], layout)
+            spread[layout] = [name for (axes, _), names in alike.items() if axes == frame for name in names]
         for (frame, dtype), names in alike.items():
-            self.lines += _allocations(names, shapes.get(frame) or _shape(frame), type_name(dtype))
+            self.lines += _allocations(names, shapes.get(frame) or self._layouts.shape(frame), type_name(dtype))
         if len(spread) == 1:
             [(layout, names)] = spread.items()
             self._listing("T.annotate_layout(dict.fromkeys([", names, f"], {layout}))")
         elif spread:
             parts = (f"dict.fromkeys([{', '.join(names)}], {layout})" for layout, names in spread.items())
             self._line(f"T.annotate_layout({' | '.join(parts)})", 0)
-
-    def _layout(self, frame: Frame, shape: str, layout: str) -> Iterator[str]:
-        """Threads lie side by side along each axis, and on the last each takes a vector of neighbours."""
-        counters, thread = [self._counters[axis] for axis in frame], ""
-        for axis, counter in zip(frame, counters, strict=True):
-            threads, run = setting("THREADS", axis), f" // {setting('VECTOR', axis)}" * (axis == frame[-1])
-            outer = f"({thread})" if " + " in thread else thread
-            thread = f"{outer} * {threads} + " * bool(thread) + f"{counter}{run} % {threads}"
-        function = f"forward_thread_fn=lambda {', '.join(counters)}: {thread}"
-        yield f"{INDENT}{shape} = {_shape(frame)}"
-        if len(line := f"{INDENT}{layout} = T.Fragment({shape}, {function})") <= LINE_LENGTH:
-            yield line
-            return
-        arguments = filled([shape, function], INDENT * 2)
-        if len(arguments[-1]) > LINE_LENGTH:
-            inside = INDENT * 2
-            arguments[-1:] = [f"{inside}{function.removesuffix(thread)}(", f"{inside}{INDENT}{thread}", f"{inside}),"]
-        yield from [f"{INDENT}{layout} = T.Fragment(", *arguments, f"{INDENT})"]
 
     def _listing(self, head: str, names: list[str], tail: str) -> None:
         """A statement with a list of names, which fills lines of its own if it is long."""
@@ -115,36 +94,37 @@ class Body:
         self.lines += [line] if len(line) <= LINE_LENGTH else broken
 
     def _line(self, text: str, depth: int) -> None:
-        indent = _INSIDE + INDENT * (self._depth + depth)
-        self.lines += [indent + text] if text.startswith("#") else wrap(text, indent)
+        indent = _INSIDE + INDENT * (len(self._blocks) + depth)
+        for line in text.splitlines():
+            self.lines += [indent + line] if line.startswith("#") else wrap(line, indent)
 
     def _step(self, step: Step, earlier: Step) -> None:
-        if step.kind in ("if", "else", "end"):
-            self._depth = 0
-            if step.kind != "end":
-                self._line(f"if {self.spell.operand(step.mask)}:" if step.kind == "if" else "else:", 0)
-                self._depth = 1
+        if step.kind in ("else", "end"):
+            self._blocks.pop()
+        if step.kind in ("for", "if", "else"):
+            self._line(self._opening(step), 0)
+            self._blocks.append(step.kind)
         elif step.kind == "convert":
             for line in step.lines:
                 self._line(self._copy(line) if isinstance(line, ir.Let) else self._statement(line), 0)
-        elif step.kind == "test":
-            self._test(step)
-        else:
+        elif step.kind == "fold":
+            *comments, start, update = map(self._statement, step.lines)
+            for text in (*comments, f"{start}  # of this thread's elements"):
+                self._line(text, 0)
+            self._loop(step.frame)
+            self._line(update, 1)
+        elif step.kind != "end":
             self._guarded(step, earlier)
+
+    def _opening(self, step: Step) -> str:
+        if (loop := step.loop) is None:
+            return f"if {self.spell.operand(step.mask)}:" if step.kind == "if" else "else:"
+        bounds = ", ".join(map(self.spell.number, (loop.start, loop.stop, loop.step)))
+        return f"for {self.name(loop.counter)} in T.serial({bounds.removesuffix(', 1')}):"
 
     def _loop(self, frame: Frame) -> None:
         counters = ", ".join(self._counters[axis] for axis in frame)
-        self._line(f"for {counters} in T.Parallel({', '.join(axis.size_name for axis in frame)}):", 0)
-
-    def _test(self, step: Step) -> None:
-        *comments, let = step.lines
-        assert isinstance(let, ir.Let)
-        for comment in comments:
-            self._line(self._statement(comment), 0)
-        name = self.name(let.result)
-        self._line(f"{self._variable(let.result, 'True')}  # of this thread's elements", 0)
-        self._loop(step.frame)
-        self._line(f"{name} &= {self.spell.operand(let.value)}", 1)
+        self._line(f"for {counters} in T.Parallel({', '.join(map(self._layouts.size, frame))}):", 0)
 
     def _guarded(self, step: Step, earlier: Step) -> None:
         for line in step.lines:
@@ -171,7 +151,7 @@ class Body:
 
     def _are_digits(self, first: Line, second: Line) -> bool:
         """Whether they are the quotient and the remainder of one division of scalars."""
-        if not (isinstance(first, ir.Let) and isinstance(second, ir.Let)):
+        if not (type(first) is ir.Let and type(second) is ir.Let):
             return False
         are_scalars = all(is_division(let.value) and let.result not in self._steps.held for let in (first, second))
         return are_scalars and first.value.children == second.value.children
@@ -184,11 +164,23 @@ class Body:
             self._line(f"T.clear({self.name(line.result)})", 0)
         elif isinstance(line, ir.Load) and not step.frame:
             initial = self._element(line.access) if step.mask == TRUE else "0" * isinstance(line, ZeroedLoad)
-            self._line(self._variable(line.result, initial), 0)
+            self._line(self._variable(line.result, initial, is_read=step.mask == TRUE), 0)
 
-    def _variable(self, value: ir.Value, initial: str) -> str:
-        dtype = f"T.uint{value.dtype.bits}" if value in self._steps.unsigned else type_name(value.dtype)
-        return f"{self.name(value)} = T.alloc_var({dtype}{f', init={initial}' * bool(initial)})"
+    def _variable(self, value: ir.Value, initial: str, *, is_read: bool = False) -> str:
+        """In a loop, TileLang 0.1.9 would set a constant only once. A value that `is_read` cannot fold to one."""
+        name, dtype = self.name(value), type_name(value.dtype)
+        dtype = f"T.uint{value.dtype.bits}" if value in self._steps.unsigned else dtype
+        if initial and "for" in self._blocks and not is_read:
+            return f"{name} = T.alloc_var({dtype})\n{name} = {initial}"
+        return f"{name} = T.alloc_var({dtype}{f', init={initial}' * bool(initial)})"
+
+    def _reads(self, value: Expr) -> bool:
+        """Whether it reads a variable or a fragment, in a way that no folding could drop."""
+        if isinstance(value, Op) and value.dtype.is_float:
+            return any(map(self._reads, value.args[:1] if value.name == "where" else value.args))
+        if isinstance(value, Op) and value.dtype == BOOL and value.args[0].dtype.is_float:
+            return any(map(self._reads, value.args))
+        return value in self._steps.held
 
     def _copy(self, let: ir.Let) -> str:
         [source] = let.value.children
@@ -199,6 +191,12 @@ class Body:
         match line:
             case ir.Comment(text):
                 return f"# {text}"
+            case Update(result, Op(name="and" | "or" as name, args=(old, test))) if old == result and old.dtype == BOOL:
+                return f"{self._leaf(result)} {OPERATIONS[name].symbol}= {self.spell.operand(test)}"
+            case Update(result, value):
+                return f"{self._leaf(result)} = {self._assigned(value)}"
+            case Move(result, source, places):
+                return f"{self._leaf(result)} = {self.name(source)}[{', '.join(map(self.spell.number, places))}]"
             case ir.Let(result, value) if not result.axes and is_division(value):
                 if result in self._steps.unsigned:
                     return self._variable(result, self.spell.division(value))
@@ -206,7 +204,7 @@ class Body:
             case ir.Let(result, value) if result.axes or result not in self._steps.held:
                 return f"{self._leaf(result)} = {self._assigned(value)}"
             case ir.Let(result, value):
-                return self._variable(result, self._assigned(value))
+                return self._variable(result, self._assigned(value), is_read=self._reads(value))
             case ir.Load(result, access):
                 return f"{self._leaf(result)} = {self._element(access)}"
             case ir.Store(access, value):
@@ -249,10 +247,6 @@ def _allocations(names: list[str], shape: str, dtype: str) -> Iterator[str]:
         names = names[count:]
 
 
-def _shape(frame: Frame) -> str:
-    return tuple_text([axis.size_name for axis in frame] or ["1"])
-
-
 def _is_otherwise(step: Step, earlier: Step) -> bool:
     """Whether it reports the fault that keeps the load before it from being made."""
     are_plain = (earlier.kind, step.kind) == ("load", "fault") and not (earlier.frame or step.frame)
@@ -267,7 +261,9 @@ def _can_select(line: Line, fast_math: bool) -> bool:
     """Whether `T.Select` will do for a line's choices. The simplifier would move nearby arithmetic into one."""
     if not isinstance(line, ir.Let) or not _is_choice(line.value):
         return not any(map(_is_choice, walk(*operands_of(line))))
-    if line.result.axes and not _stays_scalar(line.value, fast_math):
+    if (line.result.axes and not _stays_scalar(line.value, fast_math)) or (
+        type(line) is Update and _computed_arm(line)
+    ):
         return False
     both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])
     return not both_are_computed and not any(map(_is_choice, walk(*line.value.children)))

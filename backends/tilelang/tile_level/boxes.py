@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from dslc.backends.tidying import rewritten, scalar_definitions, with_bodies, without_lets
+from dslc.backends.tidying import inliner, rewritten, scalar_definitions, with_bodies, without_lets
 from dslc.backends.tilelang.names import Names
 from dslc.dtypes import BOOL, F32, I32
 from dslc.program.build import all_of, conjuncts, const
@@ -26,8 +26,7 @@ class Boxes:
     def __init__(self, kernel: ir.Kernel) -> None:
         self._runs = Runs(kernel)
         self._views = {view.buffer: view for view in kernel.views}
-        scalars = scalar_definitions(kernel)
-        self._resolved = rewriter(lambda node: self._resolved(scalars[node]) if node in scalars else node)
+        self._resolved = inliner(scalar_definitions(kernel))
 
     def of(self, access: ir.Access, frame: tuple[ir.Axis, ...]) -> Box | None:
         view, places = self._views.get(access.buffer), access.offset.children

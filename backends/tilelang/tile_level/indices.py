@@ -3,8 +3,8 @@
 It also fails on some loops that name an index, so each loop spells out its own from positions and scalars.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dslc.backends.tidying import scalar_definitions
@@ -19,6 +19,11 @@ _PLAIN = ("index_add", "index_sub", "index_mul", "lt", "le", "gt", "ge", "eq", "
 _ORDERS = ("lt", "le", "gt", "ge")
 _LONGEST = 24  # operations in a value that is spelled out at each use
 _SHORT_TEST = 5  # the same, for one that need not be
+
+
+@dataclass(frozen=True)
+class Variable(ir.Let):
+    """A scalar that TileLang keeps in a register, and does not look through."""
 
 
 @summarizer
@@ -40,7 +45,7 @@ def is_plain(node: Expr) -> bool:
 
 def spelled_out(kernel: ir.Kernel, names: Names) -> ir.Kernel:
     """The kernel without lines for its plain indices, and with lines for their scalar parts."""
-    return replace(kernel, body=tuple(_Speller(kernel, names).body()))
+    return replace(kernel, body=tuple(_Speller(kernel, names).body(kernel.body)))
 
 
 class _Speller:
@@ -49,20 +54,35 @@ class _Speller:
         self._known: dict[Expr, Expr] = {}
         self._scalars: list[ir.Let] = []
         self._lets = scalar_definitions(kernel)
+        self._counters = {step.counter for step in walking.instructions(kernel.body) if isinstance(step, ir.Loop)}
 
-    def body(self) -> Iterator[ir.Instruction]:
-        for step in self._kernel.body:
+    def body(self, steps: Sequence[ir.Instruction]) -> Iterator[ir.Instruction]:
+        for step in steps:
             wish = step.result.name if isinstance(step, ir.Let) else "index"
             if isinstance(step, ir.If):
                 arms = (tuple(self._spelled_step(each, wish) for each in arm) for arm in (step.body, step.otherwise))
                 step = replace(step, body=next(arms), otherwise=next(arms))
-            step = self._spelled_step(step, wish)
+            step = self._loop(step) if isinstance(step, ir.Loop) else self._spelled_step(step, wish)
             yield from self._scalars
             self._scalars = []
             if isinstance(step, ir.Let) and self._is_index(step):
                 self._known[step.result] = step.value
             else:
                 yield step
+
+    def _loop(self, loop: ir.Loop) -> ir.Loop:
+        start, stop = (self._spelled(bound, loop.counter.name) for bound in (loop.start, loop.stop))
+        initials = [self._spelled(each.initial, each.value.name) for each in loop.carried]
+        outside = self._scalars, dict(self._known)
+        self._scalars = []
+        body = list(self.body(loop.body))
+        carried = tuple(
+            ir.Carried(each.value, initial, self._spelled(each.update, each.value.name))
+            for each, initial in zip(loop.carried, initials, strict=True)
+        )
+        body += self._scalars
+        self._scalars, self._known = outside
+        return replace(loop, start=start, stop=stop, carried=carried, body=tuple(body))
 
     def _spelled_step(self, step: ir.Instruction, wish: str) -> ir.Instruction:
         return walking.map_operands(step, partial(self._spelled, wish=wish))
@@ -83,11 +103,22 @@ class _Speller:
 
     def _spelled(self, expr: Expr, wish: str) -> Expr:
         def rule(node: Expr) -> Expr:
-            node = self._with_hidden_places(self._counted_from_the_end(node))
+            node = self._with_hidden_places(self._counted_from_the_end(self._counted_down(_sealing_the_start(node))))
             is_tile = isinstance(node, Op) and not node.args[0].dtype.is_float and ir.axes_in(node)
             return node.map(lambda part: self._scalar(part, wish)) if is_tile else node
 
         return rewriter(rule, self._known)(expr)
+
+    def _counted_down(self, node: Expr) -> Expr:
+        """A loop's counter is subtracted in a variable, so that comparisons need not hide it."""
+        match node:
+            case Op(name="index_sub", args=(_, ir.Value() as counter)) if counter in self._counters:
+                if not ir.axes_in(node) and self._runs.multiple(node) == 1:
+                    if node not in self._known:
+                        self._known[node] = named = ir.Value(node.dtype, self._names.fresh(f"{counter.name}_back"))
+                        self._scalars.append(Variable(named, node))
+                    return self._known[node]
+        return node
 
     def _counted_from_the_end(self, node: Expr) -> Expr:
         """A size that is added only to a negative number cannot wrap, and so needs no unsigned arithmetic."""
@@ -112,11 +143,11 @@ class _Speller:
         return node.map(lambda side: Op(side.dtype, "seal", (side,)) if self._is_place(side) else side)
 
     def _is_place(self, value: Expr) -> bool:
-        """Whether TileLang can follow it to a block or a position, whose bounds it may know."""
+        """Whether TileLang can follow it to a block, a position or a loop's counter, whose bounds it may know."""
         nodes = list(walk(value))
         named = (self._lets[node] for node in nodes if node in self._lets)
         is_own = self._kernel.block in nodes or any(isinstance(node, ir.Position) for node in nodes)
-        return is_own or any(map(self._is_place, named))
+        return is_own or not self._counters.isdisjoint(nodes) or any(map(self._is_place, named))
 
     def _is_size(self, value: Expr) -> bool:
         if isinstance(value, Op) and value.name == "cast" and value.dtype == I64:
@@ -137,6 +168,15 @@ class _Speller:
                 factor = const(multiple, part.dtype)  # which the seal would hide
                 self._known[part] = Op(part.dtype, "index_mul", (Op(part.dtype, "floordiv", (named, factor)), factor))
         return self._known[part]
+
+
+def _sealing_the_start(node: Expr) -> Expr:
+    """A position holds no negation, so the seal is needed only where the tile starts."""
+    match node:
+        case Op(name="seal", args=(Op(name="index_add", args=(start, ir.Position() as position)) as place,)):
+            if not ir.axes_in(start):
+                return replace(place, args=(Op(start.dtype, "seal", (start,)), position))
+    return node
 
 
 def _subtracted_in(total: Expr) -> Iterator[Expr]:

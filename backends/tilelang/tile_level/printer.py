@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from dslc.backends.base import Source, TakingTensors
 from dslc.backends.standalone.text import tuple_text
+from dslc.backends.tidying import definitions_of
 from dslc.backends.tilelang.heading import compile_flags, declaration, element_type, factory, preludes, with_kernel
 from dslc.backends.tilelang.macros import shared_macros
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
-from dslc.backends.tilelang.tile_level.body import Body, setting
+from dslc.backends.tilelang.tile_level.body import Body
+from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.interface import is_contiguous, read_sizes, unchecked_dimensions, without_views
-from dslc.backends.tilelang.tile_level.limits import widest_frames
+from dslc.backends.tilelang.tile_level.layouts import Layouts
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op
@@ -30,9 +32,7 @@ def print_tile_level(kernel: ir.Kernel) -> Source:
 
 
 def tile_settings(kernel: ir.Kernel) -> dict[str, int]:
-    sizes = {axis.size_name: axis.size for axis in kernel.axes}
-    sizes |= {setting("THREADS", axis): axis.threads for axis in kernel.axes}
-    return sizes | {setting("VECTOR", frame[-1]): frame[-1].vector for frame in widest_frames(kernel)}
+    return Layouts(kernel).settings()
 
 
 class _Printer:
@@ -75,8 +75,7 @@ class _Printer:
 
     def _lines(self, entry: list[str]) -> list[str]:
         kernel, body = self._kernel, self._body
-        threads = [" * ".join(setting("THREADS", axis) for axis in frame) for frame in widest_frames(kernel)]
-        launch = [self._blocks, f"threads={next(iter(threads), kernel.threads)}"]
+        launch = [self._blocks, f"threads={Layouts(kernel).block_threads() or kernel.threads}"]
         launch += preludes(kernel, "\n".join([*entry, *self.macros, *body.lines]))
         written = [name for buffer, name in body.tensors.items() if buffer.written]
         scalars = [each for each in kernel.parameters if isinstance(each, ir.Scalar) and each.multiple > 1]
@@ -120,7 +119,8 @@ def _annotated_passes(kernel: ir.Kernel) -> list[str]:
 
 def _passes(kernel: ir.Kernel) -> Iterator[str]:
     yield "disable_safe_memory_legalize"  # the kernel places its own masks
-    if any(_could_collide(step, kernel) for step in kernel.body if isinstance(step, ir.Store)):
+    plain = for_fragments(kernel)
+    if any(_could_collide(step, plain) for step in walking.instructions(plain.body) if isinstance(step, ir.Store)):
         yield "disable_data_race_check"
     if _wants_whole_stores(kernel):
         yield "enable_lower_ldgstg"  # nvcc may split a wide store whose offset has 64 bits, but not one in inline PTX
@@ -137,19 +137,21 @@ def _could_collide(store: ir.Store, kernel: ir.Kernel) -> bool:
             return counts(definitions[subscript], axis)
         return isinstance(subscript, ir.Position) and subscript.axis == axis
 
-    definitions: dict[Expr, Expr] = {step.result: step.value for step in kernel.body if isinstance(step, ir.Let)}
+    definitions = definitions_of(kernel)
     frame, subscripts = kernel.axes_of(*walking.operands(store)), store.access.offset.children
     return not all(any(counts(subscript, axis) for subscript in subscripts) for axis in frame)
 
 
 def _revisits_memory(kernel: ir.Kernel) -> bool:
     """Whether the order of its accesses could matter across threads, or across two views of a tensor."""
-    reads_written = any(isinstance(step, ir.Load) and step.access.buffer.written for step in kernel.body)
-    return reads_written or any(isinstance(step, ir.Barrier) for step in kernel.body)
+    steps = list(walking.instructions(kernel.body))
+    reads_written = any(isinstance(step, ir.Load) and step.access.buffer.written for step in steps)
+    return reads_written or any(isinstance(step, ir.Barrier) for step in steps)
 
 
 def _wants_whole_stores(kernel: ir.Kernel) -> bool:
     """TileLang's inline PTX does not say that it touches memory, so no other access may depend on its order."""
-    accesses = [step for step in kernel.body if isinstance(step, ir.Load | ir.Store) and step.access.buffer.written]
+    steps = walking.instructions(kernel.body)
+    accesses = [step for step in steps if isinstance(step, ir.Load | ir.Store) and step.access.buffer.written]
     kinds = {(step.access.buffer, step.access.width, type(step)) for step in accesses}
     return any(width > 1 for _, width, _ in kinds) and len(kinds) == len({buffer for buffer, *_ in kinds})

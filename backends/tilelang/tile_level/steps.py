@@ -1,6 +1,7 @@
 """Sorts a kernel's instructions into as few `T.Parallel` loops as their order allows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeGuard
 
 from dslc.backends.tidying import ZeroedLoad, with_zeroed_loads
@@ -8,17 +9,20 @@ from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import is_division
 from dslc.backends.tilelang.tile_level.boxes import Boxes, with_widened_boxes
-from dslc.backends.tilelang.tile_level.indices import spelled_out
+from dslc.backends.tilelang.tile_level.fragments import for_fragments
+from dslc.backends.tilelang.tile_level.indices import Variable, spelled_out
 from dslc.backends.tilelang.tile_level.keys import FROM_KEY, key_for
-from dslc.backends.tilelang.tile_level.limits import (
-    Frame,
+from dslc.backends.tilelang.tile_level.layouts import Frame, access_frame
+from dslc.backends.tilelang.tile_level.reductions import (
+    by_item,
     goes_by_bits,
+    identity_of,
     needs_ordered_bits,
     note_reduction,
     reduction_of,
 )
 from dslc.dtypes import BOOL, F32, I32, U8, DType
-from dslc.program.build import bitcast, cast, op
+from dslc.program.build import bitcast, cast, const, op
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
 from dslc.tile import ir, walking
 
@@ -42,19 +46,33 @@ class Copy:
     is_zeroed: bool = False
 
 
-Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction | Copy
+@dataclass(frozen=True)
+class Move:
+    """Elements of a fragment, from other places in the same thread. A loop may see a fragment in only one way."""
+
+    result: ir.Value
+    source: ir.Value
+    places: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Update(ir.Let):
+    """Gives a variable or a fragment its next value."""
+
+
+Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction | Copy | Move
+Work = Literal["load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "fold", "move"]
 
 
 @dataclass
 class Step:
-    """One loop over a frame, or with no frame plain statements. The last three kinds only mark a branch."""
+    """One loop over a frame, or with no frame plain statements. Or the start or the end of a block of steps."""
 
-    kind: Literal[
-        "load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "test", "if", "else", "end"
-    ]
+    kind: Work | Literal["for", "if", "else", "end"]
     frame: Frame
     mask: Expr = TRUE
     lines: list[Line] = field(default_factory=list)
+    loop: ir.Loop | None = None
 
 
 class Steps:
@@ -65,10 +83,11 @@ class Steps:
         self._definitions: dict[Expr, Expr] = {}
         self._scalars: dict[Expr, int] = {}
         self._comments: list[ir.Comment] = []
+        self._converted: dict[tuple[Expr, Frame], ir.Value] = {}  # since a block of steps began or ended
         self._storing = False
         self._first_open = 0  # the first step that may take more lines
-        self._tests: dict[Expr, Expr] = {}  # a thread's partial results, each with the test of one element
-        spelled = with_widened_boxes(spelled_out(with_zeroed_loads(kernel), names), names)
+        self._folding: dict[Expr, tuple[Expr, Frame]] = {}  # a thread's partial results, with their terms and axes
+        spelled = with_widened_boxes(spelled_out(with_zeroed_loads(for_fragments(kernel)), names), names)
         body, self._boxes = spelled.body, Boxes(spelled)
         self.unsigned = _only_divided(body)
         self._unsigned_copies: dict[Expr, ir.Value] = {}
@@ -80,6 +99,8 @@ class Steps:
         match instruction:
             case ir.Comment():
                 self._comments.append(instruction)
+            case Variable(result, value):
+                self._hold(result, value)
             case ir.Let(result, value):
                 self._let(result, value)
             case ir.Load(result, access) if result.dtype == BOOL:
@@ -96,12 +117,19 @@ class Steps:
                 self._append(Step("fault", frame, access.mask), instruction)
             case ir.Store():
                 self._store(instruction)
-            case ir.TileReduce(each_thread=True):
-                self._test(instruction)
+            case ir.TileReduce():
+                for part in by_item(instruction):
+                    (self._fold if part.each_thread else self._reduce)(part)
             case ir.If():
                 self._branch(instruction)
-            case ir.TileReduce():
-                self._reduce(instruction)
+            case ir.Loop():
+                self._loop(instruction)
+            case ir.Swap():
+                self._swap(instruction)
+            case ir.Unpack():
+                self._unpack(instruction)
+            case ir.Pack():
+                self._pack(instruction)
             case ir.Barrier():
                 self._append(Step("barrier", ()), instruction)
 
@@ -112,6 +140,8 @@ class Steps:
         self._definitions[result] = value
         if is_division(value) and not result.axes:
             value = self._with_a_variable(value)
+        if result.axes and _is_float_cast(value) and _is_float_cast(narrow := value.children[0]):
+            value = Op(value.dtype, "cast", (self._in_fragment(result.name, narrow, result.axes),))
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
         is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
         at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
@@ -119,6 +149,10 @@ class Steps:
             self._scalars[result] = at
         else:
             self.held[result] = at
+
+    def _hold(self, result: ir.Value, value: Expr) -> None:
+        """In a fragment or a variable, whatever its type."""
+        self.held[result] = self._place(Step("compute", result.axes), ir.Let(result, value))
 
     def _with_a_variable(self, division: Expr) -> Expr:
         """If it read none, TileLang would repeat it in each offset, in 64 bits. An unsigned one needs no correction."""
@@ -140,17 +174,18 @@ class Steps:
         if self._is_fragment(value, frame):
             return value
         if _is_float_cast(value):  # `T.copy` converts two elements an instruction
-            source = self._in_fragment(wish, value.children[0], frame)
-            self._let(result := self._value(f"{wish}_{value.dtype}", value.dtype, frame), cast(source, value.dtype))
-            return result
-        result = self._value(wish, value.dtype, frame)
-        self.held[result] = self._place(Step("compute", frame), ir.Let(result, value))
+            if (value, frame) not in self._converted:
+                source = self._in_fragment(wish, value.children[0], frame)
+                result = self._converted[value, frame] = self._value(f"{wish}_{value.dtype}", value.dtype, frame)
+                self._let(result, Op(value.dtype, "cast", (source,)))
+            return self._converted[value, frame]
+        self._hold(result := self._value(wish, value.dtype, frame), value)
         return result
 
     def _store(self, store: ir.Store) -> None:
         """It stores from a fragment, whose layout gives each element to the thread that may have read it."""
         access, value = store.access, store.value
-        frame = self._kernel.axes_of(access.offset, access.mask, value)
+        frame = access_frame(access, self._kernel.axes_of(access.offset, access.mask, value))
         if value.dtype == BOOL:
             value = cast(cast(value, I32), stored_type(BOOL))
         wish = f"{access.buffer.name.removesuffix('_ptr')}_new"
@@ -162,22 +197,89 @@ class Steps:
             value = self._in_fragment(wish, value, frame) if frame else value
             self._append(Step("store", frame, access.mask), ir.Store(access, value))
 
-    def _test(self, reduce: ir.TileReduce) -> None:
-        """Whether a test holds for all elements that a thread has."""
-        [result], [value] = reduce.results, reduce.values
-        test = self._tests[result] = self._tests.get(value, value)
-        if not result.axes:
-            self.held[result] = self._append(Step("test", self._kernel.axes_of(test)), ir.Let(result, test))
+    def _fold(self, reduce: ir.TileReduce) -> None:
+        """A thread combines its own elements. The loop reads a fragment, whose layout says which those are."""
+        [result], [value], operation = reduce.results, reduce.values, reduce.function.sole_operation
+        term, axes = self._folding.get(value, (value, ()))
+        frame = self._kernel.axes_of(term, *map(ir.Position, (*axes, reduce.axis)))
+        self._folding[result] = term, frame
+        if result.axes:
+            return
+        del self._folding[result]
+        identity = identity_of(reduce)
+        assert operation and identity
+        if not any(self._is_fragment(node, frame) for node in walk(term)):
+            term = self._in_fragment(f"{result.name}_terms", term, frame)
+        self.held[result] = self._append(Step("fold", frame), ir.Let(result, identity))
+        self.steps[-1].lines.append(Update(result, replace(operation, args=(result, term))))
+
+    def _mark(self, step: Step) -> None:
+        self.steps.append(step)
+        self._first_open = len(self.steps)
+        self._converted.clear()
 
     def _branch(self, branch: ir.If) -> None:
         marks = Step("if", (), branch.condition), Step("else", (), branch.condition)
+        for merged in branch.merged:
+            if not merged.value.axes:  # a variable from within an arm would end with it
+                self._hold(merged.value, const(0, merged.value.dtype))
         for mark, (arm, ends) in zip(marks, branch.arms, strict=True):
-            self.steps.append(mark)
-            self._first_open = len(self.steps)
-            for step in (*arm, *ends):
+            self._mark(mark)
+            for step in arm:
                 self._add(step)
-        self.steps.append(Step("end", ()))
-        self._first_open = len(self.steps)
+            for end in ends:
+                if end.result.axes:
+                    self._add(end)
+                else:
+                    self._append(Step("compute", ()), Update(end.result, end.value))
+        self._mark(Step("end", ()))
+
+    def _loop(self, loop: ir.Loop) -> None:
+        for carried in loop.carried:
+            self._hold(carried.value, carried.initial)
+        self._mark(Step("for", (), loop=loop))
+        outside = dict(self._unsigned_copies)
+        for step in loop.body:
+            self._add(step)
+        self._update([each for each in loop.carried if each.update != each.value])
+        self._unsigned_copies = outside
+        self._mark(Step("end", ()))
+
+    def _update(self, waiting: list[ir.Carried]) -> None:
+        """All at once: a value changes only when no other update has yet to read it."""
+        while waiting:
+            unread = (a for a in waiting if not any(a.value in walk(b.update) for b in waiting if b is not a))
+            if carried := next(unread, None):
+                waiting.remove(carried)
+                self._append(Step("compute", carried.value.axes), Update(carried.value, carried.update))
+                continue
+            for at, (value, update) in enumerate([(each.value, each.update) for each in waiting]):
+                self._hold(following := self._value(f"{value.name}_next", value.dtype, value.axes), update)
+                waiting[at] = replace(waiting[at], update=following)
+
+    def _swap(self, swap: ir.Swap) -> None:
+        result, axis, distance = swap.result, swap.axis, swap.distance
+        source = self._in_fragment(f"{result.name}_own", swap.value, result.axes)
+        if distance >= axis.vector:
+            self._hold(result, Op(result.dtype, "shuffle", (source, const(distance // axis.vector * axis.stride, I32))))
+            return
+        # TileLang cannot tell which thread has `position ^ distance`.
+        position, pair = ir.Position(axis), const(2 * distance, I32)
+        first = Op(I32, "index_mul", (Op(I32, "floordiv", (position, pair)), pair))
+        within = Op(I32, "mod", (Op(I32, "index_add", (position, const(distance, I32))), pair))
+        places = (Op(I32, "index_add", (first, within)) if each == axis else ir.Position(each) for each in result.axes)
+        self.held[result] = self._append(Step("move", result.axes), Move(result, source, tuple(places)))
+
+    def _unpack(self, unpack: ir.Unpack) -> None:
+        for lane, result in enumerate(unpack.results):
+            places = (*map(ir.Position, result.axes), const(lane, I32))
+            self.held[result] = self._append(Step("move", result.axes), Move(result, unpack.value, places))
+
+    def _pack(self, pack: ir.Pack) -> None:
+        """A choice by the lane, which CUDA makes as it compiles."""
+        *frame, lanes = pack.result.axes
+        held = {value: self._in_fragment(pack.result.name, value, tuple(frame)) for value in dict.fromkeys(pack.values)}
+        self._hold(pack.result, _by_lane([held[value] for value in pack.values], ir.Position(lanes), 0))
 
     def _reduce(self, reduce: ir.TileReduce) -> None:
         [result], [value], how = reduce.results, reduce.values, reduction_of(reduce)
@@ -213,7 +315,7 @@ class Steps:
     def _append(self, wanted: Step, line: Line) -> int:
         """Stores share a loop only if each element keeps its order of them, as those to different places do."""
         last = self.steps[-1] if self.steps else None
-        is_apart = wanted.kind == "test" or (wanted.kind == "load" and not wanted.frame)
+        is_apart = wanted.kind in ("fold", "move") or (wanted.kind == "load" and not wanted.frame)
         if last is None or not self._is_like(last, wanted) or is_apart:
             self.steps.append(last := wanted)
         self._join(last, line)
@@ -237,17 +339,28 @@ def operands_of(line: Line) -> list[Expr]:
     match line:
         case Reduction():
             return []
+        case Move(_, source, places):
+            return [source, *places]
         case Copy(access):
             return [access.offset, access.mask]
     return walking.operands(line)
 
 
+def _by_lane(values: Sequence[Expr], lane: Expr, first: int) -> Expr:
+    if len(set(values)) == 1:
+        return values[0]
+    half = len(values) // 2
+    halves = _by_lane(values[:half], lane, first), _by_lane(values[half:], lane, first + half)
+    return Op(values[0].dtype, "where", (op("lt", lane, first + half), *halves))
+
+
 def _only_divided(body: tuple[ir.Instruction, ...]) -> set[Expr]:
     """The scalars that are computed only to be operands of scalar divisions."""
-    scalars = [step for step in body if isinstance(step, ir.Let) and not step.result.axes]
+    steps = list(walking.instructions(body))
+    scalars = [step for step in steps if type(step) is ir.Let and not step.result.axes]
     divisions = [let for let in scalars if is_division(let.value)]
     operands = {operand for let in divisions for operand in let.value.children}
-    others = [each for step in walking.instructions(body) if step not in divisions for each in walking.operands(step)]
+    others = [each for step in steps if step not in divisions for each in walking.operands(step)]
     others += [part for operand in operands for part in operand.children]
     return (operands & {let.result for let in scalars}) - set(walk(*others))
 
