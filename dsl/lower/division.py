@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
 
 TEST_INSTRUCTIONS = 2  # that `divides_safely` takes for each element, beyond what the extremes take
-_UNNOTICED = 1.01
+_UNNOTICED = 1.02
 _DIVIDENDS = (2.0**-96, 2.0**64)  # and 0
 _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
