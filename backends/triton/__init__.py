@@ -9,7 +9,7 @@ from dslc.backends.base import Backend, Binary, Emulator, Source
 from dslc.backends.tidying import with_kernels
 from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_settings
 from dslc.backends.triton.printer import print_kernel
-from dslc.backends.triton.tidying import joined
+from dslc.backends.triton.tidying import Joined, joined, with_short_helpers
 from dslc.cache import files_key
 from dslc.errors import ToolchainError
 from dslc.lower import Pipeline
@@ -40,8 +40,12 @@ class TritonBackend(Backend):
     def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
         return with_kernels(super().lower_to_print(plan, prefix), joined)
 
+    def lower_to_paste(self, plan: Plan) -> Pipeline:
+        return with_kernels(super().lower_to_paste(plan), lambda kernel: Joined(**vars(kernel) | {"pasted": True}))
+
     def source(self, kernel: Kernel) -> Source:
-        return print_kernel(kernel)
+        source = print_kernel(kernel)
+        return with_short_helpers(source, kernel) if isinstance(kernel, Joined) else source
 
     def launch_source(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
         keywords = [f"{name}={value}" for name, value in launch_settings(kernel).items()]

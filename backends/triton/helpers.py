@@ -1,6 +1,7 @@
 """Functions that printed kernels call, by name."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 
 from dslc.backends.wrapping import INDENT, wrap
@@ -11,6 +12,7 @@ _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
 SEALS = {I32: "_sealed", I64: "_sealed_i64"}
 WAIT = "_wait"
+MUL_IMPORT = "from triton.language.extra.libdevice import mul_rn as _mul  # never fused into an FMA"
 TO_E2M1, ROUND_TO_E2M1 = "_to_e2m1", "_round_to_e2m1"
 IS_BLACKWELL = "tl.target_info.cuda_capability_geq(10)"
 
@@ -33,27 +35,39 @@ def _extremes(name: str) -> list[tuple[str, str]]:
     ]
 
 
-def _to_fp8(name: str) -> tuple[str, str]:
+def _conversion(name: str) -> str:
+    return f"cvt.rn.satfinite.{name.removeprefix('_to_')}x2.f32"
+
+
+def _four_to_fp8(name: str, indent: str) -> str:
     """ptxas before 13.0 loses a pair of fp8 that is both packed into a word and used again, so it never sees one."""
-    convert = f"cvt.rn.satfinite.{name.removeprefix('_to_')}x2.f32"
-    return (
-        name,
-        f'''@triton.jit
-def {name}(x):
-    # As `x.to(...)`, which ptxas before 13.0 can miscompile when the result has two uses.
-    if x.numel >= 4 * tl.extra.cuda.num_threads():
-        four: tl.constexpr = """{{
-            .reg .b16 low, high; .reg .b32 upper;
-            {convert} low, $2, $1;
-            {convert} high, $4, $3;
-            cvt.u32.u16 $0, low; cvt.u32.u16 upper, high; mad.lo.u32 $0, upper, 65536, $0;
-        }}"""
-        bits = tl.inline_asm_elementwise(four, "=r,r,r,r,r", [x], tl.int8, True, 4)
+    statements = f'''four: tl.constexpr = """{{
+    .reg .b16 low, high; .reg .b32 upper;
+    {_conversion(name)} low, $2, $1;
+    {_conversion(name)} high, $4, $3;
+    cvt.u32.u16 $0, low; cvt.u32.u16 upper, high; mad.lo.u32 $0, upper, 65536, $0;
+}}"""
+bits = tl.inline_asm_elementwise(four, "=r,r,r,r,r", [x], tl.int8, True, 4)'''
+    return textwrap.indent(statements, indent)
+
+
+def _fp8_function(name: str, dtype: str, body: str) -> tuple[str, str]:
+    purpose = "# As `x.to(...)`, which ptxas before 13.0 can miscompile when the result has two uses."
+    return name, f"@triton.jit\ndef {name}(x):\n    {purpose}\n{body}\n    return bits.to(tl.{dtype}, bitcast=True)"
+
+
+def _to_fp8(name: str) -> tuple[str, str]:
+    body = f"""    if x.numel >= 4 * tl.extra.cuda.num_threads():
+{_four_to_fp8(name, INDENT * 2)}
     else:
-        one: tl.constexpr = "{{ .reg .b16 pair; {convert} pair, $1, $1; cvt.u32.u16 $0, pair; }}"
-        bits = (tl.inline_asm_elementwise(one, "=r,r", [x], tl.int32, True, 1) >> 8).to(tl.int8)
-    return bits.to(tl.{TO_FP8[name]}, bitcast=True)''',
-    )
+        one: tl.constexpr = "{{ .reg .b16 pair; {_conversion(name)} pair, $1, $1; cvt.u32.u16 $0, pair; }}"
+        bits = (tl.inline_asm_elementwise(one, "=r,r", [x], tl.int32, True, 1) >> 8).to(tl.int8)"""
+    return _fp8_function(name, TO_FP8[name], body)
+
+
+def by_fours(name: str) -> tuple[str, str]:
+    """The name and the text of a conversion to fp8 that is only for large tiles."""
+    return _fp8_function(f"{name}x4", TO_FP8[name], _four_to_fp8(name, INDENT))
 
 
 _WAIT = f'''@triton.jit
@@ -79,9 +93,12 @@ def {TO_E2M1}(x):
         return {ROUND_TO_E2M1}(x)"""
 
 
+def estimate_of(row: Operation, operand: str) -> str:
+    return f'tl.inline_asm_elementwise("{row.ptx} $0, $1;", "=r,r", [{operand}], tl.float32, True, 1)'
+
+
 def _estimate(row: Operation) -> tuple[str, str]:
-    assembly = f'"{row.ptx} $0, $1;", "=r,r"'
-    return _function(f"_{row.name}(x)", f"return tl.inline_asm_elementwise({assembly}, [x], tl.float32, True, 1)")
+    return _function(f"_{row.name}(x)", f"return {estimate_of(row, 'x')}")
 
 
 def split_name(count: int) -> str:

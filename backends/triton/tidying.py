@@ -1,18 +1,30 @@
 """Joins the lines that Triton's users would write as one, in kernels that people read."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
+from dslc.backends.base import Source
 from dslc.backends.tidying import Body, rewritten, rounded_up, with_bodies, with_zeroed_loads, without_lets
+from dslc.backends.triton.helpers import HELPERS, MUL_IMPORT, TO_FP8, by_fours, estimate_of
+from dslc.operations import ESTIMATES
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 
+@dataclass(frozen=True)
+class Joined(ir.Kernel):
+    """A kernel that people read. If it is `pasted`, its tiles have only the sizes that it was planned with."""
+
+    pasted: bool = False
+
+
 @deep_recursion()
-def joined(kernel: ir.Kernel) -> ir.Kernel:
+def joined(kernel: ir.Kernel) -> Joined:
     kernel = with_zeroed_loads(kernel)
     uses: Counter[Expr] = Counter()
     frames = set()
@@ -21,7 +33,38 @@ def joined(kernel: ir.Kernel) -> ir.Kernel:
         frames.add(frozenset(ir.axes_in(*operands)))
         uses.update([*operands, *(child for node in walk(*operands) for child in node.children)])
     kernel = with_bodies(kernel, partial(_widening_loads, uses=uses, frames=frames))
-    return rewritten(_without_short_scalars(kernel), rewriter(_as_cdiv))
+    return Joined(**vars(rewritten(_without_short_scalars(kernel), rewriter(_as_cdiv))))
+
+
+def with_short_helpers(source: Source, kernel: Joined) -> Source:
+    """A helper that only renames a function is an import, and one with two cases keeps that which is taken."""
+    helpers, definition = list(map(_with_own_estimates, source.helpers)), source.definition
+    for name in (f"_{name}" for name in ESTIMATES):
+        if HELPERS[name] in helpers and "".join([definition, *helpers]).count(f"{name}(") == 1:
+            helpers.remove(HELPERS[name])
+    imports = list(source.imports)
+    if HELPERS["_mul"] in helpers:
+        helpers.remove(HELPERS["_mul"])
+        needs_module = any("libdevice." in text for text in (definition, *helpers))
+        imports = [*(line for line in imports if needs_module or "libdevice" not in line), MUL_IMPORT]
+    if kernel.pasted and _converts_by_fours(kernel):
+        for name in (name for name in TO_FP8 if HELPERS.get(name) in helpers):
+            own, helpers[helpers.index(HELPERS[name])] = by_fours(name)
+            definition = definition.replace(f"{name}(", f"{own}(")
+    return replace(source, imports=tuple(imports), helpers=tuple(helpers), definition=definition)
+
+
+def _with_own_estimates(helper: str) -> str:
+    """A helper that refines an estimate names the instruction itself."""
+    pattern = rf"(?<== )_({'|'.join(ESTIMATES)})\((\w+)\)$"
+    return re.sub(pattern, lambda found: estimate_of(ESTIMATES[found[1]], found[2]), helper, flags=re.MULTILINE)
+
+
+def _converts_by_fours(kernel: ir.Kernel) -> bool:
+    """Whether each thread has four elements or more of every tile that is cast to fp8."""
+    nodes = walk(*(operand for step in walking.instructions(kernel.body) for operand in walking.operands(step)))
+    casts = (node for node in nodes if isinstance(node, Op) and node.dtype.is_float and node.dtype.size == 1)
+    return all(math.prod(axis.size for axis in ir.axes_in(cast)) >= 4 * kernel.threads for cast in casts)
 
 
 def _widening_loads(body: Body, uses: Counter[Expr], frames: set[frozenset[ir.Axis]]) -> Iterator[ir.Instruction]:

@@ -14,11 +14,11 @@ from dslc.backends.parsing import PARSING
 from dslc.backends.triton.arrays import Array, Handle, array_type, check_counters, rounded_once
 from dslc.backends.triton.helpers import ROUND_TO_E2M1, SEALS, TO_E2M1, TO_FP8, WAIT
 from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, listed, loop
-from dslc.operations import ESTIMATES
+from dslc.operations import ESTIMATES, Operation
 
 Scope = dict[str, Any]
 
-_GLOBALS = {"tl": tl, "libdevice": libdevice, "float": float, "len": len}
+_GLOBALS = {"tl": tl, "libdevice": libdevice, "_mul": libdevice.mul_rn, "float": float, "len": len}
 _METHODS: dict[type[ast.AST], str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod"},
     **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift"},
@@ -179,8 +179,8 @@ class _Tracer:
         match call.func:
             case ast.Attribute(ast.Name("tl"), name) if name in self._stand_ins:
                 return self._stand_ins[name](*arguments, **keywords)
-            case ast.Name(name) if name in TO_FP8:  # inline PTX
-                return self._invoke(arguments[0].to, getattr(tl, TO_FP8[name]))
+            case ast.Name(name) if dtype := TO_FP8.get(name.removesuffix("x4")):  # inline PTX
+                return self._invoke(arguments[0].to, getattr(tl, dtype))
             case ast.Name(name) if name == TO_E2M1:  # the same
                 return self.run(self._globals[ROUND_TO_E2M1], *arguments)
             case ast.Name(name) if name in SEALS.values():  # the same
@@ -188,9 +188,15 @@ class _Tracer:
             case ast.Name(name) if name == WAIT:  # the same
                 return self._recorder.do(check_counters, *_handles(arguments))
             case ast.Name(name) if row := ESTIMATES.get(name[1:]):  # the same
-                operand = self._semantic.to_tensor(arguments[0])
-                return self._map(partial(rounded_once, row.torch), operand, operand.type)
+                return self._estimate(row, arguments[0])
+            case ast.Attribute(attr="inline_asm_elementwise"):  # only an estimate stands outside those helpers
+                [row] = (row for row in ESTIMATES.values() if arguments[0].startswith(f"{row.ptx} "))
+                return self._estimate(row, *arguments[2])
         return self._invoke(self._evaluate(call.func, scope), *arguments, **keywords)
+
+    def _estimate(self, row: Operation, argument: Any) -> Any:
+        operand = self._semantic.to_tensor(argument)
+        return self._map(partial(rounded_once, row.torch), operand, operand.type)
 
     def _invoke(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
         if isinstance(function, ast.FunctionDef):
