@@ -74,6 +74,8 @@ def _counted(tensor: Tensor, dim: int) -> Expr:
 class Body:
     """The statements of one case. `names` spells the function's parameters, and `reserved` must not be hidden."""
 
+    launch_width = 96  # leaves room for the tests that choose a variant
+
     def __init__(
         self, export: Export, case: Case, names: Mapping[str, str], out: str, reserved: Set[str], launcher: Launcher
     ) -> None:
@@ -88,7 +90,7 @@ class Body:
         for entry in [*entries, *(tensor for pipeline in case.pipelines for tensor in pipeline.temporaries)]:
             if entry.name not in self.names:
                 self.names[entry.name] = self._local("rows" if entry == LEADING else entry.name)
-        self.device, self.record, self._leading = map(self._local, ("device", "record", "leading"))
+        self.device, self.record, self.leading = map(self._local, ("device", "record", "leading"))
         self.flat = {t.name: self._local(f"{t.name}_rows") for t in case.program.interface if has_leading(t)}
         self._parts = itertools.count(1)
         self.text = HostPrinter(self.names, self._new_part)
@@ -131,7 +133,7 @@ class Body:
         return [f"{self.names[name]}={self.names[name]}" for name in names]
 
     def shape(self, tensor: Tensor) -> list[str]:
-        return [f"*{self._leading}" if dim == LEADING else self.text(dim) for dim in tensor.shape]
+        return [f"*{self.leading}" if dim == LEADING else self.text(dim) for dim in tensor.shape]
 
     def size_at(self, tensor: Tensor, dim: int) -> str:
         size = f"{self.names[tensor.name]}.shape[{dim - len(tensor.shape) if has_leading(tensor) else dim}]"
@@ -148,8 +150,8 @@ class Body:
             variable = self.names[name]
             if name == LEADING.name:
                 inner = len(tensor.shape) - 1
-                yield f"{self._leading} = {self.names[tensor.name]}.shape{f'[:-{inner}]' if inner else ''}"
-                yield f"{variable} = math.prod({self._leading})"
+                yield f"{self.leading} = {self.names[tensor.name]}.shape{f'[:-{inner}]' if inner else ''}"
+                yield f"{variable} = math.prod({self.leading})"
             elif name in scalars:
                 yield f"{variable} = {self.size_at(tensor, dim)} if {variable} is None else {variable}"
             else:
@@ -286,7 +288,8 @@ class Body:
         return [self._argument(source, pipeline) for source in launch.arguments]
 
     def _launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> list[str]:
-        return wrapped_call(self._launcher.launch(kernel, blocks, arguments), free_identifier("kernel", self.taken))
+        call = self._launcher.launch(kernel, blocks, arguments)
+        return wrapped_call(call, free_identifier("kernel", self.taken), self.launch_width)
 
     def _argument(self, source: Source, pipeline: Pipeline) -> str:
         match source:

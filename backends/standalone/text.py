@@ -30,20 +30,24 @@ def tuple_text(items: Sequence[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
-def wrapped_call(line: str, spare_name: str) -> list[str]:
+def wrapped_call(line: str, spare_name: str, width: int) -> list[str]:
     """A one-line call, with its arguments filling indented lines if it is long. A call of a call takes two steps."""
     call = ast.parse(line, mode="eval").body
-    if len(line) <= _WIDTH - 12 or not isinstance(call, ast.Call):
+    if len(line) <= width or not isinstance(call, ast.Call):
         return [line]
     rows = [""]
     function, *arguments = (
         ast.get_source_segment(line, node) or "" for node in [call.func, *call.args, *call.keywords]
     )
     if isinstance(call.func, ast.Call):
-        steps = wrapped_call(function, spare_name), wrapped_call(spare_name + line.removeprefix(function), spare_name)
-        return [f"{spare_name} = {steps[0][0]}", *steps[0][1:], *steps[1]]
+        first, *rest = wrapped_call(function, spare_name, width - len(f"{spare_name} = "))
+        return [
+            f"{spare_name} = {first}",
+            *rest,
+            *wrapped_call(spare_name + line.removeprefix(function), spare_name, width),
+        ]
     for argument in arguments:
-        if len(rows[-1]) + len(argument) > _WIDTH - 12:
+        if len(f"    {rows[-1]}{argument},") > width:
             rows.append("")
         rows[-1] += f"{argument}, "
     return [f"{function}(", *indented(row.rstrip() for row in rows if row), ")"]
