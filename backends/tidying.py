@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from dslc.dtypes import I32, I64
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
-from dslc.program.build import conjuncts, const
+from dslc.program.build import all_of, conjuncts, const
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
@@ -41,8 +41,56 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
-    kernel = _without_anonymous_scalars(without_unused(with_bodies(kernel, _without_repeats)))
-    return rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(node))))
+    kernel = _with_scalar_faults(with_bodies(kernel, _without_repeats))
+    kernel = _without_anonymous_scalars(without_unused(kernel))
+    parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
+    kernel = rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(_unsealed(node, parameters)))))
+    return _without_second_names(kernel)
+
+
+def _with_scalar_faults(kernel: ir.Kernel) -> ir.Kernel:
+    """A fault that is the same for all points of a tile needs only the first of them to be in range.
+
+    A scalar condition is written at its store.
+    """
+    definitions = definitions_of(kernel)
+
+    def at_first_point(test: Expr) -> Expr:
+        match definitions.get(test, test):
+            case Op(name="lt", args=(place, end)) as bound if not ir.axes_in(end):
+                match definitions.get(place, place):
+                    case ir.Position():
+                        return replace(bound, args=(const(0, place.dtype), end))
+                    case Op(name="index_add", args=(start, ir.Position())) if not ir.axes_in(start):
+                        return replace(bound, args=(start, end))
+        return test
+
+    def scalar(step: ir.Instruction) -> ir.Instruction:
+        if not (isinstance(step, ir.Store) and _is_fault(step)):
+            return step
+        first = all_of(map(at_first_point, conjuncts(definitions.get(step.access.mask, step.access.mask))))
+        return step if ir.axes_in(first) else replace(step, access=replace(step.access, mask=first))
+
+    return with_bodies(kernel, lambda body: map(scalar, body))
+
+
+def _without_second_names(kernel: ir.Kernel) -> ir.Kernel:
+    """Outside loops and branches nothing changes, so a value's first name will do."""
+    lets = [step for step in kernel.body if isinstance(step, ir.Let) and not step.label]
+    aliases: dict[Expr, Expr] = {
+        let.result: let.value for let in lets if isinstance(let.value, ir.Value) and let.value.axes == let.result.axes
+    }
+    return rewritten(without_lets(kernel, aliases), inliner(aliases))
+
+
+def _unsealed(node: Expr, parameters: Container[Expr]) -> Expr:
+    """No compiler can find a negation in the product of two parameters."""
+    match node:
+        case Op(name="seal", args=(Op(name="index_mul", args=factors) as product,)):
+            sources = (each.args[0] if isinstance(each, Op) and each.name == "cast" else each for each in factors)
+            if all(source in parameters and source.dtype.kind == "int" for source in sources):
+                return product
+    return node
 
 
 def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:

@@ -3,8 +3,17 @@
 from collections.abc import Callable, Container
 
 from dslc.backends.code import LEVELS, Code, call
+from dslc.backends.outlining import Call
 from dslc.backends.tidying import rounded_up
-from dslc.backends.tilelang.expressions import Number, code_of, needs_hiding, type_name, typed_infix, untyped
+from dslc.backends.tilelang.expressions import (
+    Number,
+    code_of,
+    macro_name,
+    needs_hiding,
+    type_name,
+    typed_infix,
+    untyped,
+)
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.operations import OPERATIONS
 from dslc.program.expr import Const, Expr, Op
@@ -79,6 +88,8 @@ class Speller:
             return Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
         if not isinstance(expr, Op):
             return None
+        if isinstance(expr, Call) and expr.routine.is_handwritten:  # C code, which hides its arguments itself
+            return call(macro_name(expr.routine), *map(untyped, args))
         if expr.name == "shuffle":  # only in the steps of a tile-level kernel
             return call("T.shfl_xor", args[0], untyped(args[1]))
         if dividend := rounded_up(expr):

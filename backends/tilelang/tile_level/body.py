@@ -84,7 +84,10 @@ class Body:
             [(layout, names)] = spread.items()
             self._listing("T.annotate_layout(dict.fromkeys([", names, f"], {layout}))")
         elif spread:
-            parts = (f"dict.fromkeys([{', '.join(names)}], {layout})" for layout, names in spread.items())
+            parts = (
+                f"dict.fromkeys([{', '.join(names)}], {layout})" if len(names) > 1 else f"{{{names[0]}: {layout}}}"
+                for layout, names in spread.items()
+            )
             self._line(f"T.annotate_layout({' | '.join(parts)})", 0)
 
     def _listing(self, head: str, names: list[str], tail: str) -> None:

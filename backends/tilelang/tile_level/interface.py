@@ -15,22 +15,38 @@ from dslc.tile import ir
 
 def taking_tensors(launch: Launch) -> Launch:
     """The launch for contiguous tensors, if TileLang can read their sizes and check their shapes and types."""
-    views = (replace(view, shape=tuple(map(_in_32_bits, view.shape))) for view in launch.kernel.views)
-    kernel = replace(launch.kernel, views=tuple(views))
-    is_narrow = all(size.dtype == I32 for view in kernel.views for size in view.shape)
-    inner = {size for view in kernel.views for size in view.shape[1:]}
-    is_readable = is_narrow and inner.isdisjoint(unchecked_dimensions(kernel))
+    views = tuple(
+        ir.View(view.buffer, *(tuple(map(_in_32_bits, sizes)) for sizes in (view.shape, view.strides)))
+        for view in launch.kernel.views
+    )
+    own = replace(launch, kernel=replace(launch.kernel, views=views))
+    own = own if _is_readable(own.kernel) else _plain_shapes_first(own)
+    kernel = own.kernel
     ranks = {view.buffer: len(view.shape) for view in kernel.views}
     are_plain = all(
         isinstance(buffer, ir.Buffer)
         and buffer.dtype == source.dtype != BOOL
         and ranks.get(buffer) in (1, len(source.shape))
-        for buffer, source in zip(kernel.parameters, launch.arguments, strict=True)
+        for buffer, source in zip(kernel.parameters, own.arguments, strict=True)
         if isinstance(source, Tensor)
     )
-    if kernel.views and is_readable and are_plain and all(map(is_contiguous, kernel.views)):
-        return replace(launch, kernel=TakingTensors(**vars(kernel)))
+    if kernel.views and _is_readable(kernel) and are_plain and all(map(is_contiguous, kernel.views)):
+        return replace(own, kernel=TakingTensors(**vars(kernel)))
     return launch
+
+
+def _is_readable(kernel: ir.Kernel) -> bool:
+    is_narrow = all(size.dtype == I32 for view in kernel.views for size in view.shape)
+    inner = {size for view in kernel.views for size in view.shape[1:]}
+    return is_narrow and inner.isdisjoint(unchecked_dimensions(kernel))
+
+
+def _plain_shapes_first(launch: Launch) -> Launch:
+    """TileLang reads the sizes in the order of the parameters."""
+    plain = {view.buffer for view in launch.kernel.views if not any(isinstance(size, Op) for size in view.shape)}
+    pairs = sorted(zip(launch.kernel.parameters, launch.arguments, strict=True), key=lambda pair: pair[0] not in plain)
+    kernel = replace(launch.kernel, parameters=tuple(parameter for parameter, _ in pairs))
+    return replace(launch, kernel=kernel, arguments=tuple(argument for _, argument in pairs))
 
 
 def _in_32_bits(size: Expr) -> Expr:
@@ -39,6 +55,11 @@ def _in_32_bits(size: Expr) -> Expr:
         case Op(name="cast", args=(Op(name="index_mul", args=(Const() as factor, Op(name="cast", args=(name,)))),)):
             if size.dtype == name.dtype == I32 and abs(factor.value) <= I32.largest:
                 return Op(I32, "index_mul", (name, const(factor.value, I32)))
+        case Op(name="cast", args=(Op(name="floordiv", args=(product, Const(value=divisor))),)) if size.dtype == I32:
+            match _in_32_bits(Op(I32, "cast", (product,))):
+                case Op(name="index_mul", args=(name, Const(value=factor))) if 0 < factor < divisor <= I32.largest:
+                    if divisor % factor == 0:
+                        return Op(I32, "floordiv", (name, const(divisor // factor, I32)))
     return size
 
 

@@ -29,7 +29,8 @@ _ASSUMED_ALIGNMENT = 16
 _MORE_INSTRUCTIONS = 5  # for each address, whose offset has 64 bits; as counted in the examples' SASS
 _ORDERED_BITS = 5  # more for each element than `max.NaN` takes
 _MOST_SLOWDOWN = 1.03
-_MOST_LANES = 8  # that are taken out of tiles or put into them one by one, each in a loop of its own
+_MOST_LANES = 8  # that are taken out of tiles one by one, each in a loop of its own
+_MOST_COPIES = 2  # of a point's work; the per-thread form prints more as calls
 _NEEDS: dict[type, str] = {
     ir.Atomic: "it has atomics",
     ir.Barrier: "",
@@ -43,7 +44,7 @@ _NEEDS: dict[type, str] = {
     ir.Store: "",
     ir.Swap: "",
     ir.TileReduce: "",
-    ir.TileScan: "it scans",
+    ir.TileScan: "it scans, which TileLang would leave to one warp",
     ir.Unpack: "",
 }
 
@@ -124,8 +125,9 @@ def _detours(body: Sequence[ir.Instruction], definitions: dict[Expr, Expr]) -> i
 
 def _reasons(kernel: ir.Kernel, spelled: ir.Kernel) -> Iterator[str]:
     steps, frames = list(walking.instructions(kernel.body)), widest_frames(kernel)
-    lanes = [step.results for step in steps if isinstance(step, ir.Unpack)]
-    if sum(map(len, lanes)) + sum(len(set(step.values)) for step in steps if isinstance(step, ir.Pack)) > _MOST_LANES:
+    lanes = {lane for step in steps if isinstance(step, ir.Unpack) for lane in step.results}
+    computed = (set(step.values) - lanes for step in steps if isinstance(step, ir.Pack))
+    if len(lanes) > _MOST_LANES or any(len(copies) > _MOST_COPIES for copies in computed):
         yield "neighbouring points share their work"
     for step in steps:
         yield from _against_step(step, steps, frames)

@@ -1,6 +1,6 @@
 """Sorts a kernel's instructions into as few `T.Parallel` loops as their order allows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeGuard
 
@@ -22,8 +22,9 @@ from dslc.backends.tilelang.tile_level.reductions import (
     reduction_of,
 )
 from dslc.dtypes import BOOL, F32, I32, U8, DType
+from dslc.lower.arithmetic import index_op
 from dslc.program.build import bitcast, cast, const, op
-from dslc.program.expr import TRUE, Const, Expr, Op, walk
+from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 
@@ -90,6 +91,9 @@ class Steps:
         spelled = with_widened_boxes(spelled_out(with_zeroed_loads(for_fragments(kernel)), names), names)
         body, self._boxes = spelled.body, Boxes(spelled)
         self.unsigned = _only_divided(body)
+        self._lanes: dict[Expr, tuple[ir.Value, int]] = {}  # each with its tile, and its place there
+        self._read_alone = _read_alone(body)
+        self._shared_totals = _shared_totals(body)
         self._unsigned_copies: dict[Expr, ir.Value] = {}
         for instruction in body:
             self._add(instruction)
@@ -184,6 +188,8 @@ class Steps:
 
     def _store(self, store: ir.Store) -> None:
         """It stores from a fragment, whose layout gives each element to the thread that may have read it."""
+        if not ir.axes_in(*walking.operands(store)):
+            store = self._without_shared_totals(store)
         access, value = store.access, store.value
         frame = access_frame(access, self._kernel.axes_of(access.offset, access.mask, value))
         if value.dtype == BOOL:
@@ -196,6 +202,17 @@ class Steps:
         else:
             value = self._in_fragment(wish, value, frame) if frame else value
             self._append(Step("store", frame, access.mask), ir.Store(access, value))
+
+    def _without_shared_totals(self, store: ir.Store) -> ir.Store:
+        """One thread makes this store. TileLang may give a fragment that it reads there to that thread alone."""
+        copies: dict[Expr, Expr] = {}
+        for total in (node for node in walk(*walking.operands(store)) if node in self._shared_totals):
+            assert isinstance(total, ir.Value)
+            copies[total] = copy = self._value(f"{total.name}_value", total.dtype, ())
+            self._hold(copy, total)
+        copied = walking.map_operands(store, rewriter(lambda node: node, copies))
+        assert isinstance(copied, ir.Store)
+        return copied
 
     def _fold(self, reduce: ir.TileReduce) -> None:
         """A thread combines its own elements. The loop reads a fragment, whose layout says which those are."""
@@ -271,13 +288,21 @@ class Steps:
         self.held[result] = self._append(Step("move", result.axes), Move(result, source, tuple(places)))
 
     def _unpack(self, unpack: ir.Unpack) -> None:
+        self._lanes |= {result: (unpack.value, lane) for lane, result in enumerate(unpack.results)}
         for lane, result in enumerate(unpack.results):
-            places = (*map(ir.Position, result.axes), const(lane, I32))
-            self.held[result] = self._append(Step("move", result.axes), Move(result, unpack.value, places))
+            if result in self._read_alone:
+                self._move(result, unpack.value, const(lane, I32))
+
+    def _move(self, result: ir.Value, source: ir.Value, lane: Expr) -> None:
+        places = (*map(ir.Position, source.axes[:-1]), lane)
+        self.held[result] = self._append(Step("move", result.axes), Move(result, source, places))
 
     def _pack(self, pack: ir.Pack) -> None:
-        """A choice by the lane, which CUDA makes as it compiles."""
+        """Otherwise a choice by the lane, which CUDA makes as it compiles."""
         *frame, lanes = pack.result.axes
+        if stretched := _stretched(pack, self._lanes):
+            self._move(pack.result, *stretched)
+            return
         held = {value: self._in_fragment(pack.result.name, value, tuple(frame)) for value in dict.fromkeys(pack.values)}
         self._hold(pack.result, _by_lane([held[value] for value in pack.values], ir.Position(lanes), 0))
 
@@ -344,6 +369,38 @@ def operands_of(line: Line) -> list[Expr]:
         case Copy(access):
             return [access.offset, access.mask]
     return walking.operands(line)
+
+
+def _stretched(pack: ir.Pack, lanes: Mapping[Expr, tuple[ir.Value, int]]) -> tuple[ir.Value, Expr] | None:
+    """The tile and the place in it, if a Pack only repeats each of some neighbouring lanes equally often."""
+    if pack.values[0] not in lanes:
+        return None
+    (tile, first), times = lanes[pack.values[0]], pack.values.count(pack.values[0])
+    are_in_order = all(lanes.get(value) == (tile, first + at // times) for at, value in enumerate(pack.values))
+    if not are_in_order or times.bit_count() != 1 or tile.axes[:-1] != pack.result.axes[:-1]:
+        return None
+    return tile, index_op("add", op("floordiv", ir.Position(pack.result.axes[-1]), times), first)
+
+
+def _read_alone(body: tuple[ir.Instruction, ...]) -> set[Expr]:
+    """The values that are read, except by a Pack that can take them from their tile."""
+    steps = list(walking.instructions(body))
+    unpacks = (step for step in steps if isinstance(step, ir.Unpack))
+    lanes: dict[Expr, tuple[ir.Value, int]] = {
+        result: (step.value, lane) for step in unpacks for lane, result in enumerate(step.results)
+    }
+    others = (step for step in steps if not (isinstance(step, ir.Pack) and _stretched(step, lanes)))
+    return set(walk(*(operand for step in others for operand in walking.operands(step))))
+
+
+def _shared_totals(body: tuple[ir.Instruction, ...]) -> set[Expr]:
+    """The results of reductions that more than single stores read."""
+    steps = list(walking.instructions(body))
+    totals = {
+        total for step in steps if isinstance(step, ir.TileReduce) and not step.each_thread for total in step.results
+    }
+    others = (step for step in steps if not isinstance(step, ir.Store) or ir.axes_in(*walking.operands(step)))
+    return totals.intersection(walk(*(operand for step in others for operand in walking.operands(step))))
 
 
 def _by_lane(values: Sequence[Expr], lane: Expr, first: int) -> Expr:
