@@ -48,6 +48,5 @@ def rmsnorm(x, w, eps=1e-06):
     assert N % 16 == 0 and N <= 4096 and M * N < 2**31 and max(M, N) <= 2**30
     y = torch.empty((M, N), dtype=torch.bfloat16, device=x.device)
     if blocks := (M + 1) // 2:
-        kernel = rmsnorm_kernel(BLOCK_M=2, BLOCK_N=4096, THREADS_M=1, THREADS_N=256, VECTOR_N=16)
-        kernel(blocks, y, x, w, eps)
+        rmsnorm_kernel(BLOCK_M=2, BLOCK_N=4096, THREADS_M=1, THREADS_N=256, VECTOR_N=16)(blocks, y, x, w, eps)
     return y

@@ -2,6 +2,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
+from triton.language.extra.libdevice import mul_rn as _mul  # never fused into an FMA
 
 
 @triton.jit
@@ -36,9 +37,3 @@ def rmsnorm(x, w, eps=1e-06):
             y, x, w, N, eps, BLOCK_N=4096, num_warps=4, enable_fp_fusion=False, enable_reflect_ftz=False,
         )
     return y
-
-
-@triton.jit
-def _mul(a, b):
-    # For sm_100, ptxas 12.9 and 13.0 contract a plain `a * b + c` even when told not to.
-    return libdevice.mul_rn(a, b)

@@ -66,4 +66,5 @@ def rope(x, pos, cache):
     return y
 
 
+# Kernels set this flag on meeting a subscript out of range. It is pinned, so the host reads it without waiting.
 _fault_record = functools.cache(lambda: torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True))

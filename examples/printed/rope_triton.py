@@ -3,7 +3,7 @@ import functools
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
+from triton.language.extra.libdevice import mul_rn as _mul  # never fused into an FMA
 
 
 @triton.jit
@@ -50,16 +50,11 @@ def rope(x, pos, cache):
     y = torch.empty((T, H, 128), dtype=torch.bfloat16, device=x.device)
     if blocks := T * ((H + 31) // 32):
         rope_kernel[(blocks,)](
-            y, x, pos, _fault_record(), cache, H, P, BLOCK_H=32, BLOCK_D=64, num_warps=2,
-            enable_fp_fusion=False, enable_reflect_ftz=False,
+            y, x, pos, _fault_record(), cache, H, P, BLOCK_H=32, BLOCK_D=64, num_warps=2, enable_fp_fusion=False,
+            enable_reflect_ftz=False,
         )
     return y
 
 
-@triton.jit
-def _mul(a, b):
-    # For sm_100, ptxas 12.9 and 13.0 contract a plain `a * b + c` even when told not to.
-    return libdevice.mul_rn(a, b)
-
-
+# Kernels set this flag on meeting a subscript out of range. It is pinned, so the host reads it without waiting.
 _fault_record = functools.cache(lambda: torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True))

@@ -73,7 +73,7 @@ def test_a_named_helper_gives_pytorchs_values(helper, dtype, value, expected, ul
 
 
 def test_a_row_is_divided_by_its_inverse_where_that_is_safe(backend):
-    text = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / x[m, argmax(x[m, k] for k)] }"
+    text = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / x[m, argmax(f64(x[m, k]) for k)] }"
     source, run = printed(text, backend, ROWS)
     assert "_divide_by_inverse(" in source.definition
     x = values()
@@ -122,10 +122,11 @@ def test_a_repeated_value_may_be_named_like_a_combiner(backend):
     torch.testing.assert_close(run(x), window * window + x.logsumexp(1, keepdim=True))
 
 
-def test_philox_is_printed_in_rounds(backend):
-    text = "kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) { y[m, n] = x[m, n] * uniform(seed, n, m) }"
+@pytest.mark.parametrize("given", ["seed, n, m", "7, n"])
+def test_philox_is_one_call_for_the_lanes_of_a_run(given, backend):
+    text = f"kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) {{ y[m, n] = x[m, n] * uniform({given}) }}"
     source, run = printed(text, backend, copying(4))
-    assert len(re.findall(r"_philox_[01]\(", source.definition)) >= 12
+    assert source.definition.count("_philox(") == 1
     x = torch.ones(3, N)
     assert torch.equal(run(x, -5), Kernel(read(text, "f.k").kernels["f"], backend="reference")(x, -5))
 

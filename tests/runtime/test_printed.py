@@ -27,8 +27,15 @@ from dslc.tile import ir
 
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
-SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate"]
-SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "softmax", "swiglu"]
+SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
+SHORT_ON_BOTH = [
+    *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "hadamard", "kv_write", "merge_attention", "norm"],
+    *["rmsnorm_fp8", "rope_inplace", "rotate", "swiglu", "transpose"],
+]
+SHORT_ON_TRITON = [
+    *["adamw", "cross_entropy_grad", "dropout_add_norm", "greedy", "qk_norm_rope", "resize", "rope_qk"],
+    *["silu_mul_quant", "softmax"],
+]
 
 
 def request(name, backend, **defines):
@@ -86,11 +93,9 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
     assert_conforms(path, backends=[backend], cases=[0], compile_for_sm_100=False, gradients=False, printed=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "why"), [("greedy", "it carries registers"), ("softmax", "its instructions bound it")]
-)
+@pytest.mark.parametrize(("name", "why"), [("cumsum_rows", "it scans"), ("resize", "its instructions bound it")])
 def test_a_per_thread_kernel_says_why(name, why):
-    text = " ".join(dslc.load("examples/norms/rows.k", name=name, backend="tilelang").emit("kernel").split())
+    text = " ".join(modules.kernel_source([request(name, "tilelang")], "sm_100").split())
     assert "T.Parallel" not in text and f"written for one thread, since {why}" in text
 
 
@@ -216,8 +221,12 @@ def arguments_to_paste(name):
     f32, positions = torch.float32, torch.tensor([4, 0, 6])
     pages = some(4, 16, 5, 128, dtype=torch.float8_e4m3fn)
     return {
+        "adamw": [some(160), some(160, dtype=f32), some(160, dtype=f32).abs(), some(160), 3, 7],
         "block_fp8": [some(130, 160)],
         "cast": [some(4160, dtype=f32)],
+        "dequantize_int4": [some(3, 32, dtype=torch.int32) * 0x1234567, some(3, 2, dtype=torch.float16)],
+        "greedy": [some(3, 1600)],
+        "hadamard": [some(19, 128)],
         "kv_write": [some(3, 5, 128), torch.tensor([17, -1, 40]), torch.tensor(0.3), pages],
         "norm": [some(3, 1, 160), some(160), 1e-5],
         "rmsnorm": [some(3, 160), some(160)],
@@ -227,6 +236,7 @@ def arguments_to_paste(name):
         "silu_mul_quant": [some(3, 512)],
         "softmax": [some(3, 160).clamp(min=0) * -1000],
         "swiglu": [some(3, 2, 160), some(3, 2, 160)],
+        "transpose": [some(48, 80, dtype=f32)],
     }[name]
 
 
@@ -234,8 +244,12 @@ def arguments_to_paste(name):
 @pytest.mark.parametrize(
     "name",
     [
+        "adamw",
         "block_fp8",
         "cast",
+        "dequantize_int4",
+        "greedy",
+        "hadamard",
         "kv_write",
         "norm",
         "rmsnorm",
@@ -245,6 +259,7 @@ def arguments_to_paste(name):
         "silu_mul_quant",
         "softmax",
         "swiglu",
+        "transpose",
     ],
 )
 def test_a_pasted_kernel_gives_the_runtimes_bits_on_the_current_stream(name, backend):

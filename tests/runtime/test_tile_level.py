@@ -1,4 +1,4 @@
-"""What only printed kernels do: `T.copy` of boxes, a backend's own maximum, and branches around divisions."""
+"""What only printed kernels do: boxes, a backend's own maximum, branches around divisions, loops, lanes and swaps."""
 
 import ctypes
 import mmap
@@ -9,6 +9,7 @@ import torch
 
 from dslc.backends import BACKENDS
 from dslc.check import read
+from dslc.plan.cost.cards import card_for
 from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.runtime.emulation import EMULATED_CARD
 from dslc.runtime.modules import exports_of
@@ -18,11 +19,16 @@ from dslc.runtime.variants import Choice, Variants
 
 def printed(source, backend, **tiles):
     """The function of a printed module, on CPU tensors, and its first kernel's text."""
-    schedule = Schedule(launches=(LaunchSchedule(tiles=tuple(tiles.items())),)) if tiles else Schedule()
+    schedule = (
+        Schedule(launches=(LaunchSchedule(tiles=tuple(tiles.items()), loads_ahead=False),)) if tiles else Schedule()
+    )
     request = Variants(read(source, "f.k").kernels["f"]), {}, Choice(backend, schedule)
     [export] = exports_of([request], EMULATED_CARD)
-    text = str(BACKENDS[backend].source(export.cases[0].planned[0].pipeline.launches[0].kernel))
-    return emulated_module([export], BACKENDS[backend]).f, text
+    return emulated_module([export], BACKENDS[backend]).f, first_text(export, backend)
+
+
+def first_text(export, backend):
+    return str(BACKENDS[backend].source(export.cases[0].planned[0].pipeline.launches[0].kernel))
 
 
 def before_a_locked_page(tensor):
@@ -102,3 +108,86 @@ def test_a_tile_level_division_branches_only_if_memory_does_not_hide_the_plain_o
     x[1, :1000], x[2, 5], x[3, 9:] = -torch.inf, torch.inf, -80
     expected = x.float().exp() / x.float().exp().sum(1, keepdim=True)
     torch.testing.assert_close(function(x), expected.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_busy_division_is_tested_by_its_extremes():
+    source = """kernel f(x: bf16[M, 4096]) -> (y: bf16[M, 4096]) {
+        y[m, n] = x[m, n] / sum(x[m, k] for k)
+    }"""
+    request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang")
+    [export] = exports_of([request], card_for("sm_100"))
+    assert "extreme_size = T.min(" in first_text(export, "tilelang")
+    x = torch.randint(0, 9, (4, 4096), generator=torch.Generator().manual_seed(0)).bfloat16()
+    x[1], x[2, 5] = x[1] * 2.0**-130, torch.inf
+    y = emulated_module([export], BACKENDS["tilelang"]).f(x)
+    torch.testing.assert_close(y, (x / x.float().sum(1, keepdim=True)).bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+def long_rows():
+    x = torch.randn(8, 4000, generator=torch.Generator().manual_seed(0)).round()
+    x[0, [700, 3999]], x[1], x[2, [9, 2500]], x[3, :3000] = torch.nan, -torch.inf, torch.inf, -torch.inf
+    x[0, 5], x[4], x[4, 1500] = torch.inf, -0.0, 0.0
+    return x
+
+
+def test_a_looped_argmax_finds_the_first_nan_or_the_first_best():
+    source = "kernel f(x: f32[M, 4000]) -> (y: i64[M]) { y[m] = argmax(x[m, n] for n) }"
+    function, text = printed(source, "tilelang", m=Shape(1, 1, 1), n=Shape(2, 64, 4))
+    assert "T.serial(" in text and "T.reduce_min(" in text
+    assert torch.equal(function(x := long_rows()), x.argmax(1))
+
+
+def test_a_total_serves_both_a_tile_and_the_one_thread_that_stores():
+    source = "kernel f(x: i32[M, 2048]) -> (y: i64[M]) { y[m] = argmin(x[m, n] for n) }"
+    function, text = printed(source, "tilelang", m=Shape(1, 1, 1), n=Shape(1, 128, 4))
+    x = torch.randint(-99, 99, (3, 2048), dtype=torch.int32)
+    x[1] = 2**31 - 1
+    assert "T.reduce_min(" in text and torch.equal(function(x), x.argmin(1))
+
+
+def test_a_looped_row_sums_its_exponentials_and_is_read_again():
+    source = "kernel f(x: f32[M, 4000]) -> (y: f32[M, 4000]) { y[m, n] = x[m, n] - logsumexp(x[m, k] for k) }"
+    function, text = printed(source, "tilelang", m=Shape(1, 1, 1), n=Shape(2, 64, 4))
+    assert text.count("T.serial(") == 2 and "T.reduce_sum(" in text
+    x = long_rows()
+    torch.testing.assert_close(function(x), x - x.logsumexp(1, keepdim=True), equal_nan=True)
+
+
+def test_a_loop_updates_what_it_carries_all_at_once():
+    source = """kernel f(x: f32[M, 128]) -> (a: f32[M, 128], b: f32[M, 128]) {
+        a[m, n] = x[m, n]
+        b[m, n] = 1.0
+        for i in 0..M {
+            both[m, n] = a[m, n] + b[m, n]
+            a[m, n] = b[m, n]
+            b[m, n] = both[m, n]
+        }
+    }"""
+    function, text = printed(source, "tilelang")
+    assert "T.serial(" in text and "T.Parallel(" in text
+    x = torch.arange(768.0).view(6, 128)
+    assert torch.equal(function(x)[0], 5 * x + 8)
+
+
+def test_a_transposed_tile_is_wide_on_both_sides():
+    source = "kernel f(x: f32[40, 72]) -> (y: f16[72, 40]) { y[n, m] = x[m, n] }"
+    function, text = printed(source, "tilelang", m=Shape(1, 4, 8), n=Shape(1, 8, 4))
+    assert "T.copy(x[" in text and ", y[" in text
+    x = torch.randn(40, 72)
+    assert torch.equal(function(x), x.T.half())
+
+
+def test_partners_come_from_registers_and_from_other_lanes():
+    source = "kernel f(x: f32[M, 64]) -> (y: f32[M, 64]) { v[m, n] = x[m, n] * 3; y[m, n] = v[m, n ^ 18] - v[m, n] }"
+    function, text = printed(source, "tilelang", m=Shape(1, 2, 1), n=Shape(1, 16, 4))
+    assert "T.shfl_xor(" in text and "T.Parallel(" in text
+    x = torch.randn(5, 64)
+    assert torch.equal(function(x), x[:, torch.arange(64) ^ 18] * 3 - x * 3)
+
+
+def test_the_lanes_of_a_run_are_one_tile():
+    source = "kernel f(q: i32[M, 64]) -> (w: f16[M, 512]) { w[m, n] = (q[m, n // 8] >> n % 8 * 4 & 15) - 8 }"
+    function, text = printed(source, "tilelang")
+    assert "T.Parallel(" in text and text.count(" >> ") <= 3  # one is in the comment
+    q = torch.randint(-(2**31), 2**31, (3, 64), dtype=torch.int32)
+    assert torch.equal(function(q), ((q[..., None] >> torch.arange(8) * 4 & 15) - 8).view(3, 512).half())
