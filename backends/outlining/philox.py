@@ -91,13 +91,18 @@ def _halves(nodes: Mapping[Expr, None], multiplier: int) -> Iterator[_Half]:
 
 def _last_words(first: _Half, second: _Half, present: Mapping[Expr, None]) -> dict[Expr, Call]:
     """If these are the halves of a round, plays the rounds after it for as long as the kernel has them."""
-    words = [second.mixed, Op(I32, "cast", (second.product,)), first.mixed, Op(I32, "cast", (first.product,))]
+    words: list[Expr] = [
+        second.mixed,
+        Op(I32, "cast", (second.product,)),
+        first.mixed,
+        Op(I32, "cast", (first.product,)),
+    ]
     keys, rounds = [second.key, first.key], 1
     while rounds < PHILOX_ROUNDS:
         keys = list(map(_stepped, keys, PHILOX_KEY_STEPS))
         factors = (Op(I64, "and", (Op(I64, "cast", (word,)), const(U32.largest, I64))) for word in words[::2])
         low, high = (Op(I64, "mul", (f, const(m, I64))) for f, m in zip(factors, PHILOX_MULTIPLIERS, strict=True))
-        following = [
+        following: list[Expr] = [
             word
             for wide, other, key in ((high, words[1], keys[0]), (low, words[3], keys[1]))
             for word in (Op(I32, "xor", (Op(I32, "xor", (_upper(wide), other)), key)), Op(I32, "cast", (wide,)))

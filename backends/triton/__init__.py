@@ -9,7 +9,7 @@ from dslc.backends.base import Backend, Binary, Emulator, Source
 from dslc.backends.tidying import with_kernels
 from dslc.backends.triton.interface import ACCESS_BYTES, RESERVED, launch_settings
 from dslc.backends.triton.printer import print_kernel
-from dslc.backends.triton.tidying import Joined, joined, with_short_helpers
+from dslc.backends.triton.tidying import Joined, Pasted, joined, with_short_helpers
 from dslc.cache import files_key
 from dslc.errors import ToolchainError
 from dslc.lower import Pipeline
@@ -41,7 +41,7 @@ class TritonBackend(Backend):
         return with_kernels(super().lower_to_print(plan, prefix), joined)
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
-        return with_kernels(super().lower_to_paste(plan), lambda kernel: Joined(**vars(kernel) | {"pasted": True}))
+        return with_kernels(super().lower_to_paste(plan), lambda kernel: Pasted(**vars(kernel)))
 
     def source(self, kernel: Kernel) -> Source:
         source = print_kernel(kernel)

@@ -18,9 +18,12 @@ from dslc.tile import ir, walking
 
 @dataclass(frozen=True)
 class Joined(ir.Kernel):
-    """A kernel that people read. If it is `pasted`, its tiles have only the sizes that it was planned with."""
+    """A kernel that people read."""
 
-    pasted: bool = False
+
+@dataclass(frozen=True)
+class Pasted(Joined):
+    """Its text serves only the sizes of tiles that it was planned with."""
 
 
 @deep_recursion()
@@ -47,7 +50,7 @@ def with_short_helpers(source: Source, kernel: Joined) -> Source:
         helpers.remove(HELPERS["_mul"])
         needs_module = any("libdevice." in text for text in (definition, *helpers))
         imports = [*(line for line in imports if needs_module or "libdevice" not in line), MUL_IMPORT]
-    if kernel.pasted and _converts_by_fours(kernel):
+    if isinstance(kernel, Pasted) and _converts_by_fours(kernel):
         for name in (name for name in TO_FP8 if HELPERS.get(name) in helpers):
             own, helpers[helpers.index(HELPERS[name])] = by_fours(name)
             definition = definition.replace(f"{name}(", f"{own}(")

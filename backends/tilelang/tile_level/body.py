@@ -10,7 +10,8 @@ from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import Speller, is_division
 from dslc.backends.tilelang.tile_level.layouts import Frame, Layouts
-from dslc.backends.tilelang.tile_level.steps import Copy, Line, Move, Reduction, Step, Steps, Update, operands_of
+from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction, Step, Update, operands_of
+from dslc.backends.tilelang.tile_level.steps import Steps
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.dtypes import BOOL, F32, I32, DType
 from dslc.operations import OPERATIONS

@@ -57,9 +57,9 @@ def _in_32_bits(size: Expr) -> Expr:
                 return Op(I32, "index_mul", (name, const(factor.value, I32)))
         case Op(name="cast", args=(Op(name="floordiv", args=(product, Const(value=divisor))),)) if size.dtype == I32:
             match _in_32_bits(Op(I32, "cast", (product,))):
-                case Op(name="index_mul", args=(name, Const(value=factor))) if 0 < factor < divisor <= I32.largest:
-                    if divisor % factor == 0:
-                        return Op(I32, "floordiv", (name, const(divisor // factor, I32)))
+                case Op(name="index_mul", args=(name, Const(value=times))) if 0 < times < divisor <= I32.largest:
+                    if divisor % times == 0:
+                        return Op(I32, "floordiv", (name, const(divisor // times, I32)))
     return size
 
 

@@ -1,8 +1,7 @@
 """Sorts a kernel's instructions into as few `T.Parallel` loops as their order allows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal, TypeGuard
+from dataclasses import replace
+from typing import TypeGuard
 
 from dslc.backends.tidying import ZeroedLoad, with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
@@ -12,7 +11,9 @@ from dslc.backends.tilelang.tile_level.boxes import Boxes, with_widened_boxes
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.indices import Variable, spelled_out
 from dslc.backends.tilelang.tile_level.keys import FROM_KEY, key_for
+from dslc.backends.tilelang.tile_level.lanes import Lanes, chosen_by_lane
 from dslc.backends.tilelang.tile_level.layouts import Frame, access_frame
+from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction, Step, Update, operands_of
 from dslc.backends.tilelang.tile_level.reductions import (
     by_item,
     goes_by_bits,
@@ -22,58 +23,9 @@ from dslc.backends.tilelang.tile_level.reductions import (
     reduction_of,
 )
 from dslc.dtypes import BOOL, F32, I32, U8, DType
-from dslc.lower.arithmetic import index_op
 from dslc.program.build import bitcast, cast, const, op
-from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
+from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
-
-
-@dataclass(frozen=True)
-class Reduction:
-    how: str
-    terms: ir.Value
-    result: ir.Value
-    dim: int
-
-
-@dataclass(frozen=True)
-class Copy:
-    """A box of a tensor, into a fragment or out of one."""
-
-    access: ir.Access
-    corner: tuple[Expr, ...]
-    fragment: ir.Value
-    is_load: bool
-    is_zeroed: bool = False
-
-
-@dataclass(frozen=True)
-class Move:
-    """Elements of a fragment, from other places in the same thread. A loop may see a fragment in only one way."""
-
-    result: ir.Value
-    source: ir.Value
-    places: tuple[Expr, ...]
-
-
-@dataclass(frozen=True)
-class Update(ir.Let):
-    """Gives a variable or a fragment its next value."""
-
-
-Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction | Copy | Move
-Work = Literal["load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "fold", "move"]
-
-
-@dataclass
-class Step:
-    """One loop over a frame, or with no frame plain statements. Or the start or the end of a block of steps."""
-
-    kind: Work | Literal["for", "if", "else", "end"]
-    frame: Frame
-    mask: Expr = TRUE
-    lines: list[Line] = field(default_factory=list)
-    loop: ir.Loop | None = None
 
 
 class Steps:
@@ -91,8 +43,7 @@ class Steps:
         spelled = with_widened_boxes(spelled_out(with_zeroed_loads(for_fragments(kernel)), names), names)
         body, self._boxes = spelled.body, Boxes(spelled)
         self.unsigned = _only_divided(body)
-        self._lanes: dict[Expr, tuple[ir.Value, int]] = {}  # each with its tile, and its place there
-        self._read_alone = _read_alone(body)
+        self._lanes = Lanes(body)
         self._shared_totals = _shared_totals(body)
         self._unsigned_copies: dict[Expr, ir.Value] = {}
         for instruction in body:
@@ -288,9 +239,8 @@ class Steps:
         self.held[result] = self._append(Step("move", result.axes), Move(result, source, tuple(places)))
 
     def _unpack(self, unpack: ir.Unpack) -> None:
-        self._lanes |= {result: (unpack.value, lane) for lane, result in enumerate(unpack.results)}
         for lane, result in enumerate(unpack.results):
-            if result in self._read_alone:
+            if result in self._lanes.read_alone:
                 self._move(result, unpack.value, const(lane, I32))
 
     def _move(self, result: ir.Value, source: ir.Value, lane: Expr) -> None:
@@ -298,13 +248,12 @@ class Steps:
         self.held[result] = self._append(Step("move", result.axes), Move(result, source, places))
 
     def _pack(self, pack: ir.Pack) -> None:
-        """Otherwise a choice by the lane, which CUDA makes as it compiles."""
         *frame, lanes = pack.result.axes
-        if stretched := _stretched(pack, self._lanes):
+        if stretched := self._lanes.stretched(pack):
             self._move(pack.result, *stretched)
             return
         held = {value: self._in_fragment(pack.result.name, value, tuple(frame)) for value in dict.fromkeys(pack.values)}
-        self._hold(pack.result, _by_lane([held[value] for value in pack.values], ir.Position(lanes), 0))
+        self._hold(pack.result, chosen_by_lane([held[value] for value in pack.values], ir.Position(lanes)))
 
     def _reduce(self, reduce: ir.TileReduce) -> None:
         [result], [value], how = reduce.results, reduce.values, reduction_of(reduce)
@@ -360,55 +309,14 @@ class Steps:
         return (step.kind, step.frame, step.mask) == (other.kind, other.frame, other.mask)
 
 
-def operands_of(line: Line) -> list[Expr]:
-    match line:
-        case Reduction():
-            return []
-        case Move(_, source, places):
-            return [source, *places]
-        case Copy(access):
-            return [access.offset, access.mask]
-    return walking.operands(line)
-
-
-def _stretched(pack: ir.Pack, lanes: Mapping[Expr, tuple[ir.Value, int]]) -> tuple[ir.Value, Expr] | None:
-    """The tile and the place in it, if a Pack only repeats each of some neighbouring lanes equally often."""
-    if pack.values[0] not in lanes:
-        return None
-    (tile, first), times = lanes[pack.values[0]], pack.values.count(pack.values[0])
-    are_in_order = all(lanes.get(value) == (tile, first + at // times) for at, value in enumerate(pack.values))
-    if not are_in_order or times.bit_count() != 1 or tile.axes[:-1] != pack.result.axes[:-1]:
-        return None
-    return tile, index_op("add", op("floordiv", ir.Position(pack.result.axes[-1]), times), first)
-
-
-def _read_alone(body: tuple[ir.Instruction, ...]) -> set[Expr]:
-    """The values that are read, except by a Pack that can take them from their tile."""
-    steps = list(walking.instructions(body))
-    unpacks = (step for step in steps if isinstance(step, ir.Unpack))
-    lanes: dict[Expr, tuple[ir.Value, int]] = {
-        result: (step.value, lane) for step in unpacks for lane, result in enumerate(step.results)
-    }
-    others = (step for step in steps if not (isinstance(step, ir.Pack) and _stretched(step, lanes)))
-    return set(walk(*(operand for step in others for operand in walking.operands(step))))
-
-
 def _shared_totals(body: tuple[ir.Instruction, ...]) -> set[Expr]:
     """The results of reductions that more than single stores read."""
     steps = list(walking.instructions(body))
-    totals = {
+    totals: set[Expr] = {
         total for step in steps if isinstance(step, ir.TileReduce) and not step.each_thread for total in step.results
     }
     others = (step for step in steps if not isinstance(step, ir.Store) or ir.axes_in(*walking.operands(step)))
     return totals.intersection(walk(*(operand for step in others for operand in walking.operands(step))))
-
-
-def _by_lane(values: Sequence[Expr], lane: Expr, first: int) -> Expr:
-    if len(set(values)) == 1:
-        return values[0]
-    half = len(values) // 2
-    halves = _by_lane(values[:half], lane, first), _by_lane(values[half:], lane, first + half)
-    return Op(values[0].dtype, "where", (op("lt", lane, first + half), *halves))
 
 
 def _only_divided(body: tuple[ir.Instruction, ...]) -> set[Expr]:
