@@ -44,6 +44,7 @@ class Steps:
         body, self._boxes = spelled.body, Boxes(spelled)
         self.unsigned = _only_divided(body)
         self._lanes = Lanes(body)
+        self._carried: set[Expr] = set()  # these change, so what is made from one needs a variable too
         self._shared_totals = _shared_totals(body)
         self._unsigned_copies: dict[Expr, ir.Value] = {}
         for instruction in body:
@@ -100,7 +101,7 @@ class Steps:
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
         is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
         at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
-        if is_exact and not result.axes and result not in self.unsigned:
+        if is_exact and not result.axes and result not in self.unsigned and self._carried.isdisjoint(walk(value)):
             self._scalars[result] = at
         else:
             self.held[result] = at
@@ -207,10 +208,12 @@ class Steps:
             self._hold(carried.value, carried.initial)
         self._mark(Step("for", (), loop=loop))
         outside = dict(self._unsigned_copies)
+        self._carried.update(walking.results(loop))
         for step in loop.body:
             self._add(step)
         self._update([each for each in loop.carried if each.update != each.value])
         self._unsigned_copies = outside
+        self._carried.difference_update(walking.results(loop))
         self._mark(Step("end", ()))
 
     def _update(self, waiting: list[ir.Carried]) -> None:
