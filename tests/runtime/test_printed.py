@@ -211,6 +211,16 @@ def test_a_launcher_reports_an_earlier_fault(pasted):
         rope(x, torch.tensor([1, 2]), cache)
 
 
+def test_a_launcher_reads_leading_and_solved_sizes(pasted):
+    gate, up = torch.randn(2, 3, 2, 16).bfloat16()
+    torch.testing.assert_close(pasted("swiglu")(gate, up), functional.silu(gate) * up)
+    quantize, x = pasted("silu_mul_quant"), torch.randn(3, 256).bfloat16()
+    (q, scale), (gate, up) = quantize(x), x.float().chunk(2, 1)
+    assert torch.equal(q.float(), (functional.silu(gate) * up / scale).to(q.dtype).float())
+    with pytest.raises(AssertionError):
+        quantize(x[:, :128].clone())
+
+
 def arguments_to_paste(name):
     """Small whole numbers, whose sums are exact in any order."""
     generator = torch.Generator().manual_seed(0)

@@ -16,7 +16,7 @@ from dslc.backends.tilelang.tile_level.interface import is_contiguous, read_size
 from dslc.backends.tilelang.tile_level.layouts import Layouts
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Const, Expr, Op
+from dslc.program.expr import Expr, Op
 from dslc.tile import ir, walking
 
 
@@ -129,28 +129,17 @@ def _passes(kernel: ir.Kernel) -> Iterator[str]:
 def _could_collide(store: ir.Store, kernel: ir.Kernel) -> bool:
     """Unless each axis has a subscript that plainly counts along it."""
 
-    def counted(subscript: Expr) -> set[ir.Axis]:
-        match definitions.get(subscript, subscript):
-            case ir.Position(axis=axis):
-                return {axis}
-            case Op(name="index_add" | "cast", args=args):
-                match [arg for arg in args if ir.axes_in(arg)]:
-                    case [varying]:
-                        return counted(varying)
-                    case [outer, inner] if len(axes := counted(inner)) == 1:
-                        return beyond(outer, *axes)
-        return set()
-
-    def beyond(term: Expr, inner: ir.Axis) -> set[ir.Axis]:
-        """The axes of `term + position`, if the term's steps are so long that no positions overlap."""
-        match definitions.get(term, term):
-            case Op(name="index_mul", args=(outer, Const(value=step))) if step >= inner.size:
-                return counted(outer) | {inner}
-        return set()
+    def counts(subscript: Expr, axis: ir.Axis) -> bool:
+        if isinstance(subscript, Op) and subscript.name in ("index_add", "cast"):
+            varying = [arg for arg in subscript.args if ir.axes_in(arg)]
+            return len(varying) == 1 and counts(varying[0], axis)
+        if subscript in definitions:
+            return counts(definitions[subscript], axis)
+        return isinstance(subscript, ir.Position) and subscript.axis == axis
 
     definitions = definitions_of(kernel)
     frame, subscripts = kernel.axes_of(*walking.operands(store)), store.access.offset.children
-    return not set(frame) <= set[ir.Axis]().union(*map(counted, subscripts))
+    return not all(any(counts(subscript, axis) for subscript in subscripts) for axis in frame)
 
 
 def _revisits_memory(kernel: ir.Kernel) -> bool:
