@@ -16,7 +16,7 @@ def rmsnorm_kernel(
     n = tl.arange(0, BLOCK_N)
     offset = block * N + n
     n_ok = n < N
-    x = tl.load(x_ptr + offset, mask=n_ok, other=0).to(tl.float32)
+    x = tl.load(x_ptr + offset, mask=n_ok, other=0.0).to(tl.float32)
     inv_sum = tl.sum(_mul(x, x), 0)
     w_bf16 = tl.load(w_ptr + n, mask=n_ok)
 

@@ -25,10 +25,10 @@ def rope_kernel(
     p = tl.where(pos < 0, P.to(tl.int64) + pos, pos)
     cache_mask = (p >= 0) & (p < P.to(tl.int64))
     cache_offset = p.to(tl.int32) * 128 + d
-    c_bf16 = tl.load(cache_ptr + cache_offset, mask=cache_mask, other=0)
+    c_bf16 = tl.load(cache_ptr + cache_offset, mask=cache_mask, other=0.0)
     b = tl.load(x_ptr + offset + 64, mask=h_ok[:, None]).to(tl.float32)
     tl.store(fault_ptr, 1, mask=~cache_mask)
-    s_bf16 = tl.load(cache_ptr + cache_offset + 64, mask=cache_mask, other=0)
+    s_bf16 = tl.load(cache_ptr + cache_offset + 64, mask=cache_mask, other=0.0)
 
     # y[t, h, d] = a * c - b * s
     c = c_bf16.to(tl.float32)
