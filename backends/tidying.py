@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
-from dslc.dtypes import I32, I64
+from dslc.dtypes import BOOL, I32, I64
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import all_of, conjuncts, const
 from dslc.program.depth import deep_recursion
@@ -37,7 +37,7 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _with_scalar_faults(with_bodies(kernel, _without_repeats))
-    kernel = _without_anonymous_scalars(without_unused(kernel))
+    kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
     kernel = rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(_unsealed(node, parameters)))))
     return _without_second_names(kernel)
@@ -98,6 +98,17 @@ def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:
             if len(operations) <= _SHORTEST_NAMED and all(map(_is_cheap, operations)):
                 short[step.result] = value
     return rewritten(without_lets(kernel, short), rewriter(lambda node: node, short))
+
+
+def _without_anonymous_tests(kernel: ir.Kernel) -> ir.Kernel:
+    """The same goes for `c <= 1.0`."""
+    tests: dict[Expr, Expr] = {}
+    for step in walking.instructions(kernel.body):
+        match step:
+            case ir.Let(result, Op(args=args) as test, label="") if test.dtype == BOOL and args[0].dtype.is_float:
+                if not any(isinstance(arg, Op) for arg in args) and ir.axes_in(test) == set(result.axes):
+                    tests[result] = test
+    return rewritten(without_lets(kernel, tests), rewriter(lambda node: node, tests))
 
 
 def _is_cheap(node: Op) -> bool:

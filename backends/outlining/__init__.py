@@ -18,4 +18,4 @@ def outlined(kernel: Kernel, *, on_tiles: bool) -> Kernel:
     if on_tiles or kernel.views:
         kernel = with_tiles_for_lanes(kernel, wholly=on_tiles)
     kernel = with_idioms(kernel, on_tiles=on_tiles)
-    return kernel if kernel.views else with_repeats(kernel)
+    return kernel if kernel.views else with_repeats(kernel, on_tiles=on_tiles)

@@ -57,9 +57,9 @@ def steering(kernel: ir.Kernel) -> set[Expr]:
     """The integers and bools behind addresses, masks and control flow. Printers must see how those are made."""
     steps = list(walking.instructions(kernel.body))
     definitions = definitions_of(kernel)
-    pending = [
-        each for step in steps if isinstance(step, ir.Accessing) for each in (step.access.offset, step.access.mask)
-    ]
+    accesses = (step for step in steps if isinstance(step, ir.Accessing))
+    placed = (step.access for step in accesses if not (isinstance(step, ir.Atomic) and is_counted(step.access)))
+    pending = [each for access in placed for each in (access.offset, access.mask)]
     pending += [bound for step in steps if isinstance(step, ir.Loop) for bound in (step.start, step.stop, step.step)]
     pending += [step.condition for step in steps if isinstance(step, ir.If)]
     found: set[Expr] = set()
@@ -68,6 +68,11 @@ def steering(kernel: ir.Kernel) -> set[Expr]:
             found.add(node)
             pending += [definitions[node]] if node in definitions else node.children
     return found
+
+
+def is_counted(access: ir.Access) -> bool:
+    """Whether an atomic goes to single bins of a block's own table. No printer asks how it finds them."""
+    return access.buffer.space == "shared" and access.along is None
 
 
 def is_logic(node: Expr) -> bool:

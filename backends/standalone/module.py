@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -39,7 +40,8 @@ class Module:
         self._fault_bases: dict[tuple[str, ...], int] = {}
         self._kernels: dict[Kernel, Kernel] = {}  # as lowered, and with a name that is unique here
         self._sources: list[Source] = []
-        self._names: dict[tuple[str, str], str] = {}  # of kernels, by the name that they wish for and their text
+        self._names: dict[str, str] = {}  # of kernels, by their text under a common name
+        self._helper_names: dict[str, str] = {}  # by their text without the name
         # What the host code may refer to, which no parameter or local may hide.
         self.globals = {"math", "torch", *(name for name in excerpts() if name.startswith("_"))}
         self.globals |= {"functools"} if passes else set()
@@ -79,18 +81,26 @@ class Module:
         return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
 
     def _add_kernel(self, kernel: Kernel, program: Program) -> None:
-        """Kernels that differ only in their settings, such as their tiles' sizes, share one definition."""
+        """Kernels that differ only in their names and settings, such as their tiles' sizes, share one definition."""
         if kernel in self._kernels:
             return
-        source = self._backend.source(kernel)
-        key = kernel.name, "\n".join([*source.helpers, source.definition])
+        source = self._backend.source(replace(kernel, name=f"{program.name}_kernel"))
+        key = "\n".join([*source.helpers, source.definition])
         if key not in self._names:
             self._names[key] = self._fresh(kernel.name)
-            is_renamed = self._names[key] != kernel.name
-            self._sources.append(self._backend.source(replace(kernel, name=self._names[key])) if is_renamed else source)
+            self._sources.append(self._sharing(self._backend.source(replace(kernel, name=self._names[key]))))
             check_nesting(self._sources[-1], program)
         renamed = self._kernels[kernel] = replace(kernel, name=self._names[key])
         self.globals |= names_used(self._launch_source(renamed, "1", ["x"] * len(kernel.parameters))) - {"x"}
+
+    def _sharing(self, source: Source) -> Source:
+        """Of helpers that differ only in their names, a kernel calls the module's first."""
+        texts = [*source.helpers, source.definition]
+        for at in range(len(source.helpers)):
+            if found := re.search(r"^def (\w+)", texts[at], re.MULTILINE):
+                first = self._helper_names.setdefault(texts[at].replace(found[0], "def"), found[1])
+                texts = [re.sub(rf"\b{found[1]}\b", first, text) for text in texts] if first != found[1] else texts
+        return replace(source, helpers=tuple(texts[:-1]), definition=texts[-1])
 
     def _fresh(self, wish: str) -> str:
         numbered = (f"{wish}_{number}" for number in range(2, len(self._taken) + 3))

@@ -144,11 +144,30 @@ kernel f(x: f32[M, N]) -> (y: f32[M, N]) {
 @pytest.mark.parametrize("copies", [4, 8])
 def test_what_each_point_repeats_is_printed_once(copies, backend):
     source, run = printed(SPREAD, backend, copying(copies))
-    assert len(re.findall(r"spread.* = .*_spread\w*\(", source.definition)) == copies
+    assert len(re.findall(r"(?<!def )\b_(f_kernel_y|y_of)\(", source.definition)) == copies
+    assert len(re.findall(r"\bspread\w* = ", str(source))) == 1
     assert len(re.findall(r"(?<!def )_sqrt\(", str(source))) == 1
     x = values()[1:]
     windows = functional.pad(x, (2, 2), mode="replicate").unfold(1, 5, 1)
     torch.testing.assert_close(run(x), windows.std(2, correction=0) + windows.amax(2))
+
+
+def test_each_copy_counts_through_one_call(backend):
+    text = """kernel f(x: f32[M, N]) -> (y: i32[64]) {
+        y[b] = 0
+        forall m, n {
+            step = abs(x.clamp[m, n + 1] - x[m, n])
+            if 1 <= step <= 100 { y[min(i32(step * step * 0.01 + step * 0.25), 63)] += 1 }
+        }
+    }"""
+    launches = LaunchSchedule(("y.2",), copies=(("n", 4),), flatten=False, tables=True), LaunchSchedule(("y",))
+    request = Variants(read(text, "f.k").kernels["f"]), {"N": N}, Choice(backend, Schedule(launches=launches))
+    [export] = exports_of([request], EMULATED_CARD)
+    source = BACKENDS[backend].source(export.cases[0].planned[0].pipeline.launches[-1].kernel)
+    assert len(re.findall(r"(?<!def )\b_\w*bucket\w*\(", source.definition)) == 4
+    x = values()
+    expected = Kernel(read(text, "f.k").kernels["f"], backend="reference")(x)
+    assert torch.equal(emulated_module([export], BACKENDS[backend]).f(x), expected)
 
 
 def test_assembly_that_points_share_is_not_repeated():

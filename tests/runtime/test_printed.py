@@ -63,6 +63,13 @@ def test_a_row_or_pointwise_kernel_is_short(name, backend_name):
     assert len(modules.kernel_source([request(name, backend_name)], "sm_100").splitlines()) <= 90
 
 
+def test_a_module_prints_equal_kernels_and_helpers_once():
+    text = modules.module_source([request("binarize", "triton")], "sm_100")
+    bodies = re.findall(r"^@triton.jit\ndef \w+(.*?)\n\n\n", text, re.MULTILINE | re.DOTALL)
+    assert len(set(bodies)) == len(bodies) > 0 and len(text.splitlines()) < 900
+    assert set(re.findall(r"\b_?binarize_\w+", text)) <= vars(load_module(text)).keys()
+
+
 def test_the_readme_quotes_a_printed_example():
     excerpt = re.search(r"on TileLang:\n\n```text\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
     assert textwrap.indent(excerpt, " " * 12) in Path("examples/printed/rmsnorm_tilelang.py").read_text()
