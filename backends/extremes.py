@@ -1,11 +1,11 @@
 """Both backends' own maximum drops NaN. It will do where a NaN term spoils the row's results in any case."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
-from dslc.backends.tidying import conditions_in, definitions_of
+from dslc.backends.tidying import Body, conditions_in, definitions_of, with_bodies
 from dslc.dtypes import BOOL, F32
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
 from dslc.tile import ir, walking
@@ -24,16 +24,40 @@ class _Nan(NamedTuple):
 
 def with_own_extremes(kernel: ir.Kernel) -> ir.Kernel:
     """As in softmax, whose sum of exponentials is NaN with or without a NaN maximum."""
+    kernel = with_bodies(kernel, _testing_plainly)
     for at, step in enumerate(kernel.body):
-        if isinstance(step, ir.TileReduce) and not (step.each_thread or step.into):
-            operation = step.function.sole_operation
-            if operation and operation.name in ("max", "min") and operation.dtype == F32:
-                if not (_excludes_nan(step.values[0], kernel) or _may_drop(step, kernel)):
-                    continue
-                function = replace(step.function, body=(), results=(Op(F32, f"f{operation.name}", operation.args),))
-                body = (*kernel.body[:at], replace(step, function=function), *kernel.body[at + 1 :])
-                kernel = replace(kernel, body=body)
+        if _is_float_extreme(step) and not (step.each_thread or step.into):
+            if _excludes_nan(step.values[0], kernel) or _may_drop(step, kernel):
+                kernel = replace(kernel, body=(*kernel.body[:at], _dropping_nan(step), *kernel.body[at + 1 :]))
     return kernel
+
+
+def _is_float_extreme(step: ir.Instruction) -> TypeGuard[ir.TileReduce]:
+    operation = step.function.sole_operation if isinstance(step, ir.TileReduce) else None
+    return operation is not None and operation.name in ("max", "min") and operation.dtype == F32
+
+
+def _dropping_nan(reduce: ir.TileReduce) -> ir.TileReduce:
+    operation = reduce.function.sole_operation
+    assert operation
+    own = Op(F32, f"f{operation.name}", operation.args)
+    return replace(reduce, function=replace(reduce.function, body=(), results=(own,)))
+
+
+def _testing_plainly(body: Body) -> Iterator[ir.Instruction]:
+    """A thread's extreme that only chooses how to divide may pass over NaN, whose quotient is NaN either way."""
+    divisions = [step for step in body if isinstance(step, ir.If) and step.merged]
+    definitions: dict[Expr, Expr] = {step.result: step.value for step in body if isinstance(step, ir.Let)}
+    tests = (test for step in divisions for test in conditions_in(step.condition, definitions))
+    tested = {operand for test in tests for operand in test.children}
+    tested.difference_update(*(walking.values_in(step.body) for step in divisions))  # the divisors
+    changed = []
+    for step in reversed(body):
+        if _is_float_extreme(step) and step.each_thread and step.results[0] in tested:
+            tested.update(step.values)
+            step = _dropping_nan(step)
+        changed.append(step)
+    return reversed(changed)
 
 
 def _excludes_nan(term: Expr, kernel: ir.Kernel) -> bool:

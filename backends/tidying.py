@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
 from dslc.dtypes import BOOL, I32, I64
+from dslc.lower.names import Names
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import all_of, conjuncts, const
 from dslc.program.depth import deep_recursion
@@ -14,7 +15,8 @@ from dslc.tile import ir, walking
 Body = tuple[ir.Instruction, ...]
 
 _CHEAP = frozenset({"index_add", "index_sub", "index_mul", "shr", "cast", "lt", "le", "gt", "ge", "eq", "ne"})
-_SHORTEST_NAMED = 2  # operations
+_SHORTEST_NAMED = 2  # operations, apart from casts
+WHY_DIVISIONS_BRANCH = ir.Comment("The quick way to divide is exact unless an operand is tiny or huge.")
 
 
 def with_kernels(pipeline: Pipeline, change: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
@@ -40,7 +42,31 @@ def tidied(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
     kernel = rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(_unsealed(node, parameters)))))
-    return _without_second_names(kernel)
+    return with_bodies(_named_after_stores(_without_second_names(kernel)), _explaining_branches)
+
+
+def _explaining_branches(body: Body) -> Iterator[ir.Instruction]:
+    for step in body:
+        if isinstance(step, ir.If) and step.merged:  # nothing else chooses between values
+            yield WHY_DIVISIONS_BRANCH
+        yield step
+
+
+def _named_after_stores(kernel: ir.Kernel) -> ir.Kernel:
+    """A value that is rounded for a store and used again would have the name of its first operand."""
+    steps, names = list(walking.instructions(kernel.body)), Names(names_in(kernel))
+    targets = {step.value: step.access.buffer.name for step in steps if isinstance(step, ir.Store)}
+    renamed: dict[Expr, ir.Value] = {}
+    for let in (step for step in steps if isinstance(step, ir.Let) and not step.label and step.result in targets):
+        if let.result.dtype.is_float and let.result.dtype.size < I32.size:
+            wish = f"{targets[let.result].removesuffix('_ptr')}_{let.result.dtype}"
+            renamed[let.result] = let.result if let.result.name == wish else replace(let.result, name=names.new(wish))
+
+    def defining(step: ir.Instruction) -> ir.Instruction:
+        return replace(step, result=renamed.get(step.result, step.result)) if isinstance(step, ir.Let) else step
+
+    kernel = rewritten(kernel, rewriter(lambda node: node, dict[Expr, Expr](renamed)))
+    return with_bodies(kernel, lambda body: map(defining, body))
 
 
 def _with_scalar_faults(kernel: ir.Kernel) -> ir.Kernel:
@@ -95,7 +121,7 @@ def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:
         if isinstance(step, ir.Let) and step.is_anonymous and not step.result.axes:
             value = rewriter(lambda node: node, short)(step.value)
             operations = [node for node in walk(value) if isinstance(node, Op)]
-            if len(operations) <= _SHORTEST_NAMED and all(map(_is_cheap, operations)):
+            if sum(node.name != "cast" for node in operations) <= _SHORTEST_NAMED and all(map(_is_cheap, operations)):
                 short[step.result] = value
     return rewritten(without_lets(kernel, short), rewriter(lambda node: node, short))
 
@@ -117,6 +143,15 @@ def _is_cheap(node: Op) -> bool:
 
 def definitions_of(kernel: ir.Kernel) -> dict[Expr, Expr]:
     return {step.result: step.value for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
+
+
+def names_in(kernel: ir.Kernel) -> set[str]:
+    """Those that a new value must not take."""
+    steps = list(walking.instructions(kernel.body))
+    values = [*(value for step in steps for value in walking.results(step)), *walking.values_in(kernel.body)]
+    values += [step.counter for step in steps if isinstance(step, ir.Loop)]
+    parameters = (each if isinstance(each, ir.Buffer) else each.value for each in kernel.parameters)
+    return {each.name for each in (kernel, kernel.block, *values, *parameters, *kernel.shared, *kernel.axes)}
 
 
 def scalar_definitions(kernel: ir.Kernel) -> dict[Expr, Expr]:

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from dslc.backends.outlining.routines import Routine, definitions_in, is_logic, replacing, steering, with_lines
-from dslc.backends.tidying import Body, with_bodies, without_unused
+from dslc.backends.outlining.routines import Call, Routine, definitions_in, is_logic, replacing, steering, with_lines
+from dslc.backends.tidying import Body, names_in, with_bodies, without_unused
 from dslc.dtypes import F32, I8, I16, I32, I64, U8, DType
 from dslc.lower import arithmetic, division, newton
 from dslc.lower.float_seals import seal_floats
-from dslc.lower.names import Naming
-from dslc.program.expr import Const, Expr, Op
+from dslc.lower.names import Names, Naming
+from dslc.program.build import const
+from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 _COMMUTATIVE = ("add", "mul", "xor")
+_X = ir.Value(F32, "x")
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,9 @@ def _idioms() -> list[_Idiom]:
         ),
         _idiom(
             "divide_tamed",
-            "Correctly rounded for a quotient from 2^-30 to 2^40. The divisor times `taming` is `tamed`.",
+            "Correctly rounded for a quotient from 2^-30 to 2^40. `capped` is the divisor times `taming`, kept finite.",
             division.by_tamed,
-            **dict.fromkeys(["dividend", "taming", "tamed", "inverse"], F32),
+            **dict.fromkeys(["dividend", "taming", "capped", "inverse"], F32),
         ),
         _idiom(
             "divide_by_constant",
@@ -83,13 +85,14 @@ def _idioms() -> list[_Idiom]:
             dividend=F32,
             divisor=F32,
         ),
+        _Idiom(division.size_key(_X), Routine("size_key", (_X,), (), const(0, I32), "A key", is_handwritten=True)),
         *map(_saturation, (I8, U8, I16, I32, I64)),
     ]
 
 
 def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
     """Unless routines run `on_tiles`, none takes in a line that several elements share."""
-    fixed = steering(kernel)
+    fixed, names = steering(kernel), Names(names_in(kernel))
 
     def outline(body: Body) -> Iterator[ir.Instruction]:
         definitions = definitions_in(body)
@@ -103,11 +106,28 @@ def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
             return None
 
         rewrite = replacing(find, lambda node: node in fixed or is_logic(node))
+        shared: dict[Expr, Expr] = {}
         for step in body:
             is_test = isinstance(step, ir.TileReduce) and step.each_thread and bool(kernel.views)
-            yield walking.map_operands(step, (lambda test: find(test) or test) if is_test else rewrite)
+            step = walking.map_operands(step, (lambda test: find(test) or test) if is_test else rewrite)
+            if not on_tiles and isinstance(step, ir.Let | ir.Store | ir.Pack):
+                for name, argument in _shared_arguments(step):
+                    if argument not in shared:
+                        shared[argument] = result = ir.Value(F32, names.new(name), kernel.axes_of(argument))
+                        yield ir.Let(result, argument)
+                step = walking.map_operands(step, rewriter(lambda node: node, shared))
+            yield step
 
     return without_unused(with_bodies(kernel, outline))
+
+
+def _shared_arguments(step: ir.Instruction) -> Iterator[tuple[str, Expr]]:
+    """Limits that many elements pass to a call, each with its parameter's name. nvcc would work them out for each."""
+    for node in walk(*walking.operands(step)):
+        if isinstance(node, Call):
+            for parameter, argument in zip(node.routine.parameters, node.args, strict=False):
+                if isinstance(argument, Op) and argument.name == "fmin" and ir.axes_in(argument) < ir.axes_in(node):
+                    yield parameter.name, argument
 
 
 def _matches(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
+from dslc.backends.tidying import names_in
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.program.build import const
@@ -190,8 +191,7 @@ def _renamed(body: list[ir.Instruction], kernel: ir.Kernel) -> tuple[ir.Instruct
     wishes |= {
         s.value: s.results[0].name for s in kernel.body if isinstance(s, ir.Unpack) and s.results[0].name in free
     }
-    others = {each.name if isinstance(each, ir.Buffer) else each.value.name for each in kernel.parameters}
-    taken = before | others | {axis.name for axis in kernel.axes} | {kernel.name}
+    taken = names_in(kernel)
     names: dict[Expr, ir.Value] = {}
     for value in (value for value in defined if value in wishes):
         name = next(name for name in _candidates(wishes[value]) if name in free or name not in taken)

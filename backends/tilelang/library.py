@@ -176,6 +176,11 @@ def _to_e2m1(value):
     return T.call_extern(T.int32, "to_e2m1", value)
 
 
+def _size_key(x):
+    """An integer that grows with a float's magnitude, but is greatest for zero."""
+    return T.reinterpret(T.reinterpret(x, T.uint32) * 2 + 0x7FFFFFFF, T.int32)
+
+
 def _philox(*arguments):
     return T.call_extern(T.int32, "philox", *arguments)
 

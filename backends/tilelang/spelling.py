@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 
-from dslc.backends.code import LEVELS, Code, call
+from dslc.backends.code import LEVELS, Code, call, integer_text
 from dslc.backends.outlining import Call
 from dslc.backends.tidying import rounded_up
 from dslc.backends.tilelang.expressions import (
@@ -17,7 +17,7 @@ from dslc.backends.tilelang.expressions import (
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.operations import OPERATIONS
 from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import TileSize, Value
+from dslc.tile.ir import Position, TileSize, Value
 
 # In f32, TileLang turns each into the function of CUDA's math library that the per-thread form calls.
 _FUNCTIONS = {name: f"T.{name}" for name in ("abs", "cos", "exp", "exp2", "log", "log2", "rsqrt", "sin", "sqrt")}
@@ -34,6 +34,8 @@ def is_division(expr: Expr) -> bool:
 
 def _is_at_hand(value: Expr) -> bool:
     """Whether it takes no instruction, so that CUDA has nothing to branch around."""
+    if isinstance(value, Op) and value.name == "index_add":  # a position, which goes into the instruction
+        return any(isinstance(arg, Position) for arg in value.args) and value.depth <= 2
     if isinstance(value, Op):
         return value.name == "abs" and value.dtype.is_float and _is_at_hand(value.args[0])
     return True
@@ -46,6 +48,32 @@ def _is_clamp(expr: Op) -> bool:
     return False
 
 
+def is_choice(value: Expr) -> bool:
+    return isinstance(value, Op) and value.name == "where" and value.dtype != BOOL
+
+
+def _fits(cast: Op) -> bool:
+    """Whether a mask has left no more bits than an i32 holds."""
+    match cast.args[0]:
+        case Op(name="and", args=(_, Const(value=int(mask)))):
+            return cast.dtype == I32 and 0 <= mask <= I32.largest
+    return False
+
+
+def _unhidden(value: Expr) -> Number | None:
+    """An i32 constant, also a large one. C would give the lowest a wider type."""
+    if type(value) is not Const or value.dtype != I32 or value.value == I32.smallest:
+        return None
+    digits = integer_text(int(value.value))
+    return Number(f"T.int32({digits})", bare=digits)
+
+
+def _typed_by_one(operands: list[Code], result: Expr) -> list[Code]:
+    """TileLang takes Python's numbers to have 32 bits, so beside a value of such a type they need none."""
+    is_plain = result.dtype in (F32, I32) and not all(isinstance(each, Number) for each in operands)
+    return list(map(untyped, operands)) if is_plain else operands
+
+
 class Speller:
     def __init__(
         self,
@@ -53,9 +81,13 @@ class Speller:
         fast_math: bool,
         scalars: Container[str] = (),
         is_hot: Callable[[Expr], bool] = lambda _: True,
+        held: Container[Expr] = (),
     ) -> None:
-        """`is_hot` says whether a value is computed for each element of a whole tile."""
-        self._leaf, self._fast_math, self._scalars, self._is_hot = leaf, fast_math, scalars, is_hot
+        """`is_hot` says whether a value is computed for each element of a whole tile.
+
+        What is `held` is in a variable or a fragment, which the simplifier does not look into.
+        """
+        self._leaf, self._fast_math, self._scalars, self._is_hot, self._held = leaf, fast_math, scalars, is_hot, held
 
     def operand(self, expr: Expr, of: str = "or") -> str:
         return self._code(expr).at(LEVELS[of])
@@ -64,8 +96,13 @@ class Speller:
         """For a place that gives a constant its type."""
         return untyped(self._code(expr)).text
 
-    def select(self, choice: Expr) -> str:
-        return call("T.Select", *map(self._code, choice.children)).text
+    def assigned(self, value: Expr, *, selects: bool) -> str:
+        """A whole right side, where no arithmetic meets a large constant. `selects` prefers `T.Select`."""
+        if not (is_choice(value) and (selects or all(map(_is_at_hand, value.children[1:])))):
+            return (_unhidden(value) or self._code(value)).at(LEVELS["or"])
+        test, *arms = value.children
+        codes = _typed_by_one([_unhidden(arm) or self._code(arm) for arm in arms], value)
+        return call("T.Select" if selects else "T.if_then_else", self._code(test), *codes).text
 
     def returned(self, result: Expr) -> str:
         """For a macro. The simplifier has nothing to cancel in a choice between its variables, nor to turn around."""
@@ -96,17 +133,19 @@ class Speller:
             return call("T.ceildiv", self.operand(dividend), self.number(expr.args[1]))
         if expr.name in _DIVISIONS and not is_division(expr):  # TileLang must see through subscripts to join accesses
             return typed_infix(args[0], OPERATIONS[expr.name].symbol, args[1])
-        if expr.name == "cast" and (expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64)):
+        if expr.name == "cast" and (expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64) or _fits(expr)):
             return call(type_name(expr.dtype), args[0])
         if expr.name == "where" and expr.dtype != BOOL and all(map(_is_at_hand, expr.args[1:])):
-            return call("T.if_then_else", *args)
+            return call("T.if_then_else", args[0], *_typed_by_one(args[1:], expr))
+        if expr.dtype == BOOL and expr.args[0] in self._held and (bound := _unhidden(expr.args[-1])):
+            return typed_infix(args[0], OPERATIONS[expr.name].symbol, bound)
         if expr.name == "isnan" and expr.args[0].dtype == F32:
             return call("T.isnan", *args)
         if expr.dtype != F32:
             return None
         if _is_clamp(expr) and not self._is_hot(expr):  # one instruction more, and NaN passes without a helper
             beyond = typed_infix(args[0], "<" if expr.name == "max" else ">", args[1])
-            return call("T.if_then_else", beyond, args[1], args[0])
+            return call("T.if_then_else", beyond, untyped(args[1]), args[0])
         if expr.name in _FUNCTIONS:
             return call(_FUNCTIONS[expr.name], *args)
         # TileLang would join plain products, which sm_100 then contracts.
@@ -114,6 +153,6 @@ class Speller:
             return None
         if expr.name == "div" and any(needs_hiding(expr, arg) for arg in expr.args):
             return call("T.ieee_fdiv", *args)
-        return (
-            call("T.ieee_mul" if expr.name == "mul" else "T.ieee_fmaf", *args) if expr.name in ("mul", "fma") else None
-        )
+        if expr.name in ("mul", "fma"):
+            return call("T.ieee_mul" if expr.name == "mul" else "T.ieee_fmaf", *_typed_by_one(args, expr))
+        return None

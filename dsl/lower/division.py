@@ -30,8 +30,6 @@ from dslc.tile.ir import Axis, If, Let, Merged, axes_in, held
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
 
-TEST_INSTRUCTIONS = 2  # that `divides_safely` takes for each element, beyond what the extremes take
-_UNNOTICED = 1.02
 _DIVIDENDS = (2.0**-96, 2.0**64)  # and 0
 _DIVISORS = (2.0**-50, 2.0**28)
 _LARGEST_COUNT = 2**16
@@ -125,7 +123,7 @@ def by_scaled(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
     """Exact for a quotient from 2^-30 to 2^40. Outside that it has the right sign, and is as tiny or as huge."""
     taming = naming.hinted("taming", taming_scale(naming, divisor))
     tamed = naming.hinted("tamed", op("mul", divisor, taming))
-    return by_tamed(naming, dividend, taming, tamed, naming.labelled("inverse", op("div", 1, tamed)))
+    return by_tamed(naming, dividend, taming, finite(tamed), naming.labelled("inverse", op("div", 1, tamed)))
 
 
 def taming_scale(_: Naming, divisor: Expr) -> Expr:
@@ -136,7 +134,7 @@ def taming_scale(_: Naming, divisor: Expr) -> Expr:
 def by_tamed(naming: Naming, dividend: Expr, taming: Expr, tamed: Expr, inverse: Expr) -> Expr:
     scaled = naming.hinted("scaled", op("mul", dividend, taming))
     guess = naming.hinted("guess", op("mul", scaled, inverse))
-    corrected = naming.hinted("corrected", _corrected(guess, scaled, finite(tamed), inverse))
+    corrected = naming.hinted("corrected", _corrected(guess, scaled, tamed, inverse))
     return op("where", float_operation("isinf", [guess]), guess, corrected)
 
 
@@ -224,11 +222,16 @@ def _size_key(bits: Expr) -> Expr:
 
 def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope) -> Expr:
     """A scalar: whether all operands are within the safe ranges. Where a thread can branch alone, its own operands."""
-    # One test reads better than two extremes, but takes longer. A kernel with views has extremes only for one divisor.
-    if lowering.builder.views is not None and (axes_in(divisor) or _has_time_to_test(lowering, dividend)):
+    is_shaped = lowering.builder.views is not None
+    if is_shaped and axes_in(divisor):  # such a kernel has a thread's extremes only for one divisor
         test = divides_safely(lowering.builder, dividend, divisor)
         return _for_all(lowering, test, axes_in(test), scope)
     shared = [axis for axis in lowering.builder.axes if axis in axes_in(dividend) - axes_in(divisor)]
+    if is_shaped:
+        fold = partial(reduce_tile, lowering, axes=shared, scope=scope, each_thread=True)
+        [least] = fold(simple("min", I32), (size_key(dividend),), name="least")
+        [most] = fold(simple("max", F32), (op("abs", dividend),), name="most")
+        return _are_safe(least, most, [divisor])
     sizes = (_size_key(reinterpret(dividend, I32)), op("abs", dividend))
     extremes = product_of([simple("min", I32), simple("max", F32)])
     each_thread = not lowering.context.target.features.own_layout
@@ -236,8 +239,10 @@ def _is_ordinary(lowering: Lowering, dividend: Expr, divisor: Expr, scope: Scope
     return _for_all(lowering, _are_safe(least, most, [divisor]), axes_in(divisor), scope)
 
 
-def _has_time_to_test(lowering: Lowering, dividend: Expr) -> bool:
-    return lowering.stage.forecast.slowdown(per_thread=TEST_INSTRUCTIONS * held(axes_in(dividend))) <= _UNNOTICED
+def size_key(value: Expr) -> Expr:
+    """The `_size_key` of its bits, as a sum, which needs no seal."""
+    bits = bitcast(value, I32)
+    return op("add", op("add", bits, bits), I32.largest)
 
 
 def divides_safely(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:

@@ -14,7 +14,7 @@ than the Program's:
   `udiv` and `umod` take both operands' bits as unsigned, with a divisor that is not 0. `fmod` is C's, on floats.
 - `shl` and `shr` (arithmetic) have operands of one type, and a count from 0 to below the width.
 - `min` and `max` propagate NaN. `where` sees bools and the four wide types. `isinf` and `sigmoid` do not occur.
-- `fmin` and `fmax` are on f32, and may give either operand if one is NaN.
+- `fmin` and `fmax` are on f32, and may give either operand if one is NaN. With `views` they give the other.
 - `seal` gives its operand, an i32 or i64, in a way that no compiler looks through. Compilers' faults call for it.
 - `e2m1` gives the f4e2m1 code of an f32, as an i32. It rounds to nearest even, and saturates. NaN gives 6.
 - The `SATURATING` ones, such as `round_i8`, are the language's casts of an f32, rounded or truncated, and give an i32.

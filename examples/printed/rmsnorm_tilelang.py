@@ -23,6 +23,7 @@ def rmsnorm_kernel(BLOCK_M, BLOCK_N, THREADS_M, THREADS_N, VECTOR_N):
             x_local, inv_sum_terms, y_new = map(T.alloc_fragment, 3 * [tile], 3 * [T.float32])
             inv_sum, inv = map(T.alloc_fragment, 2 * [(BLOCK_M,)], 2 * [T.float32])
             w_bf16 = T.alloc_fragment((BLOCK_N,), T.bfloat16)
+            w_f32 = T.alloc_fragment((BLOCK_N,), T.float32)
             T.annotate_layout(dict.fromkeys([x_bf16, x_local, inv_sum_terms, y_new], layout))
             T.copy(x[block * BLOCK_M, 0], x_bf16)
             T.copy(w[0], w_bf16)
@@ -33,9 +34,10 @@ def rmsnorm_kernel(BLOCK_M, BLOCK_N, THREADS_M, THREADS_N, VECTOR_N):
             for i in T.Parallel(BLOCK_M):
                 # inv[m] = rsqrt(mean(x[m, n] ** 2 for n) + eps)
                 inv[i] = T.rsqrt(T.ieee_fdiv(inv_sum[i], T.float32(N)) + eps)
+            T.copy(w_bf16, w_f32)
             for i, n in T.Parallel(BLOCK_M, BLOCK_N):
                 # y[m, n] = x[m, n] * inv[m] * w[n]
-                y_new[i, n] = T.ieee_mul(T.ieee_mul(x_local[i, n], inv[i]), T.float32(w_bf16[n]))
+                y_new[i, n] = T.ieee_mul(T.ieee_mul(x_local[i, n], inv[i]), w_f32[n])
             T.copy(y_new, y[block * BLOCK_M, 0])
 
     return rmsnorm_kernel

@@ -29,12 +29,17 @@ GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
 SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
 SHORT_ON_BOTH = [
-    *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "hadamard", "kv_write", "merge_attention", "norm"],
-    *["rmsnorm_fp8", "rope_inplace", "rotate", "swiglu", "transpose"],
+    *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "greedy", "hadamard", "kv_write", "merge_attention"],
+    *["norm", "rmsnorm_fp8", "rope_inplace", "rotate", "softmax", "swiglu", "transpose"],
 ]
 SHORT_ON_TRITON = [
-    *["adamw", "cross_entropy_grad", "dropout_add_norm", "greedy", "qk_norm_rope", "resize", "rope_qk"],
-    *["silu_mul_quant", "softmax"],
+    "adamw",
+    "cross_entropy_grad",
+    "dropout_add_norm",
+    "qk_norm_rope",
+    "resize",
+    "rope_qk",
+    "silu_mul_quant",
 ]
 
 

@@ -102,25 +102,27 @@ def test_a_tile_level_division_branches_only_if_memory_does_not_hide_the_plain_o
         y[m, n] = exp(x[m, n]) / sum(exp(x[m, k]) for k)
     }}"""
     (_, wide), (function, narrow) = (printed(source.format(t), "tilelang", n=Shape(4, 128, 8)) for t in ("f32", "bf16"))
-    assert "T.Parallel" in wide and "_divides_safely(" not in wide
-    assert "T.Parallel" in narrow and "_divides_safely(" in narrow
+    assert "T.Parallel" in wide and "_divide_by_inverse(" not in wide
+    assert "T.Parallel" in narrow and "_divide_by_inverse(" in narrow
     x = torch.zeros(4, 4096, dtype=torch.bfloat16)
     x[1, :1000], x[2, 5], x[3, 9:] = -torch.inf, torch.inf, -80
     expected = x.float().exp() / x.float().exp().sum(1, keepdim=True)
     torch.testing.assert_close(function(x), expected.bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
-def test_a_busy_division_is_tested_by_its_extremes():
-    source = """kernel f(x: bf16[M, 4096]) -> (y: bf16[M, 4096]) {
-        y[m, n] = x[m, n] / sum(x[m, k] for k)
+def test_one_huge_dividend_keeps_its_thread_from_the_quick_division():
+    """There it would give NaN. A NaN after it must not hide it."""
+    source = """kernel f(x: bf16[M, 4096], s: f32[M]) -> (y: bf16[M, 4096]) {
+        y[m, n] = exp(x[m, n]) / s[m]
     }"""
     request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang")
     [export] = exports_of([request], card_for("sm_100"))
-    assert "extreme_size = T.min(" in first_text(export, "tilelang")
-    x = torch.randint(0, 9, (4, 4096), generator=torch.Generator().manual_seed(0)).bfloat16()
-    x[1], x[2, 5] = x[1] * 2.0**-130, torch.inf
-    y = emulated_module([export], BACKENDS["tilelang"]).f(x)
-    torch.testing.assert_close(y, (x / x.float().sum(1, keepdim=True)).bfloat16(), rtol=0, atol=0, equal_nan=True)
+    text = first_text(export, "tilelang")
+    assert "least = T.min(least, _size_key(" in text and "most = T.max(most, " in text
+    x, s = torch.zeros(3, 4096, dtype=torch.bfloat16), torch.tensor([3.0, 2.0**-40, 0.5])
+    x[1, 1], x[2, 1], x[2, 2] = 80, torch.inf, torch.nan
+    y = emulated_module([export], BACKENDS["tilelang"]).f(x, s)
+    torch.testing.assert_close(y, (x.float().exp() / s[:, None]).bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
 def long_rows():

@@ -7,7 +7,7 @@ from itertools import pairwise
 from dslc.backends.outlining import routines_in
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.spelling import Speller, is_division
+from dslc.backends.tilelang.spelling import Speller, is_choice, is_division
 from dslc.backends.tilelang.tile_level.layouts import Frame, Layouts
 from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction, Step, Update, operands_of
 from dslc.backends.tilelang.tile_level.steps import Steps
@@ -34,7 +34,7 @@ class Body:
         self.tensors = self._tensor_names()
         self._counters = self._counter_names()
         self._layouts = Layouts(kernel)
-        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, self._is_hot)
+        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, self._is_hot, self._steps.held)
         self.layouts: list[str] = []
         self.lines: list[str] = []
         self._blocks: list[str] = []  # the kinds of those that are open
@@ -105,7 +105,8 @@ class Body:
         if step.kind in ("else", "end"):
             self._blocks.pop()
         if step.kind in ("for", "if", "else"):
-            self._line(self._opening(step), 0)
+            for text in (*map(self._statement, step.lines), self._opening(step)):
+                self._line(text, 0)
             self._blocks.append(step.kind)
         elif step.kind == "convert":
             for line in step.lines:
@@ -220,7 +221,7 @@ class Body:
         return "T.sync_threads()"
 
     def _assigned(self, value: Expr) -> str:
-        return self.spell.select(value) if self._selects and _is_choice(value) else self.spell.operand(value)
+        return self.spell.assigned(value, selects=self._selects)
 
     def _element(self, access: ir.Access) -> str:
         return self._place(access.buffer, access.offset.children or [access.offset])
@@ -256,20 +257,16 @@ def _is_otherwise(step: Step, earlier: Step) -> bool:
     return are_plain and step.mask == Op(BOOL, "not", (earlier.mask,))
 
 
-def _is_choice(value: Expr) -> bool:
-    return isinstance(value, Op) and value.name == "where" and value.dtype != BOOL
-
-
 def _can_select(line: Line, fast_math: bool) -> bool:
     """Whether `T.Select` will do for a line's choices. The simplifier would move nearby arithmetic into one."""
-    if not isinstance(line, ir.Let) or not _is_choice(line.value):
-        return not any(map(_is_choice, walk(*operands_of(line))))
+    if not isinstance(line, ir.Let) or not is_choice(line.value):
+        return not any(map(is_choice, walk(*operands_of(line))))
     if (line.result.axes and not _stays_scalar(line.value, fast_math)) or (
         type(line) is Update and _computed_arm(line)
     ):
         return False
     both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])
-    return not both_are_computed and not any(map(_is_choice, walk(*line.value.children)))
+    return not both_are_computed and not any(map(is_choice, walk(*line.value.children)))
 
 
 def _stays_scalar(value: Expr, fast_math: bool) -> bool:
@@ -280,5 +277,5 @@ def _stays_scalar(value: Expr, fast_math: bool) -> bool:
 
 def _computed_arm(let: ir.Let) -> Expr | None:
     """It gets a line of its own, since CUDA takes more instructions to skip it for each element than to compute it."""
-    arms = let.value.children[1:] if let.result.axes and _is_choice(let.value) else ()
+    arms = let.value.children[1:] if let.result.axes and is_choice(let.value) else ()
     return next((arm for arm in arms if isinstance(arm, Op)), None)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from dslc.backends.tidying import Body, definitions_of, inliner, rewritten, with_bodies, without_lets
 from dslc.backends.tilelang.tile_level.layouts import access_frame, counts_threads
+from dslc.dtypes import BOOL
 from dslc.lower.arithmetic import index_op
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 
 def for_fragments(kernel: ir.Kernel) -> ir.Kernel:
-    kernel = _with_lanes_in_subscripts(_swapping_floats(kernel))
+    kernel = _with_lanes_in_subscripts(_swapping_floats(rewritten(kernel, rewriter(_as_one_choice))))
     steps = list(walking.instructions(kernel.body))
     values = (value for step in steps for value in walking.results(step))
     # What each thread has one of is a variable.
@@ -19,6 +20,14 @@ def for_fragments(kernel: ir.Kernel) -> ir.Kernel:
     for load in (step for step in steps if isinstance(step, ir.Load)):
         changed[load.result] = replace(load.result, axes=access_frame(load.access, load.result.axes))
     return _with_values(kernel, changed)
+
+
+def _as_one_choice(node: Expr) -> Expr:
+    """As where a loop keeps its best so far, unless a term is both in range and better."""
+    match node:
+        case Op(name="where", args=(outer, Op(name="where", args=(inner, chosen, kept)), other)) if kept == other:
+            return Op(node.dtype, "where", (Op(BOOL, "and", (inner, outer)), chosen, other))
+    return node
 
 
 def _with_values(kernel: ir.Kernel, changed: Mapping[ir.Value, ir.Value]) -> ir.Kernel:

@@ -58,7 +58,7 @@ class _Speller:
 
     def body(self, steps: Sequence[ir.Instruction]) -> Iterator[ir.Instruction]:
         for step in steps:
-            wish = step.result.name if isinstance(step, ir.Let) else "index"
+            wish = step.result.name if isinstance(step, ir.Let) else ""
             if isinstance(step, ir.If):
                 arms = (tuple(self._spelled_step(each, wish) for each in arm) for arm in (step.body, step.otherwise))
                 step = replace(step, body=next(arms), otherwise=next(arms))
@@ -161,13 +161,18 @@ class _Speller:
         if is_plain(part):
             return part.map(lambda child: self._scalar(child, wish))
         if part not in self._known:
-            named = ir.Value(part.dtype, self._names.fresh("limit" if wish.endswith("_ok") else f"{wish}_block"))
+            named = ir.Value(part.dtype, self._names.fresh(_scalar_name(wish)))
             self._scalars.append(ir.Let(named, part))
             self._known[part] = named
             if isinstance(part, Op) and part.name == "seal" and (multiple := self._runs.multiple(part.args[0])) > 1:
                 factor = const(multiple, part.dtype)  # which the seal would hide
                 self._known[part] = Op(part.dtype, "index_mul", (Op(part.dtype, "floordiv", (named, factor)), factor))
         return self._known[part]
+
+
+def _scalar_name(line: str) -> str:
+    """For a scalar part of the line with this name, or of a step that has none."""
+    return "limit" if line.endswith("_ok") else f"{line}_block" if line else "index"
 
 
 def _sealing_the_start(node: Expr) -> Expr:

@@ -16,7 +16,6 @@ from dslc.backends.tilelang.tile_level.reductions import (
     reduction_of,
 )
 from dslc.dtypes import I16, I32
-from dslc.lower.division import TEST_INSTRUCTIONS
 from dslc.plan.cost.cards import WARP
 from dslc.plan.ir import Stage
 from dslc.program.combiners import paired_indices
@@ -28,6 +27,7 @@ from dslc.tile.runs import Runs
 _ASSUMED_ALIGNMENT = 16
 _MORE_INSTRUCTIONS = 5  # for each address, whose offset has 64 bits; as counted in the examples' SASS
 _ORDERED_BITS = 5  # more for each element than `max.NaN` takes
+_PLAIN_TEST = 2  # more for each element that a division tests by itself, than by a thread's extremes
 _MOST_SLOWDOWN = 1.03
 _MOST_LANES = 8  # that are taken out of tiles one by one, each in a loop of its own
 _MOST_COPIES = 2  # of a point's work; the per-thread form prints more as calls
@@ -113,7 +113,7 @@ def _detours(body: Sequence[ir.Instruction], definitions: dict[Expr, Expr]) -> i
     for step in reversed(body):
         if isinstance(step, ir.TileReduce) and not tests.isdisjoint(step.results):
             tests.update(step.values)
-            total += TEST_INSTRUCTIONS * ir.held(ir.axes_in(*step.values))
+            total += _PLAIN_TEST * ir.held(ir.axes_in(*step.values))
     for step in body:
         if isinstance(step, ir.Let):
             definitions[step.result] = step.value

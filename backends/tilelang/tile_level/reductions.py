@@ -7,8 +7,8 @@ from dataclasses import replace
 from dslc.backends.tidying import inliner
 from dslc.dtypes import BOOL, F32
 from dslc.program.build import const
-from dslc.program.expr import Const, Expr, Op
-from dslc.tile import ir
+from dslc.program.expr import Const, Expr, Op, walk
+from dslc.tile import ir, walking
 
 
 def by_item(reduce: ir.TileReduce) -> list[ir.TileReduce]:
@@ -31,7 +31,7 @@ def identity_of(reduce: ir.TileReduce) -> Expr | None:
     if dtype == BOOL:
         return const(operation.name == "and", BOOL) if operation.name in ("and", "or") else None
     lowest, highest = (-math.inf, math.inf) if dtype.is_float else (dtype.smallest, dtype.largest)
-    identities = {"add": 0, "max": lowest, "min": highest}
+    identities = {"add": 0, "max": lowest, "fmax": lowest, "min": highest}
     return const(identities[operation.name], dtype) if operation.name in identities else None
 
 
@@ -64,6 +64,16 @@ def note_reduction(reduce: ir.TileReduce, definitions: dict[Expr, Expr]) -> None
     """The greatest of some magnitudes is one too."""
     if reduction_of(reduce) == "max" and goes_by_bits(reduce) and not needs_ordered_bits(reduce, definitions):
         definitions[reduce.results[0]] = Op(F32, "abs", reduce.values)
+
+
+def partial_totals(body: tuple[ir.Instruction, ...]) -> set[Expr]:
+    """The results that only go on into the same reduction along another axis."""
+    steps = list(walking.instructions(body))
+    reductions = [step for step in steps if isinstance(step, ir.TileReduce) and reduction_of(step)]
+    kinds: dict[Expr, str | None] = {step.results[0]: reduction_of(step) for step in reductions}
+    onward = [step for step in reductions if kinds.get(step.values[0]) == reduction_of(step)]
+    others = (operand for step in steps if step not in onward for operand in walking.operands(step))
+    return {step.values[0] for step in onward}.difference(walk(*others))
 
 
 def _is_magnitude(value: Expr, definitions: Mapping[Expr, Expr]) -> bool:

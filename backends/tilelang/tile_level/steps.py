@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeGuard
 
-from dslc.backends.tidying import with_zeroed_loads
+from dslc.backends.tidying import WHY_DIVISIONS_BRANCH, with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import is_division
@@ -20,6 +20,7 @@ from dslc.backends.tilelang.tile_level.reductions import (
     identity_of,
     needs_ordered_bits,
     note_reduction,
+    partial_totals,
     reduction_of,
 )
 from dslc.dtypes import BOOL, F32, I32, U8, DType
@@ -46,6 +47,8 @@ class Steps:
         self._lanes = Lanes(body)
         self._carried: set[Expr] = set()  # these change, so what is made from one needs a variable too
         self._shared_totals = _shared_totals(body)
+        self._partial_totals = partial_totals(body)
+        self._as_bits: dict[Expr, Expr] = {}  # those that stay integers between two reductions
         self._unsigned_copies: dict[Expr, ir.Value] = {}
         for instruction in body:
             self._add(instruction)
@@ -53,7 +56,7 @@ class Steps:
     def _add(self, instruction: ir.Instruction) -> None:
         self._storing = isinstance(instruction, ir.Store)
         match instruction:
-            case ir.Comment():
+            case ir.Comment() if instruction != WHY_DIVISIONS_BRANCH:
                 self._comments.append(instruction)
             case Variable(result, value):
                 self._hold(result, value)
@@ -98,6 +101,7 @@ class Steps:
             value = self._with_a_variable(value)
         if result.axes and _is_float_cast(value) and _is_float_cast(narrow := value.children[0]):
             value = Op(value.dtype, "cast", (self._in_fragment(result.name, narrow, result.axes),))
+        value = self._with_widened_fragments(value) if result.axes else value
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
         is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
         at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
@@ -108,7 +112,20 @@ class Steps:
 
     def _hold(self, result: ir.Value, value: Expr) -> None:
         """In a fragment or a variable, whatever its type."""
+        value = self._with_widened_fragments(value) if result.axes else value
         self.held[result] = self._place(Step("compute", result.axes), ir.Let(result, value))
+
+    def _with_widened_fragments(self, value: Expr) -> Expr:
+        """Within a loop, CUDA would take each narrow float out of its word before it converts it."""
+
+        def rule(node: Expr) -> Expr:
+            match node:
+                case Op(args=(ir.Value() as narrow,)) if node != value and node.dtype == F32 and _is_float_cast(node):
+                    if narrow in self.held and ir.held(narrow.axes) > 1:
+                        return self._in_fragment(narrow.name.partition(f"_{narrow.dtype}")[0], node, narrow.axes)
+            return node
+
+        return rewriter(rule)(value)
 
     def _with_a_variable(self, division: Expr) -> Expr:
         """If it read none, TileLang would repeat it in each offset, in 64 bits. An unsigned one needs no correction."""
@@ -188,7 +205,7 @@ class Steps:
         self._converted.clear()
 
     def _branch(self, branch: ir.If) -> None:
-        marks = Step("if", (), branch.condition), Step("else", (), branch.condition)
+        marks = Step("if", (), branch.condition, [WHY_DIVISIONS_BRANCH]), Step("else", (), branch.condition)
         for merged in branch.merged:
             if not merged.value.axes:  # a variable from within an arm would end with it
                 self._hold(merged.value, const(0, merged.value.dtype))
@@ -264,11 +281,13 @@ class Steps:
         frame = self._kernel.axes_of(result, ir.Position(reduce.axis))
         by_bits, is_ordered = goes_by_bits(reduce), needs_ordered_bits(reduce, self._definitions)
         if by_bits:
-            value = key_for(how)([value]) if is_ordered else bitcast(value, I32)
+            value = self._as_bits.get(value) or (key_for(how)([value]) if is_ordered else bitcast(value, I32))
         terms = self._in_fragment(f"{result.name}_terms", value, frame)
         total = self._value(f"{result.name}_bits", I32, result.axes) if by_bits else result
         self.held[total] = self._append(Step("reduce", ()), Reduction(how, terms, total, frame.index(reduce.axis)))
-        if by_bits:
+        if by_bits and result in self._partial_totals:
+            self._as_bits[result] = total
+        elif by_bits:
             self._let(result, FROM_KEY([total]) if is_ordered else bitcast(total, F32))
         note_reduction(reduce, self._definitions)
 
@@ -283,6 +302,8 @@ class Steps:
             first = max(
                 [first, *(at + 1 for at, step in enumerate(self.steps) if step.kind in ("store", "copy", "barrier"))]
             )
+        if wanted.kind == "convert":  # widened any earlier, it would take twice the registers while threads meet
+            first = max([first, *(at + 1 for at, step in enumerate(self.steps) if step.kind == "reduce")])
         for at in range(first, len(self.steps)):
             if self._is_like(self.steps[at], wanted):
                 self._join(self.steps[at], line)
@@ -301,7 +322,8 @@ class Steps:
     def _join(self, step: Step, line: Line) -> None:
         """A comment quotes a statement, and goes with the first line that computes or stores its value."""
         if isinstance(line, ir.Let | ir.Store | Copy) and step.kind not in ("fault", "load"):
-            name = line.result.name if isinstance(line, ir.Let) and not self._storing else ""
+            widens = isinstance(line, ir.Let) and step.kind == "convert" and line.result.dtype == F32
+            name = line.result.name if isinstance(line, ir.Let) and (widens or not self._storing) else ""
             own = [each for each in self._comments if not name or each.text.startswith((f"{name}[", f"{name} ="))]
             self._comments = [each for each in self._comments if each not in own]
             step.lines += own
