@@ -26,9 +26,10 @@ def with_own_extremes(kernel: ir.Kernel) -> ir.Kernel:
     """As in softmax, whose sum of exponentials is NaN with or without a NaN maximum."""
     kernel = with_bodies(kernel, _testing_plainly)
     for at, step in enumerate(kernel.body):
-        if _is_float_extreme(step) and not (step.each_thread or step.into):
-            if _excludes_nan(step.values[0], kernel) or _may_drop(step, kernel):
-                kernel = replace(kernel, body=(*kernel.body[:at], _dropping_nan(step), *kernel.body[at + 1 :]))
+        if not _is_float_extreme(step) or step.each_thread or step.into:
+            continue
+        if _excludes_nan(step.values[0], kernel) or _may_drop(step, kernel):
+            kernel = replace(kernel, body=(*kernel.body[:at], _dropping_nan(step), *kernel.body[at + 1 :]))
     return kernel
 
 
