@@ -117,6 +117,8 @@ class _Cones:
         """Not what is computed for fewer elements, nor narrow types and outer products, which printers look for."""
         if not isinstance(node, Op) or node in self._fixed or any(map(_is_narrow, (node, *node.args))):
             return False
+        if node.name == "where" and node.args[0] in self._fixed and all(not arm.children for arm in node.args[1:]):
+            return False  # it only fills in for a masked load, which not every point has
         inner = node.args[0] if node.name in ("cast", "bitcast") else node
         if isinstance(inner, Op) and _kind(inner) in self._staying:
             return False

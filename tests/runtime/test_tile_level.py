@@ -193,3 +193,16 @@ def test_the_lanes_of_a_run_are_one_tile():
     assert "T.Parallel(" in text and text.count(" >> ") <= 3  # one is in the comment
     q = torch.randint(-(2**31), 2**31, (3, 64), dtype=torch.int32)
     assert torch.equal(function(q), ((q[..., None] >> torch.arange(8) * 4 & 15) - 8).view(3, 512).half())
+
+
+def test_a_long_chain_of_scalars_is_looked_through_once():
+    """Each reads two earlier ones, so following every path would never end."""
+    chain = "\n".join(f"s{at + 2} = s{at + 1} * 3 ^ s{at}" for at in range(60))
+    source = f"""kernel f(x: i32[M, 64], given: i32[2]) -> (y: f32[M, 64]) {{
+        s0 = given[0]
+        s1 = given[1]
+        {chain}
+        y[m, n] = where(x[m, n] < s61, 1.0, 2.0)
+    }}"""
+    request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang")
+    assert "s61" in first_text(exports_of([request], EMULATED_CARD)[0], "tilelang")

@@ -53,8 +53,11 @@ class _Speller:
         self._kernel, self._names, self._runs = kernel, names, Runs(kernel)
         self._known: dict[Expr, Expr] = {}
         self._scalars: list[ir.Let] = []
-        self._lets = scalar_definitions(kernel)
         self._counters = {step.counter for step in walking.instructions(kernel.body) if isinstance(step, ir.Loop)}
+        self._places: set[Expr] = {kernel.block, *self._counters}
+        for name, value in scalar_definitions(kernel).items():  # each after those that it reads
+            if self._is_place(value):
+                self._places.add(name)
 
     def body(self, steps: Sequence[ir.Instruction]) -> Iterator[ir.Instruction]:
         for step in steps:
@@ -144,10 +147,7 @@ class _Speller:
 
     def _is_place(self, value: Expr) -> bool:
         """Whether TileLang can follow it to a block, a position or a loop's counter, whose bounds it may know."""
-        nodes = list(walk(value))
-        named = (self._lets[node] for node in nodes if node in self._lets)
-        is_own = self._kernel.block in nodes or any(isinstance(node, ir.Position) for node in nodes)
-        return is_own or not self._counters.isdisjoint(nodes) or any(map(self._is_place, named))
+        return any(isinstance(node, ir.Position) or node in self._places for node in walk(value))
 
     def _is_size(self, value: Expr) -> bool:
         if isinstance(value, Op) and value.name == "cast" and value.dtype == I64:
