@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from dslc.backends import BACKENDS
+from dslc.backends.tilelang.tile_level import limits
 from dslc.check import read
 from dslc.plan.cost.cards import card_for
 from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
@@ -92,7 +93,7 @@ def test_a_maximum_drops_nan_only_where_no_result_shows_it(result, expected, dro
 @pytest.mark.parametrize("test", ["k > 4", "k > 4 * m", "k <= m", "40 - k < 8", "k < m % 2"])
 def test_a_comparison_of_places_tells_the_points_of_a_vector_apart(test):
     source = f"kernel f(x: f32[M, 96]) -> (y: f32[M]) {{ y[m] = sum(where({test}, x[m, k] * 2, 0.0) for k) }}"
-    function, text = printed(source, "tilelang")
+    function, text = printed(source, "tilelang", k=Shape(1, 32, 4), m=Shape(1, 4, 1))
     holds = eval(test, {"m": torch.arange(6)[:, None], "k": torch.arange(96)}).expand(6, 96)
     assert "T.Parallel" in text and torch.equal(function(torch.ones(6, 96)), holds.sum(1) * 2.0)
 
@@ -171,7 +172,8 @@ def test_a_loop_updates_what_it_carries_all_at_once():
     assert torch.equal(function(x)[0], 5 * x + 8)
 
 
-def test_a_transposed_tile_is_wide_on_both_sides():
+def test_a_transposed_tile_is_wide_on_both_sides(monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", torch.inf)  # no memory time hides so small a launch's instructions
     source = "kernel f(x: f32[40, 72]) -> (y: f16[72, 40]) { y[n, m] = x[m, n] }"
     function, text = printed(source, "tilelang", m=Shape(1, 4, 8), n=Shape(1, 8, 4))
     assert "T.copy(x[" in text and ", y[" in text
