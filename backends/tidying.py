@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
-from dslc.dtypes import I32
+from dslc.dtypes import BOOL, I32, I64
+from dslc.lower.names import Names
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
-from dslc.program.build import conjuncts, const
+from dslc.program.build import all_of, conjuncts, const
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
@@ -14,14 +15,12 @@ from dslc.tile import ir, walking
 Body = tuple[ir.Instruction, ...]
 
 _CHEAP = frozenset({"index_add", "index_sub", "index_mul", "shr", "cast", "lt", "le", "gt", "ge", "eq", "ne"})
-_SHORTEST_NAMED = 2  # operations
+_SHORTEST_NAMED = 2  # operations, apart from casts
+WHY_DIVISIONS_BRANCH = ir.Comment("The quick way to divide is exact unless an operand is tiny or huge.")
 
 
-def with_kernels(pipeline: Pipeline, *changes: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
-    launches = pipeline.launches
-    for change in changes:
-        launches = tuple(replace(each, kernel=change(each.kernel)) for each in launches)
-    return replace(pipeline, launches=launches)
+def with_kernels(pipeline: Pipeline, change: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
+    return replace(pipeline, launches=tuple(replace(each, kernel=change(each.kernel)) for each in pipeline.launches))
 
 
 def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruction]]) -> ir.Kernel:
@@ -39,8 +38,80 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
-    kernel = _without_anonymous_scalars(without_unused(with_bodies(kernel, _without_repeats)))
-    return rewritten(kernel, rewriter(_subtracting))
+    kernel = _with_scalar_faults(with_bodies(kernel, _without_repeats))
+    kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
+    parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
+    kernel = rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(_unsealed(node, parameters)))))
+    return with_bodies(_named_after_stores(_without_second_names(kernel)), _explaining_branches)
+
+
+def _explaining_branches(body: Body) -> Iterator[ir.Instruction]:
+    for step in body:
+        if isinstance(step, ir.If) and step.merged:  # nothing else chooses between values
+            yield WHY_DIVISIONS_BRANCH
+        yield step
+
+
+def _named_after_stores(kernel: ir.Kernel) -> ir.Kernel:
+    """A value that is rounded for a store and used again would have the name of its first operand."""
+    steps, names = list(walking.instructions(kernel.body)), Names(names_in(kernel))
+    targets = {step.value: step.access.buffer.name for step in steps if isinstance(step, ir.Store)}
+    renamed: dict[Expr, ir.Value] = {}
+    for let in (step for step in steps if isinstance(step, ir.Let) and not step.label and step.result in targets):
+        if let.result.dtype.is_float and let.result.dtype.size < I32.size:
+            wish = f"{targets[let.result].removesuffix('_ptr')}_{let.result.dtype}"
+            renamed[let.result] = let.result if let.result.name == wish else replace(let.result, name=names.new(wish))
+
+    def defining(step: ir.Instruction) -> ir.Instruction:
+        return replace(step, result=renamed.get(step.result, step.result)) if isinstance(step, ir.Let) else step
+
+    kernel = rewritten(kernel, rewriter(lambda node: node, dict[Expr, Expr](renamed)))
+    return with_bodies(kernel, lambda body: map(defining, body))
+
+
+def _with_scalar_faults(kernel: ir.Kernel) -> ir.Kernel:
+    """A fault that is the same for all points of a tile needs only the first of them to be in range.
+
+    A scalar condition is written at its store.
+    """
+    definitions = definitions_of(kernel)
+
+    def at_first_point(test: Expr) -> Expr:
+        match definitions.get(test, test):
+            case Op(name="lt", args=(place, end)) as bound if not ir.axes_in(end):
+                match definitions.get(place, place):
+                    case ir.Position():
+                        return replace(bound, args=(const(0, place.dtype), end))
+                    case Op(name="index_add", args=(start, ir.Position())) if not ir.axes_in(start):
+                        return replace(bound, args=(start, end))
+        return test
+
+    def scalar(step: ir.Instruction) -> ir.Instruction:
+        if not (isinstance(step, ir.Store) and _is_fault(step)):
+            return step
+        first = all_of(map(at_first_point, conjuncts(definitions.get(step.access.mask, step.access.mask))))
+        return step if ir.axes_in(first) else replace(step, access=replace(step.access, mask=first))
+
+    return with_bodies(kernel, lambda body: map(scalar, body))
+
+
+def _without_second_names(kernel: ir.Kernel) -> ir.Kernel:
+    """Outside loops and branches nothing changes, so a value's first name will do."""
+    lets = [step for step in kernel.body if isinstance(step, ir.Let) and not step.label]
+    aliases: dict[Expr, Expr] = {
+        let.result: let.value for let in lets if isinstance(let.value, ir.Value) and let.value.axes == let.result.axes
+    }
+    return rewritten(without_lets(kernel, aliases), inliner(aliases))
+
+
+def _unsealed(node: Expr, parameters: Container[Expr]) -> Expr:
+    """No compiler can find a negation in the product of two parameters."""
+    match node:
+        case Op(name="seal", args=(Op(name="index_mul", args=factors) as product,)):
+            sources = (each.args[0] if isinstance(each, Op) and each.name == "cast" else each for each in factors)
+            if all(source in parameters and source.dtype.kind == "int" for source in sources):
+                return product
+    return node
 
 
 def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:
@@ -50,9 +121,20 @@ def _without_anonymous_scalars(kernel: ir.Kernel) -> ir.Kernel:
         if isinstance(step, ir.Let) and step.is_anonymous and not step.result.axes:
             value = rewriter(lambda node: node, short)(step.value)
             operations = [node for node in walk(value) if isinstance(node, Op)]
-            if len(operations) <= _SHORTEST_NAMED and all(map(_is_cheap, operations)):
+            if sum(node.name != "cast" for node in operations) <= _SHORTEST_NAMED and all(map(_is_cheap, operations)):
                 short[step.result] = value
     return rewritten(without_lets(kernel, short), rewriter(lambda node: node, short))
+
+
+def _without_anonymous_tests(kernel: ir.Kernel) -> ir.Kernel:
+    """The same goes for `c <= 1.0`."""
+    tests: dict[Expr, Expr] = {}
+    for step in walking.instructions(kernel.body):
+        match step:
+            case ir.Let(result, Op(args=args) as test, label="") if test.dtype == BOOL and args[0].dtype.is_float:
+                if not any(isinstance(arg, Op) for arg in args) and ir.axes_in(test) == set(result.axes):
+                    tests[result] = test
+    return rewritten(without_lets(kernel, tests), rewriter(lambda node: node, tests))
 
 
 def _is_cheap(node: Op) -> bool:
@@ -63,8 +145,23 @@ def definitions_of(kernel: ir.Kernel) -> dict[Expr, Expr]:
     return {step.result: step.value for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
 
 
+def names_in(kernel: ir.Kernel) -> set[str]:
+    """Those that a new value must not take."""
+    steps = list(walking.instructions(kernel.body))
+    values = [*(value for step in steps for value in walking.results(step)), *walking.values_in(kernel.body)]
+    values += [step.counter for step in steps if isinstance(step, ir.Loop)]
+    parameters = (each if isinstance(each, ir.Buffer) else each.value for each in kernel.parameters)
+    return {each.name for each in (kernel, kernel.block, *values, *parameters, *kernel.shared, *kernel.axes)}
+
+
 def scalar_definitions(kernel: ir.Kernel) -> dict[Expr, Expr]:
     return {name: value for name, value in definitions_of(kernel).items() if not ir.axes_in(name)}
+
+
+def inliner(definitions: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
+    """A function that writes these names out, also where one's definition has another."""
+    inlined: Callable[[Expr], Expr] = rewriter(lambda node: inlined(definitions[node]) if node in definitions else node)
+    return inlined
 
 
 def conditions_in(mask: Expr, definitions: Mapping[Expr, Expr]) -> frozenset[Expr]:
@@ -73,6 +170,18 @@ def conditions_in(mask: Expr, definitions: Mapping[Expr, Expr]) -> frozenset[Exp
         conditions_in(definitions[each], definitions) if each in definitions else {each} for each in conjuncts(mask)
     )
     return frozenset[Expr]().union(*parts)
+
+
+def _low_word(node: Expr) -> Expr:
+    """Narrowing to an i32 needs no mask that keeps those bits, and undoes a widening."""
+    match node:
+        case Op(name="cast", args=(Op(name="and", args=(value, Const(value=int(bits)))),)) if node.dtype == I32:
+            if value.dtype == I64 and ~bits & 0xFFFFFFFF == 0:
+                return _low_word(Op(I32, "cast", (value,)))
+        case Op(name="cast", args=(Op(name="cast", args=(value,)) as wide,)) if wide.dtype == I64:
+            if node.dtype == value.dtype == I32:
+                return value
+    return node
 
 
 def _subtracting(node: Expr) -> Expr:

@@ -18,6 +18,7 @@ class Routine:
     body: tuple[ir.Let, ...]
     result: Expr
     purpose: str = ""
+    is_handwritten: bool = False  # it is among each backend's own helpers, and has no body here
 
     def __call__(self, arguments: Sequence[Expr]) -> "Call":
         return Call(self.result.dtype, "call", tuple(arguments), self)
@@ -41,8 +42,9 @@ def with_lines(result: Expr, names: Mapping[Expr, str]) -> tuple[tuple[ir.Let, .
 
 
 def routines_in(*exprs: Expr) -> list[Routine]:
-    """Those that are called, each after the ones that it calls."""
-    called = dict.fromkeys(node.routine for node in walk(*exprs) if isinstance(node, Call))
+    """Those that are called and have a body, each after the ones that it calls."""
+    calls = (node for node in walk(*exprs) if isinstance(node, Call))
+    called = dict.fromkeys(call.routine for call in calls if not call.routine.is_handwritten)
     inner = (routines_in(*(let.value for let in routine.body), routine.result) for routine in called)
     return list(dict.fromkeys([*(routine for routines in inner for routine in routines), *called]))
 
@@ -55,9 +57,9 @@ def steering(kernel: ir.Kernel) -> set[Expr]:
     """The integers and bools behind addresses, masks and control flow. Printers must see how those are made."""
     steps = list(walking.instructions(kernel.body))
     definitions = definitions_of(kernel)
-    pending = [
-        each for step in steps if isinstance(step, ir.Accessing) for each in (step.access.offset, step.access.mask)
-    ]
+    accesses = (step for step in steps if isinstance(step, ir.Accessing))
+    placed = (step.access for step in accesses if not (isinstance(step, ir.Atomic) and is_counted(step.access)))
+    pending = [each for access in placed for each in (access.offset, access.mask)]
     pending += [bound for step in steps if isinstance(step, ir.Loop) for bound in (step.start, step.stop, step.step)]
     pending += [step.condition for step in steps if isinstance(step, ir.If)]
     found: set[Expr] = set()
@@ -66,6 +68,11 @@ def steering(kernel: ir.Kernel) -> set[Expr]:
             found.add(node)
             pending += [definitions[node]] if node in definitions else node.children
     return found
+
+
+def is_counted(access: ir.Access) -> bool:
+    """Whether an atomic goes to single bins of a block's own table. No printer asks how it finds them."""
+    return access.buffer.space == "shared" and access.along is None
 
 
 def is_logic(node: Expr) -> bool:

@@ -3,7 +3,7 @@ import functools
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
+from triton.language.extra.libdevice import mul_rn as _mul  # never fused into an FMA
 
 
 @triton.jit
@@ -25,10 +25,10 @@ def rope_kernel(
     p = tl.where(pos < 0, P.to(tl.int64) + pos, pos)
     cache_mask = (p >= 0) & (p < P.to(tl.int64))
     cache_offset = p.to(tl.int32) * 128 + d
-    c_bf16 = tl.load(cache_ptr + cache_offset, mask=cache_mask, other=0)
+    c_bf16 = tl.load(cache_ptr + cache_offset, mask=cache_mask, other=0.0)
     b = tl.load(x_ptr + offset + 64, mask=h_ok[:, None]).to(tl.float32)
     tl.store(fault_ptr, 1, mask=~cache_mask)
-    s_bf16 = tl.load(cache_ptr + cache_offset + 64, mask=cache_mask, other=0)
+    s_bf16 = tl.load(cache_ptr + cache_offset + 64, mask=cache_mask, other=0.0)
 
     # y[t, h, d] = a * c - b * s
     c = c_bf16.to(tl.float32)
@@ -50,16 +50,11 @@ def rope(x, pos, cache):
     y = torch.empty((T, H, 128), dtype=torch.bfloat16, device=x.device)
     if blocks := T * ((H + 31) // 32):
         rope_kernel[(blocks,)](
-            y, x, pos, _fault_record(), cache, H, P, BLOCK_H=32, BLOCK_D=64, num_warps=2,
-            enable_fp_fusion=False, enable_reflect_ftz=False,
+            y, x, pos, _fault_record(), cache, H, P, BLOCK_H=32, BLOCK_D=64, num_warps=2, enable_fp_fusion=False,
+            enable_reflect_ftz=False,
         )
     return y
 
 
-@triton.jit
-def _mul(a, b):
-    # For sm_100, ptxas 12.9 and 13.0 contract a plain `a * b + c` even when told not to.
-    return libdevice.mul_rn(a, b)
-
-
+# Kernels set this flag on meeting a subscript out of range. It is pinned, so the host reads it without waiting.
 _fault_record = functools.cache(lambda: torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True))

@@ -73,7 +73,7 @@ def test_a_named_helper_gives_pytorchs_values(helper, dtype, value, expected, ul
 
 
 def test_a_row_is_divided_by_its_inverse_where_that_is_safe(backend):
-    text = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / x[m, argmax(x[m, k] for k)] }"
+    text = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / x[m, argmax(f64(x[m, k]) for k)] }"
     source, run = printed(text, backend, ROWS)
     assert "_divide_by_inverse(" in source.definition
     x = values()
@@ -122,10 +122,11 @@ def test_a_repeated_value_may_be_named_like_a_combiner(backend):
     torch.testing.assert_close(run(x), window * window + x.logsumexp(1, keepdim=True))
 
 
-def test_philox_is_printed_in_rounds(backend):
-    text = "kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) { y[m, n] = x[m, n] * uniform(seed, n, m) }"
+@pytest.mark.parametrize("given", ["seed, n, m", "7, n"])
+def test_philox_is_one_call_for_the_lanes_of_a_run(given, backend):
+    text = f"kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) {{ y[m, n] = x[m, n] * uniform({given}) }}"
     source, run = printed(text, backend, copying(4))
-    assert len(re.findall(r"_philox_[01]\(", source.definition)) >= 12
+    assert source.definition.count("_philox(") == 1
     x = torch.ones(3, N)
     assert torch.equal(run(x, -5), Kernel(read(text, "f.k").kernels["f"], backend="reference")(x, -5))
 
@@ -143,11 +144,30 @@ kernel f(x: f32[M, N]) -> (y: f32[M, N]) {
 @pytest.mark.parametrize("copies", [4, 8])
 def test_what_each_point_repeats_is_printed_once(copies, backend):
     source, run = printed(SPREAD, backend, copying(copies))
-    assert len(re.findall(r"spread.* = .*_spread\w*\(", source.definition)) == copies
+    assert len(re.findall(r"(?<!def )\b_(f_kernel_y|y_of)\(", source.definition)) == copies
+    assert len(re.findall(r"\bspread\w* = ", str(source))) == 1
     assert len(re.findall(r"(?<!def )_sqrt\(", str(source))) == 1
     x = values()[1:]
     windows = functional.pad(x, (2, 2), mode="replicate").unfold(1, 5, 1)
     torch.testing.assert_close(run(x), windows.std(2, correction=0) + windows.amax(2))
+
+
+def test_each_copy_counts_through_one_call(backend):
+    text = """kernel f(x: f32[M, N]) -> (y: i32[64]) {
+        y[b] = 0
+        forall m, n {
+            step = abs(x.clamp[m, n + 1] - x[m, n])
+            if 1 <= step <= 100 { y[min(i32(step * step * 0.01 + step * 0.25), 63)] += 1 }
+        }
+    }"""
+    launches = LaunchSchedule(("y.2",), copies=(("n", 4),), flatten=False, tables=True), LaunchSchedule(("y",))
+    request = Variants(read(text, "f.k").kernels["f"]), {"N": N}, Choice(backend, Schedule(launches=launches))
+    [export] = exports_of([request], EMULATED_CARD)
+    source = BACKENDS[backend].source(export.cases[0].planned[0].pipeline.launches[-1].kernel)
+    assert len(re.findall(r"(?<!def )\b_\w*bucket\w*\(", source.definition)) == 4
+    x = values()
+    expected = Kernel(read(text, "f.k").kernels["f"], backend="reference")(x)
+    assert torch.equal(emulated_module([export], BACKENDS[backend]).f(x), expected)
 
 
 def test_assembly_that_points_share_is_not_repeated():

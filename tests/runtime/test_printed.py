@@ -27,8 +27,20 @@ from dslc.tile import ir
 
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
-SHORT_ON_BOTH = ["add_rmsnorm", "cast", "merge_attention", "norm", "rope_inplace", "rotate"]
-SHORT_ON_TRITON = ["block_fp8", "dequantize_int4", "greedy", "qk_norm_rope", "resize", "rope_qk", "softmax", "swiglu"]
+SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
+SHORT_ON_BOTH = [
+    *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "greedy", "hadamard", "kv_write", "merge_attention"],
+    *["norm", "rmsnorm_fp8", "rope_inplace", "rotate", "softmax", "swiglu", "transpose"],
+]
+SHORT_ON_TRITON = [
+    "adamw",
+    "cross_entropy_grad",
+    "dropout_add_norm",
+    "qk_norm_rope",
+    "resize",
+    "rope_qk",
+    "silu_mul_quant",
+]
 
 
 def request(name, backend, **defines):
@@ -54,6 +66,13 @@ def test_the_printed_examples_are_short():
 )
 def test_a_row_or_pointwise_kernel_is_short(name, backend_name):
     assert len(modules.kernel_source([request(name, backend_name)], "sm_100").splitlines()) <= 90
+
+
+def test_a_module_prints_equal_kernels_and_helpers_once():
+    text = modules.module_source([request("binarize", "triton")], "sm_100")
+    bodies = re.findall(r"^@triton.jit\ndef \w+(.*?)\n\n\n", text, re.MULTILINE | re.DOTALL)
+    assert len(set(bodies)) == len(bodies) > 0 and len(text.splitlines()) < 900
+    assert set(re.findall(r"\b_?binarize_\w+", text)) <= vars(load_module(text)).keys()
 
 
 def test_the_readme_quotes_a_printed_example():
@@ -86,11 +105,9 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
     assert_conforms(path, backends=[backend], cases=[0], compile_for_sm_100=False, gradients=False, printed=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "why"), [("greedy", "it carries registers"), ("softmax", "its instructions bound it")]
-)
+@pytest.mark.parametrize(("name", "why"), [("cumsum_rows", "it scans"), ("resize", "its instructions bound it")])
 def test_a_per_thread_kernel_says_why(name, why):
-    text = " ".join(dslc.load("examples/norms/rows.k", name=name, backend="tilelang").emit("kernel").split())
+    text = " ".join(modules.kernel_source([request(name, "tilelang")], "sm_100").split())
     assert "T.Parallel" not in text and f"written for one thread, since {why}" in text
 
 
@@ -206,6 +223,16 @@ def test_a_launcher_reports_an_earlier_fault(pasted):
         rope(x, torch.tensor([1, 2]), cache)
 
 
+def test_a_launcher_reads_leading_and_solved_sizes(pasted):
+    gate, up = torch.randn(2, 3, 2, 16).bfloat16()
+    torch.testing.assert_close(pasted("swiglu")(gate, up), functional.silu(gate) * up)
+    quantize, x = pasted("silu_mul_quant"), torch.randn(3, 256).bfloat16()
+    (q, scale), (gate, up) = quantize(x), x.float().chunk(2, 1)
+    assert torch.equal(q.float(), (functional.silu(gate) * up / scale).to(q.dtype).float())
+    with pytest.raises(AssertionError):
+        quantize(x[:, :128].clone())
+
+
 def arguments_to_paste(name):
     """Small whole numbers, whose sums are exact in any order."""
     generator = torch.Generator().manual_seed(0)
@@ -216,8 +243,12 @@ def arguments_to_paste(name):
     f32, positions = torch.float32, torch.tensor([4, 0, 6])
     pages = some(4, 16, 5, 128, dtype=torch.float8_e4m3fn)
     return {
+        "adamw": [some(160), some(160, dtype=f32), some(160, dtype=f32).abs(), some(160), 3, 7],
         "block_fp8": [some(130, 160)],
         "cast": [some(4160, dtype=f32)],
+        "dequantize_int4": [some(3, 32, dtype=torch.int32) * 0x1234567, some(3, 2, dtype=torch.float16)],
+        "greedy": [some(3, 1600)],
+        "hadamard": [some(19, 128)],
         "kv_write": [some(3, 5, 128), torch.tensor([17, -1, 40]), torch.tensor(0.3), pages],
         "norm": [some(3, 1, 160), some(160), 1e-5],
         "rmsnorm": [some(3, 160), some(160)],
@@ -227,6 +258,7 @@ def arguments_to_paste(name):
         "silu_mul_quant": [some(3, 512)],
         "softmax": [some(3, 160).clamp(min=0) * -1000],
         "swiglu": [some(3, 2, 160), some(3, 2, 160)],
+        "transpose": [some(48, 80, dtype=f32)],
     }[name]
 
 
@@ -234,8 +266,12 @@ def arguments_to_paste(name):
 @pytest.mark.parametrize(
     "name",
     [
+        "adamw",
         "block_fp8",
         "cast",
+        "dequantize_int4",
+        "greedy",
+        "hadamard",
         "kv_write",
         "norm",
         "rmsnorm",
@@ -245,6 +281,7 @@ def arguments_to_paste(name):
         "silu_mul_quant",
         "softmax",
         "swiglu",
+        "transpose",
     ],
 )
 def test_a_pasted_kernel_gives_the_runtimes_bits_on_the_current_stream(name, backend):
