@@ -24,7 +24,7 @@ _LOSS_WEIGHT = 10  # samples, for each row's choice
 _SETBACK = 1.02  # times the baseline, from where a schedule counts as slower
 _MARGIN = 0.008  # by which the score of such a schedule should lose
 _MARGIN_ERROR = 0.003
-_UNTIMED_LOSS = 0.02  # more than that of the timed schedules that it competes with
+_UNTIMED_LOSS = 0.05  # more than that of the timed schedules that it competes with
 _NEVER = 1e9  # microseconds
 _TIES = (0.05, 0.025, 0.012, 0.006)  # in each round, schedules whose scores differ by this share both have a chance
 _DRIFT = 0.1  # of a constant from its present value, which it keeps if the samples say nothing of it
@@ -95,7 +95,7 @@ class _Table:
         liking = self.liking(constants)
         chances = liking ** (1 / tie)  # near ties keep the choice smooth
         losses = self._means(self._losses, chances) / _LOSS_ERROR
-        slower, others = (self._most(liking * which) for which in (self.is_slower & self.timed, ~self.is_slower))
+        slower, others = (self._most(liking * which) for which in (self.is_slower, ~self.is_slower))
         setbacks = np.maximum(slower - others + _MARGIN, 0) * (slower > 0) * (others > 0) / _MARGIN_ERROR
         parts = [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
         parts[:2] = [part[self.timed] for part in parts[:2]]
