@@ -1,7 +1,6 @@
 """Finds the constants with which the cost model best predicts the samples, and best orders each row's schedules."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,10 @@ _ORDER_ERROR = 0.03  # against the row's other schedules
 _REGISTER_ERROR = 0.25
 _LOSS_ERROR = 0.02  # of the schedule that would be chosen, against the row's fastest
 _LOSS_WEIGHT = 10  # samples, for each row's choice
-_SETBACK = 1.02  # times the baseline, from where a schedule counts as slower
+_SETBACK = 1.02  # times the baseline, from where a schedule counts as slower; an untimed one does too
 _MARGIN = 0.008  # by which the score of such a schedule should lose
 _MARGIN_ERROR = 0.003
-_UNTIMED_LOSS = 0.05  # more than that of the timed schedules that it competes with
+_UNTIMED_LOSS = 0.05  # by which an untimed schedule is taken to be slower than the timed ones near its score
 _NEVER = 1e9  # microseconds
 _TIES = (0.05, 0.025, 0.012, 0.006)  # in each round, schedules whose scores differ by this share both have a chance
 _DRIFT = 0.1  # of a constant from its present value, which it keeps if the samples say nothing of it
@@ -39,10 +38,14 @@ class _Table:
 
     def __init__(self, samples: Sequence[Sample], baseline: Baseline) -> None:
         launches = [launch | {"card": sample["card"]} for sample in samples for launch in sample["launches"]]
-        self._counts, self._seen = (Counts(**_columns([each[key] for each in launches])) for key in ("counts", "seen"))
+        own = [Counts(**launch["counts"]) for launch in launches]
+        seen = [Counts(**launch.get("seen", launch["counts"])) for launch in launches]
+        self._counts, self._seen = (Counts(**_columns(list(map(vars, each)))) for each in (own, seen))
         self._card = Card(**_columns([launch["card"] for launch in launches]))
-        risks = [risks_of(Counts(**launch["seen"]), launch["card"]["access_bytes"]) for launch in launches]
-        self._risks = Risks(**_columns([asdict(each) for each in risks]))
+        risks = [
+            risks_of(counts, launch["card"]["access_bytes"]) for counts, launch in zip(seen, launches, strict=True)
+        ]
+        self._risks = Risks(**_columns(list(map(vars, risks))))
         spilled = np.array([launch.get("spilled_bytes", 0) for launch in launches])
         self._registers = np.array([launch.get("registers", 1) for launch in launches]) + spilled / 4
         self._spills = spilled > 0
@@ -91,20 +94,34 @@ class _Table:
             self._spills, wanted_registers(self._counts, constants), registers(self._counts, self._card, constants)
         )
         matters = self.timed[self._owners] & (self._counts.blocks > self._card.multiprocessors / 4)
-        register_errors = np.log(taken / self._registers)
         liking = self.liking(constants)
         chances = liking ** (1 / tie)  # near ties keep the choice smooth
         losses = self._means(self._losses, chances) / _LOSS_ERROR
         slower, others = (self._most(liking * which) for which in (self.is_slower, ~self.is_slower))
         setbacks = np.maximum(slower - others + _MARGIN, 0) * (slower > 0) * (others > 0) / _MARGIN_ERROR
-        parts = [errors * weights**0.25 / _TIME_ERROR, order_errors / _ORDER_ERROR, register_errors / _REGISTER_ERROR]
-        parts[:2] = [part[self.timed] for part in parts[:2]]
-        parts[2] = parts[2][matters]
+        parts = [
+            (errors * weights**0.25)[self.timed] / _TIME_ERROR,
+            order_errors[self.timed] / _ORDER_ERROR,
+            np.log(taken / self._registers)[matters] / _REGISTER_ERROR,
+        ]
         return np.concatenate([*parts, np.repeat([*losses, *setbacks], _LOSS_WEIGHT)])
 
 
+def _informative(samples: Sequence[Sample]) -> list[Sample]:
+    """An untimed sample counts if others of its row have a time, and its own schedule has none."""
+    timed = [sample for sample in samples if "microseconds" in sample]
+    rows = {f"{sample['row']} {sample['card']}" for sample in timed}
+    known = {f"{sample['row']} {sample['card']} {sample.get('schedule')}" for sample in timed}
+    return timed + [
+        sample
+        for sample in samples
+        if (row := f"{sample['row']} {sample['card']}") in rows and f"{row} {sample.get('schedule')}" not in known
+    ]
+
+
 def fitted(samples: Sequence[Sample], arch: str, own_layout: bool, baseline: Baseline) -> Constants:
-    table, present = _Table(samples, baseline), np.array(list(vars(constants_for(arch, own_layout)).values()))
+    table = _Table(_informative(samples), baseline)
+    present = np.array(list(vars(constants_for(arch, own_layout)).values()))
 
     def constants(drifts: Any) -> Constants:
         return Constants(*(present * np.exp(drifts)).tolist())

@@ -37,7 +37,8 @@ from dslc.runtime.prepared import Loaded, Prepared, slots_of
 from dslc.runtime.timing import time_call
 from dslc.runtime.variants import Choice, Variants
 
-Sample = dict[str, Any]  # a row, a backend and a schedule, with an error or else its time and each launch's counts
+Sample = dict[str, Any]  # a row, a backend and a schedule, with an error or else each launch's counts and maybe a time
+_MOST_UNTIMED = 8  # of a row's schedules, which are still counted once its time is up
 _SPILLED_BYTES, _REGISTERS = 3, 4  # attributes of a function, as the driver numbers them
 
 
@@ -71,14 +72,16 @@ def _sample_row(name: str, seconds: float, seed: int, turn: AbstractContextManag
         bench = _Bench(ROWS[name], turn)
         torch.cuda.synchronize()
     samples: list[Sample] = []
+    late = 0
     for schedules in zip_longest(*(bench.schedules(backend, Random(f"{seed} {name}")) for backend in BACKENDS)):
         for backend, schedule in zip(BACKENDS, schedules, strict=True):
-            if time.monotonic() > end and len(samples) >= len(BACKENDS):
+            is_late = time.monotonic() > end and len(samples) >= len(BACKENDS)
+            if (late := late + is_late) > _MOST_UNTIMED:
                 return samples
             if schedule is not None:
                 sample = {"row": name, "backend": backend, "card": asdict(bench.gpu.card), "schedule": asdict(schedule)}
                 try:
-                    samples.append(sample | bench.measure(backend, schedule))
+                    samples.append(sample | (bench.count if is_late else bench.measure)(backend, schedule))
                 except Exception as error:
                     samples.append(sample | {"error": describe(error)})
     return samples
@@ -105,11 +108,17 @@ class _Bench:
     def schedules(self, backend: str, random: Random) -> Iterator[Schedule]:
         return spread(self._call.program, self._class, self._variants.target(self.gpu.card, Choice(backend)), random)
 
+    def _plan(self, backend: str, schedule: Schedule) -> Plan:
+        planned = plan(self._call.program, self._class, self._variants.target(self.gpu.card, Choice(backend, schedule)))
+        # The constants are those of launches that have the card to themselves.
+        return replace(planned, stages=tuple(replace(stage, joins=None) for stage in planned.stages))
+
+    def count(self, backend: str, schedule: Schedule) -> Sample:
+        return {"launches": counted_launches(self._plan(backend, schedule), self._call.binding.values)}
+
     def measure(self, backend: str, schedule: Schedule) -> Sample:
         call, start = self._call, time.monotonic()
-        planned = plan(call.program, self._class, self._variants.target(self.gpu.card, Choice(backend, schedule)))
-        # The constants are those of launches that have the card to themselves.
-        planned = replace(planned, stages=tuple(replace(stage, joins=None) for stage in planned.stages))
+        planned = self._plan(backend, schedule)
         loaded = Loaded(self.gpu, BACKENDS[backend], call.signature, call.program, with_reciprocals(lower(planned)))
         compile_seconds = time.monotonic() - start
         # A chain comes after the launch that zeroes its counters, which the model does not count.

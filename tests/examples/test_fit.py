@@ -9,6 +9,7 @@ from random import Random
 import pytest
 
 from benchmarks.fit.__main__ import main
+from benchmarks.fit.fitting import quality
 from dslc.backends import BACKENDS
 from dslc.check import read
 from dslc.plan import plan
@@ -40,7 +41,7 @@ def samples_by(constants):
                 "card": asdict(CARD),
                 "microseconds": sum(microseconds(each, CARD, constants) for each in counts),
                 "launches": [
-                    {"counts": asdict(each), "seen": asdict(each), "registers": registers(each, CARD, constants)}
+                    {"counts": asdict(each), "registers": registers(each, CARD, constants), "spilled_bytes": 0}
                     for each in counts
                 ],
             }
@@ -61,3 +62,25 @@ def test_a_slower_card_gets_slower_constants(tmp_path, monkeypatch, capsys):
     assert table["own_layout"]["efficiency"] == pytest.approx(present.efficiency / 2, rel=0.1)
     assert table["per_thread"] == asdict(constants_for("sm_90", own_layout=False))
     assert "100% of" in capsys.readouterr().out
+
+
+def test_a_baseline_turns_the_choice_from_a_slower_schedule(tmp_path, monkeypatch, capsys):
+    """All but one schedule of a row are 2.5% slower, the model's favourite too."""
+    present = constants_for("sm_90", own_layout=True)
+    samples = list(samples_by(present))
+    row = [sample for sample in samples if sample["row"] == f"{SOURCES[0]} 16384"]
+    for sample in row:
+        sample["microseconds"] = row[-1]["microseconds"] * (1 if sample is row[-1] else 1.025)
+    baseline = {row[0]["row"]: row[-1]["microseconds"]}
+    assert "slower than the baseline" in quality(samples, present, baseline)
+    results = {"rows": {name: {"times": {"triton": time}} for name, time in baseline.items()}}
+    (tmp_path / "results").write_text(json.dumps(results))
+    untimed = {key: value for key, value in samples[0].items() if key != "microseconds"} | {"schedule": "another"}
+    fit(
+        [*samples, untimed, untimed | {"row": "none timed"}],
+        tmp_path,
+        monkeypatch,
+        "--baseline",
+        str(tmp_path / "results"),
+    )
+    assert "baseline" not in capsys.readouterr().out
