@@ -70,7 +70,7 @@ def test_a_mixed_kernel_is_right_and_compiles(backend, device, length):
 
 @pytest.mark.parametrize(
     ("file", "options", "bits"),
-    [("rope", [], 128), ("rows", ["--kernel", "softmax", "-D", "N=8192"], 256)],
+    [("rope", [], 128), ("scans", ["--kernel", "cumsum_rows", "-D", "N=8192"], 256)],
     ids=["tile-level", "per-thread"],
 )
 def test_a_tilelang_module_printed_for_the_default_card_builds_for_hopper(tmp_path, monkeypatch, file, options, bits):
