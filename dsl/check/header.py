@@ -33,7 +33,7 @@ def read_header(kernel: tree.Kernel, library: Library) -> Signature | list[Mista
 def size_names(kernel: tree.Kernel, library: Library) -> dict[str, tree.Name]:
     """The run-time sizes, each with its first use."""
     parameters = (*kernel.parameters, *kernel.outputs)
-    taken = {*library.constants, *(name.name for name in _declared(kernel))}
+    taken = {*library.constants, *(name.name for name in _declared_names(kernel))}
     sizes: dict[str, tree.Name] = {}
     for name in free_names(*(parameter.type for parameter in parameters)):
         if name.name not in taken:
@@ -41,7 +41,7 @@ def size_names(kernel: tree.Kernel, library: Library) -> dict[str, tree.Name]:
     return sizes
 
 
-def _declared(kernel: tree.Kernel) -> list[tree.Name]:
+def _declared_names(kernel: tree.Kernel) -> list[tree.Name]:
     return [node.name for node in kernel.constants] + [node.name for node in kernel.parameters + kernel.outputs]
 
 
@@ -57,7 +57,7 @@ class _Header:
         kernel, context = self._kernel, self._context
         sizes = size_names(kernel, context.library)
         context.scope.update({name: Binding(Var(I64, name), use.span) for name, use in sizes.items()})
-        for name in _declared(kernel):
+        for name in _declared_names(kernel):
             with context.attempt(name.span):
                 context.define(name, Binding(None, name.span))
         for parameter in kernel.parameters:

@@ -53,7 +53,7 @@ def pending_power(base: Scalar, exponent: Expr) -> Expr:
     result: Expr = one
     for bit in range(_EXPONENT_BITS):
         is_set = build.op("ne", build.op("and", count, 1 << bit), 0)
-        result, factor = build.op("mul", result, build.op("where", is_set, factor, one)), _multiplied(factor, 2)
+        result, factor = build.op("mul", result, build.op("where", is_set, factor, one)), _power_by_squaring(factor, 2)
     return result
 
 
@@ -96,12 +96,12 @@ def _power(base: Scalar, exponent: Scalar) -> Expr:
         hint = "make the base a float, as in `2.0 ** n`, or shift: `1 << n`"
         raise Mismatch("the exponent of an integer must be a compile-time integer of 0 or more", hint)
     convert(exponent, dtype)  # a literal must fit
-    return _multiplied(convert(base, dtype), int(count)) if count else build.const(1, dtype)
+    return _power_by_squaring(convert(base, dtype), int(count)) if count else build.const(1, dtype)
 
 
-def _multiplied(factor: Expr, count: int) -> Expr:
+def _power_by_squaring(factor: Expr, count: int) -> Expr:
     if count == 1:
         return factor
-    root = _multiplied(factor, count // 2)
+    root = _power_by_squaring(factor, count // 2)
     square = build.op("mul", root, root)
     return build.op("mul", square, factor) if count % 2 else square

@@ -31,10 +31,10 @@ def built_in_reduction(node: tree.Call, context: Context) -> Expr:
         return build.op("div", build.cast(total, F32), build.cast(count, F32))
     term = accumulated(how, value)
     plain = Reduce(I64 if how in ("argmax", "argmin") else term.dtype, how, axes, (term,), kept)
-    return _ranked(plain, options, context, inside) if options else plain
+    return _with_rank(plain, options, context, inside) if options else plain
 
 
-def _ranked(plain: Reduce, options: dict[str, tree.Expression], outside: Context, inside: Context) -> Expr:
+def _with_rank(plain: Reduce, options: dict[str, tree.Expression], outside: Context, inside: Context) -> Expr:
     if "rank" not in options:
         raise Mistake("`weight=` goes with `rank=`", "the point is the first at which the weights add up to more")
     if "weight" in options:

@@ -117,11 +117,11 @@ def _branch(node: tree.If, context: Context) -> None:
         if name in otherwise:
             context.scope[name] = Binding(None, then[name].span)
             with context.attempt(otherwise[name].span):
-                merged = _merged(name, condition, then[name], otherwise[name])
+                merged = _value_after_if(name, condition, then[name], otherwise[name])
                 context.scope[name] = replace(merged, indices=merged.indices | tested)
 
 
-def _merged(name: str, condition: Expr, then: Binding, otherwise: Binding) -> Binding:
+def _value_after_if(name: str, condition: Expr, then: Binding, otherwise: Binding) -> Binding:
     """The value that both arms of an `if` give one name."""
     chosen, other = then.meaning, otherwise.meaning
     stays_literal = isinstance(chosen, Literal) and isinstance(other, Literal) and chosen.dtype == other.dtype

@@ -131,7 +131,7 @@ def _values(
     definition: Definition, program: Program, recipe: Recipe, pinned: Mapping[str, Any], budget: int, random: Random
 ) -> dict[str, Number] | None:
     fixed: dict[str, Number] = {}
-    wishes = _wishes(program, recipe, random.choice)
+    wishes = _wanted_sizes(program, recipe, random.choice)
     defaults = {parameter.name: parameter.default for parameter in definition.signature.parameters}
     for scalar in (parameter for parameter in program.parameters if isinstance(parameter, Var)):
         default = pinned.get(scalar.name, defaults[scalar.name])
@@ -148,7 +148,7 @@ def _values(
     return settle(program, fixed, wishes, budget, random)
 
 
-def _wishes(program: Program, recipe: Recipe, choose: Callable[[tuple[int, ...]], int]) -> dict[str, int]:
+def _wanted_sizes(program: Program, recipe: Recipe, choose: Callable[[tuple[int, ...]], int]) -> dict[str, int]:
     """Outermost first, as the tensor with the most dimensions has them."""
     wishes: dict[str, int] = {}
     for tensor in sorted(program.interface, key=lambda tensor: -len(tensor.shape)):

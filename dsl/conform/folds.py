@@ -69,7 +69,7 @@ def _flat(items: Sequence[Bounds]) -> State:
     return [part for item in items for part in item]
 
 
-def _grouped(state: State, like: Sequence[Bounds]) -> list[Bounds]:
+def _bounds_of_items(state: State, like: Sequence[Bounds]) -> list[Bounds]:
     return [Bounds(item.dtype, *state[3 * number : 3 * number + 3]) for number, item in enumerate(like)]
 
 
@@ -79,9 +79,9 @@ def _of_bounds(
     """For a function whose result does not depend on the order, or whose order is fixed."""
     return Monoid(
         _flat(zero),
-        lambda a, b: _flat(combine(_grouped(a, zero), _grouped(b, zero))),
+        lambda a, b: _flat(combine(_bounds_of_items(a, zero), _bounds_of_items(b, zero))),
         lambda *operands: _flat(operands),
-        lambda *state: _grouped(state, zero)[item],
+        lambda *state: _bounds_of_items(state, zero)[item],
     )
 
 
@@ -266,11 +266,11 @@ def _user_defined(combiner: Combiner, zero: list[Bounds], item: int) -> Monoid:
             error = (size.nan_to_num(0, 0) + least_normal(dtype) ** 0.5) * (4 + points) * epsilon(dtype)
             return Bounds.around(dtype, result.lo - error, result.hi + error, result.nan)
 
-        sides = _grouped(a, zero), _grouped(b, zero)
+        sides = _bounds_of_items(a, zero), _bounds_of_items(b, zero)
         results = combine_with(combiner, sides, lambda node: Bounds.of(node.value, node.dtype), loosely)
         return *_flat(results), a[-2] | b[-2] | extraordinary(results), points
 
     def lift(*operands: Bounds) -> State:
         return *_flat(operands), extraordinary(operands), torch.tensor(1.0, dtype=torch.float64)
 
-    return Monoid(lift(*zero), combine, lift, lambda *state: _grouped(state, zero)[item].lost(state[-2]))
+    return Monoid(lift(*zero), combine, lift, lambda *state: _bounds_of_items(state, zero)[item].lost(state[-2]))

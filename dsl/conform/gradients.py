@@ -41,7 +41,8 @@ def try_gradients(
     verdicts = [try_case(Derived.of(definition.source, each), plain_case, subjects, device) for each in passes]
     verdicts.append({REFERENCE: rules})
     return {
-        subject: min((each[subject] for each in verdicts if subject in each), key=_goodness) for subject in verdicts[0]
+        subject: min((each[subject] for each in verdicts if subject in each), key=_rank_of_status)
+        for subject in verdicts[0]
     }
 
 
@@ -58,7 +59,7 @@ def _with_settled_selections(forward: Forward) -> Program:
     return replace(forward.program, statements=tuple(map(settled, forward.program.statements)))
 
 
-def _goodness(verdict: Verdict) -> int:
+def _rank_of_status(verdict: Verdict) -> int:
     return ("fail", "not run", "pass").index(verdict.status)
 
 

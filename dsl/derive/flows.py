@@ -34,7 +34,7 @@ class Flow:
 
     def guarded(self) -> Expr:
         """The value where the guard holds."""
-        if self.source is None or _copied(self.value) == _copied(self.source):
+        if self.source is None or _without_signs_and_casts(self.value) == _without_signs_and_casts(self.source):
             return self.value
         # Testing the source alone would be right too, but its own derivative would not be.
         return op("where", op("and", op("isnan", self.value), op("eq", self.source, 0)), 0, self.value)
@@ -43,7 +43,7 @@ class Flow:
         return op("where", self.guard, self.guarded(), 0)
 
 
-def _copied(value: Expr) -> Expr:
+def _without_signs_and_casts(value: Expr) -> Expr:
     while isinstance(value := unnamed(value), Op) and value.name in ("neg", "cast"):
         value = value.args[0]
     return value
@@ -88,8 +88,8 @@ def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
     # Outside the sum, a factor or a source that another sum gives does not make this one wait for it.
     shared = flow.source if flow.source is not None and flow.source.free <= axes else None
     inner, outer, negated = _factors(flow.value if shared is not None else flow.guarded(), axes)
-    total = tape.reduced("sum", _multiplied(inner), excess, keep)
-    value = _multiplied([op("neg", total) if negated else total, *outer])
+    total = tape.reduced("sum", _product_of(inner), excess, keep)
+    value = _product_of([op("neg", total) if negated else total, *outer])
     if outer:  # an empty sum stays 0 beside a factor that is not finite, as that of a mean then is
         value = op("where", all_of(tape.runs(axis) for axis in excess if is_rectangular(axis)), value, 0)
     leaves_out = keep != TRUE or not all(map(is_rectangular, excess))
@@ -115,9 +115,9 @@ def _factors(value: Expr, axes: frozenset[Index]) -> tuple[list[Expr], list[Expr
         inner, outer, negated = ([], [first], False) if first.free <= axes else _factors(first, axes)
         (outer if second.free <= axes else inner).append(second)
         if outer:
-            return [_multiplied(inner)], outer, negated
+            return [_product_of(inner)], outer, negated
     return [value], [], False
 
 
-def _multiplied(factors: Sequence[Expr]) -> Expr:
+def _product_of(factors: Sequence[Expr]) -> Expr:
     return reduce(lambda a, b: op("mul", a, b), factors)

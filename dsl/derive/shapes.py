@@ -108,14 +108,14 @@ def equal_outputs(program: Program) -> dict[Tensor, Tensor]:
     for output in program.outputs:
         stores = [store for store in program.statements if store.tensor == output]
         if len(stores) == 1 and output not in read:
-            store = stores[0].map(rewriter(_numbered(stores[0].axes)))
+            store = stores[0].map(rewriter(_index_numbering(stores[0].axes)))
             key = output.dtype, output.shape, store.accumulate, store.expressions
             if first.setdefault(key, output) != output:
                 equal[output] = first[key]
     return equal
 
 
-def _numbered(axes: tuple[Index, ...]) -> Callable[[Expr], Expr]:
+def _index_numbering(axes: tuple[Index, ...]) -> Callable[[Expr], Expr]:
     """Names indices by their places, so that equal statements come out equal."""
     places = {axis.serial: -1 - place for place, axis in enumerate(axes)}
     return lambda n: replace(n, name="", serial=places[n.serial]) if isinstance(n, Index) and n.serial in places else n

@@ -84,16 +84,16 @@ def _as_values(program: Program, indices: frozenset[Index], dims: Mapping[str, i
     """The uses of the indices as anything but the subscript of a split dimension."""
     uses: list[Expr] = []
     for store in program.statements:
-        uses += [store.guard, store.value, *_others(store.tensor, store.subscripts, dims)]
+        uses += [store.guard, store.value, *_unsplit_subscripts(store.tensor, store.subscripts, dims)]
     for node in nodes_in(*program.statements):
         if isinstance(node, Read):
-            uses += [node.fill, node.guard, *_others(node.tensor, node.subscripts, dims)]
+            uses += [node.fill, node.guard, *_unsplit_subscripts(node.tensor, node.subscripts, dims)]
         else:
             uses += [*node.values, node.filter] if isinstance(node, Reduce) else node.children
     return (use for use in uses if use in indices)
 
 
-def _others(tensor: Tensor, subscripts: Sequence[Expr], dims: Mapping[str, int]) -> list[Expr]:
+def _unsplit_subscripts(tensor: Tensor, subscripts: Sequence[Expr], dims: Mapping[str, int]) -> list[Expr]:
     return [at for dim, at in enumerate(subscripts) if dim != dims.get(tensor.name)]
 
 

@@ -75,14 +75,14 @@ def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
     """Stores the sum in `target`, which holds zeros, with one rounding. Tells whether some of it may be left out."""
     origin = shares[-1].origin
     shares, paddings = _without_modes(shares, target, tape)
-    shares = _joined(shares, tape)
+    shares = _one_share_per_place(shares, tape)
     if target.role == "output" and not paddings and _are_apart(shares, tape):
         for share in shares:
             tape.origin, flow = share.origin, share.flow
             tape.store(target, share.axes, share.subscripts, cast(flow.guarded(), target.dtype), flow.guard)
         return True
     axes = tape.axes_for(target)
-    gathers = [_gathered(share, axes, tape) for share in shares]
+    gathers = [_as_gather(share, axes, tape) for share in shares]
     scatters = [share for share, gather in zip(shares, gathers, strict=True) if gather is None]
     found = [gather for gather in gathers if gather]
     inner = [Flow(frozenset(axes), own, source=own) for own in (padding.own(axes) for padding in paddings)]
@@ -119,10 +119,10 @@ def _without_modes(shares: Sequence[Share], target: Tensor, tape: Tape) -> tuple
             for pair, reach in zip(pairs, reaches, strict=True)
         )
         plain.append(Share(tuple(places), share.flow, share.origin))
-    return plain, [_padded(mode, members, target, tape) for mode, members in near.items()]
+    return plain, [_padding_for(mode, members, target, tape) for mode, members in near.items()]
 
 
-def _padded(mode: str, members: Sequence[tuple[Share, list[Reach]]], target: Tensor, tape: Tape) -> Padding:
+def _padding_for(mode: str, members: Sequence[tuple[Share, list[Reach]]], target: Tensor, tape: Tape) -> Padding:
     reaches = tuple(reduce(or_, column) for column in zip(*(own for _, own in members), strict=True))
 
     def plus(values: Sequence[Expr], amounts: Sequence[int]) -> tuple[Expr, ...]:
@@ -135,7 +135,7 @@ def _padded(mode: str, members: Sequence[tuple[Share, list[Reach]]], target: Ten
     return Padding(padded, mode, reaches, target.shape, tape)
 
 
-def _joined(shares: Sequence[Share], tape: Tape) -> list[Share]:
+def _one_share_per_place(shares: Sequence[Share], tape: Tape) -> list[Share]:
     """One share for all that name the same elements, whatever they call their indices."""
     common: dict[tuple[int, Expr, Expr], Index] = {}
     groups: dict[tuple[tuple[Expr, ...], frozenset[Index]], list[Share]] = defaultdict(list)
@@ -145,12 +145,12 @@ def _joined(shares: Sequence[Share], tape: Tape) -> list[Share]:
             ends = tuple(map(tape.substitution(new), axis.children))
             new[axis] = common.setdefault((position, ends[0], ends[1]), tape.index(axis.name, *ends))
         move = tape.substitution(new)
-        flow = _moved(share.flow, frozenset(new.values()), move)
+        flow = _flow_over(share.flow, frozenset(new.values()), move)
         groups[tuple(map(move, share.subscripts)), flow.axes].append(replace(share, flow=flow))
     return [Share(at, merged([each.flow for each in same], tape), same[0].origin) for (at, _), same in groups.items()]
 
 
-def _moved(flow: Flow, axes: frozenset[Index], move: Rewrite, guard: Expr = TRUE) -> Flow:
+def _flow_over(flow: Flow, axes: frozenset[Index], move: Rewrite, guard: Expr = TRUE) -> Flow:
     return Flow(axes, move(flow.value), all_of([guard, move(flow.guard)]), flow.source and move(flow.source))
 
 
@@ -161,8 +161,8 @@ def _are_apart(shares: Sequence[Share], tape: Tape) -> bool:
     return all(disjoint(a.subscripts, b.subscripts, tape.facts) for a, b in combinations(shares, 2))
 
 
-def _gathered(share: Share, axes: tuple[Index, ...], tape: Tape) -> Flow | None:
+def _as_gather(share: Share, axes: tuple[Index, ...], tape: Tape) -> Flow | None:
     """The share as each element sees it, if an element hears from one point at most."""
     flow = share.flow
     solved = None if scanned_axes(flow.everywhere()) else point_at(axes, share.axes, share.subscripts, tape)
-    return solved and _moved(flow, frozenset(axes), *solved)
+    return solved and _flow_over(flow, frozenset(axes), *solved)

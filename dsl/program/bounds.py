@@ -51,7 +51,7 @@ def resolve_bounds(program: Program, facts: Facts) -> list[Statement]:
     def settle(node: Expr) -> Expr:
         if not isinstance(node, Read):
             return node
-        if node.guard != FALSE and by_host(node.tensor, _tested(node), _reached(node.guard, node.free)):
+        if node.guard != FALSE and by_host(node.tensor, _subscripts_to_check(node), _has_points(node.guard, node.free)):
             node = replace(node, guard=FALSE, span=None)
         if node.boundary is None:
             return node
@@ -71,7 +71,7 @@ def resolve_bounds(program: Program, facts: Facts) -> list[Statement]:
     }
     rewrite = rewriter(settle)
     return [
-        replace(s.map(rewrite), checked=s.checked and not by_host(s.tensor, s.subscripts, _reached(s.guard, s.axes)))
+        replace(s.map(rewrite), checked=s.checked and not by_host(s.tensor, s.subscripts, _has_points(s.guard, s.axes)))
         for s in statements
     ]
 
@@ -120,7 +120,7 @@ def conditioned(program: Program, facts: Facts) -> list[Statement]:
 
     def condition(node: Expr) -> Expr:
         match node:
-            case Read() if node.guard == FALSE or safe(node.tensor, _tested(node), node.guard):
+            case Read() if node.guard == FALSE or safe(node.tensor, _subscripts_to_check(node), node.guard):
                 return replace(node, guard=FALSE, span=None)
             case Reduce():
                 keep, *values = under(node.axes, [node.filter, *node.values])
@@ -152,12 +152,12 @@ def _with_tested_floats(store: Statement) -> Statement:
     return replace(store, subscripts=tuple(map(rewriter(shown, elsewhere), store.subscripts)))
 
 
-def _tested(read: Read) -> tuple[Expr, ...]:
+def _subscripts_to_check(read: Read) -> tuple[Expr, ...]:
     """With a boundary mode, a read is in range exactly when element 0 is."""
     return read.subscripts if read.boundary is None else (const(0),) * len(read.subscripts)
 
 
-def _reached(guard: Expr, axes: Iterable[Index]) -> Expr:
+def _has_points(guard: Expr, axes: Iterable[Index]) -> Expr:
     return all_of([guard, *(op("lt", axis.start, axis.stop) for axis in sorted(axes, key=lambda axis: axis.order))])
 
 
@@ -174,10 +174,10 @@ def _is_unconditional(condition: Expr) -> bool:
 def _checked_accesses(statements: Sequence[Statement]) -> Iterator[tuple[Tensor, tuple[Expr, ...], Expr, Span]]:
     for node in nodes_in(*statements):
         if isinstance(node, Read) and node.guard != FALSE and node.span:
-            yield node.tensor, _tested(node), _reached(node.guard, node.free), node.span
+            yield node.tensor, _subscripts_to_check(node), _has_points(node.guard, node.free), node.span
     for statement in statements:
         if statement.checked:
-            yield statement.tensor, statement.subscripts, _reached(statement.guard, statement.axes), statement.span
+            yield statement.tensor, statement.subscripts, _has_points(statement.guard, statement.axes), statement.span
 
 
 def _extremes(subscript: Expr) -> tuple[Expr, Expr] | None:

@@ -187,7 +187,9 @@ def folded(node: Expr) -> Expr:
             return last
         case "cast" | "bitcast" if first.dtype == node.dtype:
             return first
-        case "cast" if isinstance(first, Op) and first.name == "cast" and _holds(first.dtype, first.args[0].dtype):
+        case "cast" if (
+            isinstance(first, Op) and first.name == "cast" and _has_every_value_of(first.dtype, first.args[0].dtype)
+        ):
             return cast(first.args[0], node.dtype)
         case "and" | "or" | "min" | "max" if first == last:
             return first
@@ -212,7 +214,7 @@ def _integer_identity(node: Op, known: list[Number | None]) -> Expr:
     return node
 
 
-def _holds(wide: DType, narrow: DType) -> bool:
+def _has_every_value_of(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
     if narrow == BOOL:
         return True

@@ -23,11 +23,11 @@ _DEEPEST = 6
 def finite_range(expr: Expr, tested: Mapping[Expr, Range] = {}, depth: int = _DEEPEST) -> Range | None:
     """Finite bounds of a float, if they follow from the conditions of the `where`s in it."""
     node = unnamed(expr)
-    found = tested.get(node) or (_derived(node, tested, depth - 1) if depth else None)
+    found = tested.get(node) or (_range_from_operands(node, tested, depth - 1) if depth else None)
     return found if found and math.isfinite(found[0]) and math.isfinite(found[1]) else None
 
 
-def _derived(node: Expr, tested: Mapping[Expr, Range], depth: int) -> Range | None:
+def _range_from_operands(node: Expr, tested: Mapping[Expr, Range], depth: int) -> Range | None:
     match node:
         case Const():
             return node.value, node.value

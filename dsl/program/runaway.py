@@ -21,14 +21,14 @@ def without_runaways(program: Program) -> Program:
             assert isinstance(node, Reduce)
             axis = node.axes[position]
             if limit := _most_points(axis, _checked_reads(node.children), node.filter):
-                node = _shortened(axis, limit)(node)
+                node = _limiting_range(axis, limit)(node)
         return node
 
     def statement(store: Statement) -> Statement:
         for position in range(len(store.axes)):
             axis = store.axes[position]
             if limit := _most_points(axis, [*_checked_reads(store.expressions), *[store] * store.checked], store.guard):
-                store = store.map(_shortened(axis, limit))
+                store = store.map(_limiting_range(axis, limit))
         return store
 
     rewrite = rewriter(reduction)
@@ -76,7 +76,7 @@ def repeats_of(subscript: Expr, axis: Index) -> int | None:
     return None
 
 
-def _shortened(axis: Index, limit: Expr) -> Callable[[Expr], Expr]:
+def _limiting_range(axis: Index, limit: Expr) -> Callable[[Expr], Expr]:
     points = op("add", limit, 1)
     is_modest = Intervals()(axis.start)[1] < 2**62
     start = axis.start if is_modest else op("min", axis.start, op("sub", I64.largest, points))

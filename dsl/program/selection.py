@@ -43,7 +43,7 @@ def _is_ranked(node: Expr) -> bool:
     return isinstance(node, Reduce) and isinstance(node.how, str) and node.how.endswith(RANK)
 
 
-def _moved(root: Expr, point: Index, place: Expr) -> Expr:
+def _evaluated_at(root: Expr, point: Index, place: Expr) -> Expr:
     nodes = walk(root, stop=lambda node: point not in node.free)
     return rewriter(folded, {node: node for node in nodes if point not in node.free} | {point: place})(root)
 
@@ -75,7 +75,7 @@ class _Sorter:
         if (point, value, kept) not in self._binders:
             self._binders[point, value, kept] = self.fresh.index(point.name, point.start, point.stop)
         axis = self._binders[point, value, kept]
-        value, kept = (_moved(each, point, axis) for each in (value, kept))
+        value, kept = (_evaluated_at(each, point, axis) for each in (value, kept))
         return Reduce(I64 if how.startswith("argmin") else value.dtype, how, (axis,), (value, *rank), kept)
 
 
@@ -117,7 +117,7 @@ class _Selection:
     def _value(self) -> Expr:
         """Where the key alone is cheaper to find than its place, only the derivative looks for the place."""
         if self._window:
-            keys = through_network(self._in_window(self._keys.of_values()), _ordered)
+            keys = through_network(self._in_window(self._keys.of_values()), _min_and_max)
             value = self._keys.value(picked(self._rank, keys))
         elif self._rounds() is None and self._rank.free <= self._rows:
             value = self._keys.value(self._threshold())
@@ -128,7 +128,7 @@ class _Selection:
     def _at_place(self) -> Expr:
         [term] = restrict_faults([self._term], FALSE)  # finding the place has met them all
         if not any(isinstance(node, Scan) and self._point in node.free for node in walk(term)):
-            return _moved(term, self._point, self._place())
+            return _evaluated_at(term, self._point, self._place())
         # Inside a scan, the place would change from step to step.
         if self._window or self._rounds():
             return self._reduced("max", term, op("eq", self._point, self._place()))
@@ -138,7 +138,10 @@ class _Selection:
         return self._sorter.reduced(how, self._point, value, kept)
 
     def _in_window(self, key: Expr) -> list[Expr]:
-        return [_moved(op("where", self._kept, key, self._keys.highest), self._point, place) for place in self._window]
+        return [
+            _evaluated_at(op("where", self._kept, key, self._keys.highest), self._point, place)
+            for place in self._window
+        ]
 
     def _total(self, counted: Expr) -> Expr:
         """The weight of the points at which `counted` holds."""
@@ -155,7 +158,9 @@ class _Selection:
     def _place(self) -> Expr:
         key = self._keys.of_places()
         if self._window:
-            places = [op("where", _moved(self._kept, self._point, at), at, len(self._window)) for at in self._window]
+            places = [
+                op("where", _evaluated_at(self._kept, self._point, at), at, len(self._window)) for at in self._window
+            ]
             pairs = through_network(list(zip(self._in_window(key), places, strict=True)), _ordered_pairs)
             return picked(self._rank, [place for _, place in pairs])
         if rounds := self._rounds():
@@ -221,7 +226,7 @@ class _Selection:
 _Pair = tuple[Expr, Expr]  # a key and its place
 
 
-def _ordered(a: Expr, b: Expr) -> _Pair:
+def _min_and_max(a: Expr, b: Expr) -> _Pair:
     return op("min", a, b), op("max", a, b)
 
 
@@ -230,5 +235,5 @@ def _precedes(a: _Pair, b: _Pair) -> Expr:
 
 
 def _ordered_pairs(a: _Pair, b: _Pair) -> tuple[_Pair, _Pair]:
-    stay, (low, high) = _precedes(a, b), _ordered(a[0], b[0])
+    stay, (low, high) = _precedes(a, b), _min_and_max(a[0], b[0])
     return (low, op("where", stay, a[1], b[1])), (high, op("where", stay, b[1], a[1]))

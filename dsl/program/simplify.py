@@ -43,7 +43,7 @@ def tightener(facts: Facts) -> Rewrite:
 
     def tighten(node: Expr) -> Expr:
         if node not in done:
-            new = node if isinstance(node, Index) else _decided(normal(node.map(tighten), facts), facts)
+            new = node if isinstance(node, Index) else _settled_by_facts(normal(node.map(tighten), facts), facts)
             # A fault counts only where the read's indices are in range, so a checked read keeps them all.
             done[node] = node if isinstance(node, Read) and node.guard != FALSE and new.free != node.free else new
         return done[node]
@@ -51,7 +51,7 @@ def tightener(facts: Facts) -> Rewrite:
     return tighten
 
 
-def _decided(node: Expr, facts: Facts) -> Expr:
+def _settled_by_facts(node: Expr, facts: Facts) -> Expr:
     match node:
         case Op(name="min" | "max", args=(a, b)) if node.dtype.kind == "int":
             for low, high in ((a, b), (b, a)):

@@ -126,7 +126,7 @@ class _Storing:
             case Op(), Op() if is_steered(old) and old.dtype.is_coded:
                 return new.args[0]
             case Op(), Op() if old.args[0].dtype in (U32, U64) or old.args[-1].dtype in (U32, U64):
-                return _unsigned(old, new.args)
+                return _unsigned_operation(old, new.args)
             case Reduce() | Scan(), Reduce() | Scan():
                 return self._combining(old, new)
             case _, Op() | Named() | Argument():
@@ -174,7 +174,7 @@ def _flipped(bits: Expr) -> Expr:
     return op("xor", bits, bits.dtype.smallest)
 
 
-def _unsigned(old: Op, args: tuple[Expr, ...]) -> Expr:
+def _unsigned_operation(old: Op, args: tuple[Expr, ...]) -> Expr:
     name, first, last = old.name, args[0], args[-1]
     if name in ("shl", "shr"):
         # A count of 2^31 or more turns negative, which is just as far out of range.

@@ -98,12 +98,12 @@ def _spell(node: Expr, operand: Callable[..., str]) -> tuple[str, str]:
             return f"exchange({operand(node.value)}, {node.along.name}={partner})", "atom"
         case Reduce():
             keep = "" if node.filter == TRUE else f" if {operand(node.filter)}"
-            return _combining(node, f"{listed(node.values)} for {_ranges(node.axes, operand)}{keep}"), "atom"
+            return _reduction_text(node, f"{listed(node.values)} for {_ranges(node.axes, operand)}{keep}"), "atom"
         case Scan():
             options = [f"{name}=true" for name in ("reverse", "exclusive") if getattr(node, name)]
             options += [] if node.reset == FALSE else [f"reset={operand(node.reset)}"]
             options += [f"seed=({listed(node.seed)})"] if node.seed else []
-            return _combining(node, ", ".join([listed(node.values), f"along={node.along.name}", *options])), "atom"
+            return _reduction_text(node, ", ".join([listed(node.values), f"along={node.along.name}", *options])), "atom"
     raise TypeError(f"no spelling for a {type(node).__name__}")
 
 
@@ -111,7 +111,7 @@ def _version(tensor: Tensor, version: int) -> str:
     return tensor.name if tensor.role == "input" else f"{tensor.name}@{version}"
 
 
-def _combining(node: Reduce | Scan, inside: str) -> str:
+def _reduction_text(node: Reduce | Scan, inside: str) -> str:
     if not isinstance(node.how, str):
         return f"{type(node).__name__.lower()}({node.how.name}, {inside})[{node.item}]"
     return f"{'cum' if isinstance(node, Scan) and node.how != 'linrec' else ''}{node.how}({inside})"

@@ -121,7 +121,7 @@ class Evaluator:
                 return self.monoid(node).finish(*scope.known[key])
             case Reduce():
                 monoid = self.monoid(node)
-                if points := _paired(node):
+                if points := _pairing_of(node):
                     return monoid.finish(*self._paired_total(scope, node, monoid, points))
                 return monoid.finish(*(self._fold(scope, node, monoid, 0, None) or monoid.identity))
             case Scan():
@@ -152,7 +152,7 @@ class Evaluator:
         if depth == len(node.axes):
             point = self.point(scope, node, monoid)
             for axis in node.axes:
-                point = _unless(scope.bindings[axis].in_range, point, monoid)
+                point = _identity_unless(scope.bindings[axis].in_range, point, monoid)
             return then(point)
         axis, dim = node.axes[depth], -len(scope.shape) - 1
         width = 1 if in_source_order(node) else max(_SLAB_POINTS // math.prod(scope.shape), 1)
@@ -201,19 +201,19 @@ class Evaluator:
         width = points if points < ONE_TREE else 1 << (_SLAB_POINTS // math.prod(scope.shape)).bit_length()
         totals = []
         for slab in scope.slabs(axis, *self._range(scope, axis), width, dim):
-            state = _unless(slab.bindings[axis].in_range, self.point(slab, node, monoid), monoid)
+            state = _identity_unless(slab.bindings[axis].in_range, self.point(slab, node, monoid), monoid)
             totals.append(paired_total(monoid, to_front(state, dim, slab.shape[0]), points))
         return paired_total(monoid, stacked(totals), points // width) if totals else monoid.identity
 
     def point(self, scope: Scope, node: Reduce, monoid: Monoid) -> State:
         """What each point gives a reduction."""
         operands = (*node.values, *node.axes) if node.how in ("argmax", "argmin") else node.values
-        return _unless(scope[node.filter], monoid.lift(*[scope[operand] for operand in operands]), monoid)
+        return _identity_unless(scope[node.filter], monoid.lift(*[scope[operand] for operand in operands]), monoid)
 
     def _scan(self, scope: Scope, node: Scan, monoid: Monoid) -> Any:
         along = scope.bindings[node.along]
-        if points := _paired(node):
-            line = _unless(along.in_range, [scope[value] for value in node.values], monoid)
+        if points := _pairing_of(node):
+            line = _identity_unless(along.in_range, [scope[value] for value in node.values], monoid)
             line = to_front(line, along.dim, scope.shape[along.dim])
             line = paired_prefixes(monoid, line, points, reverse=node.reverse, exclusive=node.exclusive)
             return line[node.item].movedim(0, along.dim)
@@ -242,11 +242,11 @@ class Evaluator:
         _scatter(contents, place, values, (wanted & place.inside).expand(scope.shape), statement, self.program.order)
 
 
-def _paired(node: Reduce | Scan) -> int:
+def _pairing_of(node: Reduce | Scan) -> int:
     return node.how.paired if isinstance(node.how, Combiner) else 0
 
 
-def _unless(condition: Tensor, state: State, monoid: Monoid) -> State:
+def _identity_unless(condition: Tensor, state: State, monoid: Monoid) -> State:
     return state if condition.dim() == 0 and condition else choose(condition, state, monoid.identity)
 
 

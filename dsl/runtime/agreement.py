@@ -15,10 +15,10 @@ def agree(program: Program, tensor: Tensor, result: torch.Tensor, expected: torc
     result, expected = (codes.view(torch_dtype(tensor.dtype)) for codes in (result, expected))
     if any(statement.tensor == tensor and _may_collide(statement) for statement in program.statements):
         # Any of the colliding values may win, but each plan must write the same elements.
-        return _strays((result.double() == 0) != (expected.double() == 0)) <= _STRAY_SHARE
+        return _share_that_differs((result.double() == 0) != (expected.double() == 0)) <= _STRAY_SHARE
     exact = not fast_math and all(map(_is_exact, program.statements))
     if not tensor.dtype.is_float:
-        return _strays(result != expected) <= (0 if exact else _STRAY_SHARE)
+        return _share_that_differs(result != expected) <= (0 if exact else _STRAY_SHARE)
     wide = torch_dtype(tensor.dtype.widened)
     result, expected = result.to(wide), expected.to(wide)
     if exact:
@@ -26,10 +26,10 @@ def agree(program: Program, tensor: Tensor, result: torch.Tensor, expected: torc
     noise = _ROUNDINGS * 2.0**-tensor.dtype.widened.mantissa
     typical = float(expected.nan_to_num(0, 0, 0).abs().mean().nan_to_num(0))
     close = torch.isclose(result, expected, 2.0**-tensor.dtype.mantissa + noise, noise * typical, equal_nan=True)
-    return _strays(~close) <= _STRAY_SHARE
+    return _share_that_differs(~close) <= _STRAY_SHARE
 
 
-def _strays(differs: torch.Tensor) -> float:
+def _share_that_differs(differs: torch.Tensor) -> float:
     return int(differs.count_nonzero()) / max(differs.numel(), 1)
 
 

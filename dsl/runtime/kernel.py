@@ -135,7 +135,7 @@ class Kernel:
         return prepared.run(given, slots)
 
     def _first_call(self, args: Sequence[Any], keywords: Mapping[str, Any], form: object, slots: list[Any]) -> Any:
-        with _naming(self.name):
+        with _errors_naming(self.name):
             arguments = self._convention.sort(args, keywords)
             trains = wants_derivatives(arguments.tensors) and not self._is_batched_out(arguments)
             if trains or has_dtensors(arguments.tensors.values()):
@@ -210,7 +210,7 @@ class Kernel:
 
 
 @contextmanager
-def _naming(kernel: str) -> Iterator[None]:
+def _errors_naming(kernel: str) -> Iterator[None]:
     try:
         yield
     except CompileError:

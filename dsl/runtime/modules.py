@@ -48,7 +48,7 @@ def exports_of(
         check_wrt([export.cases[0].program for export in exports], wrt)
         taken = {export.signature.name for export in exports}
         exports = [
-            replace(export, cases=tuple(_trained(case, *kernel, card, wrt, taken) for case in export.cases))
+            replace(export, cases=tuple(_with_backward(case, *kernel, card, wrt, taken) for case in export.cases))
             for export, kernel in zip(exports, kernels, strict=True)
         ]
     return exports
@@ -64,7 +64,7 @@ def kernel_source(kernels: Sequence[Request], arch: str) -> str:
         exact, open_rows = (sample.argument_class(access_bytes, exact_rows=is_exact) for is_exact in (True, False))
         sizes = zip(sample.program.sizes, exact.sizes, sample.with_any_rows(open_rows).sizes, strict=True)
         wide = replace(exact, sizes=tuple(own if size.name in defines else other for size, own, other in sizes))
-        arguments, plan = _planned(variants, sample, wide, card, choice)
+        arguments, plan = _plan_for_class(variants, sample, wide, card, choice)
         planned = Variant(arguments, backend.lower_to_paste(plan))
         exports.append(_with_cases(variants, defines, sample, [Case(sample.program, frozenset(), (planned,), None)]))
     return print_launchers(exports, backend)
@@ -77,7 +77,7 @@ def _one_backend(kernels: Sequence[Request]) -> str:
     return backend
 
 
-def _trained(
+def _with_backward(
     case: Case,
     variants: Variants,
     defines: Mapping[str, object],
@@ -116,7 +116,7 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
             sample = sample_call(variants, defines, absent)
             # A schedule is written for the kernel with all of its optional tensors.
             own = unpinned if absent else choice
-            arguments, plan = _planned(variants, sample, sample.roomy_class(access_bytes), card, own)
+            arguments, plan = _plan_for_class(variants, sample, sample.roomy_class(access_bytes), card, own)
             is_free = 1 << len(optional) <= _MOST_LADDERS and not (own.schedule.choices or own.schedule.launches)
             rungs = _rungs((variants, defines, unpinned), absent, card, arguments, plan, is_free=is_free)
             general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
@@ -130,7 +130,7 @@ def _with_cases(variants: Variants, defines: Mapping[str, object], sample: Sampl
     return Export(signature, sizes, tuple(cases), variants.fast_math, variants.reproducible)
 
 
-def _planned(
+def _plan_for_class(
     variants: Variants, sample: Sample, wide: ArgumentClass, card: Card, choice: Choice
 ) -> tuple[ArgumentClass, Plan]:
     """The schedule that the other forms show, for the `wide` class of arguments if it is legal there."""

@@ -70,7 +70,7 @@ class Sharding:
         result = kernel(**local, **self._values(shard, binding, layouts, mesh))
         outputs = self._signature.outputs
         results = zip(outputs, [result] if len(outputs) == 1 else result or (), strict=True)
-        return [_joined(part, output, binding, layouts, mesh) for output, part in results]
+        return [_as_dtensor(part, output, binding, layouts, mesh) for output, part in results]
 
     def _mesh(self, tensors: Mapping[str, Any]) -> Any:
         first = next(name for name, tensor in tensors.items() if has_dtensors([tensor]))
@@ -143,7 +143,7 @@ class Sharding:
         return values | ({shard.rows: binding.values[LEADING.name]} if shard.rows else {})
 
 
-def _joined(part: torch.Tensor, output: Parameter, binding: Binding, layouts: Sequence[_Layout], mesh: Any) -> Any:
+def _as_dtensor(part: torch.Tensor, output: Parameter, binding: Binding, layouts: Sequence[_Layout], mesh: Any) -> Any:
     copies = [mesh.get_coordinate()[axis] for axis, layout in enumerate(layouts) if layout.repeats(output.name)]
     if copies and part.requires_grad:  # the gradients of the copies are summed, so only one may count
         part = torch.where(torch.full((), not any(copies), device=part.device), part, part.detach())

@@ -73,11 +73,11 @@ def as_scalar(name: str, value: object, dtype: DType) -> Number:
     """A float is rounded to `dtype`; an integer or a bool must fit."""
     number = _as_number(name, value, dtype)
     if not dtype.is_float and (isinstance(number, float) or not dtype.smallest <= number <= dtype.largest):
-        raise ArgumentError(f"{name}: expected {_expected(dtype)}, got {_describe(value)}")
+        raise ArgumentError(f"{name}: expected {_description_of(dtype)}, got {_describe(value)}")
     try:
         return dtype.convert(number)
     except OverflowError:
-        raise ArgumentError(f"{name}: expected {_expected(dtype)}, got an integer beyond every float") from None
+        raise ArgumentError(f"{name}: expected {_description_of(dtype)}, got an integer beyond every float") from None
 
 
 def parse_value(text: str) -> Number | str:
@@ -99,10 +99,10 @@ def _as_number(name: str, value: object, dtype: DType) -> Number:
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value)
-    raise ArgumentError(f"{name}: expected {_expected(dtype)}, got {_describe(value)}")
+    raise ArgumentError(f"{name}: expected {_description_of(dtype)}, got {_describe(value)}")
 
 
-def _expected(dtype: DType) -> str:
+def _description_of(dtype: DType) -> str:
     if dtype.kind == "int":
         return f"an integer that fits {dtype}"
     return "a number" if dtype.is_float else "a bool"

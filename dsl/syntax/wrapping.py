@@ -128,7 +128,7 @@ def _rows(words: Sequence[Word], depth: int, *, enclosed: bool) -> list[str]:
     if not groups:
         return _row(words, depth)
     start, end = _commented(words, groups) or max(groups, key=lambda group: group[1] - group[0])
-    while _hugs(words, start, end):
+    while _holds_one_call(words, start, end):
         start, end = start + 2, end - 1
     body = words[start + 1 : end]
     parts = _split(body, ["for"])
@@ -136,7 +136,7 @@ def _rows(words: Sequence[Word], depth: int, *, enclosed: bool) -> list[str]:
     return [*_row(words[: start + 1], depth), *inner, *_rows(words[end:], depth, enclosed=False)]
 
 
-def _hugs(words: Sequence[Word], start: int, end: int) -> bool:
+def _holds_one_call(words: Sequence[Word], start: int, end: int) -> bool:
     """Whether a group holds nothing but one call, as in `sqrt(mean(...))`, whose brackets then share its rows."""
     body = words[start + 1 : end]
     is_call = len(body) > 3 and body[1].text == "(" and list(_outermost(body)) == [(0, 0), (1, len(body) - 1)]

@@ -27,10 +27,12 @@ def arithmetic(*roots: Expr, along: Index | None = None, subscripts: bool = Fals
     """Roughly the instructions for one point, without what all points share."""
     nodes = [node for node in walk(*roots, stop=lambda node: isinstance(node, Read) and not subscripts) if node.free]
     nodes = [node for node in nodes if along is None or along in node.free]
-    return sum(OPERATIONS[node.name].cost if isinstance(node, Op) else LOAD_COST for node in nodes if _works(node))
+    return sum(
+        OPERATIONS[node.name].cost if isinstance(node, Op) else LOAD_COST for node in nodes if _costs_instructions(node)
+    )
 
 
-def _works(node: Expr) -> bool:
+def _costs_instructions(node: Expr) -> bool:
     return isinstance(node, Op | Read | Scan)
 
 

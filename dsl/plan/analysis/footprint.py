@@ -153,7 +153,7 @@ def covers(stores: Sequence[Statement], facts: Facts) -> bool:
     """Whether stores to one tensor together write every element."""
     boxes = [box for store in stores if (box := _box(store, facts)) is not None]
     for dim in reversed(range(len(boxes[0]) if len(boxes) > 1 else 0)):
-        boxes = _chained(boxes, dim, facts)
+        boxes = _with_adjacent_joined(boxes, dim, facts)
     boxes = sorted(boxes, key=lambda box: _is_whole(box, stores[0].tensor.shape, facts))[-_MOST_BOXES:]
     while True:
         if any(_is_whole(box, stores[0].tensor.shape, facts) for box in boxes):
@@ -165,7 +165,7 @@ def covers(stores: Sequence[Statement], facts: Facts) -> bool:
         boxes = [merged[2], *(box for box in boxes if box not in merged[:2])]
 
 
-def _chained(boxes: list[_Box], dim: int, facts: Facts) -> list[_Box]:
+def _with_adjacent_joined(boxes: list[_Box], dim: int, facts: Facts) -> list[_Box]:
     """Joins the boxes that plainly carry on from each other along a dimension, without comparing them in pairs."""
     by_stop: dict[object, _Box] = {}
     others = []

@@ -52,16 +52,16 @@ def counterpart(band: Band, met: Sequence[Meeting], grid: Sequence[Index]) -> Ba
 
 
 def in_same_row(meeting: Meeting, first: Band, second: Band, facts: Facts) -> bool:
-    return any(all(mine + theirs) for mine, theirs in _sides(meeting, first, second, facts))
+    return any(all(mine + theirs) for mine, theirs in _keeping_to_rows(meeting, first, second, facts))
 
 
 def in_order(meeting: Meeting, first: Band, second: Band, facts: Facts, *, backward: bool) -> bool:
     """Whether the first launch's row is at most the second's, or with `backward` at least."""
-    sides = _sides(meeting, first, second, facts)
+    sides = _keeping_to_rows(meeting, first, second, facts)
     return any(mine[1] and theirs[0] if backward else mine[0] and theirs[1] for mine, theirs in sides)
 
 
-def _sides(
+def _keeping_to_rows(
     meeting: Meeting, first: Band, second: Band, facts: Facts
 ) -> Iterator[tuple[tuple[bool, bool], tuple[bool, bool]]]:
     """Gives each row an equal stretch of a dimension, and tells how each access keeps to that of its own row."""

@@ -317,8 +317,8 @@ class Counting:
         if stream.kind == "load":
             # The first-level cache serves what a multiprocessor's blocks, or a block's passes, read over and over.
             again = max(tile * passes / self._rounds - block, 0)
-            counts.cache_read += total * _missed(whole, card.near_bytes / 2) if total > 2 * whole else total
-            counts.cache_read += again * self._tiles * _missed(block * WARP, card.near_bytes)
+            counts.cache_read += total * _share_evicted(whole, card.near_bytes / 2) if total > 2 * whole else total
+            counts.cache_read += again * self._tiles * _share_evicted(block * WARP, card.near_bytes)
         pieces = whole / min(max(run, SECTOR), PAGE)
         counts.pieces += pieces
         counts.written_pieces += pieces * (stream.kind != "load")
@@ -354,7 +354,7 @@ class Counting:
                 trips = self._trips[number]
                 outer *= trips
                 if number not in stream.free and trips > 1:
-                    copies *= 1 + (trips - 1) * _missed(total / outer, self._target.card.cache_bytes / 2)
+                    copies *= 1 + (trips - 1) * _share_evicted(total / outer, self._target.card.cache_bytes / 2)
             if copies > 1:
                 extra = self.traffic[stream.tensor, False].whole * (copies - 1)
                 counts.far_reread += extra
@@ -366,7 +366,7 @@ def _trips(length: int, size: int, unevenness: float) -> float:
     return max((length + (size - 1) / 2) / size, 1) if unevenness > 1 else -(-length // size)
 
 
-def _missed(distance: float, capacity: float) -> float:
+def _share_evicted(distance: float, capacity: float) -> float:
     """The share of data that a cache has lost when they come again after `distance` bytes."""
     ratio = min(distance / capacity, 100)
     return 1 - 1 / math.sqrt(1 + ratio**6)

@@ -66,14 +66,14 @@ class Paths:
             # Each read has an offset of its own, far from the others.
             return Path(self._reads.setdefault(node, len(self._reads)) * _FAR, motions)
         parts = [self(child) for child in node.children]
-        return _applied(node.name, parts) if isinstance(node, Op) else parts[0]
+        return _path_of_operation(node.name, parts) if isinstance(node, Op) else parts[0]
 
 
 def _serial(index: Index) -> int:
     return index.serial
 
 
-def _applied(name: str, parts: list[Path]) -> Path:
+def _path_of_operation(name: str, parts: list[Path]) -> Path:
     first, last = parts[0], parts[-1]
     if name in ("add", "sub"):
         motions = _in_runs([*first.motions, *last.motions])

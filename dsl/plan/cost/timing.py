@@ -62,7 +62,7 @@ def memory_bytes(counts: Counts, card: Card, k: Constants) -> float:
     return counts.read + counts.written + again + lost_rereads(counts, card, k)
 
 
-def _streaming(read: float, written: float, card: Card, k: Constants) -> float:
+def _streaming_time(read: float, written: float, card: Card, k: Constants) -> float:
     """The microseconds of long accesses. Memory loses time in turning from reads to writes and back."""
     turning = k.turn * read * written / (read + written + 1)
     cold = _share_beyond(read + written, k.warm_share * card.cache_bytes)
@@ -133,7 +133,7 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     lost = (k.stalled * counts.stalled + jumps) / (moved + 1)
     wasted = moved / (counts.read + counts.written + 1) + lost + spread
     wasted = wasted + k.small_blocks / warps
-    return {"memory": _streaming(counts.read, counts.written, card, k) * wasted, **times}
+    return {"memory": _streaming_time(counts.read, counts.written, card, k) * wasted, **times}
 
 
 def _rounded_up(share: float, k: Constants) -> float:

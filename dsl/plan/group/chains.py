@@ -51,7 +51,7 @@ def _chain_from(groups: Sequence[Group], context: Context) -> tuple[list[Group],
     rows = _rows_of(groups, context)
     for count in range(len(rows), 0, -1):
         for backward in (False, True):
-            if found := _gathered(groups, Link(0, rows[:count], streams=True, backward=backward), context):
+            if found := _with_links_adjacent(groups, Link(0, rows[:count], streams=True, backward=backward), context):
                 return found
     return None
 
@@ -69,7 +69,9 @@ def _rows_of(groups: Sequence[Group], context: Context) -> tuple[Band, ...]:
     return ()
 
 
-def _gathered(groups: Sequence[Group], first: Link, context: Context) -> tuple[list[Group], list[Group]] | None:
+def _with_links_adjacent(
+    groups: Sequence[Group], first: Link, context: Context
+) -> tuple[list[Group], list[Group]] | None:
     """A launch that is no link moves to before the chain if it can, and else to after it."""
     before: list[Group] = []
     links = [replace(groups[0], link=first)]

@@ -92,12 +92,12 @@ def joins(
     if grid != draft.group.grid:
         group, values, roster = replace(draft.group, grid=grid, phases=()), {}, Roster()
         for member in draft.members:
-            ways = _ways(group, member, values if roster.near(member) else {}, roster, before, context)
+            ways = _ways_to_join(group, member, values if roster.near(member) else {}, roster, before, context)
             if not ways:
                 return []
             group, values[member.tensor, member.version] = ways[0]
             roster.add(ways[0][1], len(group.phases) - 1)
-    ways = _ways(group, statement, values if rivals else {}, roster, before, context)
+    ways = _ways_to_join(group, statement, values if rivals else {}, roster, before, context)
     found = []
     for joined, version in ways:
         if not keeps_links_apart(draft.group, joined, statement, context):
@@ -111,7 +111,7 @@ def joins(
     return found
 
 
-def _ways(
+def _ways_to_join(
     group: Group,
     statement: Statement,
     values: Stores,

@@ -183,7 +183,7 @@ def appended(
         group = replace(group, held=group.held | {statement.tensor})
     if group.held and not rows_fit([*group.statements, statement], group.grid, group.held, context):
         return None
-    if group.phases and (merged := _merged(group, inner, statement, beside, context)):
+    if group.phases and (merged := _last_phase_with(group, inner, statement, beside, context)):
         return replace(group, phases=(*group.phases[:-1], merged))
     phase = Phase(inner, (statement,))
     if stale(reads, by_tensor(beside), context) or raced(phase, group.grid, context, group.held):
@@ -191,7 +191,7 @@ def appended(
     return replace(group, phases=(*group.phases, phase)) if scans_fit([statement], context) else None
 
 
-def _merged(
+def _last_phase_with(
     group: Group, inner: tuple[Index, ...], statement: Statement, beside: list[Statement], context: Context
 ) -> Phase | None:
     """The last phase with one more statement, which may meet only those `beside` it."""

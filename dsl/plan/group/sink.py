@@ -16,10 +16,10 @@ def sink_reductions(group: Group) -> Group:
     if deepest == len(group.grid):
         return group
     written = {store.tensor for store in statements}
-    users = Counter(tensor for store in statements for tensor in _touched(store))
+    users = Counter(tensor for store in statements for tensor in _tensors_touched(store))
 
     def sinks(store: Statement) -> bool:
-        alone = all(users[tensor] == 1 for tensor in _touched(store) & written)
+        alone = all(users[tensor] == 1 for tensor in _tensors_touched(store) & written)
         kinds = {type(node) for node in nodes_in(store)}
         return len(store.axes) < deepest and alone and Reduce in kinds and Scan not in kinds
 
@@ -38,7 +38,7 @@ def sink_reductions(group: Group) -> Group:
     return replace(group, phases=(*phases, *(Phase(inner, tuple(stores)) for inner, stores in sunk.items())))
 
 
-def _touched(*statements: Statement) -> set[Tensor]:
+def _tensors_touched(*statements: Statement) -> set[Tensor]:
     return {tensor for tensor, _ in accesses(statements)}
 
 
@@ -49,6 +49,6 @@ def _can_merge(first: Phase, second: Phase) -> bool:
     if any(isinstance(node, Scan) for node in nodes_in(*first.statements, *second.statements)):
         return False
     return all(
-        _touched(*one.statements).isdisjoint(store.tensor for store in other.statements)
+        _tensors_touched(*one.statements).isdisjoint(store.tensor for store in other.statements)
         for one, other in ((first, second), (second, first))
     )

@@ -57,7 +57,9 @@ def unrollings(group: Group, context: Context) -> dict[Index, list[int]]:
     rows = {fastest_overall(part, context) for part in (statements, *(p.statements for p in group.phases if p.inner))}
     reads = [node for node in nodes if isinstance(node, Read)]
     found: dict[Index, list[int]] = {}
-    ignored = next((axis for axis in reversed(group.grid) if axis not in rows and _ignored(group, axis, context)), None)
+    ignored = next(
+        (axis for axis in reversed(group.grid) if axis not in rows and _shares_work_along(group, axis, context)), None
+    )
     for axis in sorted((node for node in nodes if isinstance(node, Index)), key=lambda axis: axis not in rows):
         if any(is_recurrence(node) and axis in node.children[:1] for node in nodes):
             counts = list(_STEP_COUNTS) if any(axis in read.free for read in reads) else []
@@ -96,7 +98,7 @@ def _is_boundary(node: Expr) -> bool:
     return isinstance(node, Op) and node.name in ("min", "max", "where")
 
 
-def _ignored(group: Group, axis: Index, context: Context) -> bool:
+def _shares_work_along(group: Group, axis: Index, context: Context) -> bool:
     """Whether much work does not vary with an axis. Tiles share it too, but not in a backend's own layout."""
     values = [expr for statement in group.statements for expr in statement.expressions]
     fastest = fastest_overall(group.statements, context)
@@ -141,7 +143,7 @@ def unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:
     moves = [(partial(_copy_of, own), at(real)) for own, at in zip(known, places, strict=True)]
     for node in nodes_in(*group.statements):
         if isinstance(node, Scan) and node.along == axis:
-            made = _delayed(node, outer, moves) if is_delay(node) else _scanned_serially(node, outer, moves)
+            made = _delay_of_each_copy(node, outer, moves) if is_delay(node) else _scanned_serially(node, outer, moves)
         elif isinstance(node, Reduce) and axis in node.axes:
             made = [_over_pieces(node, axis, outer, moves, context)] * copies
         elif not any(child in known[0] for child in node.children):
@@ -152,7 +154,7 @@ def unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:
             made = [normal(node.map(moves[0][0]), context.facts)] * copies
         for own, copy in zip(known, made, strict=True):
             own[node] = copy
-    return _repeated(group, axis, outer, moves)
+    return _with_copies(group, axis, outer, moves)
 
 
 def _copy_of(known: Mapping[Expr, Expr], node: Expr) -> Expr:
@@ -173,7 +175,7 @@ def _over_pieces(node: Reduce, axis: Index, outer: Index, moves: Moves, context:
     return replace(node, how=combiner.of_totals, axes=axes, values=tuple(total), filter=TRUE)
 
 
-def _delayed(delay: Scan, outer: Index, moves: Moves) -> list[Expr]:
+def _delay_of_each_copy(delay: Scan, outer: Index, moves: Moves) -> list[Expr]:
     """Only a piece's first point needs a value from the pass before."""
     *earlier, last = (move(delay.values[0]) for move, _ in moves)
     return [replace(delay, along=outer, values=(last,)), *earlier]
@@ -202,7 +204,7 @@ def _scanned_serially(scan: Scan, outer: Index, moves: Moves) -> list[Expr]:
     return results[order]
 
 
-def _repeated(group: Group, axis: Index, outer: Index, moves: Moves) -> Group:
+def _with_copies(group: Group, axis: Index, outer: Index, moves: Moves) -> Group:
     def swapped(axes: tuple[Index, ...]) -> tuple[Index, ...]:
         return tuple(outer if own == axis else cast(Index, moves[0][0](own)) for own in axes)
 

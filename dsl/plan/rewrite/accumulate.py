@@ -20,16 +20,16 @@ def resolve_accumulation(statements: list[Statement], context: Context) -> list[
         elif gathered := _as_reduction(statement, context):
             resolved.append(gathered)
         else:
-            resolved += with_atomics(_combined(statement, context) or statement, context)
+            resolved += with_atomics(_reduced_first(statement, context) or statement, context)
     return resolved
 
 
-def _combined(store: Statement, context: Context) -> Statement | None:
+def _reduced_first(store: Statement, context: Context) -> Statement | None:
     own = combined(store)
-    return own if own is None or own is store else replace(own, value=_in_order(own.value, store, context))
+    return own if own is None or own is store else replace(own, value=_with_ordered_zeros(own.value, store, context))
 
 
-def _in_order(node: Expr, store: Statement, context: Context) -> Expr:
+def _with_ordered_zeros(node: Expr, store: Statement, context: Context) -> Expr:
     """A reproducible `max=` or `min=` ranks -0.0 below 0.0."""
     return ordered(node) if context.program.order == "reproducible" and store.accumulate != "add" else node
 
@@ -37,12 +37,12 @@ def _in_order(node: Expr, store: Statement, context: Context) -> Expr:
 def _as_reduction(store: Statement, context: Context) -> Statement | None:
     """Where the subscripts say which points meet, each element gathers its own: no atomics, and a fixed order."""
     assert store.accumulate
-    own = _combined(store, context)
+    own = _reduced_first(store, context)
     if own is None or determined(own.subscripts, own.subscripts, own.axes, context.facts) != set(own.axes):
         return None
     always = own.axes != store.axes and store.tensor.role != "inout" and not store.checked
     old = cast(plain_read(store.tensor, store.version - 1, store.subscripts), own.value.dtype)
-    new = cast(_in_order(op(store.accumulate, old, own.value), store, context), store.tensor.dtype)
+    new = cast(_with_ordered_zeros(op(store.accumulate, old, own.value), store, context), store.tensor.dtype)
     if always and store.accumulate == "add" and store.version > 1 and old.dtype.is_float:
         new = op("where", own.guard, new, cast(old, new.dtype))  # adding a sum of nothing would turn -0.0 into 0.0
     return replace(own, guard=TRUE if always else own.guard, value=new, accumulate=None)

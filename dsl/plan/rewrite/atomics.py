@@ -133,15 +133,17 @@ def _encoded(value: Expr, store: Statement) -> Expr:
     value = cast(value, store.value.dtype)
     if not _as_integers(store):
         return value
-    key = _ordered(bitcast(value, INTEGER_OF_SIZE[value.dtype.size]))
+    key = _order_preserving_bits(bitcast(value, INTEGER_OF_SIZE[value.dtype.size]))
     winner = key.dtype.largest if store.accumulate == "max" else key.dtype.smallest
     return op("where", op("isnan", value), const(winner, key.dtype), key)
 
 
 def _decoded(held: Expr, store: Statement) -> Expr:
-    return cast(bitcast(_ordered(held), store.value.dtype) if _as_integers(store) else held, store.tensor.dtype)
+    return cast(
+        bitcast(_order_preserving_bits(held), store.value.dtype) if _as_integers(store) else held, store.tensor.dtype
+    )
 
 
-def _ordered(bits: Expr) -> Expr:
+def _order_preserving_bits(bits: Expr) -> Expr:
     """Turns a float's bits into an integer with the same order, and back."""
     return op("xor", bits, op("and", op("shr", bits, bits.dtype.bits - 1), bits.dtype.largest))

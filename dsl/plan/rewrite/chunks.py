@@ -45,7 +45,7 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
         name: {store: axis for store, axes in cuttable.items() for axis in axes if names[axis] == name}
         for name in _by_promise(cuttable, names, context)
     }
-    chained = _chained(statements, dimensions, names, context)
+    chained = _dimensions_to_chain(statements, dimensions, names, context)
     for name, cut in dimensions.items():
         # Other chunks than the chain's would divide its rows.
         beside = _stores_beside(statements, cut, names, name, context) if name in chained or not chained else {}
@@ -82,7 +82,7 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
     return result
 
 
-def _chained(
+def _dimensions_to_chain(
     statements: Sequence[Statement],
     dimensions: Mapping[str, Mapping[Statement, Index]],
     names: Mapping[Index, str],

@@ -75,8 +75,10 @@ def _in_fixed_point(store: Statement, context: Context) -> list[Statement]:
     if slots and context.choose(f"add {name_of(store)} in the rows that are hit", options):
         return _in_rows_hit(store, slots, context)
     axes = context.axes_for(store.tensor)
-    steps, reached, total = _added(store, store.tensor.shape, store.subscripts, axes, context)
-    result = plain_store(store.tensor, store.version, axes, axes, _updated(store, axes, total), store.span, store.text)
+    steps, reached, total = _fixed_point_sum(store, store.tensor.shape, store.subscripts, axes, context)
+    result = plain_store(
+        store.tensor, store.version, axes, axes, _old_plus_total(store, axes, total), store.span, store.text
+    )
     return [*steps, replace(result, guard=reached)]
 
 
@@ -88,10 +90,10 @@ def _in_rows_hit(store: Statement, slots: Slots, context: Context) -> list[State
     if axes == store.axes and slots.row and store.guard.free.isdisjoint(slots.row) and not scans:
         steps, reached, total = _added_where_shared(store, election, owner, slots, context)
     else:
-        steps, reached, total = _added(store, shape, (owner, *slots.row), own, context)
+        steps, reached, total = _fixed_point_sum(store, shape, (owner, *slots.row), own, context)
     # Only an owner's slot is reached.
     result = replace(election, axes=axes, guard=all_of([election.guard, reached]))
-    value = _updated(store, store.subscripts, total)
+    value = _old_plus_total(store, store.subscripts, total)
     if not starts_as_zeros(store):  # the planner cannot see that no other point reads what an owner writes
         staged = context.scratch(f"{store.tensor.name}_new", value.dtype, shape)
         steps.append(replace(result, tensor=staged, subscripts=own, value=value))
@@ -103,7 +105,7 @@ def _in_rows_hit(store: Statement, slots: Slots, context: Context) -> list[State
 def _added_where_shared(
     store: Statement, election: Statement, owner: Read, slots: Slots, context: Context
 ) -> tuple[list[Statement], Expr, Expr]:
-    """As `_added`. A row that one point alone hits takes its terms as they are, which gives the same bits."""
+    """As `_fixed_point_sum`. A row that one point alone hits takes its terms as they are, which gives the same bits."""
     counting = slots.count_hits(store, election, owner, context)
 
     def compared(slot: Expr, how: str) -> Expr:
@@ -111,17 +113,19 @@ def _added_where_shared(
 
     shared = replace(store, guard=all_of([store.guard, compared(owner, "ne")]))
     shape, own = [slots.count, *map(extent, slots.row)], (slots.number, *slots.row)
-    steps, _, total = _added(shared, shape, (owner, *slots.row), own, context, used=lambda slot: compared(slot, "gt"))
+    steps, _, total = _fixed_point_sum(
+        shared, shape, (owner, *slots.row), own, context, used=lambda slot: compared(slot, "gt")
+    )
     total = op("where", compared(slots.number, "gt"), total, op("add", store.value, 0))
     return [counting, *steps], op("eq", owner, slots.number), total
 
 
-def _updated(store: Statement, place: Sequence[Expr], total: Expr) -> Expr:
+def _old_plus_total(store: Statement, place: Sequence[Expr], total: Expr) -> Expr:
     old = cast(plain_read(store.tensor, store.version - 1, place), total.dtype)
     return cast(op("add", old, total), store.tensor.dtype)
 
 
-def _added(
+def _fixed_point_sum(
     store: Statement,
     shape: Sequence[Expr],
     place: Sequence[Expr],

@@ -17,10 +17,10 @@ from dslc.program.poly import poly
 
 
 def split_digits(statements: list[Statement], context: Context) -> list[Statement]:
-    return [_rearranging(store, context) or store for store in statements]
+    return [_as_plain_store(store, context) or store for store in statements]
 
 
-def _rearranging(store: Statement, context: Context) -> Statement | None:
+def _as_plain_store(store: Statement, context: Context) -> Statement | None:
     if not _divisions(store) or any(map(data_in, store.subscripts)) or is_injective(store, context.facts):
         return None
     if not all(map(is_rectangular, store.axes)) or any(isinstance(node, Scan) for node in nodes_in(store)):

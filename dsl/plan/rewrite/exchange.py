@@ -56,15 +56,15 @@ def _with_flipped_bits(read: Read, context: Context) -> Exchange | None:
         for along in (atom for atom in poly(place).atoms if isinstance(atom, Index) and atom.start == const(0)):
             rest = (poly(place) - poly(along)).expr()
             aligned = all(context.facts.multiple(value) % span == 0 for value in (rest, along.stop))
-            elsewhere = free_in([rest, read.fill, *_replaced(read, node, const(0)).subscripts])
-            own = replace(_replaced(read, node, place), guard=FALSE, span=None)
+            elsewhere = free_in([rest, read.fill, *_read_at(read, node, const(0)).subscripts])
+            own = replace(_read_at(read, node, place), guard=FALSE, span=None)
             cannot_fault = read.guard == FALSE or inside(own.subscripts, own.tensor.shape, context.facts) == TRUE
             if aligned and is_rectangular(along) and along not in elsewhere and cannot_fault:
                 return Exchange(read.dtype, own, along, int(bits.value))
     return None
 
 
-def _replaced(read: Read, old: Expr, new: Expr) -> Read:
+def _read_at(read: Read, old: Expr, new: Expr) -> Read:
     return replace(read, subscripts=tuple(map(rewriter(lambda node: node, {old: new}), read.subscripts)))
 
 

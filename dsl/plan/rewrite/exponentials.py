@@ -63,7 +63,7 @@ def _sum_of(node: Reduce, statistics: Statistics) -> _Sum | None:
         if is_logsumexp and rate != const(_BASES["exp"], node.dtype):
             continue
         # Rescaling costs accuracy in the small terms, which a weight may favour. Normalizing allows for more than that.
-        if weight is None or ((divided or is_logsumexp) and _falling(rate) and _is_level(weight, gap)):
+        if weight is None or ((divided or is_logsumexp) and _rate_of_decay(rate) and _is_level(weight, gap)):
             own_rate = _in_own_terms(rate, top)
             return None if own_rate is None else _Sum(top, own_rate, share, weight, negated)
     return None
@@ -108,7 +108,7 @@ def _top_of(shift: Expr, node: Reduce, statistics: Statistics) -> Statistic | No
     return statistics.find(shift, simple("max", node.dtype), node)
 
 
-def _falling(rate: Expr) -> float | None:
+def _rate_of_decay(rate: Expr) -> float | None:
     """The rate, if lower values certainly have smaller shares, and the lowest have none."""
     return rate.value if isinstance(rate, Const) and 2**-64 < rate.value < 2**64 else None
 
@@ -139,9 +139,9 @@ def _in_one_pass(
     terms: dict[str, Expr] = {"scaled": one}
     if any(each.weight for each in family.values()):
         terms |= {"depth": zero, "lowest": value}
-    if not _falling(rate):
+    if not _rate_of_decay(rate):
         terms |= {"rate": rate, "lowest": value}
-    how = exponential_sum(old.dtype, _falling(rate), depths="depth" in terms)
+    how = exponential_sum(old.dtype, _rate_of_decay(rate), depths="depth" in terms)
     largest, *parts = items(replace(old, how=how, values=(value, *terms.values())))
     stored = [
         context.stored(f"{origin.tensor.name}_{name}", part, origin.axes, origin)
@@ -154,11 +154,11 @@ def _in_one_pass(
             result[store] = [replace(store, value=stored[0][1])]
     for store, each in family.items():
         reads = [replace(read, subscripts=each.top.read.subscripts) for _, read in stored]
-        result[store] = [replace(store, value=_finished(each, *reads))]
+        result[store] = [replace(store, value=_sum_as_written(each, *reads))]
     return result
 
 
-def _finished(each: _Sum, total: Expr, *others: Expr) -> Expr:
+def _sum_as_written(each: _Sum, total: Expr, *others: Expr) -> Expr:
     """The terms as written, at the highest value and at the lowest, bring in any NaN that the sum as written has."""
 
     def at(value: Expr, expr: Expr) -> Expr:

@@ -58,7 +58,7 @@ def gather_scatters(statements: list[Statement], context: Context) -> list[State
             reading = rewriter(lambda node: node, {own: kept[own]})  # only this one, or a kept value would read itself
             result[first:] = [keep, *(earlier.map(reading) for earlier in result[first:])]
         result += [check_of(store, context)] if store.checked else []
-        result.append(_gathered(with_kept(store), inverse, context))
+        result.append(_as_gather(with_kept(store), inverse, context))
     return result
 
 
@@ -184,7 +184,7 @@ def _shared_values(store: Statement, inverse: Inverse) -> list[Expr]:
     ]
 
 
-def _gathered(store: Statement, inverse: Inverse, context: Context) -> Statement:
+def _as_gather(store: Statement, inverse: Inverse, context: Context) -> Statement:
     move = context.substitution(inverse.point)
     real = all_of(test for test in inverse.tests if not context.facts.holds(test))
     guard, value = restrict_faults(map(move, (store.guard, store.value)), real)

@@ -26,7 +26,7 @@ def invert_row_scatters(statements: list[Statement], context: Context) -> list[S
             lookups = 3 * I64.size * context.elements(store.tensor) / context.points(slots.row)
             options = {False: Work(rows), True: Work(lookups + context.launch_bytes)}
             if context.choose(f"gather rows of {name_of(store)}", options):
-                result += _inverted(store, slots, context)
+                result += _through_inverse_map(store, slots, context)
                 continue
         result.append(store)
     return result
@@ -49,7 +49,7 @@ def _is_numbered(store: Statement, slots: Slots) -> bool:
     return set(store.axes) == free_in(slots.key) | set(slots.row)
 
 
-def _inverted(store: Statement, slots: Slots, context: Context) -> list[Statement]:
+def _through_inverse_map(store: Statement, slots: Slots, context: Context) -> list[Statement]:
     # Numbers count from 1, so that the zeros of a temporary mean that no point has come.
     source = context.temporary(f"{store.tensor.name}_source", I64, slots.shape)
     axes = tuple(axis for axis in store.axes if axis not in slots.row)

@@ -32,7 +32,7 @@ def join_pieces(statements: list[Statement], context: Context) -> list[Statement
     replaced: dict[Statement, list[Statement]] = {}
     joined: set[tuple[Tensor, int]] = set()
     for tensor, stores in pieces.items():
-        if 1 < len(stores) <= _MOST_PIECES and (whole := _joined(stores, context)):
+        if 1 < len(stores) <= _MOST_PIECES and (whole := _as_one_store(stores, context)):
             stored = Work(2 * context.elements(tensor) * tensor.dtype.size)
             if context.opts_in(f"join the pieces of {tensor.name}", Work(), stored):
                 replaced |= {store: [check_of(store, context)] * store.checked for store in stores}
@@ -54,7 +54,7 @@ def _is_one_formula(store: Statement) -> bool:
     return are_plain and not any(isinstance(node, Reduce | Scan | Exchange) for node in nodes_in(store))
 
 
-def _joined(stores: Sequence[Statement], context: Context) -> Statement | None:
+def _as_one_store(stores: Sequence[Statement], context: Context) -> Statement | None:
     last = stores[-1]
     places = context.axes_for(last.tensor)
     value: Expr = const(0, last.tensor.dtype)

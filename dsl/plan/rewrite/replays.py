@@ -99,7 +99,7 @@ def _replayable(statements: Sequence[Statement], span: Range, context: Context) 
     scans = {
         tensor: pair
         for tensor, pair in scans.items()
-        if _can_be_cut(*pair, context) and all(_followed(r, *pair, context) for r in reads if r.tensor == tensor)
+        if _can_be_cut(*pair, context) and all(_index_of_state(r, *pair, context) for r in reads if r.tensor == tensor)
     }
     while stuck := [store for store in _readers(statements, scans) if not _axis_of(store, scans, context)]:
         needed_whole = {read.tensor for read in reads_in(*stuck)}
@@ -126,7 +126,7 @@ def _is_flat(store: Statement) -> bool:
 
 def _axis_of(reader: Statement, scans: Scans, context: Context) -> Index | None:
     """The one index along which a statement follows these scans, if it can be cut into chunks there."""
-    axes = {_followed(read, *scans[read.tensor], context) for read in reads_in(reader) if read.tensor in scans}
+    axes = {_index_of_state(read, *scans[read.tensor], context) for read in reads_in(reader) if read.tensor in scans}
     if len(axes) > 1 or (axis := axes.pop()) is None or not _is_flat(reader):
         return None
     match reader.value:
@@ -137,7 +137,7 @@ def _axis_of(reader: Statement, scans: Scans, context: Context) -> Index | None:
     return axis
 
 
-def _followed(read: Read, store: Statement, scan: Scan, context: Context) -> Index | None:
+def _index_of_state(read: Read, store: Statement, scan: Scan, context: Context) -> Index | None:
     """The index at which a read takes the scan's state, or the state of one step earlier."""
     dim = store.axes.index(scan.along)
     others = [
@@ -149,7 +149,7 @@ def _followed(read: Read, store: Statement, scan: Scan, context: Context) -> Ind
     if _range(axis) != _range(scan.along) or axis in free_in(at for at, _ in others):
         return None
     # A fixed order makes each state afresh, and some items of a state are no part of the next.
-    keeps_state = not combiner_of(scan).paired and scan.item in _carried(scan)
+    keeps_state = not combiner_of(scan).paired and scan.item in _carried_items(scan)
     lags = (0, 1) if keeps_state else (0,)
     return axis if _lag(read, dim, scan, axis) in lags and all(context.facts.within(*pair) for pair in others) else None
 
@@ -160,7 +160,7 @@ def _lag(read: Read, dim: int, scan: Scan, axis: Index) -> int | None:
     return ahead if ahead is None or scan.reverse else -ahead
 
 
-def _carried(scan: Scan) -> set[int]:
+def _carried_items(scan: Scan) -> set[int]:
     """The items of an earlier state that the scan's own item depends on, over any number of steps."""
     results = combiner_of(scan).step or combiner_of(scan).results
     found: set[int] = set()
@@ -294,7 +294,7 @@ class _Chunks:
         passes = store.tensor in self._passing
         if passes and not combiner.paired:
             totals = replace(totals, how=exclusive(combiner), values=(*combiner.identity, *total))
-        wanted = (_carried(other) for _, other in self._scans.values() if first_item(other) == whole)
+        wanted = (_carried_items(other) for _, other in self._scans.values() if first_item(other) == whole)
         seed: list[Expr] = list(combiner.identity)
         stores = []
         for item in () if restarts_every(scan, self._length, self._context) else sorted(set[int]().union(*wanted)):

@@ -59,7 +59,7 @@ def expand_sorts(statements: list[Statement], context: Context) -> list[Statemen
         if not (source and number_bits):
             return item
         place = op("and", item, (1 << number_bits) - 1)
-        carried[_at(source, node, place, context)] = _unpacked(item, number_bits, source)
+        carried[_at(source, node, place, context)] = _value_packed_in(item, number_bits, source)
         return place
 
     return selections.rewritten(statements, looked_up)
@@ -83,7 +83,7 @@ def _at(source: Read, node: Reduce, place: Expr, context: Context) -> Expr:
     return _unchecked(context.substitution({node.axes[0]: context.substitution({})(place)})(source))
 
 
-def _unpacked(item: Expr, number_bits: int, source: Read) -> Expr:
+def _value_packed_in(item: Expr, number_bits: int, source: Read) -> Expr:
     return bitcast(cast(op("shr", item, number_bits), INTEGER_OF_SIZE[source.dtype.size]), source.dtype)
 
 
@@ -149,7 +149,7 @@ class _Sort:
         def digit(column: Column, shift: int, at: Expr) -> Expr:
             word: Expr = self._columns.read(column, at)
             if source:
-                word = _unsigned(rewriter(folded, {source: _unpacked(word, number_bits, source)})(self._key))
+                word = _unsigned(rewriter(folded, {source: _value_packed_in(word, number_bits, source)})(self._key))
             return cast(op("and", op("shr", word, shift), (1 << form.BITS) - 1), I32)
 
         columns = [self._columns.keep("keys", item, self._point) for item in items]

@@ -53,7 +53,7 @@ def streams_in(statements: Sequence[Statement], context: Context) -> Streams:
     sliding: set[Dimension] = set()
     for store in statements:
         if axes := slow_axes(store, context):
-            sliding |= _sliding(store, axes, context)
+            sliding |= _window_dimensions(store, axes, context)
     if not sliding:
         return Streams((), {}, ())
     readers: dict[Tensor, list[list[Read]]] = defaultdict(list)
@@ -73,7 +73,7 @@ def streams_in(statements: Sequence[Statement], context: Context) -> Streams:
     return Streams(sliding, producers, padded)
 
 
-def _sliding(store: Statement, axes: Sequence[Index], context: Context) -> set[Dimension]:
+def _window_dimensions(store: Statement, axes: Sequence[Index], context: Context) -> set[Dimension]:
     offsets: dict[tuple[Dimension, tuple[Expr, ...]], set[int]] = defaultdict(set)
     for point in taps(store, context):
         reads = map(context.substitution(point), reads_in(store)) if point else reads_in(store)

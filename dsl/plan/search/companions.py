@@ -36,7 +36,7 @@ def with_companions(stages: Sequence[Stage], counts: Sequence[Counts], context: 
         threads = max(stages[place].threads for place in places)
         return sum(time(place, threads) - times[place] for place in places) < constants.launch / 2
 
-    touched = [_touched(stage, context) for stage in stages]
+    touched = [_reads_and_writes(stage, context) for stage in stages]
     launches: list[list[int]] = []
     for place, (read, written) in enumerate(touched):
         host = None
@@ -52,7 +52,7 @@ def with_companions(stages: Sequence[Stage], counts: Sequence[Counts], context: 
     return joined
 
 
-def _touched(stage: Stage, context: Context) -> tuple[set[Tensor], set[Tensor]]:
+def _reads_and_writes(stage: Stage, context: Context) -> tuple[set[Tensor], set[Tensor]]:
     """What it reads, and what it writes."""
     statements = stage.group.statements
     read = {context.storage(each.tensor) for each in reads_in(*statements)}
