@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
 from dslc.dtypes import BOOL, I32, I64
-from dslc.lower.names import Names
+from dslc.lower.names import Names, names_in
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import all_of, conjuncts, const
 from dslc.program.depth import deep_recursion
@@ -143,15 +143,6 @@ def _is_cheap(node: Op) -> bool:
 
 def definitions_of(kernel: ir.Kernel) -> dict[Expr, Expr]:
     return {step.result: step.value for step in walking.instructions(kernel.body) if isinstance(step, ir.Let)}
-
-
-def names_in(kernel: ir.Kernel) -> set[str]:
-    """Those that a new value must not take."""
-    steps = list(walking.instructions(kernel.body))
-    values = [*(value for step in steps for value in walking.results(step)), *walking.values_in(kernel.body)]
-    values += [step.counter for step in steps if isinstance(step, ir.Loop)]
-    parameters = (each if isinstance(each, ir.Buffer) else each.value for each in kernel.parameters)
-    return {each.name for each in (kernel, kernel.block, *values, *parameters, *kernel.shared, *kernel.axes)}
 
 
 def scalar_definitions(kernel: ir.Kernel) -> dict[Expr, Expr]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from dslc.backends.outlining.routines import Call, Routine, definitions_in, is_logic, replacing, steering, with_lines
-from dslc.backends.tidying import Body, names_in, with_bodies, without_unused
+from dslc.backends.tidying import Body, with_bodies, without_unused
 from dslc.dtypes import F32, I8, I16, I32, I64, U8, DType
 from dslc.lower import arithmetic, division, newton
 from dslc.lower.float_seals import seal_floats
-from dslc.lower.names import Names, Naming
+from dslc.lower.names import Names, Naming, names_in
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from dslc.backends.tidying import names_in
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
+from dslc.lower.names import names_in
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Collection
 
 from dslc.program.expr import Expr
+from dslc.tile import ir, walking
 
 _PYTHON = frozenset([*keyword.kwlist, *keyword.softkwlist, *dir(builtins)])
 _LONGEST = 48
@@ -27,6 +28,15 @@ class Names:
             name = f"{stem}_{next(self._numbers.setdefault(stem, itertools.count(1)))}"
         self._taken.add(name)
         return name
+
+
+def names_in(kernel: ir.Kernel) -> set[str]:
+    """Those that a new value must not take."""
+    steps = list(walking.instructions(kernel.body))
+    values = [*(value for step in steps for value in walking.results(step)), *walking.values_in(kernel.body)]
+    values += [step.counter for step in steps if isinstance(step, ir.Loop)]
+    parameters = (each if isinstance(each, ir.Buffer) else each.value for each in kernel.parameters)
+    return {each.name for each in (kernel, kernel.block, *values, *parameters, *kernel.shared, *kernel.axes)}
 
 
 class Naming:

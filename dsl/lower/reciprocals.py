@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from dslc.dtypes import I32, I64
 from dslc.lower.arithmetic import convert
-from dslc.lower.names import Names
+from dslc.lower.names import Names, names_in
 from dslc.lower.pipeline import Launch, Pipeline, Source
 from dslc.lower.rewriting import BodyRewriter
 from dslc.program.build import cast, const, op
 from dslc.program.expr import Const, Expr, Op, Var, walk
 from dslc.tile.ir import Buffer, Let, Scalar, Value
 from dslc.tile.verify import verify
-from dslc.tile.walking import instructions, results
+from dslc.tile.walking import instructions
 
 _WORD = 0xFFFFFFFF
 _SAME_ON_HOST = frozenset({"add", "sub", "mul", "floordiv", "mod", "min", "max", "shr", "and", "cast"})
@@ -44,9 +44,7 @@ class _Divisions:
         self._launch, kernel = launch, launch.kernel
         self._parameters: list[Buffer | Scalar] = list(kernel.parameters)
         self._arguments: list[Source] = list(launch.arguments)
-        values = [value for step in instructions(kernel.body) for value in results(step)]
-        named = [each if isinstance(each, Buffer) else each.value for each in kernel.parameters]
-        self._names = Names([each.name for each in (*named, *values)])
+        self._names = Names(names_in(kernel))
         self._passed: dict[Expr, Value] = {}
         self._on_host: dict[Expr, Expr] = {}
         # A scalar that leaves the grid as it is may change with each call, which has no time for such work.

@@ -49,3 +49,9 @@ def test_what_changes_with_each_call_is_divided_by_on_the_card(backend, divisor)
     source = f"kernel f(x: i32[M], k: i32) -> (y: i32[M]) {{ y[m] = max(x[m], 0) // max({divisor}, 1) }}"
     before, after = divisions(source, {"M": 64}, backend)
     assert before == after > 0
+
+
+def test_a_loop_may_have_the_name_of_what_the_host_passes(backend, device):
+    source = "kernel f(x: i32[N], end: u8[]) -> (y: i64[]) { y = sum(x[shift % N] for shift in 0..end) }"
+    x, end = torch.tensor([1, 10, 100], dtype=torch.int32), torch.tensor(8, dtype=torch.uint8)
+    assert run(source, backend, x.to(device), end.to(device), fuse=False) == 233
