@@ -9,8 +9,8 @@ from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, n
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
-from dslc.runtime.derivatives import gradient_source, training_kernels
-from dslc.runtime.emit import emit, forms
+from dslc.runtime.derivatives import gradient_source
+from dslc.runtime.emit import emit, forms, training_plans
 from dslc.runtime.modules import kernel_source, module_source
 from dslc.runtime.pinning import settle_backend
 from dslc.runtime.values import share_defines
@@ -97,9 +97,8 @@ def _compile(arguments: argparse.Namespace) -> str | bytes:
         return kernel_source(kernels, arguments.arch)
     if arguments.emit == "grad" and arguments.launch is None:
         return gradient_source([(variants, own) for variants, own, _ in kernels], arguments.wrt)
-    if arguments.grad and arguments.emit == "plan":
-        passes = training_kernels([(variants, own) for variants, own, _ in kernels], arguments.wrt)
-        kernels = [(variants, own, kernels[0][2]) for variants, own in passes]
+    if arguments.grad and arguments.emit == "plan" and arguments.launch is None:
+        return training_plans([kernel[:2] for kernel in kernels], arguments.wrt, kernels[0][2], arguments.arch)
     if len(kernels) > 1 and arguments.emit == "cubin":
         raise UsageError(f"a cubin holds one kernel: add --kernel {'|'.join(d.signature.name for d in schedules)}")
     parts = [

@@ -36,13 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_defines(parser)
     parser.add_argument("--seed", type=_count, default=0, help="of the sizes and the data (default: 0)")
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("--cases", type=_count, metavar="COUNT", help="cases a kernel (default: one of each kind)")
+    which.add_argument("--cases", type=_count, metavar="COUNT", help="cases per kernel (default: one of each kind)")
     which.add_argument("--case", type=_count, metavar="NUMBER", help="only this case, with no compile for sm_100")
     parser.add_argument(
         "--jobs",
         type=_count,
         default=min(len(os.sched_getaffinity(0)), _MOST_JOBS),
-        help="worker processes; 0 runs all in this one (default: one a core)",
+        help="worker processes; 0 runs all in this one (default: one per core)",
     )
     parser.add_argument("--no-gradients", action="store_true", help="check only the kernels themselves")
     parser.add_argument("--printed", action="store_true", help="run the printed module, through its backend's JIT")

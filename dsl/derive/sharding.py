@@ -7,7 +7,7 @@ from dslc.derive.shapes import with_tensors
 from dslc.dtypes import BF16, F16, F32, F64, I32, I64
 from dslc.program.build import cast, const, on_host, op, product, unnamed
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import TRUE, Expr, Index, Op, Read, Reduce, Scan, Tensor, Var, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, Tensor, Var, rewriter, walk
 from dslc.program.fresh import Fresh
 from dslc.program.ir import Program, Statement, nodes_in, reads_in
 from dslc.program.prove import Facts
@@ -31,9 +31,8 @@ class Rule:
 
     def describe(self, program: Program) -> str:
         split = ", ".join(f"{t.name} on {self.dims[t.name]}" for t in program.interface if t.name in self.dims)
-        return f"{show(self.size)}: {split}" + "".join(
-            f"; {name} is a partial {how}" for name, how in self.partials.items()
-        )
+        size = f"a dimension of {show(self.size)}" if isinstance(self.size, Const) else show(self.size)
+        return f"{size}: {split}" + "".join(f"; {name} is a partial {how}" for name, how in self.partials.items())
 
 
 @deep_recursion()

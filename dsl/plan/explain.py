@@ -111,7 +111,7 @@ def _stage(stage: Stage, plan: Plan) -> list[str]:
     if stage.group.reason and stage.joins is None and not (stage.group.link and stage.group.link.number):
         lines.append(f"not fused with an earlier launch: {stage.group.reason}")
     reduced = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
-    lines.append(f"{stage.threads} threads a block" + f", in clusters of {stage.cluster}" * (stage.cluster > 1))
+    lines.append(f"{stage.threads} threads per block" + f", in clusters of {stage.cluster}" * (stage.cluster > 1))
     lines += [_axis(index, tile, index in stage.group.grid, index in reduced) for index, tile in stage.tiles.items()]
     lines += ["loops start each pass's loads in the pass before"] * stage.loads_ahead
     lines += [

@@ -51,7 +51,7 @@ def standing_alone(program: Program, variants: Variants, binding: Binding) -> tu
     return alike, {name: binding.values[name] for name in value_names(derived.signature)}
 
 
-def _passes(kernels: Kernels, wrt: Collection[str] | None) -> list[tuple[Program, Passes, Variants, Binding]]:
+def passes_of_each(kernels: Kernels, wrt: Collection[str] | None) -> list[tuple[Program, Passes, Variants, Binding]]:
     """Of the kernels that have gradients."""
     bindings = [(variants, sample_call(variants, defines).binding) for variants, defines in kernels]
     programs = [variants.definition.steered_program(variants.settings(binding)) for variants, binding in bindings]
@@ -64,19 +64,10 @@ def _passes(kernels: Kernels, wrt: Collection[str] | None) -> list[tuple[Program
     return found
 
 
-def training_kernels(kernels: Kernels, wrt: Collection[str] | None) -> list[tuple[Variants, dict[str, object]]]:
-    """The forward and the backward kernel of each."""
-    return [
-        standing_alone(program, variants, binding)
-        for _, passes, variants, binding in _passes(kernels, wrt)
-        for program in (passes.forward, passes.backward)
-    ]
-
-
 def gradient_source(kernels: Kernels, wrt: Collection[str] | None) -> str:
     """`.k` text with `NAME_forward` and `NAME_backward` for each kernel that has gradients."""
     parts = []
-    for program, passes, *_ in _passes(kernels, wrt):
+    for program, passes, *_ in passes_of_each(kernels, wrt):
         fixed = ", ".join(f"{name} = {str(value).lower()}" for name, value in program.constants)
         subject = f"`{program.name}`" + f" with {fixed}" * bool(fixed)
         more = ", ".join(passes.statistics)

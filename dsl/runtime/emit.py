@@ -1,6 +1,6 @@
 """What a kernel looks like at each stage of compiling. None of it needs a GPU, and only compiled forms a toolchain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from dslc.backends import BACKENDS
@@ -11,10 +11,10 @@ from dslc.lower.pipeline import Pipeline
 from dslc.plan import explain
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
 from dslc.plan.schedule_text import show_schedule
-from dslc.program.ir import Program
 from dslc.program.text import show_program
 from dslc.runtime.binaries import binaries_for
-from dslc.runtime.derivatives import gradient_source
+from dslc.runtime.binding import Binding
+from dslc.runtime.derivatives import Kernels, gradient_source, passes_of_each, standing_alone
 from dslc.runtime.modules import kernel_source, module_source
 from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants, backend_named
@@ -56,7 +56,7 @@ def emit(
     arguments = sample.argument_class(card.access_bytes)
     plan = variants.plan(sample.program, arguments, card, choice)
     if form == "plan":
-        return _joined([explain(plan, sample.binding.values), _sharding(sample.program)])
+        return _joined([explain(plan, sample.binding.values), _sharding_text(variants, sample.binding)])
     if form == "schedule":
         sizes = ", ".join(f"{size.name}={sample.binding.values[size.name]}" for size in sample.program.sizes)
         text = show_schedule(sample.program.name, replace(plan.schedule, backend=backend.name))
@@ -75,7 +75,21 @@ def plan_summary(definition: Definition) -> str:
     return "\n".join([lines[0], *(line for line in lines if line.startswith("predicted time"))])
 
 
-def _sharding(program: Program) -> str:
+def training_plans(kernels: Kernels, wrt: Collection[str] | None, choice: Choice, arch: str) -> str:
+    """The plans of both passes. DTensors are split by the kernel's own rules, and each shard is then differentiated."""
+    card, parts = card_for(arch), []
+    for _, passes, variants, binding in passes_of_each(kernels, wrt):
+        for program in (passes.forward, passes.backward):
+            derived, defines = standing_alone(program, variants, binding)
+            sample = sample_call(derived, defines)
+            plan = derived.plan(sample.program, sample.argument_class(card.access_bytes), card, choice)
+            parts.append(explain(plan, sample.binding.values))
+        parts.append(_sharding_text(variants, binding))
+    return _joined(parts)
+
+
+def _sharding_text(variants: Variants, binding: Binding) -> str:
+    program = variants.definition.steered_program(variants.settings(binding), binding.absent)
     rules = [f"  {rule.describe(program)}" for rule in sharding_rules(program)]
     return "\n".join(["DTensors may be split along", *rules]) if rules else "DTensors must be replicated"
 

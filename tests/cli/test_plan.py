@@ -84,3 +84,9 @@ def test_the_plan_of_training_has_both_passes_with_the_sources_lines(folder, dsl
     assert "| y[m, n] = x[m, n] - middle[m]" in text.partition("centre_backward")[2]
     assert "got y" in dslc_command(*words, "--wrt", "y").err
     assert dslc_command("pair.k", "--emit", "ptx", "--grad").status == 2
+
+
+def test_the_plan_of_training_ends_with_the_kernels_own_ways_to_split(folder, dslc_command):
+    (folder / "loss.k").write_text("kernel loss(x: f32[M, N]) -> (y: f32[]) { y = mean(x[m, n] for m, n) }")
+    splits = dslc_command("loss.k", "--emit", "plan", "--grad").out.partition("DTensors")[2]
+    assert splits == " may be split along\n  M: x on 0; y is a partial sum\n  N: x on 1; y is a partial sum\n"

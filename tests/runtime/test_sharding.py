@@ -60,6 +60,7 @@ ROWS, COLUMNS = "M: x on 0, y on 0", "N: x on 1, y on 1"
         ("f32[M]", "y[m] = sum(x[m, n] for n); y[m] = y[m] * y[m]", [ROWS]),
         ("f32[M]", "y[m] = mean(x[m, n] for n if x[m, n] > 0)", [ROWS]),
         ("i32[M]", "y[m] = i32(sum(x[m, n] for n))", [ROWS]),
+        ("f32[5]", "y[k] = x[0, 0] * k", ["a dimension of 5: y on 0"]),
         ("f32[N, N]", "y[i, j] = sum(x[m, i] * x[m, j] for m)", ["M: x on 0; y is a partial sum"]),
     ],
 )
