@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -43,7 +43,7 @@ def with_short_helpers(source: Source, kernel: Joined) -> Source:
     """A helper that only renames a function is an import, and one with two cases keeps that which is taken."""
     helpers, definition = list(map(_with_own_estimates, source.helpers)), source.definition
     for name in (f"_{name}" for name in ESTIMATES):
-        if HELPERS[name] in helpers and "".join([definition, *helpers]).count(f"{name}(") == 1:
+        if _has_no_callers(name, [definition, *helpers]):
             helpers.remove(HELPERS[name])
     imports = list(source.imports)
     if HELPERS["_mul"] in helpers:
@@ -51,10 +51,15 @@ def with_short_helpers(source: Source, kernel: Joined) -> Source:
         needs_module = any("libdevice." in text for text in (definition, *helpers))
         imports = [*(line for line in imports if needs_module or "libdevice" not in line), MUL_IMPORT]
     if isinstance(kernel, Pasted) and _converts_by_fours(kernel):
-        for name in (name for name in TO_FP8 if HELPERS.get(name) in helpers):
+        for name in (name for name in TO_FP8 if _has_no_callers(name, helpers)):  # a combiner converts single values
             own, helpers[helpers.index(HELPERS[name])] = by_fours(name)
-            definition = definition.replace(f"{name}(", f"{own}(")
+            definition = re.sub(rf"\b{name}\(", f"{own}(", definition)
     return replace(source, imports=tuple(imports), helpers=tuple(helpers), definition=definition)
+
+
+def _has_no_callers(name: str, texts: Sequence[str]) -> bool:
+    """Whether this helper is among the texts, and none of them calls it."""
+    return HELPERS.get(name) in texts and len(re.findall(rf"\b{name}\(", "\n".join(texts))) == 1
 
 
 def _with_own_estimates(helper: str) -> str:

@@ -305,3 +305,10 @@ def test_a_pasted_kernel_reports_a_fault_from_the_card(backend):
     torch.cuda.synchronize()
     with pytest.raises(AssertionError, match="out of range"):
         rope(x, positions, cache)
+
+
+def test_a_pasted_kernel_keeps_the_conversion_that_its_combiner_calls():
+    source = """fn plus(a, b) = f32(f8e4m3(a + b))
+    kernel f(x: f32[M, 1024]) -> (y: f8e4m3[M, 1024]) { y[m, n] = scan(plus, x[m, n], along=n, identity=0) }"""
+    text = modules.kernel_source([(Variants(read(source, "f.k").kernels["f"]), {}, Choice("triton"))], "sm_100")
+    assert set(re.findall(r"\b_to_e4m3\w*", text)) == set(re.findall(r"def (_to_e4m3\w*)", text)) != set()
