@@ -208,3 +208,12 @@ def test_a_long_chain_of_scalars_is_looked_through_once():
     }}"""
     request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang")
     assert "s61" in first_text(exports_of([request], EMULATED_CARD)[0], "tilelang")
+
+
+def test_the_total_of_a_smaller_tile_reaches_all_threads_of_its_row():
+    source = """kernel f(x: f32[M, 8, 32], w: f32[M, 8]) -> (y: f32[M, 8]) {
+        y[m, k] = sum(x[m, k, n] - min(w[m, j] for j) for n)
+    }"""
+    function, _ = printed(source, "tilelang", m=Shape(2, 2, 1), k=Shape(1, 8, 1), n=Shape(1, 8, 4))
+    x, w = torch.randint(9, (5, 8, 32)).float(), torch.randint(99, (5, 8)).float()
+    assert torch.equal(function(x, w), (x - w.amin(1)[:, None, None]).sum(2))

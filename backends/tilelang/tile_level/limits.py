@@ -19,7 +19,7 @@ from dslc.dtypes import I16, I32
 from dslc.plan.cost.cards import WARP
 from dslc.plan.ir import Stage
 from dslc.program.combiners import paired_indices
-from dslc.program.expr import Const, Expr
+from dslc.program.expr import Const, Expr, walk
 from dslc.program.ir import nodes_in
 from dslc.tile import ir, walking
 from dslc.tile.runs import Runs
@@ -136,6 +136,8 @@ def _reasons(kernel: ir.Kernel, spelled: ir.Kernel) -> Iterator[str]:
             yield "each thread keeps totals for several rows"
         if math.prod(axis.threads for axis in frame) != kernel.threads:
             yield "some of its tiles are smaller than its block"
+    if _reduces_a_loose_tile(steps, frames):
+        yield "TileLang may find no layout for the rows of a smaller tile"
     views = {view.buffer: view for view in kernel.views}
     if len(views) < len(kernel.views):
         yield "it sees one tensor in two shapes"
@@ -146,6 +148,19 @@ def _reasons(kernel: ir.Kernel, spelled: ir.Kernel) -> Iterator[str]:
         has_unit = any(isinstance(stride, Const) for stride in view.strides)
         if has_unit and view.buffer.alignment < _ASSUMED_ALIGNMENT:
             yield "TileLang would take its tensors to be better aligned than they are"
+
+
+def _reduces_a_loose_tile(steps: Sequence[ir.Instruction], frames: Sequence[Frame]) -> bool:
+    """TileLang lays out as it likes what does not come from a widest tile. Other threads may then get a row's total."""
+    widest, tied = list(map(set, frames)), set[Expr]()
+    for step in steps:
+        operands, results = walking.operands(step), walking.results(step)
+        axes = ir.axes_in(*operands, *results) | ({step.axis} if isinstance(step, ir.TileReduce) else set())
+        if axes in widest or any(node in tied and axes <= ir.axes_in(node) for node in walk(*operands)):
+            tied.update(results)
+        elif isinstance(step, ir.TileReduce) and results[0].axes:
+            return True
+    return False
 
 
 def _lines_across_warps(step: ir.Instruction) -> int:
