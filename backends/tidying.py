@@ -41,7 +41,7 @@ def tidied(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _with_scalar_faults(with_bodies(kernel, _without_repeats))
     kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
-    kernel = rewritten(kernel, rewriter(lambda node: _subtracting(_low_word(_unsealed(node, parameters)))))
+    kernel = rewritten(kernel, rewriter(lambda node: _as_subtraction(_low_word(_unsealed(node, parameters)))))
     return with_bodies(_named_after_stores(_without_second_names(kernel)), _explaining_branches)
 
 
@@ -175,7 +175,7 @@ def _low_word(node: Expr) -> Expr:
     return node
 
 
-def _subtracting(node: Expr) -> Expr:
+def _as_subtraction(node: Expr) -> Expr:
     match node:
         case Op(name="add", args=(value, Const(value=int(number)))) if node.dtype.smallest < number < 0:
             return Op(node.dtype, "sub", (value, const(-number, node.dtype)))

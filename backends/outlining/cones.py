@@ -55,7 +55,7 @@ def named_in(body: Body, *, by_points: bool) -> set[Expr]:
             for node in walk(step.value):
                 readers[node] |= {step.result} if step.result in named else readers[step.result]
             continue
-        ends = {end for end, _ in _ends(step) if by_points and isinstance(end, Op)}
+        ends = {end for end, _ in _final_operands(step) if by_points and isinstance(end, Op)}
         for operand in (operand for inner in walking.instructions((step,)) for operand in walking.operands(inner)):
             for node in walk(operand):
                 readers[node].add(operand)
@@ -63,7 +63,7 @@ def named_in(body: Body, *, by_points: bool) -> set[Expr]:
     return named | {step.result for step in body if isinstance(step, ir.Let) and step.label in shared}
 
 
-def _ends(step: ir.Instruction) -> list[tuple[Expr, str]]:
+def _final_operands(step: ir.Instruction) -> list[tuple[Expr, str]]:
     """The operands in which points' work ends, each with a name for it."""
     match step:
         case ir.Histogram():
@@ -102,7 +102,7 @@ class _Cones:
         for step in reversed(self._body):
             if isinstance(step, ir.Let) and self._stays(step) and step.result not in self._fixed:
                 roots[step.value] = step.label or roots.get(step.result) or stem(step.result.name)
-            for end, name in reversed(_ends(step)):
+            for end, name in reversed(_final_operands(step)):
                 roots.setdefault(end, name)
         for root, name in reversed(roots.items()):
             while _is_narrowing(root):

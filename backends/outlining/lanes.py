@@ -78,7 +78,7 @@ class _Roller:
         if lanes in self._tiles:
             return self._tiles[lanes]
         if all(type(each) is Const for each in lanes):
-            return _counting(lanes, axis)
+            return _as_progression(lanes, axis)
         if not isinstance(last, Op) or any(each.dtype != BOOL and each.dtype.size < 4 for each in lanes):
             return None
         if last.name in _UNCHANGED_BY_ZERO and last.dtype.kind == "int" and isinstance(last.args[1], Const):
@@ -169,7 +169,7 @@ def _with_zero(value: Expr, like: Op) -> Expr:
     return replace(like, args=(value, const(0, like.dtype)))
 
 
-def _counting(numbers: Lanes, axis: ir.Axis) -> Expr | None:
+def _as_progression(numbers: Lanes, axis: ir.Axis) -> Expr | None:
     """Small integers that go up in equal steps, and may start again."""
     values = [each.value for each in numbers if isinstance(each, Const) and each.dtype.kind == "int"]
     if not values or max(map(abs, values)) > 1 << 16:

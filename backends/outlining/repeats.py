@@ -35,7 +35,7 @@ def with_repeats(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
 def _with_routines(kernel: ir.Kernel, *, on_tiles: bool, by_points: bool) -> ir.Kernel:
     combining = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.TileReduce | ir.TileScan))
     names = Names({step.function.name for step in combining} | {routine.name for routine in routines_of(kernel)})
-    fixed, wishes = steering(kernel), _wishes(kernel)
+    fixed, wishes = steering(kernel), _names_in_routines(kernel)
 
     def outline(body: Body) -> Iterator[ir.Instruction]:
         named = named_in(body, by_points=by_points)
@@ -55,7 +55,7 @@ def _with_routines(kernel: ir.Kernel, *, on_tiles: bool, by_points: bool) -> ir.
     return without_unused(with_bodies(kernel, outline))
 
 
-def _wishes(kernel: ir.Kernel) -> dict[Expr, str]:
+def _names_in_routines(kernel: ir.Kernel) -> dict[Expr, str]:
     """A name for each value within a routine. Those with one stem get the same, as do those from one tensor.
 
     Each is one of the kernel's, since a stem alone may be a reserved word. The source's comes before the tensor's.

@@ -18,7 +18,7 @@ def combiner_macro(function: ir.Function, name: str, kernel: ir.Kernel, names: N
     """The caller stores the results one by one, so each is made of this call's own variables."""
     body = Body(kernel, names, depth=0)
     with body.block(_header(body, name, (*function.earlier, *function.later))):
-        body.line(f"return {tuple_text(_computed(body, function.body, function.results))}")
+        body.line(f"return {tuple_text(_result_texts(body, function.body, function.results))}")
     return "\n".join(["@T.macro", *body.lines])
 
 
@@ -28,7 +28,7 @@ def own_macros(kernel: ir.Kernel, names: Names) -> list[str]:
     for routine in (routine for routine in routines_of(kernel) if not routine.purpose):
         body = Body(kernel, names, depth=1)
         with body.block(_header(body, macro_name(routine), routine.parameters)):
-            [result] = _computed(body, routine.body, [routine.result])
+            [result] = _result_texts(body, routine.body, [routine.result])
             body.line(f"return {result}")
         lines += ["", f"{INDENT}@T.macro", *body.lines]
     return lines
@@ -58,7 +58,7 @@ def _header(body: Body, name: str, parameters: Sequence[ir.Value]) -> str:
     return f"def {name}({', '.join(tile.name for tile in body.tiles.values())}):"
 
 
-def _computed(body: Body, lets: Sequence[ir.Let], results: Sequence[Expr]) -> list[str]:
+def _result_texts(body: Body, lets: Sequence[ir.Let], results: Sequence[Expr]) -> list[str]:
     for let in lets:
         body.define(let.result, let.value)
     return [body.show(body.prepared(result)) for result in results]

@@ -114,13 +114,14 @@ def _each_access(body: Body, axes: tuple[Axis, ...], exprs: list[Expr], *tiles: 
 
 def _place(body: Body, access: Access, offset: Expr, nest: Nest, width: int) -> str:
     length = f", {width}" if width > 1 else ""
-    return f"{_moved(body.names.of(access.buffer.name), access, width)}[_at({body.untyped(offset, nest)}{length})]"
+    array = _array_as_moved(body.names.of(access.buffer.name), access, width)
+    return f"{array}[_at({body.untyped(offset, nest)}{length})]"
 
 
 def _run(access: Access, tile: Tile, nest: Nest, width: int) -> str:
     if width == 1:
         return nest.element(tile)
-    return f"{_moved(tile.name, access, width)}[T.Ramp({nest.index(tile)}, 1, {width})]"
+    return f"{_array_as_moved(tile.name, access, width)}[T.Ramp({nest.index(tile)}, 1, {width})]"
 
 
 def _is_viewed(access: Access, width: int) -> bool:
@@ -128,7 +129,7 @@ def _is_viewed(access: Access, width: int) -> bool:
     return (access.buffer.dtype, width) == (I16, 16)
 
 
-def _moved(array: str, access: Access, width: int) -> str:
+def _array_as_moved(array: str, access: Access, width: int) -> str:
     return f"T.view({array}, dtype=T.float16)" if _is_viewed(access, width) else array
 
 

@@ -36,11 +36,11 @@ def _definitions(text: str) -> dict[str, _Definition]:
     for previous, statement in zip([docstring, *statements], statements, strict=False):
         own_lines = "\n".join(lines[previous.end_lineno : statement.end_lineno]).strip()
         uses = frozenset(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-        definitions[_defined(statement)] = _Definition(own_lines, uses, isinstance(statement, ast.Import))
+        definitions[_defined_name(statement)] = _Definition(own_lines, uses, isinstance(statement, ast.Import))
     return definitions
 
 
-def _defined(statement: ast.stmt) -> str:
+def _defined_name(statement: ast.stmt) -> str:
     match statement:
         case ast.Import(names=[alias]):
             return alias.asname or alias.name

@@ -52,7 +52,7 @@ def is_choice(value: Expr) -> bool:
     return isinstance(value, Op) and value.name == "where" and value.dtype != BOOL
 
 
-def _fits(cast: Op) -> bool:
+def _fits_i32(cast: Op) -> bool:
     """Whether a mask has left no more bits than an i32 holds."""
     match cast.args[0]:
         case Op(name="and", args=(_, Const(value=int(mask)))):
@@ -133,7 +133,9 @@ class Speller:
             return call("T.ceildiv", self.operand(dividend), self.number(expr.args[1]))
         if expr.name in _DIVISIONS and not is_division(expr):  # TileLang must see through subscripts to join accesses
             return typed_infix(args[0], OPERATIONS[expr.name].symbol, args[1])
-        if expr.name == "cast" and (expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64) or _fits(expr)):
+        if expr.name == "cast" and (
+            expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64) or _fits_i32(expr)
+        ):
             return call(type_name(expr.dtype), args[0])
         if expr.name == "where" and expr.dtype != BOOL and all(map(_is_at_hand, expr.args[1:])):
             return call("T.if_then_else", args[0], *_typed_by_one(args[1:], expr))

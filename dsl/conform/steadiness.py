@@ -14,7 +14,16 @@ from dslc.conform.bounds import Bounds
 from dslc.conform.cases import Case, NoCase, choose_case
 from dslc.conform.compare import disagreement
 from dslc.conform.sizes import unmet
-from dslc.conform.trial import Subject, Verdict, called, describe, kernel_for, keywords_of, unavailable, uses_library
+from dslc.conform.trial import (
+    Subject,
+    Verdict,
+    call_and_wait,
+    describe,
+    kernel_for,
+    keywords_of,
+    unavailable,
+    uses_library,
+)
 from dslc.derive.sharding import Rule, sharding_rules
 from dslc.program.expr import Tensor, Var, walk
 from dslc.program.ir import Program
@@ -85,7 +94,7 @@ class _Batches:
         given = {
             name: self._rows(name, each, case).clone(memory_format=layout) for name, each in self._arguments.items()
         }
-        returned = called(kernel, keywords_of(case) | as_passed(program, given), torch.device(self._device))
+        returned = call_and_wait(kernel, keywords_of(case) | as_passed(program, given), torch.device(self._device))
         outputs = zip(program.outputs, [returned] if len(program.outputs) == 1 else returned or (), strict=True)
         updated = {tensor: given[tensor.name] for tensor in program.interface if tensor.role == "inout"}
         return updated | {tensor: result.view(torch_dtype(tensor.dtype)) for tensor, result in outputs}

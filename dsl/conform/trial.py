@@ -228,7 +228,7 @@ def keywords_of(case: Case) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if name != LEADING.name}
 
 
-def called(kernel: Kernel | PrintedKernel, keywords: Mapping[str, Any], device: torch.device) -> Any:
+def call_and_wait(kernel: Kernel | PrintedKernel, keywords: Mapping[str, Any], device: torch.device) -> Any:
     """It waits, so that a fault is raised."""
     returned = kernel(**keywords)
     if isinstance(kernel, PrintedKernel):
@@ -253,7 +253,7 @@ def _call(
     else:
         tensors = {name: tensor for name, tensor in tensors.items() if name not in outputs}
     try:
-        returned = called(kernel, keywords, device)
+        returned = call_and_wait(kernel, keywords, device)
     except IndexError as error:
         if not any(fault in str(error) for fault in sample.expectation.faults):
             raise

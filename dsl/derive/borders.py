@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from dslc.derive.tape import Tape
 from dslc.dtypes import I64
-from dslc.program.bounds import is_rectangular, mapped
+from dslc.program.bounds import is_rectangular, within_boundary
 from dslc.program.build import all_of, const, on_host, op
 from dslc.program.expr import Const, Expr, Index, Op, Reduce, Tensor
 from dslc.program.poly import poly
@@ -69,7 +69,7 @@ class Padding:
         entry = tape.index("source", const(0), count)
         after = tape.substitution({})(op("add", size, op("sub", entry, 1 + reach.before)))
         tape.store(places, [entry], [entry], op("where", op("le", entry, reach.before), op("neg", entry), after))
-        tape.store(homes, [entry], [entry], mapped(self.mode, tape.latest(places, [entry]), size, tape.facts))
+        tape.store(homes, [entry], [entry], within_boundary(self.mode, tape.latest(places, [entry]), size, tape.facts))
         return places, homes
 
     def own(self, places: Sequence[Expr]) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from dslc.derive.checkpoints import Checkpoint
-from dslc.derive.flows import Flow, merged, narrowed
+from dslc.derive.flows import Flow, merged, summed_down_to
 from dslc.derive.recurrences import through_recurrence
 from dslc.derive.reductions import through_reduction
 from dslc.derive.scans import through_scan
@@ -57,7 +57,7 @@ class Expressions:
 
         def arrived(node: Expr) -> list[Flow]:
             flows = self._by_axes(waiting.pop(node, []))
-            return self._by_axes([narrowed(flow, node.free, self.tape) for flow in flows])
+            return self._by_axes([summed_down_to(flow, node.free, self.tape) for flow in flows])
 
         for root, flow in roots:
             send(root, flow)

@@ -49,7 +49,7 @@ def _without_signs_and_casts(value: Expr) -> Expr:
     return value
 
 
-def added(terms: Sequence[Expr]) -> Expr:
+def sum_of(terms: Sequence[Expr]) -> Expr:
     return reduce(lambda a, b: op("add", a, b), terms)
 
 
@@ -60,11 +60,14 @@ def merged(flows: Sequence[Flow], tape: Tape) -> Flow:
     shared = [test for test in conjuncts(flows[0].guard) if all(test in conjuncts(flow.guard) for flow in flows)]
     own = [replace(flow, guard=all_of(test for test in conjuncts(flow.guard) if test not in shared)) for flow in flows]
     if len({flow.source for flow in own}) == 1 and all(flow.guard == TRUE for flow in own):
-        return replace(flows[0], value=added([flow.value for flow in flows]))
+        return replace(flows[0], value=sum_of([flow.value for flow in flows]))
     if len(own) == 2 and _are_opposite(own[0].guard, own[1].guard, tape):
         total, guard = op("where", own[0].guard, own[0].guarded(), own[1].guarded()), all_of(shared)
     else:
-        total, guard = added([flow.everywhere() for flow in own]), all_of([*shared, any_of(flow.guard for flow in own)])
+        total, guard = (
+            sum_of([flow.everywhere() for flow in own]),
+            all_of([*shared, any_of(flow.guard for flow in own)]),
+        )
     uncertain = all(flow.is_partial for flow in own) and any(flow.source is not None for flow in own)
     return Flow(flows[0].axes, total, guard, total if uncertain else None)
 
@@ -78,7 +81,7 @@ def scanned_axes(*values: Expr) -> set[Index]:
     return {node.along for node in walk(*values) if isinstance(node, Scan)}
 
 
-def narrowed(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
+def summed_down_to(flow: Flow, axes: frozenset[Index], tape: Tape) -> Flow:
     """Summed over all axes but these. A scan runs along an axis of its statement, which so cannot be summed here."""
     excess = in_order(flow.axes - axes)
     if not excess or not scanned_axes(flow.guarded(), flow.guard).isdisjoint(excess):

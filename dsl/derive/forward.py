@@ -9,7 +9,7 @@ from dslc.derive.reverse import Backward
 from dslc.derive.shapes import with_roles
 from dslc.derive.tape import Tape
 from dslc.operations import OPERATIONS, ORDERED_POINTS
-from dslc.program.bounds import conditioned
+from dslc.program.bounds import with_fault_guards
 from dslc.program.build import unnamed
 from dslc.program.combiners import fixed_points
 from dslc.program.depth import deep_recursion
@@ -46,7 +46,7 @@ class Forward:
 def forward_of(program: Program) -> Forward:
     """`program` is pure."""
     tape = Tape(program)
-    statements = conditioned(without_runaways(program), tape.facts)
+    statements = with_fault_guards(without_runaways(program), tape.facts)
     tape.extract(statements, lambda node: _is_statistic(node) or is_worth_resuming(node, statements))
     stores = Counter(store.tensor for store in tape.statements)
     candidates = [store for store in tape.statements if stores[store.tensor] == 1 and _may_save(store)]

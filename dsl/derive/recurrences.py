@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dslc.derive.flows import Flow, added
+from dslc.derive.flows import Flow, sum_of
 from dslc.derive.scans import Line
 from dslc.program.build import cast, const, folded, op
 from dslc.program.combiners import arguments_of, combiner_of, items
@@ -45,7 +45,7 @@ def through_recurrence(
     for item, seed in after.items():
         later: list[Expr] = [state(carried.index(item), seed.dtype)] if item in carried else []
         own = [cast(flows[item].everywhere(), seed.dtype)] if item in flows else []
-        known[seed] = added([*later, *own] or [const(0, seed.dtype)])
+        known[seed] = sum_of([*later, *own] or [const(0, seed.dtype)])
     back = list(map(rewriter(folded, known), [*(pulled[a[at]] for at in carried), *(pulled[b[at]] for at in given)]))
     # An input that is the same in each step adds up its gradient on the way.
     fixed = [item for item in given if node.along not in node.values[item].free]

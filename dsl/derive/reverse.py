@@ -14,7 +14,7 @@ from dslc.derive.sums import Share, add_up, point_at
 from dslc.derive.tape import Tape, element
 from dslc.dtypes import I64
 from dslc.plan.analysis.footprint import covers, determined, disjoint
-from dslc.program.bounds import conditioned, inside
+from dslc.program.bounds import inside, with_fault_guards
 from dslc.program.build import all_of, cast, const, op, unnamed
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Expr, Read, Scan, Tensor, rewriter
@@ -120,7 +120,7 @@ class _Reversal:
         """Puts the forward statements on the tape. Their faults were reported when they first ran."""
         tape = self._tape
         unchecked = rewriter(lambda node: replace(node, guard=FALSE, span=None) if isinstance(node, Read) else node)
-        stores = [store.map(unchecked) for store in conditioned(without_runaways(self._program), tape.facts)]
+        stores = [store.map(unchecked) for store in with_fault_guards(without_runaways(self._program), tape.facts)]
         tape.extract(stores, lambda node: isinstance(node, Scan))
         stores = list(tape.statements)
         for at, store in enumerate(stores):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dslc.derive.checkpoints import Checkpoint
-from dslc.derive.flows import Flow, added, scanned_axes
+from dslc.derive.flows import Flow, scanned_axes, sum_of
 from dslc.derive.reductions import wins
 from dslc.derive.tape import Tape
 from dslc.dtypes import BOOL, DType
@@ -82,7 +82,7 @@ def _through_combiner(node: Scan, gradient: Expr, line: Line, expressions: Expre
             for slope, each in zip(row, totals, strict=True)
             if slope != zero
         ]
-        value = op("where", line.starts, total, added([term.guarded() for term in terms] or [zero]))
+        value = op("where", line.starts, total, sum_of([term.guarded() for term in terms] or [zero]))
         # A value that the combiner passes over is left out, as by a `where`.
         yield node.values[item], Flow(line.axes, value, source=value)
 
@@ -144,7 +144,7 @@ def _affine(size: int, dtype: DType) -> Combiner:
     first, second = ([Argument(dtype, side, item) for item in range(size + size * size)] for side in (0, 1))
 
     def times(row: int, column: Sequence[Expr]) -> Expr:
-        return added([op("mul", second[size + row * size + at], entry) for at, entry in enumerate(column)])
+        return sum_of([op("mul", second[size + row * size + at], entry) for at, entry in enumerate(column)])
 
     vector = [op("add", times(row, first[:size]), second[row]) for row in span]
     matrix = [times(row, first[size + column :: size]) for row in span for column in span]

@@ -8,10 +8,10 @@ from itertools import combinations
 from operator import or_
 
 from dslc.derive.borders import Padding, Reach, border_strips, reach_of
-from dslc.derive.flows import Flow, added, merged, scanned_axes
+from dslc.derive.flows import Flow, merged, scanned_axes, sum_of
 from dslc.derive.tape import Tape, in_order
 from dslc.plan.analysis.footprint import determined, disjoint
-from dslc.program.bounds import is_rectangular, mapped
+from dslc.program.bounds import is_rectangular, within_boundary
 from dslc.program.build import all_of, cast, const, op
 from dslc.program.expr import TRUE, Expr, Index, Tensor, free_in, walk
 from dslc.program.ir import Statement
@@ -95,7 +95,7 @@ def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
     for strip, places in border_strips(paddings, axes, tape):
         move = tape.substitution(dict(zip(axes, places, strict=True)))
         parts = [*(move(flow.everywhere()) for flow in found), *(padding.folded(places) for padding in paddings)]
-        tape.store(total, strip, places, cast(added(parts), total.dtype))
+        tape.store(total, strip, places, cast(sum_of(parts), total.dtype))
     for share in scatters:
         tape.origin = share.origin
         tape.store(total, share.axes, share.subscripts, share.flow.guarded(), share.flow.guard, "add")
@@ -115,7 +115,7 @@ def _without_modes(shares: Sequence[Share], target: Tensor, tape: Tape) -> tuple
             near[share.mode].append((share, [reach or Reach() for reach in reaches]))
             continue
         places = (
-            mapped(share.mode, *pair, tape.facts) if share.mode and reach != Reach() else pair[0]
+            within_boundary(share.mode, *pair, tape.facts) if share.mode and reach != Reach() else pair[0]
             for pair, reach in zip(pairs, reaches, strict=True)
         )
         plain.append(Share(tuple(places), share.flow, share.origin))

@@ -51,7 +51,7 @@ def _without_unused(body: tuple[Instruction, ...], used: set[Expr]) -> tuple[Ins
         if isinstance(instruction, Load) and instruction.result not in used:
             continue
         if isinstance(instruction, Loop):
-            instruction = replace(instruction, carried=_needed(instruction, used))
+            instruction = replace(instruction, carried=_carried_in_use(instruction, used))
         used.update(list(walk(*operands(instruction), stop=used.__contains__)))
         if isinstance(instruction, Loop):
             instruction = replace(instruction, body=_without_unused(instruction.body, used))
@@ -62,7 +62,7 @@ def _without_unused(body: tuple[Instruction, ...], used: set[Expr]) -> tuple[Ins
     return tuple(reversed(kept))
 
 
-def _needed(loop: Loop, used_later: set[Expr]) -> tuple[Carried, ...]:
+def _carried_in_use(loop: Loop, used_later: set[Expr]) -> tuple[Carried, ...]:
     used = used_later | values_in(loop.body)
     while more := {node for each in loop.carried if each.value in used for node in walk(each.update)} - used:
         used |= more

@@ -14,7 +14,7 @@ from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.builder import Builder
 from dslc.lower.expressions import Lowering
 from dslc.lower.hints import Body, loads_first, with_last_uses
-from dslc.lower.launch import finished, lower_block
+from dslc.lower.launch import finish_launch, lower_block
 from dslc.lower.loops import type_of
 from dslc.lower.pipeline import Launch
 from dslc.plan.context import Context
@@ -51,7 +51,7 @@ def lower_chain(
     roles = [_role(Lowering(own, plan.sources)) for own in builder.for_stages(stages)]
     bodies = with_last_uses([role.body for role in roles], [role.link.streams for role in roles])
     chain = _Chain(builder, [replace(role, body=body) for role, body in zip(roles, bodies, strict=True)], scratch)
-    launch = finished(name, stages, builder, block, chain.body(), chain.tickets)
+    launch = finish_launch(name, stages, builder, block, chain.body(), chain.tickets)
     return chain.counters, _zeroing(f"{name}_reset", chain.counters), launch
 
 

@@ -6,7 +6,7 @@ from dslc.dtypes import I32
 from dslc.lower.arithmetic import index_op
 from dslc.lower.builder import Builder
 from dslc.lower.expressions import Lowering
-from dslc.lower.launch import finished, lower_block
+from dslc.lower.launch import finish_launch, lower_block
 from dslc.lower.pipeline import Launch
 from dslc.plan.ir import Plan, Stage
 from dslc.program.build import all_of, const, op
@@ -28,4 +28,4 @@ def lower_companions(stages: Sequence[Stage], plan: Plan, name: str, faults: dic
         tests = [op("ge", block, start)] * (number > 1) + [op("lt", block, stop)] * (number < len(stages))
         arms.append(If(all_of(tests), (Let(own_block, index_op("sub", block, start)), *body)))
         start = stop
-    return finished(name, stages, builder, block, tuple(arms), total)
+    return finish_launch(name, stages, builder, block, tuple(arms), total)

@@ -50,7 +50,7 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
         is_odd = divisor.value % 2 == 1  # then the remainder never underflows, and the quotient is never a tie
         if is_odd or node in lowering.calm:
             return by_constant(lowering.builder, dividend, divisor, op("div", 1, divisor))
-    sharing = _sharing(dividend, divisor)
+    sharing = _elements_per_divisor(dividend, divisor)
     if node in lowering.coarse and sharing * lowering.quotients[node.args[1]] >= _LEAST_SHARING:
         return by_scaled(lowering.builder, dividend, divisor)
     # If threads must meet for the check and have not met in a reduction already, that costs what it saves.
@@ -138,7 +138,7 @@ def by_tamed(naming: Naming, dividend: Expr, taming: Expr, tamed: Expr, inverse:
     return op("where", float_operation("isinf", [guess]), guess, corrected)
 
 
-def _sharing(dividend: Expr, divisor: Expr) -> int:
+def _elements_per_divisor(dividend: Expr, divisor: Expr) -> int:
     """How many of a thread's elements have one divisor that is worth inverting."""
     if isinstance(divisor, Const) and (has_exact_reciprocal(divisor.value) or not divisor.value > 0):
         return 0

@@ -19,14 +19,14 @@ _NAN = 0x7F
 
 def without_fp8(body: tuple[Instruction, ...], builder: Builder) -> tuple[Instruction, ...]:
     """Also changes the builder's parameters to match."""
-    rewrite = BodyRewriter(_in_bytes, lambda buffer: replace(buffer, dtype=_held(buffer.dtype)))
+    rewrite = BodyRewriter(_in_bytes, lambda buffer: replace(buffer, dtype=_storage_type(buffer.dtype)))
     body = rewrite(body)
     builder.parameters = {source: rewrite(parameter) for source, parameter in builder.parameters.items()}
     rewrite.carry_names(builder)
     return body
 
 
-def _held(dtype: DType) -> DType:
+def _storage_type(dtype: DType) -> DType:
     return I8 if dtype in _FORMATS else dtype
 
 
@@ -34,9 +34,9 @@ def _in_bytes(old: Expr, new: Expr) -> Expr:
     """`new` is `old` with operands that no longer hold fp8."""
     match old:
         case Value():
-            return Value(_held(old.dtype), old.name, old.axes)
+            return Value(_storage_type(old.dtype), old.name, old.axes)
         case Op(name="bitcast"):
-            return reinterpret(new.children[0], _held(old.dtype))
+            return reinterpret(new.children[0], _storage_type(old.dtype))
         case Op(name="cast") if old.dtype in _FORMATS:
             return _encoded(new.children[0], old.dtype)
         case Op(name="cast", args=[source]) if source.dtype in _FORMATS:

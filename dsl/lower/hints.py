@@ -41,20 +41,22 @@ def with_last_uses(bodies: Sequence[Body], streams: Sequence[bool]) -> list[Body
                 is_spent and buffer.space == "global" and buffer not in needed and bool(ir.axes_in(step.access.offset))
             )
 
-        return _marked(bodies[number], is_last) if streams[number] else bodies[number]
+        return _with_last_uses(bodies[number], is_last) if streams[number] else bodies[number]
 
     return [marked(number) for number in range(len(bodies))]
 
 
-def _marked(body: Body, is_last: Callable[[ir.Load | ir.Store], bool]) -> Body:
+def _with_last_uses(body: Body, is_last: Callable[[ir.Load | ir.Store], bool]) -> Body:
     def changed(step: ir.Instruction) -> ir.Instruction:
         match step:
             case ir.Load() | ir.Store() if is_last(step):
                 return replace(step, access=replace(step.access, last_use=True))
             case ir.Loop():
-                return replace(step, body=_marked(step.body, is_last))
+                return replace(step, body=_with_last_uses(step.body, is_last))
             case ir.If():
-                return replace(step, body=_marked(step.body, is_last), otherwise=_marked(step.otherwise, is_last))
+                return replace(
+                    step, body=_with_last_uses(step.body, is_last), otherwise=_with_last_uses(step.otherwise, is_last)
+                )
         return step
 
     return tuple(map(changed, body))

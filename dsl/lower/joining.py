@@ -27,7 +27,7 @@ def join_reductions(body: tuple[Instruction, ...], lowering: Lowering) -> tuple[
     return tuple(done)
 
 
-def _meeting(step: Instruction, lowering: Lowering) -> object:
+def _meeting_key(step: Instruction, lowering: Lowering) -> object:
     """Which threads meet, and for which lines, if it is a reduction across warps."""
     if not isinstance(step, TileReduce) or step.each_thread or step.into:
         return None
@@ -37,11 +37,11 @@ def _meeting(step: Instruction, lowering: Lowering) -> object:
 
 
 def _partner(reduce: TileReduce, before: list[Instruction], lowering: Lowering) -> int | None:
-    if (meeting := _meeting(reduce, lowering)) is None:
+    if (meeting := _meeting_key(reduce, lowering)) is None:
         return None
     used = values_in((reduce,))
     for at, step in reversed(list(enumerate(before))):
-        if _meeting(step, lowering) == meeting:
+        if _meeting_key(step, lowering) == meeting:
             return at if used.isdisjoint(results(step)) else None
         used |= values_in((step,))
     return None

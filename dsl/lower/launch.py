@@ -40,7 +40,7 @@ def lower_stage(stage: Stage, plan: Plan, name: str, faults: dict[str, int], *, 
     builder = Builder(stage, plan.context, faults, shaped=shaped)
     name, block = builder.names.new(name), builder.value("block", I32)
     body, blocks = lower_block(Lowering(builder, plan.sources), block, {})
-    return finished(name, [stage], builder, block, body, blocks)
+    return finish_launch(name, [stage], builder, block, body, blocks)
 
 
 def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) -> tuple[tuple[Instruction, ...], Expr]:
@@ -57,7 +57,7 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
     else:
         _bind_grid(lowering, root, grid, block)
         if grid and stage.tiles[grid[0]].peeled:
-            _peeled(lowering, root, grid[0], block)
+            _peel_whole_tiles(lowering, root, grid[0], block)
         else:
             tables = {tensor: Table(lowering, tensor, root) for tensor in stage.private}
             _phases(lowering, root, tables)
@@ -69,7 +69,7 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
     return load_ahead(body, lowering.builder) if stage.loads_ahead else body, blocks
 
 
-def finished(
+def finish_launch(
     name: str, stages: Sequence[Stage], builder: Builder, block: Value, body: tuple[Instruction, ...], blocks: Expr
 ) -> Launch:
     context = builder.context
@@ -107,7 +107,7 @@ def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: 
         bind_tile(lowering, scope, grid[0], number)
 
 
-def _peeled(lowering: Lowering, root: Scope, index: Index, block: Expr) -> None:
+def _peel_whole_tiles(lowering: Lowering, root: Scope, index: Index, block: Expr) -> None:
     """A tile within the range needs no mask, and so can use vectors whatever the range's length."""
     coordinate, size = root.coordinates.pop(index), lowering.stage.tiles[index].size
     within, last = Scope(root, {index: replace(coordinate, valid=TRUE)}), Scope(root, {index: coordinate})

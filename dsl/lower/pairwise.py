@@ -150,7 +150,7 @@ class _Tree:
         varying = [value for value in dict.fromkeys(values) if axis in axes_in(value)]
         wanted = [(side, value) for side in (0, 1) for value in varying]
         alone = tuple(op("where", op("eq", op("and", Position(axis), 1), s), bits_of(value), 0) for s, value in wanted)
-        joined = self._halved(_joining(alone), alone, axis) if alone else ()
+        joined = self._halved(_bitwise_or(alone), alone, axis) if alone else ()
         found = {
             (side, value): from_bits(bits, value.dtype) for (side, value), bits in zip(wanted, joined, strict=True)
         }
@@ -167,7 +167,7 @@ class _Tree:
         return tuple(results)
 
 
-def _joining(bits: Items) -> Combiner:
+def _bitwise_or(bits: Items) -> Combiner:
     def results(a: Operands, b: Operands) -> Operands:
         return [op("or", *pair) for pair in zip(a, b, strict=True)]
 

@@ -13,7 +13,7 @@ def adds_floats(store: Statement) -> bool:
     return store.accumulate == "add" and store.value.dtype.is_float
 
 
-def combined(store: Statement) -> Statement | None:
+def with_points_reduced(store: Statement) -> Statement | None:
     """The store without the axes that its place does not depend on, whose points it reduces first."""
     assert store.accumulate
     kept = tuple(axis for axis in store.axes if axis in free_in(store.subscripts))

@@ -21,7 +21,7 @@ def subscript_requirements(program: Program) -> tuple[Requirement, ...]:
     facts = Facts(requirement.condition for requirement in program.requirements)
     requirements: dict[Expr, Requirement] = {}
     errors: dict[Span, Diagnostic] = {}
-    for tensor, subscripts, condition, span in _checked_accesses(conditioned(program, facts)):
+    for tensor, subscripts, condition, span in _checked_accesses(with_fault_guards(program, facts)):
         for dim, (subscript, size) in enumerate(zip(subscripts, tensor.shape, strict=True)):
             ends = _extremes(subscript) if on_host(condition) else None
             if ends is None or facts.within(subscript, size) or facts.holds(op("not", condition)):
@@ -56,12 +56,12 @@ def resolve_bounds(program: Program, facts: Facts) -> list[Statement]:
         if node.boundary is None:
             return node
         subscripts = (
-            mapped(node.boundary, at, size, facts) if (node.tensor, dim) in overstepped else at
+            within_boundary(node.boundary, at, size, facts) if (node.tensor, dim) in overstepped else at
             for dim, (at, size) in enumerate(zip(node.subscripts, node.tensor.shape, strict=True))
         )
         return replace(node, subscripts=tuple(subscripts), boundary=None)
 
-    statements = conditioned(program, facts)
+    statements = with_fault_guards(program, facts)
     # Along these dimensions all reads with a mode are mapped, so that neighbouring points' reads look alike.
     overstepped = {
         (read.tensor, dim)
@@ -105,7 +105,7 @@ def is_rectangular(index: Index) -> bool:
     return on_host(index.start) and on_host(index.stop)
 
 
-def conditioned(program: Program, facts: Facts) -> list[Statement]:
+def with_fault_guards(program: Program, facts: Facts) -> list[Statement]:
     """Drops the checks that cannot fail. The others get guards that say all, so that they can move anywhere."""
 
     def safe(tensor: Tensor, subscripts: Sequence[Expr], guard: Expr) -> bool:
@@ -216,7 +216,7 @@ def _out_of_range(span: Span, ends: tuple[Expr, Expr], where: str, *, negative: 
     return Diagnostic(span, f"this subscript reaches {show(ends[0 if negative else 1])}, outside {where}", hint)
 
 
-def mapped(boundary: str, at: Expr, size: Expr, facts: Facts) -> Expr:
+def within_boundary(boundary: str, at: Expr, size: Expr, facts: Facts) -> Expr:
     """Needs no division where a subscript reaches less than a whole size beyond either end."""
     last = op("sub", size, 1)
     if boundary != "clamp" and not facts.within(at, size):

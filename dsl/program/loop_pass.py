@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dslc.errors import Span
-from dslc.program.bounds import inside, is_rectangular, mapped, restrict_faults
+from dslc.program.bounds import inside, is_rectangular, restrict_faults, within_boundary
 from dslc.program.build import all_of, cast, const, on_host, op, picked
 from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Read, Scan, Tensor, free_in, rewriter, walk
 from dslc.program.fresh import Fresh
@@ -114,7 +114,9 @@ class Pass:
             return node
         tensor, place = node.tensor, node.subscripts
         if node.boundary:
-            place = tuple(mapped(node.boundary, *pair, self.facts) for pair in zip(place, tensor.shape, strict=True))
+            place = tuple(
+                within_boundary(node.boundary, *pair, self.facts) for pair in zip(place, tensor.shape, strict=True)
+            )
         within = inside(place, tensor.shape, self.facts.given(*[node.guard] * (node.guard != FALSE)))
         outside = replace(node, version=self.before_loop(tensor, place).version)  # gives the fill, or the fault
         return op("where", within, *restrict_faults([self.element(tensor, node.version, place)], within), outside)

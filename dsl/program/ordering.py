@@ -8,8 +8,8 @@ largest first. Every aligned run has the same total in any tile or chunk, so pla
 from dataclasses import replace
 
 from dslc.dtypes import I64, INTEGER_OF_SIZE
-from dslc.program.accumulation import adds_floats, combined
-from dslc.program.bounds import conditioned, is_rectangular
+from dslc.program.accumulation import adds_floats, with_points_reduced
+from dslc.program.bounds import is_rectangular, with_fault_guards
 from dslc.program.build import bitcast, cast, const, on_host, op, product, unnamed
 from dslc.program.combiners import (
     Items,
@@ -44,14 +44,14 @@ def with_order(program: Program, order: Order) -> Program:
             replace(program, order=order) if order != "any" and any(map(_may_collide, program.statements)) else program
         )
     facts, rewrite = Facts(rule.condition for rule in program.requirements), rewriter(ordered)
-    statements = conditioned(without_runaways(program), facts)
+    statements = with_fault_guards(without_runaways(program), facts)
     return replace(program, order=order, statements=tuple(_summed(store).map(rewrite) for store in statements))
 
 
 def _may_collide(store: Statement) -> bool:
     """Whether its outcome may depend on which point comes first, as far as a glance tells."""
     if store.accumulate:
-        return adds_floats(store) and not set((combined(store) or store).axes) <= set(store.subscripts)
+        return adds_floats(store) and not set((with_points_reduced(store) or store).axes) <= set(store.subscripts)
     return not set(store.axes) <= set(store.subscripts)
 
 
@@ -59,7 +59,7 @@ def _summed(store: Statement) -> Statement:
     """Colliding terms that are all zero add 0.0. A lone one must do so too, whether or not a plan sees it as lone."""
     if not adds_floats(store):
         return store
-    store = combined(store) or store
+    store = with_points_reduced(store) or store
     return replace(store, value=op("add", store.value, 0))
 
 

@@ -76,16 +76,16 @@ def owned_axes(
     return grid
 
 
-def claimed(owner: Read, axis: Index) -> Expr:
+def own_claim(owner: Read, axis: Index) -> Expr:
     """The subscript at which `owner` is read if that names this very point, and else one that is out of range."""
     return op("where", op("eq", owner, axis), *owner.subscripts, -1)
 
 
 def _owners(subscript: Expr, axis: Index) -> tuple[Tensor, int, Expr] | None:
-    """For a `claimed` subscript, the table of owners. It has one owner a row, so no two points meet there."""
+    """For a `own_claim` subscript, the table of owners. It has one owner a row, so no two points meet there."""
     match subscript:
         case Op(name="where", args=(Op(name="eq", args=(Read(subscripts=(_,)) as owner, _)), _, _)):
-            if not owner.fill.free and owner.dtype == axis.dtype and subscript == claimed(owner, axis):
+            if not owner.fill.free and owner.dtype == axis.dtype and subscript == own_claim(owner, axis):
                 return owner.tensor, owner.version, owner.fill
     return None
 

@@ -10,7 +10,7 @@ from math import prod
 from dslc.plan.cost.cards import LINE, PAGE, SECTOR, WARP
 from dslc.plan.cost.compiling import compile_seconds
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, Swap
-from dslc.plan.cost.strides import touched
+from dslc.plan.cost.strides import pieces_touched
 from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import is_persistent, persistent_blocks
@@ -245,7 +245,7 @@ class Counting:
             width = min(vector, longest)
             instructions = number * points / width
             accesses, elements = accesses + instructions, elements + number * points * run
-            pieces, span = touched(stream.strides, lanes, width * run * size, spacing)
+            pieces, span = pieces_touched(stream.strides, lanes, width * run * size, spacing)
             pieces = min(pieces, WARP)
             span = min(span, WARP / pieces * max(width * run * size, SECTOR))  # a lane touches only what it accesses
             counts.lines += passes * instructions * pieces * max((span + stream.slack) / LINE, 1)
@@ -301,7 +301,7 @@ class Counting:
     def _bytes(self, stream: Stream, values: Sequence[float]) -> tuple[float, float]:
         """The bytes, in whole sectors, that so many values of each index touch, and the length of each piece."""
         if (own := tuple([values[number] for number in stream.free])) not in stream.footprints:
-            pieces, run = touched(stream.strides, values, max(stream.accesses)[0] * stream.tensor.dtype.size)
+            pieces, run = pieces_touched(stream.strides, values, max(stream.accesses)[0] * stream.tensor.dtype.size)
             most = min(prod(own) * stream.accesses.total() * SECTOR, self._profile.bytes_of(stream.tensor) + SECTOR)
             stream.footprints[own] = min(pieces * max(run + stream.slack, SECTOR), most) * stream.share, run
         return stream.footprints[own]

@@ -156,7 +156,7 @@ def strides_of(
     )
 
 
-def touched(
+def pieces_touched(
     strides: Sequence[Stride], counts: Sequence[float], width: float, spacing: Sequence[int] | None = None
 ) -> tuple[float, float]:
     """The number of separate pieces, and the bytes of each, for `counts` values of each index.

@@ -11,7 +11,7 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.group.align import aligned
 from dslc.plan.group.chains import keeps_links_apart
-from dslc.plan.group.phases import Stores, appended, by_tensor, forward, raced
+from dslc.plan.group.phases import Stores, appended, by_tensor, forward, racing_reads
 from dslc.plan.group.places import Places, Roster
 from dslc.plan.ir import Group, Phase, name_of
 from dslc.program.bounds import is_rectangular
@@ -64,7 +64,7 @@ def alone(statement: Statement, context: Context) -> Join:
     held = frozenset([statement.tensor] * (name_of(statement) in context.holding))
     if held:
         grid = owned
-    elif owned != grid and not raced(_phase_of(statement, owned), owned, context):
+    elif owned != grid and not racing_reads(_phase_of(statement, owned), owned, context):
         idle = context.target.card.multiprocessors / context.points(owned)
         size = context.points(statement.axes) * statement.tensor.dtype.size
         options = {True: Work(2 * size * max(idle, 1)), False: Work(4 * size + context.launch_bytes)}

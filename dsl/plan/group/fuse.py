@@ -10,7 +10,7 @@ from typing import Protocol
 from dslc.plan.analysis.accesses import accesses
 from dslc.plan.context import Context
 from dslc.plan.group.drafts import Draft, Join, alone, joins, site_of
-from dslc.plan.group.phases import by_tensor, raced, scans_fit, stale
+from dslc.plan.group.phases import by_tensor, racing_reads, scans_fit, stale
 from dslc.plan.group.sink import sink_reductions
 from dslc.plan.ir import Group, Phase, name_of
 from dslc.plan.launch.private import bins_for, possible_tables
@@ -80,7 +80,10 @@ class _Grouping:
         own = alone(statement, context)
         self.drafts.append(draft := Draft(own.group))
         draft.accept(replace(own, group=replace(own.group, reason=reason)))
-        return [*stale(reads, done, context), *raced(own.group.phases[0], own.group.grid, context, own.group.held)]
+        return [
+            *stale(reads, done, context),
+            *racing_reads(own.group.phases[0], own.group.grid, context, own.group.held),
+        ]
 
     def _join_one(self, position: int) -> str | None:
         """Gives None if the statement has joined a launch, and else why not."""

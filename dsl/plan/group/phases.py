@@ -142,7 +142,7 @@ def stale(reads: Iterable[Read], earlier: Mapping[Tensor, Sequence[Statement]], 
     ]
 
 
-def raced(phase: Phase, grid: Sequence[Index], context: Context, held: Collection[Tensor] = ()) -> list[Read]:
+def racing_reads(phase: Phase, grid: Sequence[Index], context: Context, held: Collection[Tensor] = ()) -> list[Read]:
     """The reads of a phase that its own stores could reach first, or that have to wait for those."""
     stores = by_tensor(phase.statements)
     roots = [expr for statement in phase.statements for expr in statement.expressions]
@@ -186,7 +186,7 @@ def appended(
     if group.phases and (merged := _last_phase_with(group, inner, statement, beside, context)):
         return replace(group, phases=(*group.phases[:-1], merged))
     phase = Phase(inner, (statement,))
-    if stale(reads, by_tensor(beside), context) or raced(phase, group.grid, context, group.held):
+    if stale(reads, by_tensor(beside), context) or racing_reads(phase, group.grid, context, group.held):
         return None
     return replace(group, phases=(*group.phases, phase)) if scans_fit([statement], context) else None
 
@@ -206,7 +206,7 @@ def _last_phase_with(
     if not all(_overwrites(statement, other) for other in met):
         return None
     together = Phase(inner, (*(other for other in beside if other not in met), statement))
-    if raced(together, group.grid, context, group.held):
+    if racing_reads(together, group.grid, context, group.held):
         return None
     statements = (*((other for other in phase.statements if other not in met) if met else phase.statements), statement)
     if any(isinstance(node, Scan) for node in nodes_in(statement)) and not scans_fit(statements, context):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
-from dslc.plan.rewrite.planes import can_merge, merged, merged_axes, merged_index, pairs_in
+from dslc.plan.rewrite.planes import can_merge, merged_axes, merged_index, on_merged_planes, pairs_in
 
 
 def flatten_rows(group: Group, context: Context) -> Group:
@@ -15,6 +15,6 @@ def flatten_rows(group: Group, context: Context) -> Group:
         if is_last and set(pair) <= free and can_merge(group.statements, [pair], context):
             flat = {pair: merged_index(pair, pair[1].name, context)}
             grid = merged_axes(group.grid, flat)
-            statements = tuple(replace(store, axes=grid) for store in merged(group.statements, flat, context))
+            statements = tuple(replace(store, axes=grid) for store in on_merged_planes(group.statements, flat, context))
             return flatten_rows(replace(group, grid=grid, phases=(Phase((), statements),)), context)
     return group

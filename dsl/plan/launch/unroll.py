@@ -16,7 +16,7 @@ from dslc.plan.analysis.exchanges import spans
 from dslc.plan.context import Context
 from dslc.plan.ir import Group, Phase
 from dslc.plan.rewrite.delays import is_delay
-from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const, op
 from dslc.program.combiners import Items, combine, combiner_of, exclusive, items, masked, paired_indices
@@ -212,6 +212,6 @@ def _with_copies(group: Group, axis: Index, outer: Index, moves: Moves) -> Group
     for phase in group.phases:
         statements = [s.map(moves[0][0]) for s in phase.statements if axis not in s.axes]
         for move, real in moves:
-            statements += [moved(s, axis, [outer], move, real) for s in phase.statements if axis in s.axes]
+            statements += [with_axis_replaced(s, axis, [outer], move, real) for s in phase.statements if axis in s.axes]
         phases.append(Phase(swapped(phase.inner), tuple(statements)))
     return replace(group, grid=swapped(group.grid), phases=tuple(phases))

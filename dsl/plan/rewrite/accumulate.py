@@ -5,7 +5,7 @@ from dataclasses import replace
 from dslc.plan.analysis.footprint import determined
 from dslc.plan.context import Context, plain_read
 from dslc.plan.rewrite.atomics import with_atomics
-from dslc.program.accumulation import combined
+from dslc.program.accumulation import with_points_reduced
 from dslc.program.build import cast, op
 from dslc.program.expr import TRUE, Expr
 from dslc.program.ir import Statement
@@ -25,7 +25,7 @@ def resolve_accumulation(statements: list[Statement], context: Context) -> list[
 
 
 def _reduced_first(store: Statement, context: Context) -> Statement | None:
-    own = combined(store)
+    own = with_points_reduced(store)
     return own if own is None or own is store else replace(own, value=_with_ordered_zeros(own.value, store, context))
 
 

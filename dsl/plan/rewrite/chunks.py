@@ -18,7 +18,7 @@ from dslc.plan.cost.cards import LINE, SECTOR
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.delays import walks
 from dslc.plan.rewrite.rereads import chain_works, chooses_chain, chunk_work, dependants
-from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.plan.rewrite.steps import is_replay
 from dslc.plan.schedule import Option
 from dslc.program.bounds import is_rectangular, restrict_faults
@@ -251,7 +251,7 @@ def _over_chunks(store: Statement, lengths: Mapping[Index, int], context: Contex
     for axis, length in lengths.items():
         if axis in store.axes:
             chunk, within, old, real = pieces(axis, length, context)
-            store = moved(store, axis, (chunk, within), context.substitution({axis: old}), real)
+            store = with_axis_replaced(store, axis, (chunk, within), context.substitution({axis: old}), real)
     return store
 
 
@@ -309,7 +309,7 @@ def _scan_passes(
     carry_stores, before = zip(*_kept("carry", carry, axes, store, context), strict=True)
     local = replace(node, along=within, values=masked(real, values, combiner))
     results = items(replace(local, seed=before)) if combiner.paired else combine(combiner.results, before, items(local))
-    last = moved(
+    last = with_axis_replaced(
         replace(store, value=const(0)), node.along, (chunk, within), context.substitution({node.along: old}), real
     )
     return [*total_stores, *carry_stores, *(replace(last, value=v) for v in results)]

@@ -7,7 +7,7 @@ point that claims the row does the update alone.
 from dataclasses import dataclass, replace
 from functools import partial
 
-from dslc.plan.analysis.footprint import claimed
+from dslc.plan.analysis.footprint import own_claim
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.ir import name_of
@@ -68,7 +68,7 @@ def claim_rows(statements: list[Statement], context: Context) -> list[Statement]
         row = tuple(axis for axis in store.axes if axis != update.chooser)
         election, owner = Slots((key,), (size,), row, update.chooser, update.chooser.stop).elect(store, context)
         context.estimate.supposed[owner.tensor] = update.chooser.start  # most points own their rows
-        own, owns = claimed(owner, update.chooser), op("eq", owner, update.chooser)
+        own, owns = own_claim(owner, update.chooser), op("eq", owner, update.chooser)
         # Nobody owns a row that is out of range, and that stays a fault.
         counts = op("or", owns, op("not", inside([key], [size], context.facts)))
         value = update.redirected(own, counts)

@@ -16,7 +16,7 @@ from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.ir import name_of
 from dslc.plan.rewrite.gathers import gather_scatters
 from dslc.plan.rewrite.owners import Slots, slots_for, starts_as_zeros
-from dslc.program.accumulation import adds_floats, combined
+from dslc.program.accumulation import adds_floats, with_points_reduced
 from dslc.program.bounds import is_rectangular
 from dslc.program.build import all_of, bitcast, cast, const, flat_index, op
 from dslc.program.expr import Expr, Index, Read, Scan, Tensor, free_in, walk
@@ -29,7 +29,7 @@ def settle_collisions(statements: list[Statement], context: Context) -> list[Sta
         return statements
     if context.program.order == "repeatable":  # any order will do that a plan keeps to
         statements = gather_scatters(statements, context) if context.target.fuse else statements
-        statements = [(adds_floats(store) and combined(store)) or store for store in statements]
+        statements = [(adds_floats(store) and with_points_reduced(store)) or store for store in statements]
     settled = []
     for store in statements:
         is_alone = is_injective(at_regular_points(store, context.facts), context.facts)

@@ -8,7 +8,7 @@ from dslc.plan.analysis.accesses import multiple_above, power_above
 from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read
 from dslc.plan.ir import name_of
-from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.program.bounds import inside, is_rectangular, may_fault
 from dslc.program.build import const
 from dslc.program.expr import TRUE, Exchange, Expr, Index, Read, Scan, Tensor, free_in, rewriter
@@ -123,4 +123,6 @@ def _in_stretches(
             shifted = (poly(read.subscripts[-1]) - poly(along) + poly(within) - halo.lead).expr()
             reads[read] = plain_read(tensor, 1, (*read.subscripts[:-1], stretch, shifted))
     reading = reader.map(rewriter(lambda node: node, reads))
-    return changed | {reader: moved(reading, along, [stretch, within], context.substitution({along: old}), real)}
+    return changed | {
+        reader: with_axis_replaced(reading, along, [stretch, within], context.substitution({along: old}), real)
+    }

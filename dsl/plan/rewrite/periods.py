@@ -6,7 +6,7 @@ from dslc.dtypes import I64
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.ir import name_of
-from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const
 from dslc.program.combiners import combine, combiner_of, masked
@@ -33,7 +33,7 @@ def _split(store: Statement, context: Context) -> Statement:
     piece, within, point, real = pieces(scan.along, period, context)
     move = context.substitution({scan.along: point})
     values = masked(real if scan.reverse else TRUE, restrict_faults(map(move, scan.values), real), combiner_of(scan))
-    split = moved(replace(store, value=const(0)), scan.along, (piece, within), move, real)
+    split = with_axis_replaced(replace(store, value=const(0)), scan.along, (piece, within), move, real)
     return replace(split, value=replace(scan, along=within, values=values))
 
 

@@ -31,7 +31,7 @@ def merge_planes(statements: list[Statement], context: Context) -> list[Statemen
             flat = {pair: merged_index(pair, _name(*pair), context) for pair in alike}
             for index in flat.values():
                 context.narrow(index.stop)
-            return merge_planes(merged(statements, flat, context), context)
+            return merge_planes(on_merged_planes(statements, flat, context), context)
     return statements
 
 
@@ -104,7 +104,7 @@ def merged_axes(axes: Sequence[Index], flat: Mapping[Pair, Index]) -> tuple[Inde
     return tuple(new.get(axis, axis) for axis in axes if not any(axis == outer for outer, _ in flat))
 
 
-def merged(statements: Sequence[Statement], flat: Mapping[Pair, Index], context: Context) -> list[Statement]:
+def on_merged_planes(statements: Sequence[Statement], flat: Mapping[Pair, Index], context: Context) -> list[Statement]:
     """The statements on views of their tensors, with the given index for each pair."""
 
     def viewed(tensor: Tensor, subscripts: tuple[Expr, ...]) -> tuple[Tensor, tuple[Expr, ...]]:

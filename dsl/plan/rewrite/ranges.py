@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
-from dslc.plan.rewrite.split import moved
+from dslc.plan.rewrite.split import with_axis_replaced
 from dslc.program.bounds import restrict_faults
 from dslc.program.build import all_of, on_host, op
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, rewriter, walk
@@ -33,7 +33,7 @@ def widen_ranges(statements: list[Statement], context: Context) -> list[Statemen
         for axis in store.axes:
             if wider := _wider(axis, store.expressions, store, context):
                 real = op("lt", wider, axis.stop)
-                store = moved(store, axis, [wider], context.substitution({axis: wider}), real)
+                store = with_axis_replaced(store, axis, [wider], context.substitution({axis: wider}), real)
         widened.append(store)
     return widened
 

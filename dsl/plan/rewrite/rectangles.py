@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.estimates import data_in
-from dslc.plan.rewrite.split import moved
+from dslc.plan.rewrite.split import with_axis_replaced
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, const, on_host, op, unnamed
 from dslc.program.combiners import fixed_points
@@ -47,8 +47,10 @@ def enclose_ranges(statements: list[Statement], context: Context) -> list[Statem
         for old in store.axes:
             roots = (*store.axes, *store.expressions)
             if new := _around(old, roots, [store], context, may_shift=bool(store.accumulate)):
-                store = moved(store, old, [new.axis], new.move, new.real)
-                store = replace(store, guard=all_of([store.guard, new.real]))  # which `moved` may leave out
+                store = with_axis_replaced(store, old, [new.axis], new.move, new.real)
+                store = replace(
+                    store, guard=all_of([store.guard, new.real])
+                )  # which `with_axis_replaced` may leave out
         result.append(store)
     return result
 

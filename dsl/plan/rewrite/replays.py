@@ -17,7 +17,7 @@ from dslc.plan.rewrite.extract import extract_combining
 from dslc.plan.rewrite.fills import drop_dead_stores
 from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
 from dslc.plan.rewrite.periods import restarts_every
-from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.plan.rewrite.steps import Steps, total_of
 from dslc.plan.schedule import Option
 from dslc.program.bounds import inside, is_rectangular, restrict_faults
@@ -262,7 +262,7 @@ class _Chunks:
     def _by_chunks(self, store: Statement, axis: Index) -> list[Statement]:
         """A reduction along the scans keeps each chunk's total, which can come with another reader's replay."""
         if axis in store.axes:
-            return [moved(store, axis, (self._chunk, self._within), self._move(store, axis), self._real)]
+            return [with_axis_replaced(store, axis, (self._chunk, self._within), self._move(store, axis), self._real)]
         node, parts = store.value, []
         assert isinstance(node, Reduce)
         if (whole := first_item(node)) not in self._totals:

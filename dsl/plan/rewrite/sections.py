@@ -10,7 +10,7 @@ from dataclasses import replace
 from dslc.plan.analysis.accesses import power_above
 from dslc.plan.context import Context
 from dslc.plan.ir import name_of
-from dslc.plan.rewrite.split import moved, pieces
+from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import bits_of, const, from_bits
 from dslc.program.combiners import Items, combine, combiner_of, first_item, flipped, items, masked, product_of, simple
@@ -63,7 +63,7 @@ def _in_sections(store: Statement, node: Scan, context: Context) -> list[Stateme
         earlier = context.index("earlier", *ends)
         before = Reduce(node.dtype, forward, (earlier,), tuple(map(context.substitution({section: earlier}), totals)))
         results = combine(combiner.results, items(before), items(local))
-    last = moved(replace(store, value=const(0)), node.along, (section, within), move, real)
+    last = with_axis_replaced(replace(store, value=const(0)), node.along, (section, within), move, real)
     return [*stores, *(replace(last, value=v) for v in results)]
 
 

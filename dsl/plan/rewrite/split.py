@@ -31,7 +31,9 @@ def pieces(axis: Index, length: int, context: Context) -> tuple[Index, Index, Ex
     return outer, inner, old, TRUE if exact else real
 
 
-def moved(statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrite, real: Expr) -> Statement:
+def with_axis_replaced(
+    statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrite, real: Expr
+) -> Statement:
     """`statement` over `axes` in place of `axis`, which `move` replaces, at the points where that is `real`."""
     guard, value, *subscripts = restrict_faults(
         map(move, (statement.guard, statement.value, *statement.subscripts)), real
@@ -115,7 +117,7 @@ def in_groups(statement: Statement, axis: Index, length: Expr, context: Context)
     """`statement` over the groups of an axis that starts at 0, and over the members of each, if that can be done."""
     if isinstance(length, Const) and length.value > 1:
         outer, inner, old, real = pieces(axis, int(length.value), context)
-        return moved(statement, axis, (outer, inner), context.substitution({axis: old}), real)
+        return with_axis_replaced(statement, axis, (outer, inner), context.substitution({axis: old}), real)
     if isinstance(length, Const) or (count := _exact_count(axis, length, context)) is None:
         return None
     outer, inner = context.index(f"{axis.name}_piece", count), context.index(axis.name, length)
@@ -123,7 +125,7 @@ def in_groups(statement: Statement, axis: Index, length: Expr, context: Context)
     for node in nodes_in(statement):
         if isinstance(node, Op) and node.name in ("floordiv", "mod") and _divisor(node, axis) == length:
             known[node] = outer if node.name == "floordiv" else inner
-    return moved(statement, axis, (outer, inner), normalizer(context.facts, known), TRUE)
+    return with_axis_replaced(statement, axis, (outer, inner), normalizer(context.facts, known), TRUE)
 
 
 def _lengths(
