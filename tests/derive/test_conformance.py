@@ -59,7 +59,7 @@ def test_what_is_saved_for_a_rank_that_no_point_has_is_no_failure(tmp_path):
         lambda patch: patch.setattr(reductions, "wins", lambda value, extreme: TRUE),
         lambda patch: patch.setattr(reverse._Reversal, "_overwrites", lambda self, store, place: FALSE),
         lambda patch: patch.setattr(borders.Padding, "folded", borders.Padding.own),
-        lambda patch: patch.setattr(sums, "mapped", lambda mode, at, size, facts: const(0)),
+        lambda patch: patch.setattr(sums, "within_boundary", lambda mode, at, size, facts: const(0)),
     ],
     ids=["an operation", "the state before", "the next factor", "the winner", "overwriting", "a border", "a mode"],
 )
