@@ -24,7 +24,14 @@ from triton.compiler import ASTSource, make_backend
 from dslc.backends.base import Binary, Source
 from dslc.backends.parsing import PARSING, readable_code
 from dslc.backends.triton.helpers import IS_BLACKWELL
-from dslc.backends.triton.interface import KNOWN_MULTIPLE, launch_options, promised_multiple, tile_sizes
+from dslc.backends.triton.interface import (
+    KNOWN_MULTIPLE,
+    launch_options,
+    misleading_addresses,
+    parameter_name,
+    promised_multiple,
+    tile_sizes,
+)
 from dslc.errors import ToolchainError
 from dslc.plan.cost.cards import WARP
 from dslc.program.depth import deep_recursion
@@ -68,7 +75,12 @@ class _Job:
 
 
 def _compile(kernel: Kernel, source: Source, arch: str, last: str) -> dict[str, Any]:
-    aligned = [at for at, parameter in enumerate(kernel.parameters) if promised_multiple(parameter) >= KNOWN_MULTIPLE]
+    hidden = misleading_addresses(kernel)
+    aligned = [
+        at
+        for at, parameter in enumerate(kernel.parameters)
+        if promised_multiple(parameter) >= KNOWN_MULTIPLE and parameter_name(parameter) not in hidden
+    ]
     options = launch_options(kernel) | {"sanitize_overflow": False}
     job = _Job(source, kernel.name, aligned, tile_sizes(kernel), options, arch, last)
     is_interpreting = triton.knobs.runtime.interpret or not isinstance(triton.language.sum, triton.JITFunction)

@@ -1,5 +1,7 @@
 """What the printer, the compiler and a launch must agree on."""
 
+import math
+
 from dslc import dtypes
 from dslc.tile.ir import Buffer, Kernel, Scalar
 
@@ -49,6 +51,13 @@ def parameter_name(parameter: Buffer | Scalar) -> str:
 def promised_multiple(parameter: Buffer | Scalar) -> int:
     """What divides the address or the integer."""
     return parameter.alignment if isinstance(parameter, Buffer) else parameter.multiple
+
+
+def misleading_addresses(kernel: Kernel) -> list[str]:
+    """Those whose alignment Triton must not see: it would give each thread a run, and access that piece by piece."""
+    has_runs = kernel.narrow and math.prod(axis.held for axis in kernel.axes) > 1
+    buffers = (each for each in kernel.parameters if isinstance(each, Buffer) and has_runs)
+    return [buffer.name for buffer in buffers if buffer.alignment >= KNOWN_MULTIPLE]
 
 
 def launch_options(kernel: Kernel) -> dict[str, int | bool]:

@@ -10,7 +10,14 @@ from dslc.backends.code import Code, call, infix
 from dslc.backends.outlining import Routine, routines_of
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
-from dslc.backends.triton.interface import launch_settings, parameter_name, promised_multiple, tile_sizes, type_name
+from dslc.backends.triton.interface import (
+    launch_settings,
+    misleading_addresses,
+    parameter_name,
+    promised_multiple,
+    tile_sizes,
+    type_name,
+)
 from dslc.backends.triton.vectors import Vectors, needed_multiples, run_width
 from dslc.backends.wrapping import INDENT, filled, summary_lines, wrap
 from dslc.dtypes import BOOL, I32
@@ -322,7 +329,9 @@ def _header(kernel: ir.Kernel) -> list[str]:
         for each in kernel.parameters
     ]
     parameters += [f"{name}: tl.constexpr" for name in tile_sizes(kernel)]
-    return ["@triton.jit", f"def {kernel.name}(", *filled(parameters, INDENT), "):"]
+    hidden = ", ".join(f'"{name}"' for name in misleading_addresses(kernel))
+    decorator = wrap(f"@triton.jit(do_not_specialize_on_alignment=[{hidden}])", "") if hidden else ["@triton.jit"]
+    return [*decorator, f"def {kernel.name}(", *filled(parameters, INDENT), "):"]
 
 
 def _in_pairs(frame: Frame, dim: int) -> Frame:

@@ -14,6 +14,7 @@ from dslc.lower.exchange import lower_exchange
 from dslc.lower.memory import is_filled, load, tested_subscripts
 from dslc.lower.portable import portable
 from dslc.lower.scope import Scope
+from dslc.lower.signs import as_signed_sum
 from dslc.operations import OPERATIONS
 from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
@@ -156,6 +157,8 @@ class Lowering:
             return self.wide(test, scope)
         if node.name == "cast" and self.is_worth_speeding(node) and (value := cheaply_converted(self, node, scope)):
             return value
+        if (signed := as_signed_sum(node)) and self.is_worth_speeding(node):
+            return self.wide(signed, scope)
         args = [self.wide(arg, scope) for arg in node.args]
         bounds = [self.context.intervals(arg) for arg in node.args]
         if node.name == "cast":

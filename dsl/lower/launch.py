@@ -30,8 +30,8 @@ from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
-from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Loop, Scalar, Value
-from dslc.tile.walking import buffers_in, values_in
+from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Load, Loop, Scalar, Store, Value
+from dslc.tile.walking import buffers_in, instructions, values_in
 
 _Rivals = Mapping[Statement, Sequence[Read]]  # for a store, the reads that other threads may have yet to make
 
@@ -92,8 +92,14 @@ def finish_launch(
         summary(stages),
         views,
         builder.stage.cluster,
+        narrow=_is_narrow(stages, body),
     )
     return Launch(kernel, op("mul", blocks, kernel.cluster) if kernel.cluster > 1 else blocks, tuple(sources))
+
+
+def _is_narrow(stages: Sequence[Stage], body: tuple[Instruction, ...]) -> bool:
+    has_runs = any(step.access.width > 1 for step in instructions(body) if isinstance(step, Load | Store))
+    return not has_runs and not any(stage.forecast.survey.vectors for stage in stages)
 
 
 def _bind_grid(lowering: Lowering, scope: Scope, grid: Sequence[Index], number: Expr) -> None:

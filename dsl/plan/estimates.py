@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from dslc.dtypes import I64
@@ -16,6 +17,7 @@ _COUNT = 1 << 17  # of a scalar that counts a tensor's elements or a statement's
 _MOST_COUNTED = 1 << 20  # of a product of such scalars, which are not all large at once
 _RADIUS = 8  # of any other, such as a window's
 _BAG = 64  # of a range from data of which nothing more is known
+_PLACES = 8  # of an index, at which a length that depends on it is sampled
 
 
 class _Contents(NamedTuple):
@@ -93,13 +95,15 @@ class Estimates:
         return min(large, max(small, _MOST_COUNTED))
 
     def _from_data(self, value: Expr, *, longest: bool = False) -> int:
-        found = self._sampled(value, _COUNT, longest=longest)
-        if isinstance(found, Const) and (found.value > 0 or any(r.tensor in self.supposed for r in data_in(value))):
-            return int(found.value)
-        return _BAG
+        is_supposed = any(read.tensor in self.supposed for read in data_in(value))
+        # Where a range is cut into parts, the last ones may be empty.
+        places = [0.0] if longest or is_supposed else [(number + 0.5) / _PLACES for number in range(_PLACES)]
+        found = [self._sampled(value, _COUNT, place=place, longest=longest) for place in places]
+        lengths = [max(int(each.value), 0) for each in found if isinstance(each, Const)]
+        return math.ceil(fmean(lengths)) if lengths and (any(lengths) or is_supposed) else _BAG
 
     def _longest(self, value: Expr, count: int) -> int:
-        ends = [self._sampled(value, count, last=last) for last in (False, True)]
+        ends = [self._sampled(value, count, place=place) for place in (0, 1)]
         return max(int(end.value) if isinstance(end, Const) else _BAG for end in ends)
 
     def _is_bounded_by_sizes(self, node: Expr) -> bool:
@@ -108,8 +112,8 @@ class Estimates:
             return False
         return node.dtype.kind == "bool" or self._hinted(node) != whole(node.dtype)
 
-    def _sampled(self, value: Expr, count: int, *, last: bool = False, longest: bool = False) -> Expr:
-        """`value` for typical sizes, scalars and data, with each index at its first or its last point."""
+    def _sampled(self, value: Expr, count: int, *, place: float = 0, longest: bool = False) -> Expr:
+        """`value` for typical sizes, scalars and data, with each index between its first point (0) and its last (1)."""
 
         def sample(node: Expr) -> Expr:
             if isinstance(node, Var):
@@ -117,7 +121,7 @@ class Estimates:
                     self._hint(node) if node.is_size else count if node in self._counts else _RADIUS, node.dtype
                 )
             if isinstance(node, Index):
-                return op("sub", node.stop, 1) if last else node.start
+                return _point_of(node, place)
             if isinstance(node, Read) and node.tensor in self.supposed:
                 return self._sampled(self.supposed[node.tensor], count)
             if isinstance(node, Read):
@@ -133,6 +137,13 @@ def data_in(*values: Expr) -> list[Read]:
     """The reads that values are computed from, other than by way of an index or a subscript."""
     nodes = walk(*values, stop=lambda node: isinstance(node, Index | Read))
     return [node for node in nodes if isinstance(node, Read)]
+
+
+def _point_of(index: Index, place: float) -> Expr:
+    last = op("sub", index.stop, 1)
+    if isinstance(index.start, Const) and isinstance(last, Const):
+        return const(index.start.value + round((last.value - index.start.value) * place))
+    return last if place == 1 else index.start
 
 
 def _counts(length: Expr) -> list[Var]:

@@ -431,6 +431,7 @@ class Kernel:
     summary: str = ""  # what it does, in one line without quotes or backslashes
     views: tuple[View, ...] = ()  # of all buffers or of none
     cluster: int = 1  # of the launch's blocks, so many work as one; only for a backend with `Features.clusters`
+    narrow: bool = False  # no access could be wide, so neighbouring positions belong in neighbouring threads
 
     @property
     def all_threads(self) -> int:

@@ -90,6 +90,7 @@ class Constants:
     base_registers: float
     loaded_registers: float
     kept_registers: float
+    waiting_registers: float
     scanned_registers: float
     point_registers: float
     address_registers: float
@@ -170,6 +171,7 @@ class Constants:
     narrow_risk: float
     unfilled_risk: float
     scattered_risk: float
+    overhang_risk: float
 
 
 def kind_of(own_layout: bool) -> str:

@@ -22,6 +22,7 @@ class Counts:
     blocks: float
     threads: float
     straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
+    overhang: float = 0  # the share that the grid's last tiles may waste, at other sizes of the class
     cluster_doublings: float = 0
     shared_bytes: float = 0  # of one block, for its temporaries
     # Of one thread, from start to end:
@@ -44,7 +45,8 @@ class Counts:
     lines: float = 0  # of the first-level cache, which its warp touches
     # Of one thread, at its fullest:
     loaded: float = 0  # words
-    kept: float = 0  # words that have to outlast a pass or a reduction
+    kept: float = 0  # words that have to outlast a pass
+    waiting: float = 0  # elements that have to outlast a reduction
     scanned: float = 0  # words
     addresses: float = 0
     points: float = 0
@@ -104,6 +106,9 @@ class Counting:
         self._rounds = self._tiles / counts.blocks
         for length, ratio, size, trips in zip(lengths, profile.unevenness, sizes, self._trips, strict=True):
             counts.straggling = max(counts.straggling, math.ceil(length * ratio / size) / trips - 1)
+        for number in self._overhanging.intersection(profile.grid):
+            mean = (sizes[number] - math.gcd(sizes[number], profile.multiples[number])) / 2
+            counts.overhang += mean / max(lengths[number], sizes[number])
         self.traffic: dict[tuple[Tensor, bool], _Traffic] = {}
         self.rereads: list[tuple[Stream, float]] = []  # with the bytes of each
         self._spans: list[Stream] = []
@@ -169,13 +174,19 @@ class Counting:
         counts.waits_ahead += ahead * passes
         counts.code += addresses
         counts.loaded = max(counts.loaded, loaded)
-        counts.kept = max(counts.kept, kept + waiting + outer_loaded + loaded * ahead)
+        counts.kept = max(counts.kept, kept + outer_loaded + loaded * ahead)
+        counts.waiting = max(counts.waiting, waiting)
         counts.addresses = max(counts.addresses, addresses)
         return outer_loaded + loaded, kept
 
     @property
     def _looping(self) -> Numbers:
         return self._profile.numbered(self._layout.looped)
+
+    def _may_cross_warps(self, number: int) -> bool:
+        """A backend with its own layout puts the fastest index first. Its versions order the others differently."""
+        layout, is_open = self._layout, sum(size > 1 for size in self._sizes) > 2
+        return self._target.features.own_layout and is_open and layout.threads > WARP and number != layout.order[0]
 
     def _collective(self, collective: Collective, passes: float) -> None:
         counts, tiles = self.counts, self._layout.tiles
@@ -185,7 +196,7 @@ class Counting:
             if tile.size == 1:
                 continue
             rounds = tile.threads.bit_length() - 1
-            across = tile.threads > 1 and tile.threads * tile.stride > WARP
+            across = tile.threads > 1 and (tile.threads * tile.stride > WARP or self._may_cross_warps(number))
             leaves = tile.threads * tile.stride > self._layout.threads
             counts.barriers += (across + leaves) * passes
             counts.meetings += leaves * passes
@@ -226,7 +237,7 @@ class Counting:
         """Within a thread, values only change their names."""
         counts, tile, points = self.counts, self._layout.tiles[swap.along], self._points(swap.free)
         lanes = tile.threads - 1 if swap.fixed else swap.bits // tile.vector % tile.threads
-        across = lanes * tile.stride >= WARP
+        across = lanes * tile.stride >= WARP or (lanes > 0 and self._may_cross_warps(swap.along))
         steps = points / (self._held[swap.along] if swap.fixed else 1) * (lanes.bit_count() + 2 * across)
         counts.shuffles += steps * passes
         counts.barriers += 2 * across * passes

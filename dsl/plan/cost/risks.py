@@ -24,6 +24,7 @@ class Risks:
     narrow: float  # of the accesses, against the widest, which a faster memory than the fitted one would feel
     unfilled: float  # of the sectors that stores touch, against whole ones
     scattered: float  # of the cache lines that warps touch, against whole lines read once
+    overhang: float  # of the tiles' points, against those within their ranges
 
 
 def risks_of(counts: Counts, access_bytes: int) -> Risks:
@@ -36,6 +37,7 @@ def risks_of(counts: Counts, access_bytes: int) -> Risks:
         log2(max(capacity / (counts.cache_read + counts.cache_written + 1), 1)),
         log2(1 + counts.unfilled / (counts.written + 1)),
         log2(max(touched / (counts.read + counts.written + 1), 1)),
+        log2(1 + counts.overhang),
     )
 
 
@@ -48,4 +50,4 @@ def markup(counts: Counts, risks: Risks, card: Card, k: Constants) -> float:
     block = k.small_block_risk * risks.small_block + k.large_block_risk * risks.large_block
     loops = k.loop_risk * risks.loop + _LOOP_COST * (counts.passes > 0)
     accesses = k.narrow_risk * risks.narrow + k.unfilled_risk * risks.unfilled + k.scattered_risk * risks.scattered
-    return 1 + slow_to_compile + spills + block + loops + accesses
+    return 1 + slow_to_compile + spills + block + loops + accesses + k.overhang_risk * risks.overhang

@@ -29,7 +29,7 @@ def _register_limit(counts: Counts, card: Card) -> float:
 def wanted_registers(counts: Counts, k: Constants) -> float:
     """What a thread would take if there were no limit."""
     data = k.loaded_registers * counts.loaded + k.kept_registers * counts.kept + k.point_registers * counts.points
-    data = data + k.scanned_registers * counts.scanned
+    data = data + k.scanned_registers * counts.scanned + k.waiting_registers * counts.waiting
     code: float = k.code_registers * counts.code**0.5
     return k.base_registers + data + k.address_registers * counts.addresses + code
 
@@ -116,7 +116,8 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     transfer = k.transfer + k.transfer_in_clusters * counts.cluster_doublings
     working = transfer * through_cache + in_step * (cycles["instructions"] + cycles["the first-level cache"])
     meeting = (k.barrier + k.barrier_warp * warps) * counts.barriers + k.meeting * counts.meetings
-    dependent = k.dependent_instruction * instructions / (1 + k.independent * (counts.loaded + counts.kept))
+    held = counts.loaded + counts.kept + counts.waiting
+    dependent = k.dependent_instruction * instructions / (1 + k.independent * held)
     lifetime = k.block_latency + waiting + meeting + dependent + working
 
     # The blocks and the waves of the busiest multiprocessor.
