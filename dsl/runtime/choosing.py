@@ -20,12 +20,12 @@ from dslc.plan.nudge import nudged
 from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
 from dslc.plan.schedule_text import as_table, from_table
 from dslc.plan.target import Tuning
-from dslc.program.ir import Program, nodes_in
+from dslc.program.ir import Program
 from dslc.runtime.variants import Choice, Variants, is_installed
 
 _SHORTLIST = 6  # schedules of each backend
 _NEARBY = (Tuning(work=1), Tuning(threads=1), Tuning(work=-1), Tuning(threads=-1))
-_MOST_NODES_TWICE = 100  # of a program that takes about two seconds to plan
+_SLOW_TO_COMPILE = 1.0  # predicted seconds, past which a first call has no time for a second search
 _GUESSED_LAYOUT = 1.1  # by which a chosen plan tends to be slower than predicted, if the backend lays it out itself
 
 
@@ -50,15 +50,10 @@ class Chooser:
         """The choice of "auto", then those on the other backends that had to be planned to find it."""
         found: list[Choice] = []
         refusals = []
-        # A large program has time for one search. Tiles that are printed for one thread are the safer choice for it.
-        is_large = len(nodes_in(*self._program.statements)) > _MOST_NODES_TWICE
-        for backend in sorted(BACKENDS, key=lambda name: is_large and BACKENDS[name].features.own_layout):
-            if found and is_large:
-                break
-            time = self.plan(found[0]).microseconds if found else None
-            target = self._variants.target(self._card, Choice(backend))
+        # The model knows the layouts of code for one thread exactly, so that is the safer choice and comes first.
+        for backend in sorted(BACKENDS, key=lambda name: BACKENDS[name].features.own_layout):
             # Even asking whether a backend is installed takes time, so that comes second.
-            if (time and is_at_memory_bound(time, self._program, self._arguments, target)) or not is_installed(backend):
+            if (found and not self._is_worth_searching(backend, found[0])) or not is_installed(backend):
                 continue
             try:
                 choice = self.on(backend)
@@ -71,6 +66,12 @@ class Chooser:
             missing = ToolchainError("no GPU backend is installed: `dslc doctor` says what each needs")
             raise refusals[0] if refusals else missing
         return found
+
+    def _is_worth_searching(self, backend: str, best: Choice) -> bool:
+        plan, target = self.plan(best), self._variants.target(self._card, Choice(backend))
+        if sum(stage.forecast.for_class().compiling for stage in plan.stages) > _SLOW_TO_COMPILE:
+            return False
+        return not is_at_memory_bound(plan.microseconds, self._program, self._arguments, target)
 
     def _expected(self, choice: Choice) -> float:
         return self.plan(choice).microseconds * (_GUESSED_LAYOUT if BACKENDS[choice.backend].features.own_layout else 1)

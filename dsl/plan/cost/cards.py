@@ -19,6 +19,7 @@ SCHEDULERS = 4  # of a multiprocessor, each of which issues one warp's instructi
 SECTOR = 32  # bytes, the least that a cache moves
 LINE = 128  # bytes that the first-level cache serves in one cycle
 PAGE = 1024  # bytes: a longer piece gains nothing more in memory
+VIRTUAL_PAGE = 2 << 20  # bytes that share one translation of their addresses
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,7 @@ class Constants:
     unfilled_risk: float
     scattered_risk: float
     overhang_risk: float
+    distant_risk: float
 
 
 def kind_of(own_layout: bool) -> str:

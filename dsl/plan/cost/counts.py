@@ -23,6 +23,7 @@ class Counts:
     threads: float
     straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
     overhang: float = 0  # the share that the grid's last tiles may waste, at other sizes of the class
+    distant: float = 0  # points of a tile of the grid that lie in other pages of virtual memory than its first
     cluster_doublings: float = 0
     shared_bytes: float = 0  # of one block, for its temporaries
     # Of one thread, from start to end:
@@ -116,6 +117,7 @@ class Counting:
         for loop in profile.loops(layout.looped):
             fullness[loop] = self._loop(loop, *fullness[loop.parent])
         counts.indexing += 8 * max(len(profile.grid) - 1, 0) * self._rounds  # takes the block's number apart
+        counts.distant = max([prod([sizes[number] for number in far]) for far in profile.distant(layout.looped)]) - 1
         counts.compiling = compile_seconds(profile, layout)
         self._memory()
         for bins in tables.values():

@@ -25,6 +25,7 @@ class Risks:
     unfilled: float  # of the sectors that stores touch, against whole ones
     scattered: float  # of the cache lines that warps touch, against whole lines read once
     overhang: float  # of the tiles' points, against those within their ranges
+    distant: float  # of the pages of virtual memory that a block works in at once
 
 
 def risks_of(counts: Counts, access_bytes: int) -> Risks:
@@ -38,6 +39,7 @@ def risks_of(counts: Counts, access_bytes: int) -> Risks:
         log2(1 + counts.unfilled / (counts.written + 1)),
         log2(max(touched / (counts.read + counts.written + 1), 1)),
         log2(1 + counts.overhang),
+        log2(1 + counts.distant),
     )
 
 
@@ -50,4 +52,5 @@ def markup(counts: Counts, risks: Risks, card: Card, k: Constants) -> float:
     block = k.small_block_risk * risks.small_block + k.large_block_risk * risks.large_block
     loops = k.loop_risk * risks.loop + _LOOP_COST * (counts.passes > 0)
     accesses = k.narrow_risk * risks.narrow + k.unfilled_risk * risks.unfilled + k.scattered_risk * risks.scattered
-    return 1 + slow_to_compile + spills + block + loops + accesses + k.overhang_risk * risks.overhang
+    grid = k.overhang_risk * risks.overhang + k.distant_risk * risks.distant
+    return 1 + slow_to_compile + spills + block + loops + accesses + grid

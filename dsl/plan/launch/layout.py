@@ -12,6 +12,7 @@ from dslc.plan.cost.cards import LINE, MOST_THREADS, PORTABLE_CLUSTER, WARP
 from dslc.plan.ir import Tile
 from dslc.plan.launch.clusters import why_no_cluster
 from dslc.plan.launch.survey import Survey
+from dslc.plan.rewrite.split import whole_name
 from dslc.plan.schedule import ScheduleError, Shape
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Index
@@ -251,6 +252,16 @@ class Layouts:
         if isinstance(layout, str):
             raise ScheduleError(layout)
         return layout
+
+    def resembling(self, tiles: Sequence[tuple[str, Shape]]) -> tuple[Shapes, tuple[int, ...]]:
+        """Shapes and their order, after the tiles of this launch with other copies. They need not be legal."""
+        given = {whole_name(label): shape for label, shape in tiles}
+        names = [whole_name(self.survey.labels[index]) for index in self.survey.indices]
+        shapes = (given.get(name, Shape()) if free else Shape() for name, free in zip(names, self._free, strict=True))
+        places = {name: place for place, name in enumerate(given)}
+        order = sorted(self.orders()[0], key=lambda number: places.get(names[number], len(places)))
+        pairs = zip(shapes, self._vectors, strict=True)
+        return tuple(shape._replace(vector=min(shape.vector, widest)) for shape, widest in pairs), tuple(order)
 
     def named(self, layout: Layout) -> tuple[tuple[str, Shape], ...]:
         """The reverse of `pinned`."""

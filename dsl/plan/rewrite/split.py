@@ -19,6 +19,11 @@ from dslc.program.simplify import Rewrite, normalizer
 from dslc.program.text import show
 
 
+def whole_name(label: str) -> str:
+    """The label of an index, as it was before `pieces` cut it."""
+    return label.replace("_piece", "")
+
+
 def pieces(axis: Index, length: int, context: Context) -> tuple[Index, Index, Expr, Expr]:
     """An index over pieces of an axis, one within a piece, the old index by these two, and where that is in range."""
     whole = count_of(axis)

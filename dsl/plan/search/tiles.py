@@ -18,6 +18,7 @@ from dslc.program.expr import Tensor
 
 _LEAST_GAIN = 0.997  # of a step
 _ENOUGH_GAINS = 3
+_CLOSE_START = 1.1  # times the best score so far
 _NEAR = 1.004  # times what memory alone would take
 
 
@@ -59,6 +60,9 @@ class TileSearch:
             self._try(shapes, self.best.layout.order)
         if not self.tried:
             self._try(self.layouts.smallest(), orders[0])
+        if looped := [tiling for tiling in self.tried.values() if tiling.layout.looped]:
+            layout = min(looped, key=lambda tiling: tiling.score).layout
+            self._try(layout.shapes, layout.order, loads_ahead=True, cluster=layout.cluster)
         self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
 
     @property
@@ -71,13 +75,23 @@ class TileSearch:
         counts = self.best.counts
         return self._judge.least(counts.read, counts.written)
 
+    def start_like(self, other: "TileSearch") -> None:
+        """Adds starts with the threads that were best for another form, and with its points or fewer."""
+        layout = other.best.layout
+        shapes, order = self.layouts.resembling(other.layouts.named(layout))
+        for start in (shapes, tuple(shape._replace(registers=1) for shape in shapes)):
+            self._try(start, order, layout.loads_ahead, layout.cluster)
+        self._starts = sorted(self.tried.values(), key=lambda tiling: tiling.score)
+
     def descend(self, starts: int) -> None:
-        """Improves on so many of the best starts."""
+        """Improves on so many of the best starts, and on those that are nearly as good."""
         if self._pinned.tiles is not None:
             return
         # Tiles that loop and tiles that do not are too far apart for small steps.
         kinds = {(start.layout.looped, start.layout.cluster > 1): start for start in reversed(self._starts)}
-        for start in sorted(kinds.values(), key=lambda tiling: tiling.score)[:starts]:
+        for rank, start in enumerate(sorted(kinds.values(), key=lambda tiling: tiling.score)):
+            if rank >= starts and start.score > self.best.score * _CLOSE_START:
+                break
             current: Tiling | None = start
             while current and not self._judge.is_near(self.best.score, self.least, _NEAR):
                 current = self._step(current)
