@@ -21,7 +21,7 @@ _STALLED = 0.5  # the share of a wait that other blocks cannot fill
 _HELD = 1 / 8  # of the registers, which hold data that waiting blocks have already loaded
 _SPENT = 0.5  # how long data stay in the cache after their last use, against data that are still needed
 
-_PEAKS = ("threads", "loaded", "kept", "waiting", "scanned", "addresses", "points")
+_PEAKS = ("threads", "loaded", "kept", "waiting", "scanned", "addresses", "points", "pages")
 _TOTALS = (
     *("blocks", "code", "read", "written", "cache_read", "cache_written", "reread", "far_reread"),
     *("unfilled", "pieces", "written_pieces", "torn", "compiling", "atomic_sectors", "collisions"),

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from dslc.plan.cost.cards import LINE, PAGE, SECTOR, WARP
+from dslc.plan.cost.cards import LINE, PAGE, SECTOR, VIRTUAL_PAGE, WARP
 from dslc.plan.cost.compiling import compile_seconds
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, Swap
-from dslc.plan.cost.strides import pieces_touched
+from dslc.plan.cost.strides import pages_touched, pieces_touched
 from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import is_persistent, persistent_blocks
@@ -23,7 +23,7 @@ class Counts:
     threads: float
     straggling: float = 0  # how much longer than the others the block with the longest range takes, as a share
     overhang: float = 0  # the share that the grid's last tiles may waste, at other sizes of the class
-    distant: float = 0  # points of a tile of the grid that lie in other pages of virtual memory than its first
+    pages: float = 1  # of virtual memory, that one tile of a tensor lies in
     cluster_doublings: float = 0
     shared_bytes: float = 0  # of one block, for its temporaries
     # Of one thread, from start to end:
@@ -117,7 +117,6 @@ class Counting:
         for loop in profile.loops(layout.looped):
             fullness[loop] = self._loop(loop, *fullness[loop.parent])
         counts.indexing += 8 * max(len(profile.grid) - 1, 0) * self._rounds  # takes the block's number apart
-        counts.distant = max([prod([sizes[number] for number in far]) for far in profile.distant(layout.looped)]) - 1
         counts.compiling = compile_seconds(profile, layout)
         self._memory()
         for bins in tables.values():
@@ -327,6 +326,8 @@ class Counting:
             self._bytes(stream, self._in_tile) if loop.around else (block, self._bytes(stream, self._in_tile)[1])
         )
         total = block * self._tiles
+        if whole > VIRTUAL_PAGE:
+            counts.pages = max(counts.pages, pages_touched(stream.strides, self._in_tile))
         if stream.kind == "load":
             # The first-level cache serves what a multiprocessor's blocks, or a block's passes, read over and over.
             again = max(tile * passes / self._rounds - block, 0)

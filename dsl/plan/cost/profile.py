@@ -11,7 +11,6 @@ from typing import Literal
 from dslc.plan.analysis.accesses import accesses
 from dslc.plan.analysis.demand import shares
 from dslc.plan.analysis.lanes import Run, read_runs, store_runs
-from dslc.plan.cost.cards import VIRTUAL_PAGE
 from dslc.plan.cost.instructions import Unit, cost_of, unit_of
 from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
 from dslc.plan.ir import Phase
@@ -122,21 +121,12 @@ class Profile:
         self._numbered: dict[frozenset[Index], Numbers] = {}
         self._bytes: dict[Tensor, int] = {}
         self._masked: dict[Read, bool] = {}
-        self._distant: set[Numbers] | None = None
 
     def loops(self, looped: frozenset[Index]) -> list[Loop]:
         """The kernel's body and its loops, if these indices take more than one tile."""
         if looped not in self._loops:
             self._loops[looped] = _Walk(self, looped).loops
         return self._loops[looped]
-
-    def distant(self, looped: frozenset[Index]) -> set[Numbers]:
-        """For each stream, the indices of the grid that take it to another page of virtual memory with each step."""
-        if self._distant is None:
-            strides = [stream.strides for loop in self.loops(looped) for stream in loop.streams.values()]
-            far = ({s.index_number for s in each if s.bytes >= VIRTUAL_PAGE and not s.spread} for each in strides)
-            self._distant = {(), *(tuple(numbers.intersection(self.grid)) for numbers in far)}
-        return self._distant
 
     def numbered(self, indices: frozenset[Index]) -> Numbers:
         if indices not in self._numbered:

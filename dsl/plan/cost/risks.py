@@ -39,7 +39,7 @@ def risks_of(counts: Counts, access_bytes: int) -> Risks:
         log2(1 + counts.unfilled / (counts.written + 1)),
         log2(max(touched / (counts.read + counts.written + 1), 1)),
         log2(1 + counts.overhang),
-        log2(1 + counts.distant),
+        log2(counts.pages),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dslc.dtypes import BOOL
-from dslc.plan.cost.cards import SECTOR
+from dslc.plan.cost.cards import SECTOR, VIRTUAL_PAGE
 from dslc.plan.estimates import data_in
 from dslc.program.build import on_host
 from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
@@ -154,6 +154,16 @@ def strides_of(
             [*strides, *scattered.values()], key=lambda stride: (stride.bytes >= _FAR, stride.spread > 0, stride.bytes)
         )
     )
+
+
+def pages_touched(strides: Sequence[Stride], counts: Sequence[float]) -> float:
+    """Of virtual memory, by `counts` values of each index. Places that data decide are the same for any tiles."""
+    pages, span = 1.0, 0.0
+    for step, number, rate, most, spread in strides:
+        count = most if number < 0 else min(counts[number] * rate, most)
+        if count > 1 and not spread and step < _FAR:
+            pages, span = (pages * count, span) if step >= VIRTUAL_PAGE else (pages, span + step * (count - 1))
+    return pages * (1 + span / VIRTUAL_PAGE)
 
 
 def pieces_touched(
