@@ -76,7 +76,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
         case Loop():
             start, stop, step = map(change, (instruction.start, instruction.stop, instruction.step))
             carried = tuple(Carried(c.value, change(c.initial), change(c.update)) for c in instruction.carried)
-            return Loop(instruction.counter, start, stop, step, carried, instruction.body)
+            return replace(instruction, start=start, stop=stop, step=step, carried=carried)
         case If():
             merged = tuple(Merged(m.value, change(m.if_true), change(m.if_false)) for m in instruction.merged)
             return replace(instruction, condition=change(instruction.condition), merged=merged)
