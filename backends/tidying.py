@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
+from typing import TypeGuard
 
 from dslc.dtypes import BOOL, I32, I64
-from dslc.lower.names import Names, names_in
+from dslc.lower.arithmetic import index_op
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import all_of, conjuncts, const
 from dslc.program.depth import deep_recursion
@@ -41,8 +42,8 @@ def tidied(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _with_scalar_faults(with_bodies(kernel, _without_repeats))
     kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
-    kernel = rewritten(kernel, rewriter(lambda node: _as_subtraction(_low_word(_unsealed(node, parameters)))))
-    return with_bodies(_named_after_stores(_without_second_names(kernel)), _explaining_branches)
+    kernel = rewritten(kernel, rewriter(lambda node: _as_written(_low_word(_unsealed(node, parameters)))))
+    return with_bodies(_without_second_names(kernel), _explaining_branches)
 
 
 def _explaining_branches(body: Body) -> Iterator[ir.Instruction]:
@@ -50,23 +51,6 @@ def _explaining_branches(body: Body) -> Iterator[ir.Instruction]:
         if isinstance(step, ir.If) and step.merged:  # nothing else chooses between values
             yield WHY_DIVISIONS_BRANCH
         yield step
-
-
-def _named_after_stores(kernel: ir.Kernel) -> ir.Kernel:
-    """A value that is rounded for a store and used again would have the name of its first operand."""
-    steps, names = list(walking.instructions(kernel.body)), Names(names_in(kernel))
-    targets = {step.value: step.access.buffer.name for step in steps if isinstance(step, ir.Store)}
-    renamed: dict[Expr, ir.Value] = {}
-    for let in (step for step in steps if isinstance(step, ir.Let) and not step.label and step.result in targets):
-        if let.result.dtype.is_float and let.result.dtype.size < I32.size:
-            wish = f"{targets[let.result].removesuffix('_ptr')}_{let.result.dtype}"
-            renamed[let.result] = let.result if let.result.name == wish else replace(let.result, name=names.new(wish))
-
-    def defining(step: ir.Instruction) -> ir.Instruction:
-        return replace(step, result=renamed.get(step.result, step.result)) if isinstance(step, ir.Let) else step
-
-    kernel = rewritten(kernel, rewriter(lambda node: node, dict[Expr, Expr](renamed)))
-    return with_bodies(kernel, lambda body: map(defining, body))
 
 
 def _with_scalar_faults(kernel: ir.Kernel) -> ir.Kernel:
@@ -87,7 +71,7 @@ def _with_scalar_faults(kernel: ir.Kernel) -> ir.Kernel:
         return test
 
     def scalar(step: ir.Instruction) -> ir.Instruction:
-        if not (isinstance(step, ir.Store) and _is_fault(step)):
+        if not is_fault(step):
             return step
         first = all_of(map(at_first_point, conjuncts(definitions.get(step.access.mask, step.access.mask))))
         return step if ir.axes_in(first) else replace(step, access=replace(step.access, mask=first))
@@ -175,8 +159,11 @@ def _low_word(node: Expr) -> Expr:
     return node
 
 
-def _as_subtraction(node: Expr) -> Expr:
+def _as_written(node: Expr) -> Expr:
+    """Lowering adds negative numbers, and converts a bool by a choice."""
     match node:
+        case Op(name="where", args=(test, Const(value=1), Const(value=0))) if node.dtype == I32:
+            return Op(I32, "cast", (test,))
         case Op(name="add", args=(value, Const(value=int(number)))) if node.dtype.smallest < number < 0:
             return Op(node.dtype, "sub", (value, const(-number, node.dtype)))
     return node
@@ -184,14 +171,14 @@ def _as_subtraction(node: Expr) -> Expr:
 
 def _without_repeats(body: Body) -> Iterator[ir.Instruction]:
     """Copies of a statement quote it once. Of the faults under one condition, the last overwrites the others."""
-    last_faults = {step.access: step for step in body if isinstance(step, ir.Store) and _is_fault(step)}
+    last_faults = {step.access: step for step in body if is_fault(step)}
     quoted = set()
     for step in body:
         if isinstance(step, ir.Comment):
             if step in quoted:
                 continue
             quoted.add(step)
-        if not (isinstance(step, ir.Store) and _is_fault(step)) or last_faults[step.access] is step:
+        if not is_fault(step) or last_faults[step.access] is step:
             yield step
 
 
@@ -209,8 +196,19 @@ def rewritten(kernel: ir.Kernel, rewrite: Callable[[Expr], Expr]) -> ir.Kernel:
     return with_bodies(kernel, lambda body: (walking.map_operands(step, rewrite) for step in body))
 
 
-def _is_fault(store: ir.Store) -> bool:
-    return store.access.buffer.space == "host"
+def is_fault(step: ir.Instruction) -> TypeGuard[ir.Store]:
+    return isinstance(step, ir.Store) and step.access.buffer.space == "host"
+
+
+def in_subscripts(access: ir.Access, kernel: ir.Kernel) -> ir.Access:
+    """Lowering adds the lanes of a run to the offset of its first element. In a view, they go into a subscript."""
+    match access.offset:
+        case Op(name="index_add", args=(Op(name="element") as first, lanes)):
+            [strides] = (view.strides for view in kernel.views if view.buffer == access.buffer)
+            unit = max(dim for dim, each in enumerate(strides) if isinstance(each, Const) and each.value == 1)
+            places = (index_op("add", at, lanes) if dim == unit else at for dim, at in enumerate(first.args))
+            return replace(access, offset=replace(first, args=tuple(places)))
+    return access
 
 
 @deep_recursion()
@@ -264,4 +262,4 @@ def with_one_fault(launch: Launch) -> Launch:
 
 def _storing_one(body: Body) -> Iterator[ir.Instruction]:
     for step in body:
-        yield replace(step, value=const(1, I32)) if isinstance(step, ir.Store) and _is_fault(step) else step
+        yield replace(step, value=const(1, I32)) if is_fault(step) else step

@@ -65,9 +65,10 @@ def _inside_brackets(text: str, indent: str) -> list[str]:
 
 
 def _open_brackets(text: str, indent: str) -> list[str]:
-    """Moves what the widest pair of parentheses holds to lines of its own."""
+    """Moves what the widest pair of parentheses holds to lines of its own, or a subscript if there is none."""
     outside = [place for place, _ in _outside_brackets(text)]
     pairs = [(start, end) for start, end in pairwise(outside) if text[start] == "("]
+    pairs = pairs or [(start, end) for start, end in pairwise(outside) if text[start] == "["]
     if not pairs or len(indent) > LINE_LENGTH // 2:
         return [indent + text]
     start, end = max(pairs, key=lambda pair: pair[1] - pair[0])

@@ -2,19 +2,20 @@
 
 from dslc.backends.outlining.idioms import with_idioms
 from dslc.backends.outlining.lanes import with_tiles_for_lanes
+from dslc.backends.outlining.loops import Unrolled, with_loops
 from dslc.backends.outlining.philox import with_philox
 from dslc.backends.outlining.repeats import with_repeats
 from dslc.backends.outlining.routines import Call, Routine, routines_in, routines_of
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
-__all__ = ["Call", "Routine", "outlined", "routines_in", "routines_of"]
+__all__ = ["Call", "Routine", "Unrolled", "outlined", "routines_in", "routines_of"]
 
 
 @deep_recursion()
 def outlined(kernel: Kernel, *, on_tiles: bool) -> Kernel:
     """`on_tiles` says that calls take whole tiles. A kernel with views has no copies of a point to repeat."""
-    kernel = with_philox(kernel)
+    kernel = with_loops(with_philox(kernel))
     if on_tiles or kernel.views:
         kernel = with_tiles_for_lanes(kernel, wholly=on_tiles)
     kernel = with_idioms(kernel, on_tiles=on_tiles)

@@ -9,10 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
-from dslc.backends.outlining.routines import (
-    definitions_in,
-    is_counted,
-)
+from dslc.backends.outlining.routines import Call, definitions_in, is_counted
 from dslc.backends.tidying import Body
 from dslc.dtypes import BOOL
 from dslc.operations import ESTIMATES
@@ -87,7 +84,16 @@ def _operations_in(value: Expr) -> set[str]:
     return {_kind(node) for node in walk(value) if isinstance(node, Op)}
 
 
+def is_formula(node: Expr) -> bool:
+    """Whether it calls a routine of one line and no assembly, which is as good as an operation."""
+    if not isinstance(node, Call) or node.routine.is_handwritten or node.routine.body:
+        return False
+    return _operations_in(node.routine.result).isdisjoint(_ASSEMBLY | _FLOAT_EXTREMES)
+
+
 def _kind(node: Op) -> str:
+    if is_formula(node):
+        return "formula"
     return f"float {node.name}" if node.dtype.is_float and node.name in ("min", "max") else node.name
 
 

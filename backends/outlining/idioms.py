@@ -1,16 +1,17 @@
 """Finds the sequences that lowering spells out, such as an exact division, and calls them by name."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from dslc.backends.outlining.routines import Call, Routine, definitions_in, is_logic, replacing, steering, with_lines
 from dslc.backends.tidying import Body, with_bodies, without_unused
-from dslc.dtypes import F32, I8, I16, I32, I64, U8, DType
+from dslc.dtypes import BOOL, F32, I8, I16, I32, I64, U8, DType
 from dslc.lower import arithmetic, division, newton
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.names import Names, Naming, names_in
-from dslc.program.build import const
+from dslc.program.build import const, op
+from dslc.program.combiners import combine, exponential_sum
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
@@ -38,6 +39,20 @@ def _saturation(dtype: DType) -> _Idiom:
     return _idiom(f"saturate_{dtype}", purpose, lambda _, x: arithmetic.saturated(x, dtype), x=F32)
 
 
+def _square_root(naming: Naming, x: Expr) -> Expr:
+    """With a line for the last arm, around which CUDA would branch."""
+    result = newton.square_root(naming, x)
+    naming.hinted("unscaled", result.children[2])
+    return result
+
+
+def _merged_sum(naming: Naming, top: Expr, total: Expr, other_top: Expr, other_total: Expr) -> Expr:
+    _, merged = combine(exponential_sum(F32).results, (top, total), (other_top, other_total))
+    [scale] = (node for node in walk(merged) if isinstance(node, Op) and node.name == "rough_exp2")
+    naming.hinted("scale", scale)
+    return merged
+
+
 @cache
 def _idioms() -> list[_Idiom]:
     """The larger ones first, since they hold the smaller."""
@@ -46,7 +61,7 @@ def _idioms() -> list[_Idiom]:
         _idiom(
             "sigmoid", "1 / (1 + exp(-x)), as an estimate and a Newton step. It needs no branch.", newton.sigmoid, x=F32
         ),
-        _idiom("sqrt", "The correctly rounded root, as an estimate and a Newton step.", newton.square_root, x=F32),
+        _idiom("sqrt", "The correctly rounded root, as an estimate and a Newton step.", _square_root, x=F32),
         _idiom(
             "divide_coarsely",
             "Correctly rounded for a quotient from 2^-30 to 2^40. Elements with one divisor share most of the work.",
@@ -85,6 +100,18 @@ def _idioms() -> list[_Idiom]:
             dividend=F32,
             divisor=F32,
         ),
+        _idiom(
+            "merged_sum",
+            "Adds two sums of exponentials, each taken relative to its own top. The result is relative to the higher.",
+            _merged_sum,
+            **dict.fromkeys(["top", "total", "other_top", "other_total"], F32),
+        ),
+        _idiom(
+            "as_float",
+            "1.0 or 0.0. The choice is made between sealed bits, since ptxas could lose the sign of a negated 0.",
+            lambda _, test: op("where", test, const(1, F32), const(0, F32)),
+            test=BOOL,
+        ),
         _Idiom(division.size_key(_X), Routine("size_key", (_X,), (), const(0, I32), "A key", is_handwritten=True)),
         *map(_saturation, (I8, U8, I16, I32, I64)),
     ]
@@ -94,22 +121,29 @@ def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
     """Unless routines run `on_tiles`, none takes in a line that several elements share."""
     fixed, names = steering(kernel), Names(names_in(kernel))
 
+    def find(node: Expr, definitions: Mapping[Expr, ir.Let]) -> Expr | None:
+        for idiom in _idioms() if isinstance(node, Op) else ():
+            for found in _matches(idiom.pattern, node, {}, definitions):
+                lines = (line for part, line in found.items() if isinstance(part, Op) and line in definitions)
+                if on_tiles or all(ir.axes_in(line) == ir.axes_in(node) for line in lines):
+                    return idiom.routine([found[parameter] for parameter in idiom.routine.parameters])
+        return None
+
+    def rewriter_in(definitions: Mapping[Expr, ir.Let]) -> Callable[[Expr], Expr]:
+        return replacing(partial(find, definitions=definitions), lambda node: node in fixed or is_logic(node))
+
     def outline(body: Body) -> Iterator[ir.Instruction]:
         definitions = definitions_in(body)
-
-        def find(node: Expr) -> Expr | None:
-            for idiom in _idioms() if isinstance(node, Op) else ():
-                for found in _matches(idiom.pattern, node, {}, definitions):
-                    lines = (line for part, line in found.items() if isinstance(part, Op) and line in definitions)
-                    if on_tiles or all(ir.axes_in(line) == ir.axes_in(node) for line in lines):
-                        return idiom.routine([found[parameter] for parameter in idiom.routine.parameters])
-            return None
-
-        rewrite = replacing(find, lambda node: node in fixed or is_logic(node))
+        rewrite = rewriter_in(definitions)
         shared: dict[Expr, Expr] = {}
         for step in body:
+            if isinstance(step, ir.Loop):
+                inside = rewriter_in(definitions_in(step.body))
+                step = replace(step, carried=tuple(replace(each, update=inside(each.update)) for each in step.carried))
             is_test = isinstance(step, ir.TileReduce) and step.each_thread and bool(kernel.views)
-            step = walking.map_operands(step, (lambda test: find(test) or test) if is_test else rewrite)
+            is_subscript = isinstance(step, ir.Let) and step.value in fixed and step.result.dtype.kind == "int"
+            whole = is_test or is_subscript  # an integer that comes from a float tells no printer anything
+            step = walking.map_operands(step, (lambda value: find(value, definitions) or value) if whole else rewrite)
             if not on_tiles and isinstance(step, ir.Let | ir.Store | ir.Pack):
                 for name, argument in _shared_arguments(step):
                     if argument not in shared:

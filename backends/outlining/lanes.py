@@ -82,8 +82,8 @@ class _Roller:
         if not isinstance(last, Op) or any(each.dtype != BOOL and each.dtype.size < 4 for each in lanes):
             return None
         if last.name in _UNCHANGED_BY_ZERO and last.dtype.kind == "int" and isinstance(last.args[1], Const):
-            lanes = tuple(each if _is_like(each, last) else _with_zero(each, last) for each in lanes)
-        if not all(_is_like(each, last) for each in lanes):
+            lanes = tuple(each if is_like(each, last) else _with_zero(each, last) for each in lanes)
+        if not all(is_like(each, last) for each in lanes):
             return None
         columns = list(zip(*(each.children for each in lanes), strict=True))
         if last.name == "cast" and last.args[0].dtype != BOOL and last.args[0].dtype.size < 4:
@@ -94,7 +94,7 @@ class _Roller:
         """A value that is rounded to a narrow type and widened again. No Pack may have the narrow one."""
         widened, narrow = lanes[-1], [each.children[0] for each in lanes]
         assert isinstance(widened, Op)
-        if not (isinstance(last := narrow[-1], Op) and all(_is_like(each, last) for each in narrow)):
+        if not (isinstance(last := narrow[-1], Op) and all(is_like(each, last) for each in narrow)):
             return None
         if len(last.args) != 1 or last.args[0].dtype.size < 4:
             return None
@@ -159,7 +159,7 @@ def _is_pure(step: ir.Instruction) -> bool:
     return isinstance(step, ir.Let | ir.Pack | ir.Unpack)
 
 
-def _is_like(value: Expr, other: Op) -> bool:
+def is_like(value: Expr, other: Op) -> bool:
     """Whether they differ only in their operands' values."""
     is_typed_alike = [arg.dtype for arg in value.children] == [arg.dtype for arg in other.args]
     return isinstance(value, Op) and is_typed_alike and replace(value, args=other.args) == other

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from dslc.backends.outlining.cones import Cone, by_shape, cones_in, named_in, stem
+from dslc.backends.outlining.cones import Cone, by_shape, cones_in, is_formula, named_in, stem
 from dslc.backends.outlining.routines import (
     Call,
     Routine,
@@ -94,10 +94,13 @@ def _needed_lines(cone: Cone) -> dict[ir.Value, Expr]:
     values = {part: value for value, part in cone.lines.items()}
     depths: dict[Expr, int] = {}
     for node in walk(cone.shape):
-        depth = _DEEPEST if isinstance(node, Call) else 1 + max((depths[child] for child in node.children), default=0)
+        stays = isinstance(node, Call) and not is_formula(node)
+        depth = _DEEPEST if stays else 1 + max((depths[child] for child in node.children), default=0)
         is_line = node in values and (values[node] in cone.labelled or uses[node] > 1 or depth >= _DEEPEST)
         depths[node] = 0 if is_line else depth
-    return {value: part for part, value in values.items() if depths[part] == 0}
+    in_logic = walk(*filter(is_logic, walk(cone.shape)), stop=lambda node: depths[node] == 0 and not is_logic(node))
+    calling = {part for part in in_logic if any(map(is_formula, walk(part)))}
+    return {value: part for part, value in values.items() if depths[part] == 0 or part in calling}
 
 
 def _numbered(names: Sequence[str]) -> list[str]:

@@ -39,6 +39,18 @@ class _Wrapped(Code):
     unsigned: Code | None = None
 
 
+@dataclass(frozen=True)
+class _Guarded(Code):
+    """A comparison of floats, which the simplifier cannot turn into its opposite."""
+
+    comparison: Code | None = None
+
+
+def bare_test(test: Code) -> Code:
+    """For a place where nothing negates it."""
+    return test.comparison if isinstance(test, _Guarded) and test.comparison else test
+
+
 def type_name(dtype: DType) -> str:
     return f"T.{dtype.torch_name}"
 
@@ -175,7 +187,7 @@ def _on_floats(expr: Op, args: list[Code]) -> Code:
     if expr.name in _FLOAT_CALLS:
         return call(_FLOAT_CALLS[expr.name], *args)
     if expr.name in ESTIMATES:
-        return call("_rough", f'"{expr.name.removeprefix("rough_")}"', *args)
+        return call(f"_{expr.name}", *args)
     if expr.name == "isnan":
         return call("_ieee", typed_infix(call("_opaque", args[0]), "!=", args[0]))
     operation = OPERATIONS[expr.name]
@@ -184,7 +196,7 @@ def _on_floats(expr: Op, args: list[Code]) -> Code:
     if expr.name == "neg":
         return prefix("-", args[0])
     result = typed_infix(args[0], operation.symbol, args[1])
-    return call("_ieee", result) if operation.typing is Typing.COMPARISON else result
+    return _Guarded(call("_ieee", result).text, comparison=result) if operation.typing is Typing.COMPARISON else result
 
 
 def needs_hiding(expr: Op, operand: Expr) -> bool:

@@ -8,6 +8,7 @@ from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, summary_lines, wrap
 from dslc.dtypes import I64
+from dslc.operations import ESTIMATES
 from dslc.program.expr import Op, walk
 from dslc.tile import ir, walking
 
@@ -17,7 +18,7 @@ _PRELUDES = {
     "_EXTREMES": {"_min", "_max"},
     "_SEAL": {"_sealed"},
     "_MAGNITUDE": {"_abs"},
-    "_ESTIMATES": {"_rough"},
+    **{f"_{name.upper()}": {f"_{name}"} for name in ESTIMATES},
     "_E2M1": {"_to_e2m1"},
     "_SATURATING": {"_saturated"},
     "_PHILOX": {"_philox"},

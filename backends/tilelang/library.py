@@ -163,9 +163,16 @@ def _max(a, b):
     return T.call_extern(a.dtype, "max_nan", a, b)
 
 
-def _rough(name, value):
-    """The hardware's estimate of a function."""
-    return T.call_extern(T.float32, f"rough_{name}", value)
+def _rough_inverse(value):
+    return T.call_extern(T.float32, "rough_inverse", value)
+
+
+def _rough_rsqrt(value):
+    return T.call_extern(T.float32, "rough_rsqrt", value)
+
+
+def _rough_exp2(value):
+    return T.call_extern(T.float32, "rough_exp2", value)
 
 
 def _saturated(name, value):

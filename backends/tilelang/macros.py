@@ -7,7 +7,7 @@ from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import macro_name
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.spelling import Speller
+from dslc.backends.tilelang.spelling import Speller, is_choice
 from dslc.backends.tilelang.tiles import Tile
 from dslc.backends.wrapping import INDENT, summary_lines, wrap
 from dslc.program.expr import Expr
@@ -46,8 +46,11 @@ def _shared_macro(routine: Routine) -> str:
         return leaf.name
 
     spell = Speller(name_of, fast_math=False)
-    statements = [f"{let.result.name} = {spell.operand(let.value)}" for let in routine.body]
-    statements.append(f"return {spell.returned(routine.result)}")
+    statements = []
+    for let in routine.body:
+        value = spell.operand(let.value)  # TileLang would write a choice out at each use, and CUDA branch around it
+        statements.append(f"{let.result.name} = {f'_opaque({value})' if is_choice(let.value) else value}")
+    statements.append(f"return {spell.operand(routine.result)}")
     head = ["@T.macro", f"def {macro_name(routine)}({', '.join(map(name_of, routine.parameters))}):"]
     body = [line for statement in statements for line in wrap(statement, INDENT)]
     return "\n".join([*head, *summary_lines(routine.purpose, INDENT), *body])

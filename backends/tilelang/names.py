@@ -63,7 +63,7 @@ class Names:
     def counter(self, depth: int) -> str:
         """The variable of a loop over a thread's elements, inside `depth` others."""
         while len(self._counters) <= depth:
-            self._counters.append(self.fresh(next(filter(self._is_available, "ijklmnuvw"), "i")))
+            self._counters.append(self.fresh(next(filter(self._is_available, "ijkmnuvw"), "i")))
         return self._counters[depth]
 
     def _is_available(self, name: str) -> bool:

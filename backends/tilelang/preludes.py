@@ -38,10 +38,20 @@ template <class I> __device__ I magnitude(I x) {
 }
 """
 
-_ESTIMATES = """
+_ROUGH_INVERSE = """
 #ifdef __CUDACC__
 __device__ inline float rough_inverse(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+#endif
+"""
+
+_ROUGH_RSQRT = """
+#ifdef __CUDACC__
 __device__ inline float rough_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+#endif
+"""
+
+_ROUGH_EXP2 = """
+#ifdef __CUDACC__
 __device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 #endif
 """

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import lru_cache
 
 from dslc.backends.base import Source
-from dslc.backends.outlining import routines_of
+from dslc.backends.outlining import Unrolled, routines_of
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes, with_kernel
@@ -220,7 +220,8 @@ class _Printer:
         if is_counted:
             counter = body.tiles[loop.counter] = Tile(self.names.of(loop.counter.name))
             bounds = [body.untyped(bound) for bound in (body.prepared(loop.start), stop, step)]
-            header = f"for {counter.name} in T.serial({', '.join(bounds).removesuffix(', 1')}):"
+            serial = f"T.serial({', '.join(bounds).removesuffix(', 1')})"
+            header = f"for {counter.name} in {f'T.unroll({loop.passes})' if isinstance(loop, Unrolled) else serial}:"
         else:
             counter = body.define(loop.counter, loop.start)
             header = f"while {counter.name} < {body.show(stop)}:"

@@ -1,12 +1,14 @@
 """How tile-level kernels and shared macros spell expressions: with TileLang's functions, where those mean the same."""
 
 from collections.abc import Callable, Container
+from dataclasses import replace
 
 from dslc.backends.code import LEVELS, Code, call, integer_text
 from dslc.backends.outlining import Call
 from dslc.backends.tidying import rounded_up
 from dslc.backends.tilelang.expressions import (
     Number,
+    bare_test,
     code_of,
     macro_name,
     needs_hiding,
@@ -16,11 +18,13 @@ from dslc.backends.tilelang.expressions import (
 )
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.operations import OPERATIONS
-from dslc.program.expr import Const, Expr, Op
+from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile.ir import Position, TileSize, Value
 
 # In f32, TileLang turns each into the function of CUDA's math library that the per-thread form calls.
 _FUNCTIONS = {name: f"T.{name}" for name in ("abs", "cos", "exp", "exp2", "log", "log2", "rsqrt", "sin", "sqrt")}
+_FUNCTIONS |= {"round": "T.nearbyint"}
+_ONE_INSTRUCTION = ("add", "sub", "mul", "fma")
 _DIVISIONS = ("floordiv", "mod")
 
 
@@ -33,12 +37,30 @@ def is_division(expr: Expr) -> bool:
 
 
 def _is_at_hand(value: Expr) -> bool:
-    """Whether it takes no instruction, so that CUDA has nothing to branch around."""
+    """Whether it takes no instruction."""
     if isinstance(value, Op) and value.name == "index_add":  # a position, which goes into the instruction
         return any(isinstance(arg, Position) for arg in value.args) and value.depth <= 2
     if isinstance(value, Op):
-        return value.name == "abs" and value.dtype.is_float and _is_at_hand(value.args[0])
+        return value.name in ("abs", "neg") and value.dtype.is_float and _is_at_hand(value.args[0])
     return True
+
+
+def with_named_arms(value: Expr, name: Callable[[Expr, str], Expr]) -> Expr:
+    """CUDA would branch around a longer arm of a choice, which takes more instructions than to compute it.
+
+    `name` gives an arm a line of its own. It also gets a word for the arm's place.
+    """
+
+    def short(arm: Expr, word: str) -> Expr:
+        is_one_step = isinstance(arm, Op) and arm.name in _ONE_INSTRUCTION and all(map(_is_at_hand, arm.args))
+        return arm if is_one_step or _is_at_hand(arm) else name(arm, word)
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Op) and is_choice(node):
+            return replace(node, args=(node.args[0], *map(short, node.args[1:], ("then", "else"))))
+        return node
+
+    return rewriter(rule)(value)
 
 
 def _is_clamp(expr: Op) -> bool:
@@ -81,11 +103,11 @@ class Speller:
         fast_math: bool,
         scalars: Container[str] = (),
         is_hot: Callable[[Expr], bool] = lambda _: True,
-        held: Container[Expr] = (),
+        held: Container[Expr] | None = None,
     ) -> None:
         """`is_hot` says whether a value is computed for each element of a whole tile.
 
-        What is `held` is in a variable or a fragment, which the simplifier does not look into.
+        What is `held` is in a variable or a fragment, which the simplifier does not look into. A macro has none.
         """
         self._leaf, self._fast_math, self._scalars, self._is_hot, self._held = leaf, fast_math, scalars, is_hot, held
 
@@ -96,21 +118,9 @@ class Speller:
         """For a place that gives a constant its type."""
         return untyped(self._code(expr)).text
 
-    def assigned(self, value: Expr, *, selects: bool) -> str:
-        """A whole right side, where no arithmetic meets a large constant. `selects` prefers `T.Select`."""
-        if not (is_choice(value) and (selects or all(map(_is_at_hand, value.children[1:])))):
-            return (_unhidden(value) or self._code(value)).at(LEVELS["or"])
-        test, *arms = value.children
-        codes = _typed_by_one([_unhidden(arm) or self._code(arm) for arm in arms], value)
-        return call("T.Select" if selects else "T.if_then_else", self._code(test), *codes).text
-
-    def returned(self, result: Expr) -> str:
-        """For a macro. The simplifier has nothing to cancel in a choice between its variables, nor to turn around."""
-        match result:
-            case Op(name="where", args=(Op(name="eq", args=(left, right)), Value() as first, Value() as second)):
-                test = typed_infix(self._code(left), "==", self._code(right))
-                return call("T.Select", test, self._code(first), self._code(second)).text
-        return self.operand(result)
+    def assigned(self, value: Expr) -> str:
+        """A whole right side, where no arithmetic meets a large constant."""
+        return (_unhidden(value) or self._code(value)).at(LEVELS["or"])
 
     def division(self, expr: Expr) -> str:
         """For operands of which one is unsigned."""
@@ -119,6 +129,17 @@ class Speller:
 
     def _code(self, expr: Expr) -> Code:
         return code_of(expr, self._leaf, self._scalars, self._own)
+
+    def _choice(self, choice: Op, args: list[Code]) -> Code:
+        """In the second arm, the simplifier takes the opposite of a bare test to hold, which is wrong for NaN.
+
+        So no other test may be there, nor come there with a scalar that TileLang writes out.
+        """
+        test, *arms = choice.args
+        has_tests = any(isinstance(node, Call) or node.dtype == BOOL for node in walk(*arms))
+        is_plain = not has_tests and (self._held is None or any(node in self._held for node in walk(test)))
+        codes = [_unhidden(arm) or code for arm, code in zip(arms, args[1:], strict=True)]
+        return call("T.if_then_else", bare_test(args[0]) if is_plain else args[0], *_typed_by_one(codes, choice))
 
     def _own(self, expr: Expr, args: list[Code]) -> Code | None:
         if isinstance(expr, TileSize):
@@ -137,9 +158,9 @@ class Speller:
             expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64) or _fits_i32(expr)
         ):
             return call(type_name(expr.dtype), args[0])
-        if expr.name == "where" and expr.dtype != BOOL and all(map(_is_at_hand, expr.args[1:])):
-            return call("T.if_then_else", args[0], *_typed_by_one(args[1:], expr))
-        if expr.dtype == BOOL and expr.args[0] in self._held and (bound := _unhidden(expr.args[-1])):
+        if is_choice(expr):
+            return self._choice(expr, args)
+        if expr.dtype == BOOL and expr.args[0] in (self._held or ()) and (bound := _unhidden(expr.args[-1])):
             return typed_infix(args[0], OPERATIONS[expr.name].symbol, bound)
         if expr.name == "isnan" and expr.args[0].dtype == F32:
             return call("T.isnan", *args)
@@ -148,6 +169,8 @@ class Speller:
         if _is_clamp(expr) and not self._is_hot(expr):  # one instruction more, and NaN passes without a helper
             beyond = typed_infix(args[0], "<" if expr.name == "max" else ">", args[1])
             return call("T.if_then_else", beyond, untyped(args[1]), args[0])
+        if expr.name == "pow" and not isinstance(expr.args[1], Const):  # TileLang multiplies out a constant power
+            return call("T.pow", *args)
         if expr.name in _FUNCTIONS:
             return call(_FUNCTIONS[expr.name], *args)
         # TileLang would join plain products, which sm_100 then contracts.

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
-from dslc.backends.outlining import Routine, routines_of
+from dslc.backends.outlining import Routine, Unrolled, routines_of
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
 from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
 from dslc.backends.triton.interface import launch_settings, parameter_name, promised_multiple, tile_sizes, type_name
@@ -292,7 +292,8 @@ class _Printer:
             bounds[1] = self._spell.argument(loop.stop, ())
         if str(bounds[2]) == "1":
             bounds = bounds[1:2] if str(bounds[0]) == "0" else bounds[:2]
-        self._line(f"for {loop.counter.name} in {call('range', *bounds)}:")
+        counting = call("tl.static_range" if isinstance(loop, Unrolled) else "range", *bounds)
+        self._line(f"for {loop.counter.name} in {counting}:")
         self._suite(loop.body, loop.carried)
 
     def _update(self, carried: Sequence[ir.Carried]) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from dslc.backends.base import Source
 from dslc.backends.tidying import Body, rewritten, rounded_up, with_bodies, with_zeroed_loads, without_lets
 from dslc.backends.triton.helpers import HELPERS, MUL_IMPORT, TO_FP8, by_fours, estimate_of
+from dslc.lower.names import Names, names_in
 from dslc.operations import ESTIMATES
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op, rewriter, walk
@@ -36,6 +37,7 @@ def joined(kernel: ir.Kernel) -> Joined:
         frames.add(frozenset(ir.axes_in(*operands)))
         uses.update([*operands, *(child for node in walk(*operands) for child in node.children)])
     kernel = with_bodies(kernel, partial(_widening_loads, uses=uses, frames=frames))
+    kernel = with_bodies(kernel, partial(_naming_scalar_choices, names=Names(names_in(kernel))))
     return Joined(**vars(rewritten(_without_short_scalars(kernel), rewriter(_as_cdiv))))
 
 
@@ -92,6 +94,19 @@ def _widening_loads(body: Body, uses: Counter[Expr], frames: set[frozenset[ir.Ax
             yield replace(step, result=results.get(step.result, step.result))
         elif not (isinstance(step, ir.Let) and step.result in results.values()):
             yield step
+
+
+def _naming_scalar_choices(body: Body, names: Names) -> Iterator[ir.Instruction]:
+    """A scalar that is chosen and converted would fill the line of the tile that it goes into."""
+    for step in body:
+        named: dict[Expr, Expr] = {}
+        for node in walk(step.value) if isinstance(step, ir.Let) and step.result.axes else ():
+            match node:
+                case Op(name="cast", args=(Op(name="where", args=(_, ir.Value(name=name), _)),)):
+                    if not ir.axes_in(node):
+                        named[node] = result = ir.Value(node.dtype, names.new(f"{name}_{node.dtype}"))
+                        yield ir.Let(result, node)
+        yield walking.map_operands(step, rewriter(lambda node: node, named)) if named else step
 
 
 def _widens(value: Expr) -> bool:

@@ -30,7 +30,7 @@ def rope_kernel(BLOCK_H, BLOCK_D, THREADS_H, THREADS_D, VECTOR_D):
             pos_local = T.alloc_var(T.int64, init=pos[t])
             T.copy(x[t, h_block * BLOCK_H, 0], a_bf16)
             T.copy(x[t, h_block * BLOCK_H, 64], b_bf16)
-            p = T.Select(pos_local < 0, T.int64(P) + pos_local, pos_local)
+            p = T.if_then_else(pos_local < 0, T.int64(P) + pos_local, pos_local)
             T.clear(c)
             T.clear(s)
             if p >= 0 and p < T.int64(P):

@@ -1,5 +1,6 @@
 """Printed kernels call named functions for exact divisions and the like, and for what each of their points repeats."""
 
+import functools
 import re
 
 import numpy as np
@@ -36,6 +37,7 @@ def printed(source, backend, schedule=UNPINNED):
 
     def run(*arguments):
         result = module.f(*arguments)
+        module.synchronize()
         assert module.launched[-1] == launch.kernel.name
         return result
 
@@ -197,3 +199,30 @@ def test_masks_are_hexadecimal_and_sizes_are_not():
     one = int(np.float32(1).view(np.int32))
     numbers = [2**32 - 1, -(2**31), one, 10**9, 131072, -3]
     assert list(map(integer_text, numbers)) == ["0xFFFFFFFF", "-0x80000000", "0x3F800000", "1000000000", "131072", "-3"]
+
+
+GATHERED = """kernel f(x: f32[R, N], at: i32[M, {0}], w: f32[M, {0}]) -> (y: f32[M, N]) {{
+    y[m, n] = sum(w[m, k] * x[at[m, k], n] for k){1}
+}}"""
+
+
+@pytest.mark.parametrize("terms", [5, 8])
+def test_an_unrolled_sum_is_a_loop_with_the_same_order(terms, backend):
+    source, run = printed(GATHERED.format(terms, ""), backend)
+    assert re.search(rf"for k in (tl.static_range|T.unroll)\({terms}\)", source.definition)
+    x, at, w = values(), torch.arange(7 * terms, dtype=torch.int32).view(7, terms) % 3, torch.rand(7, terms)
+    at[0] = 0  # then the sum of -0.0 is -0.0
+    expected = functools.reduce(torch.add, (w[:, k, None] * x[at[:, k]] for k in range(terms)))
+    y = run(x, at, w)
+    torch.testing.assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
+    assert y[0, 1].signbit()
+    at[3, terms - 2] = 3
+    with pytest.raises(IndexError):
+        run(x, at, w)
+
+
+def test_a_sum_stays_unrolled_if_one_of_its_loads_serves_more():
+    source, run = printed(GATHERED.format(4, " + x[at[m, 2], n]"), "triton")
+    assert "static_range" not in source.definition
+    x, at, w = values().round()[1:], torch.tensor([[0, 1, 1, 0]], dtype=torch.int32), torch.ones(1, 4)
+    assert torch.equal(run(x, at, w), 2 * x[:1] + 3 * x[1:])

@@ -14,6 +14,7 @@ from torch.nn import functional
 import dslc
 from dslc.backends import BACKENDS
 from dslc.backends.standalone import launcher
+from dslc.backends.tilelang.tile_level import limits
 from dslc.check import read
 from dslc.cli import main
 from dslc.conform import assert_conforms
@@ -28,9 +29,10 @@ from dslc.tile import ir
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
 SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
+SOURCES |= {"expert_combine": "experts", "fake_quantize": "fake_quant"}
 SHORT_ON_BOTH = [
     *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "greedy", "hadamard", "kv_write", "merge_attention"],
-    *["norm", "rmsnorm_fp8", "rope_inplace", "rotate", "softmax", "swiglu", "transpose"],
+    *["norm", "rmsnorm_fp8", "rope_inplace", "rotate", "softmax", "swiglu", "transpose", "expert_combine"],
 ]
 SHORT_ON_TRITON = [
     "adamw",
@@ -105,8 +107,9 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
     assert_conforms(path, backends=[backend], cases=[0], compile_for_sm_100=False, gradients=False, printed=True)
 
 
-@pytest.mark.parametrize(("name", "why"), [("cumsum_rows", "it scans"), ("resize", "its instructions bound it")])
-def test_a_per_thread_kernel_says_why(name, why):
+@pytest.mark.parametrize(("name", "why"), [("cumsum_rows", "it scans"), ("rmsnorm", "its instructions bound it")])
+def test_a_per_thread_kernel_says_why(name, why, monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", 1)
     text = " ".join(modules.kernel_source([request(name, "tilelang")], "sm_100").split())
     assert "T.Parallel" not in text and f"written for one thread, since {why}" in text
 
@@ -132,7 +135,7 @@ def test_tilelangs_own_functions_keep_nan_and_signed_zeros():
     source = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = where(x[m, n] < 1, -0.0, N / abs(x[m, n])) }"
     [export] = exports_of([(Variants(read(source, "f.k").kernels["f"]), {"N": 64}, Choice("tilelang"))], EMULATED_CARD)
     text = str(BACKENDS["tilelang"].source(export.cases[0].planned[0].pipeline.launches[0].kernel))
-    assert all(f"T.{name}(" in text for name in ("Select", "abs", "ieee_fdiv"))
+    assert all(f"T.{name}(" in text for name in ("if_then_else", "abs", "ieee_fdiv"))
     x = torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, 0.5, 1, 3, 1e30]).repeat(2, 8)
     y, expected = (
         emulated_module([export], BACKENDS["tilelang"]).f(x),
@@ -247,10 +250,13 @@ def arguments_to_paste(name):
         "block_fp8": [some(130, 160)],
         "cast": [some(4160, dtype=f32)],
         "dequantize_int4": [some(3, 32, dtype=torch.int32) * 0x1234567, some(3, 2, dtype=torch.float16)],
+        "expert_combine": [some(9, 1040), some(3, 8, dtype=torch.int32).abs(), some(3, 8, dtype=f32)],
+        "fake_quantize": [some(3, 160, dtype=f32), torch.tensor([0.3, 0.0, 2.0])],
         "greedy": [some(3, 1600)],
         "hadamard": [some(19, 128)],
         "kv_write": [some(3, 5, 128), torch.tensor([17, -1, 40]), torch.tensor(0.3), pages],
         "norm": [some(3, 1, 160), some(160), 1e-5],
+        "resize": [some(3, 5, 8, dtype=f32), 7, 70],
         "rmsnorm": [some(3, 160), some(160)],
         "rmsnorm_fp8": [some(3, 160), some(160)],
         "rope": [some(3, 70, 128), positions - 3, some(7, 128)],
@@ -270,10 +276,13 @@ def arguments_to_paste(name):
         "block_fp8",
         "cast",
         "dequantize_int4",
+        "expert_combine",
+        "fake_quantize",
         "greedy",
         "hadamard",
         "kv_write",
         "norm",
+        "resize",
         "rmsnorm",
         "rmsnorm_fp8",
         "rope",

@@ -217,3 +217,39 @@ def test_the_total_of_a_smaller_tile_reaches_all_threads_of_its_row():
     function, _ = printed(source, "tilelang", m=Shape(2, 2, 1), k=Shape(1, 8, 1), n=Shape(1, 8, 4))
     x, w = torch.randint(9, (5, 8, 32)).float(), torch.randint(99, (5, 8)).float()
     assert torch.equal(function(x, w), (x - w.amin(1)[:, None, None]).sum(2))
+
+
+def test_names_within_a_loop_are_not_cancelled():
+    """TileLang would write `total` out, since it reads no fragment, and then take `total - big` for `small`."""
+    source = """kernel f(x: f32[M, 96]) -> (y: f32[M, 96]) {
+        forall m, n {
+            big = x[m, n] * 1e9
+            small = x[m, n] * 3
+            total = big + small
+            y[m, n] = total - big
+        }
+    }"""
+    function, text = printed(source, "tilelang")
+    assert "    big = " in text
+    x = torch.randn(5, 96)
+    assert torch.equal(function(x), (x * 1e9 + x * 3) - x * 1e9)
+
+
+def test_a_failed_comparison_says_nothing_of_its_opposite():
+    source = """kernel f(x: f32[M, 96], p: f32) -> (y: f32[M, 96]) {
+        k = where(p < 1, 2, 3)
+        y[m, n] = where(p >= 1, 7, k) * where(x[m, n] < 1, x[m, n], where(x[m, n] >= 1, 2.0, p < 0))
+    }"""
+    function, text = printed(source, "tilelang")
+    x = rows_with_specials()
+    expected = 3 * torch.where(x < 1, x, torch.where(x >= 1, 2.0, 0.0))
+    assert "T.if_then_else(" in text and torch.equal(function(x, torch.nan), expected)
+
+
+def test_gathers_of_single_elements_have_offsets_of_32_bits():
+    source = """kernel f(x: f32[C, H, W], i: i32[A], j: i32[B]) -> (y: f32[C, A, B]) {
+        y[c, a, b] = x.clamp[c, i[a], j[b]]
+    }"""
+    function, text = printed(source, "tilelang", c=Shape(8, 1, 1), a=Shape(1, 2, 1), b=Shape(1, 32, 1))
+    x, i, j = torch.randn(11, 5, 8), torch.arange(-2, 7, dtype=torch.int32), torch.arange(-9, 31, dtype=torch.int32)
+    assert "T.uint32(c_block" in text and torch.equal(function(x, i, j), x[:, i.clamp(0, 4)][:, :, j.clamp(0, 7)])

@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from dslc.backends.outlining import routines_in
-from dslc.backends.tilelang.expressions import type_name
+from dslc.backends.outlining import Unrolled, routines_in
+from dslc.backends.tilelang.expressions import needs_hiding, type_name
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.spelling import Speller, is_choice, is_division
+from dslc.backends.tilelang.spelling import Speller, is_division
+from dslc.backends.tilelang.tile_level.indices import unsigned_subscripts
 from dslc.backends.tilelang.tile_level.layouts import Frame, Layouts
 from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction, Step, Update, operands_of
+from dslc.backends.tilelang.tile_level.locals import cannot_fold, loop_locals
 from dslc.backends.tilelang.tile_level.steps import Steps
 from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
-from dslc.dtypes import BOOL, F32, I32, DType
+from dslc.dtypes import BOOL, I32, DType
 from dslc.operations import OPERATIONS
-from dslc.program.expr import TRUE, Expr, Op, rewriter, walk
+from dslc.program.expr import TRUE, Expr, Op
 from dslc.tile import ir, walking
 
 _INSIDE = INDENT * 3
@@ -29,12 +31,14 @@ class Body:
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
         self.routines = routines_in(*(operand for line in lines for operand in operands_of(line)))
-        self._selects = all(_can_select(line, kernel.fast_math) for line in lines)
         self._spellings: dict[str, str] = {}
         self.tensors = self._tensor_names()
         self._counters = self._counter_names()
         self._layouts = Layouts(kernel)
-        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, self._is_hot, self._steps.held)
+        held, is_widest = self._steps.held, self._layouts.is_widest
+        self._locals = loop_locals(self._steps.steps, held, is_widest, fast_math=kernel.fast_math)
+        self._views = {view.buffer: view for view in kernel.views}
+        self.spell = Speller(self._leaf, kernel.fast_math, names.scalars, self._is_hot, held)
         self.layouts: list[str] = []
         self.lines: list[str] = []
         self._blocks: list[str] = []  # the kinds of those that are open
@@ -47,6 +51,9 @@ class Body:
 
     def _is_hot(self, value: Expr) -> bool:
         return self._layouts.is_widest(self._kernel.axes_of(value))
+
+    def _is_fragment(self, value: ir.Value) -> bool:
+        return value in self._steps.held and value not in self._locals and (bool(value.axes) or value in self._reduced)
 
     def _tensor_names(self) -> dict[ir.Buffer, str]:
         """A tensor keeps the user's name, and a value that has it too gives way."""
@@ -71,7 +78,7 @@ class Body:
     def _allocate(self) -> None:
         alike: dict[tuple[Frame, DType], list[str]] = defaultdict(list)
         for value in self._steps.held:
-            if value.axes or value in self._reduced:
+            if self._is_fragment(value):
                 alike[value.axes, value.dtype].append(self.name(value))
         shapes, spread = {}, {}
         for frame in dict.fromkeys(axes for axes, _ in alike if self._layouts.is_widest(axes)):
@@ -80,15 +87,11 @@ class Body:
             spread[layout] = [name for (axes, _), names in alike.items() if axes == frame for name in names]
         for (frame, dtype), names in alike.items():
             self.lines += _allocations(names, shapes.get(frame) or self._layouts.shape(frame), type_name(dtype))
-        if len(spread) == 1:
-            [(layout, names)] = spread.items()
-            self._listing("T.annotate_layout(dict.fromkeys([", names, f"], {layout}))")
-        elif spread:
-            parts = (
-                f"dict.fromkeys([{', '.join(names)}], {layout})" if len(names) > 1 else f"{{{names[0]}: {layout}}}"
-                for layout, names in spread.items()
-            )
-            self._line(f"T.annotate_layout({' | '.join(parts)})", 0)
+        for layout, names in spread.items():
+            if len(names) == 1:
+                self._line(f"T.annotate_layout({{{names[0]}: {layout}}})", 0)
+            else:
+                self._listing("T.annotate_layout(dict.fromkeys([", names, f"], {layout}))")
 
     def _listing(self, head: str, names: list[str], tail: str) -> None:
         """A statement with a list of names, which fills lines of its own if it is long."""
@@ -100,6 +103,10 @@ class Body:
         indent = _INSIDE + INDENT * (len(self._blocks) + depth)
         for line in text.splitlines():
             self.lines += [indent + line] if line.startswith("#") else wrap(line, indent)
+
+    def _say_once(self, comment: str) -> None:
+        if not any(line.endswith(comment) for line in self.lines):
+            self._line(comment, 0)
 
     def _step(self, step: Step, earlier: Step) -> None:
         if step.kind in ("else", "end"):
@@ -123,6 +130,8 @@ class Body:
     def _opening(self, step: Step) -> str:
         if (loop := step.loop) is None:
             return f"if {self.spell.operand(step.mask)}:" if step.kind == "if" else "else:"
+        if isinstance(loop, Unrolled):
+            return f"for {self.name(loop.counter)} in T.unroll({loop.passes}):"
         bounds = ", ".join(map(self.spell.number, (loop.start, loop.stop, loop.step)))
         return f"for {self.name(loop.counter)} in T.serial({bounds.removesuffix(', 1')}):"
 
@@ -134,6 +143,9 @@ class Body:
         for line in step.lines:
             self._before_load(line, step)
         lines = [line for line in step.lines if step.frame or step.mask != TRUE or not isinstance(line, ir.Load)]
+        accesses = (line.access for line in lines if isinstance(line, ir.Load | ir.Store))
+        if any(unsigned_subscripts(each, self._views.get(each.buffer)) for each in accesses):
+            self._say_once("# An unsigned subscript keeps the offset in 32 bits.")
         if step.frame:
             self._loop(step.frame)
         depth = int(bool(step.frame))
@@ -148,9 +160,6 @@ class Body:
                 names, values = zip(*(self._statement(each).split(" = ") for each in (line, lines.pop(0))), strict=True)
                 self._line(f"{', '.join(names)} = {', '.join(values)}", depth)
                 continue
-            if isinstance(line, ir.Let) and self._selects and (arm := _computed_arm(line)):
-                self._line(self._statement(ir.Let(line.result, arm)), depth)
-                line = ir.Let(line.result, rewriter(lambda node: node, {arm: line.result})(line.value))
             self._line(self._statement(line), depth)
 
     def _are_digits(self, first: Line, second: Line) -> bool:
@@ -178,14 +187,6 @@ class Body:
             return f"{name} = T.alloc_var({dtype})\n{name} = {initial}"
         return f"{name} = T.alloc_var({dtype}{f', init={initial}' * bool(initial)})"
 
-    def _reads(self, value: Expr) -> bool:
-        """Whether it reads a variable or a fragment, in a way that no folding could drop."""
-        if isinstance(value, Op) and value.dtype.is_float:
-            return any(map(self._reads, value.args[:1] if value.name == "where" else value.args))
-        if isinstance(value, Op) and value.dtype == BOOL and value.args[0].dtype.is_float:
-            return any(map(self._reads, value.args))
-        return value in self._steps.held
-
     def _copy(self, let: ir.Let) -> str:
         [source] = let.value.children
         assert isinstance(source, ir.Value)
@@ -197,8 +198,10 @@ class Body:
                 return f"# {text}"
             case Update(result, Op(name="and" | "or" as name, args=(old, test))) if old == result and old.dtype == BOOL:
                 return f"{self._leaf(result)} {OPERATIONS[name].symbol}= {self.spell.operand(test)}"
+            case Update(result, Op(name="add", args=(old, term)) as total) if old == result and _adds_plainly(total):
+                return f"{self._leaf(result)} += {self.spell.operand(term)}"
             case Update(result, value):
-                return f"{self._leaf(result)} = {self._assigned(value)}"
+                return f"{self._leaf(result)} = {self.spell.assigned(value)}"
             case Move(result, source, places):
                 return f"{self._leaf(result)} = {self.name(source)}[{', '.join(map(self.spell.number, places))}]"
             case ir.Let(result, value) if not result.axes and is_division(value):
@@ -206,9 +209,9 @@ class Body:
                     return self._variable(result, self.spell.division(value))
                 return f"{self.name(result)} = {type_name(result.dtype)}({self.spell.division(value)})"
             case ir.Let(result, value) if result.axes or result not in self._steps.held:
-                return f"{self._leaf(result)} = {self._assigned(value)}"
+                return f"{self._leaf(result)} = {self.spell.assigned(value)}"
             case ir.Let(result, value):
-                return self._variable(result, self._assigned(value), is_read=self._reads(value))
+                return self._variable(result, self.spell.assigned(value), is_read=cannot_fold(value, self._steps.held))
             case ir.Load(result, access):
                 return f"{self._leaf(result)} = {self._element(access)}"
             case ir.Store(access, value):
@@ -220,11 +223,11 @@ class Body:
                 return f"T.reduce_{how}({self.name(terms)}, {self.name(result)}, dim={dim})"
         return "T.sync_threads()"
 
-    def _assigned(self, value: Expr) -> str:
-        return self.spell.assigned(value, selects=self._selects)
-
     def _element(self, access: ir.Access) -> str:
-        return self._place(access.buffer, access.offset.children or [access.offset])
+        places = access.offset.children or (access.offset,)
+        unsigned = unsigned_subscripts(access, self._views.get(access.buffer))
+        texts = (f"T.uint32({self.spell.number(at)})" if at in unsigned else self.spell.number(at) for at in places)
+        return f"{self.tensors[access.buffer]}[{', '.join(texts)}]"
 
     def _place(self, buffer: ir.Buffer, subscripts: Sequence[Expr]) -> str:
         return f"{self.tensors[buffer]}[{', '.join(map(self.spell.number, subscripts))}]"
@@ -234,7 +237,7 @@ class Body:
             counter = self._counters[leaf.axis]
             return counter if leaf.dtype == I32 else f"{type_name(leaf.dtype)}({counter})"
         assert isinstance(leaf, ir.Value)
-        if leaf in self._steps.held and (leaf.axes or leaf in self._reduced):
+        if self._is_fragment(leaf):
             return f"{self.name(leaf)}[{', '.join(self._counters[axis] for axis in leaf.axes) or 0}]"
         return self.name(leaf)
 
@@ -257,25 +260,6 @@ def _is_otherwise(step: Step, earlier: Step) -> bool:
     return are_plain and step.mask == Op(BOOL, "not", (earlier.mask,))
 
 
-def _can_select(line: Line, fast_math: bool) -> bool:
-    """Whether `T.Select` will do for a line's choices. The simplifier would move nearby arithmetic into one."""
-    if not isinstance(line, ir.Let) or not is_choice(line.value):
-        return not any(map(is_choice, walk(*operands_of(line))))
-    if (line.result.axes and not _stays_scalar(line.value, fast_math)) or (
-        type(line) is Update and _computed_arm(line)
-    ):
-        return False
-    both_are_computed = all(isinstance(arm, Op) for arm in line.value.children[1:])
-    return not both_are_computed and not any(map(is_choice, walk(*line.value.children)))
-
-
-def _stays_scalar(value: Expr, fast_math: bool) -> bool:
-    """Whether it has a call that keeps its loop from being vectorised. TileLang 0.1.9 aborts on a choice of vectors."""
-    on_floats = [node for node in walk(value) if isinstance(node, Op) and node.args[0].dtype.is_float]
-    return any(node.dtype == BOOL or (node.name == "mul" and node.dtype == F32 and not fast_math) for node in on_floats)
-
-
-def _computed_arm(let: ir.Let) -> Expr | None:
-    """It gets a line of its own, since CUDA takes more instructions to skip it for each element than to compute it."""
-    arms = let.value.children[1:] if let.result.axes and is_choice(let.value) else ()
-    return next((arm for arm in arms if isinstance(arm, Op)), None)
+def _adds_plainly(total: Op) -> bool:
+    """Integers must wrap, and some floats must be hidden from the simplifier."""
+    return total.dtype.is_float and not any(needs_hiding(total, arg) for arg in total.args)

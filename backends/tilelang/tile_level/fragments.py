@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from dslc.backends.tidying import Body, definitions_of, inliner, rewritten, with_bodies, without_lets
+from dslc.backends.tidying import Body, definitions_of, in_subscripts, inliner, rewritten, with_bodies, without_lets
 from dslc.backends.tilelang.tile_level.layouts import access_frame, counts_threads
 from dslc.dtypes import BOOL
-from dslc.lower.arithmetic import index_op
-from dslc.program.expr import Const, Expr, Op, rewriter, walk
+from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 
@@ -44,24 +43,14 @@ def _with_values(kernel: ir.Kernel, changed: Mapping[ir.Value, ir.Value]) -> ir.
 
 
 def _with_lanes_in_subscripts(kernel: ir.Kernel) -> ir.Kernel:
-    """Lowering adds the lanes of a run to the offset of its first element."""
     offsets: dict[Expr, Expr] = {}
     for name, value in definitions_of(kernel).items():
         if any(node in offsets or (isinstance(node, Op) and node.name == "element") for node in walk(value)):
             offsets[name] = value
-    views = {view.buffer: view for view in kernel.views}
 
     def subscripted(step: ir.Instruction) -> ir.Instruction:
-        match step:
-            case ir.Load(access=access) | ir.Store(access=access):
-                match access.offset:
-                    case Op(name="index_add", args=(Op(name="element") as first, lanes)):
-                        strides, places = views[access.buffer].strides, list(first.args)
-                        unit = max(
-                            dim for dim, each in enumerate(strides) if isinstance(each, Const) and each.value == 1
-                        )
-                        places[unit] = index_op("add", places[unit], lanes)
-                        return replace(step, access=replace(access, offset=replace(first, args=tuple(places))))
+        if isinstance(step, ir.Load | ir.Store):
+            return replace(step, access=in_subscripts(step.access, kernel))
         return step
 
     kernel = rewritten(without_lets(kernel, offsets), inliner(offsets))

@@ -19,6 +19,7 @@ _PLAIN = ("index_add", "index_sub", "index_mul", "lt", "le", "gt", "ge", "eq", "
 _ORDERS = ("lt", "le", "gt", "ge")
 _LONGEST = 24  # operations in a value that is spelled out at each use
 _SHORT_TEST = 5  # the same, for one that need not be
+_MANY_ADDRESSES = 4
 
 
 @dataclass(frozen=True)
@@ -207,3 +208,16 @@ def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
         else runs.multiple(at) * runs.multiple(step) >= width
         for at, step in zip(places, view.strides, strict=True)
     )
+
+
+def unsigned_subscripts(access: ir.Access, view: ir.View | None) -> list[Expr]:
+    """Those that keep an offset in 32 bits, where a thread accesses many single elements. TileLang would use 64.
+
+    One will do, unless it has 64 bits itself. TileLang joins no accesses that have one.
+    """
+    places = access.offset.children
+    if view is None or access.along or len(places) < 2 or ir.held(ir.axes_in(*places)) < _MANY_ADDRESSES:
+        return []
+    if access.offset.dtype == I64 or all(isinstance(size, Const) for size in (*view.shape, *view.strides)):
+        return []
+    return [at for at in places if at.dtype == I64] or [next(filter(ir.axes_in, places))]

@@ -6,19 +6,16 @@ from dataclasses import replace
 
 from dslc.backends.base import TakingTensors
 from dslc.backends.tilelang.tile_level.indices import is_plain
-from dslc.dtypes import BOOL, I32
+from dslc.dtypes import BOOL, I32, I64
 from dslc.lower.pipeline import Launch
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, Tensor, walk
-from dslc.tile import ir
+from dslc.tile import ir, walking
 
 
 def taking_tensors(launch: Launch) -> Launch:
     """The launch for contiguous tensors, if TileLang can read their sizes and check their shapes and types."""
-    views = tuple(
-        ir.View(view.buffer, *(tuple(map(_in_32_bits, sizes)) for sizes in (view.shape, view.strides)))
-        for view in launch.kernel.views
-    )
+    views = tuple(map(_with_narrow_sizes, launch.kernel.views))
     own = replace(launch, kernel=replace(launch.kernel, views=views))
     own = own if _is_readable(own.kernel) else _plain_shapes_first(own)
     kernel = own.kernel
@@ -36,8 +33,11 @@ def taking_tensors(launch: Launch) -> Launch:
 
 
 def _is_readable(kernel: ir.Kernel) -> bool:
+    """For a wide access, TileLang must know what divides the length of a row."""
     is_narrow = all(size.dtype == I32 for view in kernel.views for size in view.shape)
-    inner = {size for view in kernel.views for size in view.shape[1:]}
+    steps = walking.instructions(kernel.body)
+    wide = {step.access.buffer for step in steps if isinstance(step, ir.Accessing) and step.access.along}
+    inner = {size for view in kernel.views if view.buffer in wide for size in view.shape[1:]}
     return is_narrow and inner.isdisjoint(unchecked_dimensions(kernel))
 
 
@@ -47,6 +47,16 @@ def _plain_shapes_first(launch: Launch) -> Launch:
     pairs = sorted(zip(launch.kernel.parameters, launch.arguments, strict=True), key=lambda pair: pair[0] not in plain)
     kernel = replace(launch.kernel, parameters=tuple(parameter for parameter, _ in pairs))
     return replace(launch, kernel=kernel, arguments=tuple(argument for _, argument in pairs))
+
+
+def _with_narrow_sizes(view: ir.View) -> ir.View:
+    """A matrix of 2^31 elements or more keeps its subscripts of 64 bits. Its strides are no products."""
+
+    def narrow(size: Expr) -> Expr:
+        is_widened = isinstance(size, Op) and size.name == "cast" and size.dtype == I64 and size.args[0].dtype == I32
+        return size.children[0] if is_widened and len(view.shape) <= 2 else _in_32_bits(size)
+
+    return ir.View(view.buffer, tuple(map(narrow, view.shape)), tuple(map(narrow, view.strides)))
 
 
 def _in_32_bits(size: Expr) -> Expr:

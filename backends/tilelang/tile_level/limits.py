@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from dslc.backends.outlining import Unrolled
 from dslc.backends.reading import readable
+from dslc.backends.tidying import with_zeroed_loads
 from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.tile_level.boxes import Boxes
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
-from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide
+from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide, unsigned_subscripts
 from dslc.backends.tilelang.tile_level.layouts import Frame, counts_threads, widest_frames
 from dslc.backends.tilelang.tile_level.reductions import (
     by_item,
@@ -28,6 +31,7 @@ _ASSUMED_ALIGNMENT = 16
 _MORE_INSTRUCTIONS = 5  # for each address, whose offset has 64 bits; as counted in the examples' SASS
 _ORDERED_BITS = 5  # more for each element than `max.NaN` takes
 _PLAIN_TEST = 2  # more for each element that a division tests by itself, than by a thread's extremes
+_CLEARED_BYTES = 8  # by one instruction
 _MOST_SLOWDOWN = 1.03
 _MOST_LANES = 8  # that are taken out of tiles one by one, each in a loop of its own
 _MOST_COPIES = 2  # of a point's work; the per-thread form prints more as calls
@@ -85,7 +89,19 @@ def _is_slower(stage: Stage, kernel: ir.Kernel, spelled: ir.Kernel) -> bool:
     is_planned = any(isinstance(stride, Const) for view in kernel.views for stride in view.strides)
     is_weighed = is_planned or once + per_access > 0
     per_access += _MORE_INSTRUCTIONS * _share_with_own_address(spelled)
+    once -= _choices_left_to_loads(kernel)
     return is_weighed and stage.forecast.slowdown(per_access, per_thread=once) > _MOST_SLOWDOWN
+
+
+def _choices_left_to_loads(kernel: ir.Kernel) -> int:
+    """A thread's fewer instructions: it clears the words of a masked load, and need not choose for each element."""
+    saved = 0
+    for step in with_zeroed_loads(kernel).body:
+        passes, body = (step.passes, step.body) if isinstance(step, Unrolled) else (1, (step,))
+        for load in (each for each in body if isinstance(each, ir.Load) and each.zeroed):
+            elements = ir.held(load.result.axes)
+            saved += passes * (elements - math.ceil(elements * load.result.dtype.size / _CLEARED_BYTES))
+    return saved
 
 
 def _accesses(steps: Iterable[ir.Instruction]) -> list[ir.Access]:
@@ -97,11 +113,13 @@ def _per_thread(access: ir.Access) -> float:
 
 
 def _share_with_own_address(spelled: ir.Kernel) -> float:
-    """Accesses to one tensor share an address if their last subscripts differ by a constant at most."""
+    """Of 64 bits. Accesses to one tensor share one if their last subscripts differ by a constant at most."""
     accesses = [each for each in _accesses(walking.instructions(spelled.body)) if each.offset.children]
+    boxes, views = Boxes(spelled), {view.buffer: view for view in spelled.views}
     distinct = {
         (each.buffer, *each.offset.children[:-1], ir.split_shift(each.offset.children[-1])[0]): each
         for each in accesses
+        if not unsigned_subscripts(each, views.get(each.buffer)) or boxes.of(each, spelled.axes_of(each.offset))
     }
     return sum(map(_per_thread, distinct.values())) / max(sum(map(_per_thread, accesses)), 1)
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import TypeGuard
 
+from dslc.backends.outlining import Unrolled
 from dslc.backends.tidying import WHY_DIVISIONS_BRANCH, with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.spelling import is_division
-from dslc.backends.tilelang.tile_level.boxes import Boxes, with_widened_boxes
+from dslc.backends.tilelang.spelling import is_choice, is_division, with_named_arms
+from dslc.backends.tilelang.tile_level.boxes import Box, Boxes, with_widened_boxes
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.indices import Variable, spelled_out
 from dslc.backends.tilelang.tile_level.keys import FROM_KEY, key_for
@@ -25,7 +26,7 @@ from dslc.backends.tilelang.tile_level.reductions import (
 )
 from dslc.dtypes import BOOL, F32, I32, U8, DType
 from dslc.program.build import bitcast, cast, const, op
-from dslc.program.expr import Const, Expr, Op, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 
@@ -44,6 +45,8 @@ class Steps:
         spelled = with_widened_boxes(spelled_out(with_zeroed_loads(for_fragments(kernel)), names), names)
         body, self._boxes = spelled.body, Boxes(spelled)
         self.unsigned = _only_divided(body)
+        loops = (step for step in walking.instructions(body) if isinstance(step, Unrolled))
+        self._unrolled = {step.access for loop in loops for step in loop.body if isinstance(step, ir.Load)}
         self._lanes = Lanes(body)
         self._carried: set[Expr] = set()  # these change, so what is made from one needs a variable too
         self._shared_totals = _shared_totals(body)
@@ -66,7 +69,7 @@ class Steps:
                 byte = self._value(f"{result.name}_byte", U8, result.axes)
                 self._add(ir.Load(byte, access))
                 self._let(result, op("ne", cast(byte, I32), 0))
-            case ir.Load(result, access) if box := self._boxes.of(access, result.axes):
+            case ir.Load(result, access) if box := self._box_to_load(access, result.axes):
                 copy = Copy(access, box.corner, result, True, instruction.zeroed)
                 self.held[result] = self._place(Step("load", (), box.guard), copy)
             case ir.Load(result, access):
@@ -92,6 +95,11 @@ class Steps:
             case ir.Barrier():
                 self._append(Step("barrier", ()), instruction)
 
+    def _box_to_load(self, access: ir.Access, frame: Frame) -> Box | None:
+        """CUDA would branch around a guarded copy, and so the passes of an unrolled loop would wait for each other."""
+        box = self._boxes.of(access, frame)
+        return None if box and box.guard != TRUE and access in self._unrolled else box
+
     def _value(self, wish: str, dtype: DType, axes: Frame) -> ir.Value:
         return ir.Value(dtype, self._names.fresh(wish), axes)
 
@@ -101,7 +109,7 @@ class Steps:
             value = self._with_a_variable(value)
         if result.axes and _is_float_cast(value) and _is_float_cast(narrow := value.children[0]):
             value = Op(value.dtype, "cast", (self._in_fragment(result.name, narrow, result.axes),))
-        value = self._with_widened_fragments(value) if result.axes else value
+        value = self._prepared(result, value)
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
         is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
         at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
@@ -112,8 +120,25 @@ class Steps:
 
     def _hold(self, result: ir.Value, value: Expr) -> None:
         """In a fragment or a variable, whatever its type."""
-        value = self._with_widened_fragments(value) if result.axes else value
+        value = self._prepared(result, value)
         self.held[result] = self._place(Step("compute", result.axes), ir.Let(result, value))
+
+    def _prepared(self, result: ir.Value, value: Expr) -> Expr:
+        """With lines of their own for the parts of a tile that need one."""
+
+        def line(part: Expr, word: str) -> Expr:
+            self._let(named := self._value(f"{result.name}_{word}", part.dtype, self._kernel.axes_of(part)), part)
+            return named
+
+        def one_choice(node: Expr) -> Expr:
+            """A choice between fragments is too long to be a factor as well."""
+            is_long = is_choice(node) and all(ir.axes_in(part) for part in node.children)
+            return line(node, "choice") if is_long and node != value and ir.axes_in(node) == {*result.axes} else node
+
+        if not result.axes:
+            return value
+        value = with_named_arms(self._with_widened_fragments(value), line)
+        return rewriter(one_choice)(value)
 
     def _with_widened_fragments(self, value: Expr) -> Expr:
         """Within a loop, CUDA would take each narrow float out of its word before it converts it."""
@@ -239,7 +264,8 @@ class Steps:
             unread = (a for a in waiting if not any(a.value in walk(b.update) for b in waiting if b is not a))
             if carried := next(unread, None):
                 waiting.remove(carried)
-                self._append(Step("compute", carried.value.axes), Update(carried.value, carried.update))
+                update = self._prepared(carried.value, carried.update)
+                self._append(Step("compute", carried.value.axes), Update(carried.value, update))
                 continue
             for at, (value, update) in enumerate([(each.value, each.update) for each in waiting]):
                 self._hold(following := self._value(f"{value.name}_next", value.dtype, value.axes), update)
