@@ -3,11 +3,13 @@
 import ctypes
 import mmap
 import multiprocessing
+import re
 
 import pytest
 import torch
 
 from dslc.backends import BACKENDS
+from dslc.backends.base import TakingTensors
 from dslc.backends.tilelang.tile_level import limits
 from dslc.check import read
 from dslc.plan.cost.cards import card_for
@@ -15,7 +17,9 @@ from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.runtime.emulation import EMULATED_CARD
 from dslc.runtime.modules import exports_of
 from dslc.runtime.printed import emulated_module
+from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
+from dslc.tile import ir, walking
 
 
 def printed(source, backend, **tiles):
@@ -253,3 +257,18 @@ def test_gathers_of_single_elements_have_offsets_of_32_bits():
     function, text = printed(source, "tilelang", c=Shape(8, 1, 1), a=Shape(1, 2, 1), b=Shape(1, 32, 1))
     x, i, j = torch.randn(11, 5, 8), torch.arange(-2, 7, dtype=torch.int32), torch.arange(-9, 31, dtype=torch.int32)
     assert "T.uint32(c_block" in text and torch.equal(function(x, i, j), x[:, i.clamp(0, 4)][:, :, j.clamp(0, 7)])
+
+
+def test_a_pasted_matrix_of_any_size_has_offsets_of_64_bits():
+    source = """kernel f(x: bf16[R, D], at: i32[M, 8]) -> (y: bf16[M, D]) {
+        y[m, d] = sum(x[at[m, k], d] for k)
+    }"""
+    backend, variants, card = BACKENDS["tilelang"], Variants(read(source, "f.k").kernels["f"]), card_for("sm_100")
+    sample = sample_call(variants, {})
+    plan = variants.plan(sample.program, sample.argument_class(card.access_bytes), card, Choice("tilelang"))
+    kernel = backend.lower_to_paste(plan).launches[0].kernel
+    steps = walking.instructions(kernel.body)
+    assert any(isinstance(step, ir.Store) and step.access.offset.dtype.bits == 64 for step in steps)
+    assert isinstance(kernel, TakingTensors)
+    stores = re.findall(r"\by(?:_ptr)?(?:\[| \+ ).*", backend.emit(ir.Kernel(**vars(kernel)), "sm_100", "cuda"))
+    assert stores and all("* ((int64_t)D)" in store and "* D" not in store for store in stores)

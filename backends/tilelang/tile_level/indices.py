@@ -194,7 +194,7 @@ def _subtracted_in(total: Expr) -> Iterator[Expr]:
                 yield node
 
 
-def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
+def stays_wide(access: ir.Access, view: ir.View, kernel: ir.Kernel, runs: Runs) -> bool:
     """Whether TileLang can see that an access of a `spelled_out` kernel has the runs that it promises."""
     if (along := access.along) is None:
         return True
@@ -205,9 +205,19 @@ def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
     return runs.is_uniform(access.mask, along, width) and all(
         runs.counts_up(at, along, width)
         if along in ir.axes_in(at)
-        else runs.multiple(at) * runs.multiple(step) >= width
+        else runs.multiple(at) * _multiple_of_stride(step, kernel, runs) >= width
         for at, step in zip(places, view.strides, strict=True)
     )
+
+
+def _multiple_of_stride(stride: Expr, kernel: ir.Kernel, runs: Runs) -> int:
+    """Also of `N // 16`, as for a row's scales."""
+    promises = {each.value: each.multiple for each in kernel.parameters if isinstance(each, ir.Scalar)}
+    match stride:
+        case Op(name="floordiv", args=(ir.Value() as size, Const(value=int(divisor)))):
+            if promises.get(size, 1) % divisor == 0:
+                return promises.get(size, 1) // divisor
+    return runs.multiple(stride)
 
 
 def unsigned_subscripts(access: ir.Access, view: ir.View | None) -> list[Expr]:

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from dslc.backends.base import TakingTensors
+from dslc.backends.tidying import with_bodies
 from dslc.backends.tilelang.tile_level.indices import is_plain
 from dslc.dtypes import BOOL, I32, I64
+from dslc.lower.arithmetic import convert
 from dslc.lower.pipeline import Launch
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, Tensor, walk
@@ -15,8 +18,12 @@ from dslc.tile import ir, walking
 
 def taking_tensors(launch: Launch) -> Launch:
     """The launch for contiguous tensors, if TileLang can read their sizes and check their shapes and types."""
-    views = tuple(map(_with_narrow_sizes, launch.kernel.views))
-    own = replace(launch, kernel=replace(launch.kernel, views=views))
+    narrowed = reduce(_with_narrow_subscripts, launch.kernel.views, launch.kernel)
+    views = tuple(
+        ir.View(view.buffer, *(tuple(map(_in_32_bits, sizes)) for sizes in (view.shape, view.strides)))
+        for view in narrowed.views
+    )
+    own = replace(launch, kernel=replace(narrowed, views=views))
     own = own if _is_readable(own.kernel) else _plain_shapes_first(own)
     kernel = own.kernel
     ranks = {view.buffer: len(view.shape) for view in kernel.views}
@@ -49,14 +56,36 @@ def _plain_shapes_first(launch: Launch) -> Launch:
     return replace(launch, kernel=kernel, arguments=tuple(argument for _, argument in pairs))
 
 
-def _with_narrow_sizes(view: ir.View) -> ir.View:
-    """A matrix of 2^31 elements or more keeps its subscripts of 64 bits. Its strides are no products."""
+def _with_narrow_subscripts(kernel: ir.Kernel, view: ir.View) -> ir.Kernel:
+    """For a matrix that may have 2^31 elements. TileLang widens its offsets, but only if all their parts are i32."""
+    accesses = (step.access for step in walking.instructions(kernel.body) if isinstance(step, ir.Accessing))
+    offsets = [access.offset for access in accesses if access.buffer == view.buffer]
+    parts = [*view.shape, *view.strides, *(at for offset in offsets for at in offset.children)]
+    if len(view.shape) != 2 or not all(map(_is_widened, parts)) or not all(map(_is_element, offsets)):
+        return kernel
 
-    def narrow(size: Expr) -> Expr:
-        is_widened = isinstance(size, Op) and size.name == "cast" and size.dtype == I64 and size.args[0].dtype == I32
-        return size.children[0] if is_widened and len(view.shape) <= 2 else _in_32_bits(size)
+    def narrow(wide: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(convert(each, I32) for each in wide)
 
-    return ir.View(view.buffer, tuple(map(narrow, view.shape)), tuple(map(narrow, view.strides)))
+    def narrowed(step: ir.Instruction) -> ir.Instruction:
+        if not (isinstance(step, ir.Load | ir.Store) and step.access.buffer == view.buffer):
+            return step
+        offset = Op(I64, "element", narrow(step.access.offset.children))
+        return replace(step, access=replace(step.access, offset=offset))
+
+    own = ir.View(view.buffer, narrow(view.shape), narrow(view.strides))
+    kernel = replace(kernel, views=tuple(own if each == view else each for each in kernel.views))
+    return with_bodies(kernel, lambda body: map(narrowed, body))
+
+
+def _is_element(offset: Expr) -> bool:
+    return isinstance(offset, Op) and offset.name == "element"
+
+
+def _is_widened(value: Expr) -> bool:
+    if isinstance(value, Const):
+        return value.dtype == I64 and 0 <= value.value <= I32.largest
+    return isinstance(value, Op) and (value.name, value.dtype, value.args[0].dtype) == ("cast", I64, I32)
 
 
 def _in_32_bits(size: Expr) -> Expr:

@@ -160,7 +160,7 @@ def _reasons(kernel: ir.Kernel, spelled: ir.Kernel) -> Iterator[str]:
     if len(views) < len(kernel.views):
         yield "it sees one tensor in two shapes"
     runs, accesses = Runs(spelled), _accesses(walking.instructions(spelled.body))
-    if not all(stays_wide(each, views[each.buffer], runs) for each in accesses if each.buffer in views):
+    if not all(stays_wide(each, views[each.buffer], spelled, runs) for each in accesses if each.buffer in views):
         yield "TileLang would not see how wide its accesses can be"
     for view in kernel.views:
         has_unit = any(isinstance(stride, Const) for stride in view.strides)
