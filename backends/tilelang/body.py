@@ -104,7 +104,9 @@ class Body:
         if order or array:
             self.assign(self.declare(value, order, array=True), expr)
         else:
-            self.allocated_by(value, (), f"_variable({type_name(value.dtype)}, {self.untyped(expr)})")
+            is_typed = isinstance(_at_first_lanes(expr, None), Op) and value.dtype != BOOL
+            arguments = [self.untyped(expr), *[type_name(value.dtype)] * (not is_typed)]
+            self.allocated_by(value, (), f"_variable({', '.join(arguments)})")
         return self.tiles[value]
 
     def temporary(self, wish: str, expr: Expr, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Value:

@@ -20,7 +20,7 @@ _LEAST_NORMAL_F32 = 2.0**-126
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
 _INTEGER_CALLS = {"min": "T.min", "max": "T.max", "floordiv": "_div", "udiv": "_div", "mod": "_mod", "umod": "_mod"}
 _UNARY_INTEGER_CALLS = {"abs": "_abs", "seal": "_sealed"}
-_FLOAT_CALLS = {"min": "_min", "max": "_max", "fmin": "T.min", "fmax": "T.max"}
+_FLOAT_CALLS = {"fmin": "T.min", "fmax": "T.max"}
 MATH_FUNCTIONS = {"abs": "fabs", "fma": "fma", "fmod": "fmod", "sqrt": "sqrt"}
 MATH_FUNCTIONS |= {name: operation.libdevice for name, operation in OPERATIONS.items() if operation.libdevice}
 
@@ -44,6 +44,14 @@ class _Guarded(Code):
     """A comparison of floats, which the simplifier cannot turn into its opposite."""
 
     comparison: Code | None = None
+
+
+@dataclass(frozen=True)
+class _Extreme(Code):
+    """A minimum or maximum of floats, which can take more operands."""
+
+    name: str = ""
+    operands: tuple[Code, ...] = ()
 
 
 def bare_test(test: Code) -> Code:
@@ -96,7 +104,7 @@ def code_of(
         case "where", "bool":
             return call("T.Select", *args)
         case "where", _:
-            return call("_where", *args)
+            return call("_where", *args[:2], _after_a_typed(args[2], expr))
         case "not", "bool":
             return prefix("not", args[0])
         case "xor", "bool":
@@ -118,6 +126,11 @@ def _could_branch(logic: Op) -> bool:
 
 def untyped(code: Code) -> Code:
     return Code(code.bare, UNARY) if isinstance(code, Number) else code
+
+
+def _after_a_typed(operand: Code, result: Expr) -> Code:
+    """TileLang takes Python's numbers to have 32 bits."""
+    return untyped(operand) if result.dtype in (F32, I32) else operand
 
 
 def typed_infix(left: Code, symbol: str, right: Code) -> Code:
@@ -184,6 +197,11 @@ def _on_integers(expr: Op, args: list[Code]) -> Code:
 def _on_floats(expr: Op, args: list[Code]) -> Code:
     if expr.name in MATH_FUNCTIONS:
         return call("_math", f'"{MATH_FUNCTIONS[expr.name]}"', *args)
+    if expr.name in ("min", "max"):
+        first = args[0]
+        earlier = first.operands if isinstance(first, _Extreme) and first.name == expr.name else (first,)
+        operands = (*earlier, _after_a_typed(args[1], expr))
+        return _Extreme(call(f"_{expr.name}", *operands).text, name=expr.name, operands=operands)
     if expr.name in _FLOAT_CALLS:
         return call(_FLOAT_CALLS[expr.name], *args)
     if expr.name in ESTIMATES:

@@ -53,8 +53,9 @@ def _shared(shape, dtype):
     return T.alloc_shared(shape, dtype, "shared.dyn" if stays_apart else "shared")
 
 
-def _variable(dtype, value):
+def _variable(value, dtype=None):
     """TileLang 0.1.9 would set a constant only once, even where the variable is made inside a loop."""
+    dtype = dtype or getattr(value, "dtype", T.int32)
     variable = T.alloc_var(dtype)
     T.buffer_store(variable, value if isinstance(value, T.PrimExpr) else dtype(value), 0)
     return variable
@@ -155,12 +156,12 @@ def _where(condition, a, b):
     return T.call_extern(a.dtype, "choose", condition, a, b)
 
 
-def _min(a, b):
-    return T.call_extern(a.dtype, "min_nan", a, b)
+def _min(*values):
+    return T.call_extern(values[0].dtype, "min_nan", _min(*values[:-1]), values[-1]) if values[1:] else values[0]
 
 
-def _max(a, b):
-    return T.call_extern(a.dtype, "max_nan", a, b)
+def _max(*values):
+    return T.call_extern(values[0].dtype, "max_nan", _max(*values[:-1]), values[-1]) if values[1:] else values[0]
 
 
 def _rough_inverse(value):

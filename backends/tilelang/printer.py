@@ -141,7 +141,7 @@ class _Printer:
         terms = terms if is_array else terms[1:2]
         position = weighted_sum((weight, text) for extent, weight, text in terms if extent > 1)
         if not is_array:
-            return [f"{name} = _variable(T.int32, {position})"]
+            return [f"{name} = _variable({position})"]
         allocation = f"{name} = T.alloc_local(({axis.held},), T.int32)"
         return [allocation, f"for {i} in T.unroll({axis.held}):", f"    {name}[{i}] = {position}"]
 
