@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dslc.backends.tidying import rewritten, with_bodies
+from dslc.backends.tidying import rewritten, rounded_up, with_bodies
 from dslc.dtypes import I32
 from dslc.lower.names import Names, names_in
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
@@ -65,7 +65,11 @@ def _after_store(let: ir.Let, readers: list[ir.Instruction]) -> str:
 
 
 def _formula(value: Expr) -> str:
+    if dividend := rounded_up(value):
+        return (name := _term(dividend)) and f"{name}_tiles"
     match value:
+        case Op(name="where", args=(_, ir.Value(name=name), Const())):
+            return f"{name}_masked"
         case Op(name="min", args=(Op(name="max", args=(inner, _)), _)):
             return (name := _term(inner)) and f"{name}_clamped"
         case Op(name=name, args=(left, right)) if word := _WORDS.get(name.removeprefix("index_")):

@@ -160,8 +160,10 @@ def _low_word(node: Expr) -> Expr:
 
 
 def _as_written(node: Expr) -> Expr:
-    """Lowering adds negative numbers, and converts a bool by a choice."""
+    """Lowering adds negative numbers, converts a bool by a choice, and gives each exponential a weight."""
     match node:
+        case Op(name="mul", args=(Const(value=1), Op(name="rough_exp2") as term)):
+            return term
         case Op(name="where", args=(test, Const(value=1), Const(value=0))) if node.dtype == I32:
             return Op(I32, "cast", (test,))
         case Op(name="add", args=(value, Const(value=int(number)))) if node.dtype.smallest < number < 0:

@@ -90,10 +90,10 @@ __device__ inline int to_e2m1(float x) {
 # One word of Philox4x32. `c0` and `c2` come widened to 64 bits. Calls that differ only in `word` share their rounds.
 _PHILOX = """
 __device__ inline int philox(
-    uint64_t c0, unsigned c1, uint64_t c2, unsigned c3, unsigned key0, unsigned key1, int rounds, int word) {
+    unsigned long c0, unsigned c1, unsigned long c2, unsigned c3, unsigned key0, unsigned key1, int rounds, int word) {
 #pragma unroll
   for (int round = 0; round < rounds; round++, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
-    uint64_t low = c0 * 0xD2511F53, high = c2 * 0xCD9E8D57;
+    unsigned long low = c0 * 0xD2511F53, high = c2 * 0xCD9E8D57;
     c0 = unsigned(high >> 32) ^ c1 ^ key0, c1 = high, c2 = unsigned(low >> 32) ^ c3 ^ key1, c3 = low;
   }
   return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;

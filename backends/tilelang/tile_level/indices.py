@@ -3,13 +3,14 @@
 It also fails on some loops that name an index, so each loop spells out its own from positions and scalars.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from dslc.backends.tidying import scalar_definitions
 from dslc.backends.tilelang.names import Names
-from dslc.dtypes import BOOL, I64
+from dslc.dtypes import BOOL, I32, I64
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, rewriter, summarizer, walk
 from dslc.tile import ir, walking
@@ -162,7 +163,7 @@ class _Speller:
         if is_plain(part):
             return part.map(lambda child: self._scalar(child, wish))
         if part not in self._known:
-            named = ir.Value(part.dtype, self._names.fresh(_scalar_name(wish)))
+            named = ir.Value(part.dtype, self._names.fresh(_scalar_name(part, wish)))
             self._scalars.append(ir.Let(named, part))
             self._known[part] = named
             if isinstance(part, Op) and part.name == "seal" and (multiple := self._runs.multiple(part.args[0])) > 1:
@@ -171,9 +172,12 @@ class _Speller:
         return self._known[part]
 
 
-def _scalar_name(line: str) -> str:
+def _scalar_name(part: Expr, line: str) -> str:
     """For a scalar part of the line with this name, or of a step that has none."""
-    return "limit" if line.endswith("_ok") else f"{line}_block" if line else "index"
+    match part:
+        case Op(name="shr", args=(ir.Value(name=name), Const(value=count))) if count >= I32.bits - 1:
+            return f"{name}_upper"
+    return "limit" if re.search(r"_ok(_\d+)?$", line) else f"{line}_block" if line else "index"
 
 
 def _sealing_the_start(node: Expr) -> Expr:

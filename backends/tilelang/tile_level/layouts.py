@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from dslc.backends.standalone.text import tuple_text
-from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled
+from dslc.backends.wrapping import INDENT, LINE_LENGTH
 from dslc.program.expr import Expr
 from dslc.tile import ir, walking
 
@@ -74,16 +74,13 @@ class Layouts:
             outer = f"({thread})" if " + " in thread else thread
             own = counters[axis] if counts_threads(axis) else f"{counters[axis]}{run} % {threads}"
             thread = f"{outer} * {threads} + " * bool(thread) + own
-        function = f"forward_thread_fn=lambda {', '.join(counters[axis] for axis in frame)}: {thread}"
+        arguments = ", ".join(counters[axis] for axis in frame)
+        head = f"{INDENT}{layout} = T.Fragment({shape}, forward_thread_fn=lambda {arguments}: "
         yield f"{INDENT}{shape} = {self.shape(frame)}"
-        if len(line := f"{INDENT}{layout} = T.Fragment({shape}, {function})") <= LINE_LENGTH:
+        if len(line := f"{head}{thread})") <= LINE_LENGTH:
             yield line
-            return
-        arguments = filled([shape, function], INDENT * 2)
-        if len(arguments[-1]) > LINE_LENGTH:
-            inside = INDENT * 2
-            arguments[-1:] = [f"{inside}{function.removesuffix(thread)}(", f"{inside}{INDENT}{thread}", f"{inside}),"]
-        yield from [f"{INDENT}{layout} = T.Fragment(", *arguments, f"{INDENT})"]
+        else:
+            yield from [f"{head}(", f"{INDENT * 2}{thread}", f"{INDENT}))"]
 
 
 def _by_stride(frame: Frame) -> list[ir.Axis]:

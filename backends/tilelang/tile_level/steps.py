@@ -13,7 +13,7 @@ from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.indices import Variable, spelled_out
 from dslc.backends.tilelang.tile_level.keys import FROM_KEY, key_for
 from dslc.backends.tilelang.tile_level.lanes import Lanes, chosen_by_lane
-from dslc.backends.tilelang.tile_level.layouts import Frame, access_frame
+from dslc.backends.tilelang.tile_level.layouts import Frame, access_frame, widest_frames
 from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction, Step, Update, operands_of
 from dslc.backends.tilelang.tile_level.reductions import (
     by_item,
@@ -47,6 +47,7 @@ class Steps:
         self.unsigned = _only_divided(body)
         loops = (step for step in walking.instructions(body) if isinstance(step, Unrolled))
         self._unrolled = {step.access for loop in loops for step in loop.body if isinstance(step, ir.Load)}
+        self._widest = list(map(set, widest_frames(kernel)))
         self._lanes = Lanes(body)
         self._carried: set[Expr] = set()  # these change, so what is made from one needs a variable too
         self._shared_totals = _shared_totals(body)
@@ -127,17 +128,23 @@ class Steps:
         """With lines of their own for the parts of a tile that need one."""
 
         def line(part: Expr, word: str) -> Expr:
-            self._let(named := self._value(f"{result.name}_{word}", part.dtype, self._kernel.axes_of(part)), part)
+            if not ir.axes_in(part):
+                return part
+            self._let(named := self._value(f"{result.name}_{word}", part.dtype, result.axes), part)
             return named
 
         def one_choice(node: Expr) -> Expr:
             """A choice between fragments is too long to be a factor as well."""
             is_long = is_choice(node) and all(ir.axes_in(part) for part in node.children)
-            return line(node, "choice") if is_long and node != value and ir.axes_in(node) == {*result.axes} else node
+            return line(node, "choice") if is_long and node.dtype.is_float and node in factors else node
 
         if not result.axes:
             return value
-        value = with_named_arms(self._with_widened_fragments(value), line)
+        value = self._with_widened_fragments(value)
+        if set(result.axes) not in self._widest:
+            return value
+        value = with_named_arms(value, line)
+        factors = {arg for node in walk(value) if isinstance(node, Op) and node.name == "mul" for arg in node.args}
         return rewriter(one_choice)(value)
 
     def _with_widened_fragments(self, value: Expr) -> Expr:
