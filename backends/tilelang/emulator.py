@@ -83,7 +83,7 @@ def _build(cuda: Cuda) -> bytes:
 
 def _math_declarations() -> str:
     """Including <math.h> would double the time of a build."""
-    lines = []
+    lines = ['extern "C" float nearbyintf(float);\n']  # for `T.nearbyint`
     for operation, name in MATH_FUNCTIONS.items():
         arity = OPERATIONS[operation].arity if operation in OPERATIONS else 2
         for dtype, suffix in (("float", "f"), ("double", "")):

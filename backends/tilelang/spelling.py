@@ -141,6 +141,14 @@ class Speller:
         codes = [_unhidden(arm) or code for arm, code in zip(arms, args[1:], strict=True)]
         return call("T.if_then_else", bare_test(args[0]) if is_plain else args[0], *_typed_by_one(codes, choice))
 
+    def _could_narrow_a_long_shift(self, expr: Op, args: list[Code]) -> bool:
+        """TileLang computes in 32 bits what it finds to fit in them, whatever the count of a shift."""
+        if expr.name != "shr" or expr.dtype != I64:
+            return False
+        value, count = expr.args
+        is_unknown = value in (self._held or ()) or args[0].text in self._scalars
+        return not is_unknown and not (isinstance(count, Const) and count.value < I32.bits)
+
     def _own(self, expr: Expr, args: list[Code]) -> Code | None:
         if isinstance(expr, TileSize):
             return Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
@@ -158,6 +166,8 @@ class Speller:
             expr.dtype == F32 or (expr.args[0].dtype, expr.dtype) == (I32, I64) or _fits_i32(expr)
         ):
             return call(type_name(expr.dtype), args[0])
+        if self._could_narrow_a_long_shift(expr, args):
+            return typed_infix(call("_opaque", args[0]), ">>", args[1])
         if is_choice(expr):
             return self._choice(expr, args)
         if expr.dtype == BOOL and expr.args[0] in (self._held or ()) and (bound := _unhidden(expr.args[-1])):

@@ -272,3 +272,10 @@ def test_a_pasted_matrix_of_any_size_has_offsets_of_64_bits():
     assert isinstance(kernel, TakingTensors)
     stores = re.findall(r"\by(?:_ptr)?(?:\[| \+ ).*", backend.emit(ir.Kernel(**vars(kernel)), "sm_100", "cuda"))
     assert stores and all("* ((int64_t)D)" in store and "* D" not in store for store in stores)
+
+
+def test_a_widened_integer_is_shifted_in_64_bits():
+    source = "kernel f(x: i32[M, 96]) -> (y: i64[M, 96]) { y[m, n] = (i64(x[m, n]) >> 63) ^ (i64(x[m, n]) >> n % 64) }"
+    function, text = printed(source, "tilelang")
+    x = torch.randint(-(2**31), 2**31, (5, 96), dtype=torch.int32)
+    assert "T.Parallel" in text and torch.equal(function(x), (x.long() >> 63) ^ (x.long() >> torch.arange(96) % 64))
