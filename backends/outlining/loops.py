@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from dslc.backends.outlining.cones import stem
 from dslc.backends.outlining.lanes import is_like
 from dslc.backends.tidying import Body, definitions_of, in_subscripts, inliner, is_fault, with_bodies
 from dslc.dtypes import I32
@@ -91,31 +90,33 @@ class _Roller:
         self._replaced: set[Expr] = set()
 
     def body(self, total: Expr, terms: Sequence[Expr], reader: ir.Instruction) -> Body:
-        assert isinstance(total, Op)
         term = self._roll(tuple(terms))
         if not any(isinstance(step, ir.Load) and step.result.axes for step in self._inside.values()):
             raise _Unlike
         faults = [step for step in self._body if is_fault(step) and self._reads_replaced(step)]
+        if any(self._body.index(step) > self._body.index(reader) for step in faults):
+            raise _Unlike
         report = [self._fault(faults, len(terms))] if faults else []
         result = ir.Value(total.dtype, ":total", self._kernel.axes_of(total))
         nothing = const(-0.0 if total.dtype.is_float else 0, total.dtype)  # 0.0 would change a sum of -0.0
-        carried = ir.Carried(result, nothing, replace(total, args=(result, term)))
+        carried = ir.Carried(result, nothing, Op(total.dtype, "add", (result, term)))
         start, stop, one = (const(bound, I32) for bound in (0, len(terms), 1))
         loop = Unrolled(self._counter, start, stop, one, (carried,), (*self._inside.values(), *report))
-        sums: dict[Expr, Expr] = {total: result}
-        if isinstance(reader, ir.Let) and reader.value == total and self._is_only_read_here(reader.result):
-            sums[reader.result] = result
+        sums, name = dict[Expr, Expr]({total: result}), "total"
+        if isinstance(reader, ir.Let) and reader.value == total and self._can_stand_for(result, reader.result):
+            sums[reader.result], name = result, reader.result.name if reader.label else name
         summed = rewriter(lambda node: node, sums)
         steps: list[ir.Instruction] = []
         for step in (step for step in self._body if step not in faults):
             steps += [*[loop] * (step is reader), walking.map_operands(step, summed)]
-        label = reader.label if isinstance(reader, ir.Let) and reader.value == total else ""
-        return self._named(self._without_replaced(steps), loop, label or "total")
+        return self._named(self._without_replaced(steps), loop, name)
 
-    def _is_only_read_here(self, value: ir.Value) -> bool:
-        """Not in another body, nor by a loop's updates."""
+    def _can_stand_for(self, total: ir.Value, line: ir.Value) -> bool:
+        """Not if another body reads the line, or a loop's updates."""
         steps = (step for step in walking.instructions(self._kernel.body) if step not in self._body)
-        return value not in walk(*(operand for step in steps for operand in walking.operands(step)))
+        return total.axes == line.axes and line not in walk(
+            *(each for step in steps for each in walking.operands(step))
+        )
 
     def _reads_replaced(self, step: ir.Instruction) -> bool:
         behind = inliner(definitions_of(self._kernel))
@@ -172,11 +173,11 @@ class _Roller:
         match self._steps.get(value):
             case ir.Load() as load:
                 return load
-            case ir.Unpack(lanes, run) if isinstance(load := self._steps.get(run), ir.Load) and len(run.axes) == 1:
+            case ir.Unpack(lanes, run) if isinstance(whole := self._steps.get(run), ir.Load) and len(run.axes) == 1:
                 assert isinstance(value, ir.Value)
                 at = partial(self._at_lane, lane=ir.Position(run.axes[0]), number=lanes.index(value))
-                access = ir.Access(load.access.buffer, at(load.access.offset), at(load.access.mask))
-                return replace(load, result=value, access=in_subscripts(access, self._kernel))
+                access = ir.Access(whole.access.buffer, at(whole.access.offset), at(whole.access.mask))
+                return replace(whole, result=value, access=in_subscripts(access, self._kernel))
         return None
 
     def _at_lane(self, expr: Expr, lane: ir.Position, number: int) -> Expr:
@@ -239,7 +240,7 @@ class _Roller:
         wishes |= {loop.counter: "k", loop.carried[0].value: total}
         renamed: dict[Expr, ir.Value] = {}
         for value, wish in wishes.items():
-            renamed[value] = replace(value, name=wish if wish in free else self._names.new(stem(wish)))
+            renamed[value] = replace(value, name=wish if wish in free else self._names.new(wish))
             free.discard(wish)
         rename = rewriter(lambda node: node, dict[Expr, Expr](renamed))
 

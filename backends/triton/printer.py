@@ -292,7 +292,9 @@ class _Printer:
             bounds[1] = self._spell.argument(loop.stop, ())
         if str(bounds[2]) == "1":
             bounds = bounds[1:2] if str(bounds[0]) == "0" else bounds[:2]
-        counting = call("tl.static_range" if isinstance(loop, Unrolled) else "range", *bounds)
+        counting = call("range", *bounds)
+        if isinstance(loop, Unrolled):  # the counter of `tl.static_range` would have no type
+            counting = call("tl.range", *bounds, f"loop_unroll_factor={loop.passes}")
         self._line(f"for {loop.counter.name} in {counting}:")
         self._suite(loop.body, loop.carried)
 

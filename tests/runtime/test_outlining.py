@@ -209,7 +209,7 @@ GATHERED = """kernel f(x: f32[R, N], at: i32[M, {0}], w: f32[M, {0}]) -> (y: f32
 @pytest.mark.parametrize("terms", [5, 8])
 def test_an_unrolled_sum_is_a_loop_with_the_same_order(terms, backend):
     source, run = printed(GATHERED.format(terms, ""), backend)
-    assert re.search(rf"for k in (tl.static_range|T.unroll)\({terms}\)", source.definition)
+    assert re.search(rf"for k in (tl.range|T.unroll)\({terms}\b", source.definition)
     x, at, w = values(), torch.arange(7 * terms, dtype=torch.int32).view(7, terms) % 3, torch.rand(7, terms)
     at[0] = 0  # then the sum of -0.0 is -0.0
     expected = functools.reduce(torch.add, (w[:, k, None] * x[at[:, k]] for k in range(terms)))
@@ -223,6 +223,14 @@ def test_an_unrolled_sum_is_a_loop_with_the_same_order(terms, backend):
 
 def test_a_sum_stays_unrolled_if_one_of_its_loads_serves_more():
     source, run = printed(GATHERED.format(4, " + x[at[m, 2], n]"), "triton")
-    assert "static_range" not in source.definition
+    assert "for k in" not in source.definition
     x, at, w = values().round()[1:], torch.tensor([[0, 1, 1, 0]], dtype=torch.int32), torch.ones(1, 4)
     assert torch.equal(run(x, at, w), 2 * x[:1] + 3 * x[1:])
+
+
+def test_a_looped_sum_takes_strided_tensors(backend):
+    source = "kernel f(x: f32[R, N], at: i32[M, 4]) -> (y: f32[M, N]) { y[m, n] = sum(x[at[m, k], n] for k) }"
+    [export] = exports_of([(Variants(read(source, "f.k").kernels["f"]), {"N": 7}, Choice(backend))], EMULATED_CARD)
+    module = emulated_module([export], BACKENDS[backend])
+    x, at = torch.arange(35.0).view(7, 5).T, torch.arange(12, dtype=torch.int32).view(4, 3).T % 5
+    assert torch.equal(module.f(x, at), x[at].sum(1)) and "general" in module.launched[-1]
