@@ -114,9 +114,8 @@ class _Roller:
     def _can_stand_for(self, total: ir.Value, line: ir.Value) -> bool:
         """Not if another body reads the line, or a loop's updates."""
         steps = (step for step in walking.instructions(self._kernel.body) if step not in self._body)
-        return total.axes == line.axes and line not in walk(
-            *(each for step in steps for each in walking.operands(step))
-        )
+        elsewhere = walk(*(operand for step in steps for operand in walking.operands(step)))
+        return total.axes == line.axes and line not in elsewhere
 
     def _reads_replaced(self, step: ir.Instruction) -> bool:
         behind = inliner(definitions_of(self._kernel))
