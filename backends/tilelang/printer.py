@@ -5,7 +5,7 @@ from collections import Counter
 from functools import lru_cache
 
 from dslc.backends.base import Source
-from dslc.backends.outlining import routines_of
+from dslc.backends.outlining import Unrolled, routines_of
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
 from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes, with_kernel
@@ -141,7 +141,7 @@ class _Printer:
         terms = terms if is_array else terms[1:2]
         position = weighted_sum((weight, text) for extent, weight, text in terms if extent > 1)
         if not is_array:
-            return [f"{name} = _variable(T.int32, {position})"]
+            return [f"{name} = _variable({position})"]
         allocation = f"{name} = T.alloc_local(({axis.held},), T.int32)"
         return [allocation, f"for {i} in T.unroll({axis.held}):", f"    {name}[{i}] = {position}"]
 
@@ -220,7 +220,8 @@ class _Printer:
         if is_counted:
             counter = body.tiles[loop.counter] = Tile(self.names.of(loop.counter.name))
             bounds = [body.untyped(bound) for bound in (body.prepared(loop.start), stop, step)]
-            header = f"for {counter.name} in T.serial({', '.join(bounds).removesuffix(', 1')}):"
+            serial = f"T.serial({', '.join(bounds).removesuffix(', 1')})"
+            header = f"for {counter.name} in {f'T.unroll({loop.passes})' if isinstance(loop, Unrolled) else serial}:"
         else:
             counter = body.define(loop.counter, loop.start)
             header = f"while {counter.name} < {body.show(stop)}:"

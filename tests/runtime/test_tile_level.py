@@ -3,11 +3,13 @@
 import ctypes
 import mmap
 import multiprocessing
+import re
 
 import pytest
 import torch
 
 from dslc.backends import BACKENDS
+from dslc.backends.base import TakingTensors
 from dslc.backends.tilelang.tile_level import limits
 from dslc.check import read
 from dslc.plan.cost.cards import card_for
@@ -15,7 +17,9 @@ from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 from dslc.runtime.emulation import EMULATED_CARD
 from dslc.runtime.modules import exports_of
 from dslc.runtime.printed import emulated_module
+from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
+from dslc.tile import ir, walking
 
 
 def printed(source, backend, **tiles):
@@ -217,3 +221,61 @@ def test_the_total_of_a_smaller_tile_reaches_all_threads_of_its_row():
     function, _ = printed(source, "tilelang", m=Shape(2, 2, 1), k=Shape(1, 8, 1), n=Shape(1, 8, 4))
     x, w = torch.randint(9, (5, 8, 32)).float(), torch.randint(99, (5, 8)).float()
     assert torch.equal(function(x, w), (x - w.amin(1)[:, None, None]).sum(2))
+
+
+def test_names_within_a_loop_are_not_cancelled():
+    """TileLang would write `total` out, since it reads no fragment, and then take `total - big` for `small`."""
+    source = """kernel f(x: f32[M, 96]) -> (y: f32[M, 96]) {
+        forall m, n {
+            big = x[m, n] * 1e9
+            small = x[m, n] * 3
+            total = big + small
+            y[m, n] = total - big
+        }
+    }"""
+    function, text = printed(source, "tilelang")
+    assert "    big = " in text
+    x = torch.randn(5, 96)
+    assert torch.equal(function(x), (x * 1e9 + x * 3) - x * 1e9)
+
+
+def test_a_failed_comparison_says_nothing_of_its_opposite():
+    source = """kernel f(x: f32[M, 96], p: f32) -> (y: f32[M, 96]) {
+        k = where(p < 1, 2, 3)
+        y[m, n] = where(p >= 1, 7, k) * where(x[m, n] < 1, x[m, n], where(x[m, n] >= 1, 2.0, p < 0))
+    }"""
+    function, text = printed(source, "tilelang")
+    x = rows_with_specials()
+    expected = 3 * torch.where(x < 1, x, torch.where(x >= 1, 2.0, 0.0))
+    assert "T.if_then_else(" in text and torch.equal(function(x, torch.nan), expected)
+
+
+def test_gathers_of_single_elements_have_offsets_of_32_bits():
+    source = """kernel f(x: f32[C, H, W], i: i32[A], j: i32[B]) -> (y: f32[C, A, B]) {
+        y[c, a, b] = x.clamp[c, i[a], j[b]]
+    }"""
+    function, text = printed(source, "tilelang", c=Shape(8, 1, 1), a=Shape(1, 2, 1), b=Shape(1, 32, 1))
+    x, i, j = torch.randn(11, 5, 8), torch.arange(-2, 7, dtype=torch.int32), torch.arange(-9, 31, dtype=torch.int32)
+    assert "T.uint32(c_block" in text and torch.equal(function(x, i, j), x[:, i.clamp(0, 4)][:, :, j.clamp(0, 7)])
+
+
+def test_a_pasted_matrix_of_any_size_has_offsets_of_64_bits():
+    source = """kernel f(x: bf16[R, D], at: i32[M, 8]) -> (y: bf16[M, D]) {
+        y[m, d] = sum(x[at[m, k], d] for k)
+    }"""
+    backend, variants, card = BACKENDS["tilelang"], Variants(read(source, "f.k").kernels["f"]), card_for("sm_100")
+    sample = sample_call(variants, {})
+    plan = variants.plan(sample.program, sample.argument_class(card.access_bytes), card, Choice("tilelang"))
+    kernel = backend.lower_to_paste(plan).launches[0].kernel
+    steps = walking.instructions(kernel.body)
+    assert any(isinstance(step, ir.Store) and step.access.offset.dtype.bits == 64 for step in steps)
+    assert isinstance(kernel, TakingTensors)
+    stores = re.findall(r"\by(?:_ptr)?(?:\[| \+ ).*", backend.emit(ir.Kernel(**vars(kernel)), "sm_100", "cuda"))
+    assert stores and all("* ((int64_t)D)" in store and "* D" not in store for store in stores)
+
+
+def test_a_widened_integer_is_shifted_in_64_bits():
+    source = "kernel f(x: i32[M, 96]) -> (y: i64[M, 96]) { y[m, n] = (i64(x[m, n]) >> 63) ^ (i64(x[m, n]) >> n % 64) }"
+    function, text = printed(source, "tilelang")
+    x = torch.randint(-(2**31), 2**31, (5, 96), dtype=torch.int32)
+    assert "T.Parallel" in text and torch.equal(function(x), (x.long() >> 63) ^ (x.long() >> torch.arange(96) % 64))

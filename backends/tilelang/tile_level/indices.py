@@ -3,13 +3,14 @@
 It also fails on some loops that name an index, so each loop spells out its own from positions and scalars.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from dslc.backends.tidying import scalar_definitions
 from dslc.backends.tilelang.names import Names
-from dslc.dtypes import BOOL, I64
+from dslc.dtypes import BOOL, I32, I64
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, rewriter, summarizer, walk
 from dslc.tile import ir, walking
@@ -19,6 +20,7 @@ _PLAIN = ("index_add", "index_sub", "index_mul", "lt", "le", "gt", "ge", "eq", "
 _ORDERS = ("lt", "le", "gt", "ge")
 _LONGEST = 24  # operations in a value that is spelled out at each use
 _SHORT_TEST = 5  # the same, for one that need not be
+_MANY_ADDRESSES = 4
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,7 @@ class _Speller:
         if is_plain(part):
             return part.map(lambda child: self._scalar(child, wish))
         if part not in self._known:
-            named = ir.Value(part.dtype, self._names.fresh(_scalar_name(wish)))
+            named = ir.Value(part.dtype, self._names.fresh(_scalar_name(part, wish)))
             self._scalars.append(ir.Let(named, part))
             self._known[part] = named
             if isinstance(part, Op) and part.name == "seal" and (multiple := self._runs.multiple(part.args[0])) > 1:
@@ -170,9 +172,12 @@ class _Speller:
         return self._known[part]
 
 
-def _scalar_name(line: str) -> str:
+def _scalar_name(part: Expr, line: str) -> str:
     """For a scalar part of the line with this name, or of a step that has none."""
-    return "limit" if line.endswith("_ok") else f"{line}_block" if line else "index"
+    match part:
+        case Op(name="shr", args=(ir.Value(name=name), Const(value=count))) if count >= I32.bits - 1:
+            return f"{name}_upper"
+    return "limit" if re.search(r"_ok(_\d+)?$", line) else f"{line}_block" if line else "index"
 
 
 def _sealing_the_start(node: Expr) -> Expr:
@@ -193,7 +198,7 @@ def _subtracted_in(total: Expr) -> Iterator[Expr]:
                 yield node
 
 
-def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
+def stays_wide(access: ir.Access, view: ir.View, kernel: ir.Kernel, runs: Runs) -> bool:
     """Whether TileLang can see that an access of a `spelled_out` kernel has the runs that it promises."""
     if (along := access.along) is None:
         return True
@@ -204,6 +209,29 @@ def stays_wide(access: ir.Access, view: ir.View, runs: Runs) -> bool:
     return runs.is_uniform(access.mask, along, width) and all(
         runs.counts_up(at, along, width)
         if along in ir.axes_in(at)
-        else runs.multiple(at) * runs.multiple(step) >= width
+        else runs.multiple(at) * _multiple_of_stride(step, kernel, runs) >= width
         for at, step in zip(places, view.strides, strict=True)
     )
+
+
+def _multiple_of_stride(stride: Expr, kernel: ir.Kernel, runs: Runs) -> int:
+    """Also of `N // 16`, as for a row's scales."""
+    promises = {each.value: each.multiple for each in kernel.parameters if isinstance(each, ir.Scalar)}
+    match stride:
+        case Op(name="floordiv", args=(ir.Value() as size, Const(value=int(divisor)))):
+            if promises.get(size, 1) % divisor == 0:
+                return promises.get(size, 1) // divisor
+    return runs.multiple(stride)
+
+
+def unsigned_subscripts(access: ir.Access, view: ir.View | None) -> list[Expr]:
+    """Those that keep an offset in 32 bits, where a thread accesses many single elements. TileLang would use 64.
+
+    One will do, unless it has 64 bits itself. TileLang joins no accesses that have one.
+    """
+    places = access.offset.children
+    if view is None or access.along or len(places) < 2 or ir.held(ir.axes_in(*places)) < _MANY_ADDRESSES:
+        return []
+    if access.offset.dtype == I64 or all(isinstance(size, Const) for size in (*view.shape, *view.strides)):
+        return []
+    return [at for at in places if at.dtype == I64] or [next(filter(ir.axes_in, places))]
