@@ -25,7 +25,6 @@ from dslc.threads import cached_property
 Copies = tuple[tuple[Index, int], ...]
 _MOST_COPIES = 64  # that a schedule may ask for along one index
 _FIRST_LOSS = 1.1  # if the fewest copies are so much slower than none, more are not tried
-_HOPELESS_START = 1.3  # times the best form's score: other tiles will not make up for that
 _COPIES_COST = 1.01  # they lengthen the printed code, so they must gain more than the model's noise
 _NODE_EFFORT = 25  # of surveying one node
 
@@ -99,8 +98,7 @@ class LaunchSearch:
                     break
                 for form in (forms := self._forms(flatten, copies)):
                     form.tiles.start_like(self.best.tiles)
-                    if form.score < self.best.score * _HOPELESS_START:
-                        form.tiles.descend(1)
+                    form.tiles.descend(1)
                 self.forms += forms
                 score = min(form.score for form in forms)
                 if score > last:
