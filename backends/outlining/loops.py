@@ -6,11 +6,11 @@ from functools import partial
 
 from dslc.backends.outlining.lanes import is_like
 from dslc.backends.tidying import Body, definitions_of, in_subscripts, inliner, is_fault, with_bodies
-from dslc.dtypes import I32
+from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.names import Names, names_in
-from dslc.program.build import const
-from dslc.program.expr import Const, Expr, Op, rewriter, walk
+from dslc.program.build import const, op
+from dslc.program.expr import FALSE, Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 Passes = tuple[Expr, ...]  # what stands at one place of each term
@@ -96,19 +96,19 @@ class _Roller:
         faults = [step for step in self._body if is_fault(step) and self._reads_replaced(step)]
         if any(self._body.index(step) > self._body.index(reader) for step in faults):
             raise _Unlike
-        report = [self._fault(faults, len(terms))] if faults else []
+        flags, report = self._after_the_loop(faults, len(terms)) if faults else ((), ())
         result = ir.Value(total.dtype, ":total", self._kernel.axes_of(total))
         nothing = const(-0.0 if total.dtype.is_float else 0, total.dtype)  # 0.0 would change a sum of -0.0
         carried = ir.Carried(result, nothing, Op(total.dtype, "add", (result, term)))
         start, stop, one = (const(bound, I32) for bound in (0, len(terms), 1))
-        loop = Unrolled(self._counter, start, stop, one, (carried,), (*self._inside.values(), *report))
+        loop = Unrolled(self._counter, start, stop, one, (carried, *flags), tuple(self._inside.values()))
         sums, name = dict[Expr, Expr]({total: result}), "total"
         if isinstance(reader, ir.Let) and reader.value == total and self._can_stand_for(result, reader.result):
             sums[reader.result], name = result, reader.result.name if reader.label else name
         summed = rewriter(lambda node: node, sums)
         steps: list[ir.Instruction] = []
         for step in (step for step in self._body if step not in faults):
-            steps += [*[loop] * (step is reader), walking.map_operands(step, summed)]
+            steps += [*[loop, *report] * (step is reader), walking.map_operands(step, summed)]
         return self._named(self._without_replaced(steps), loop, name)
 
     def _can_stand_for(self, total: ir.Value, line: ir.Value) -> bool:
@@ -121,11 +121,15 @@ class _Roller:
         behind = inliner(definitions_of(self._kernel))
         return not self._replaced.isdisjoint(walk(*map(behind, walking.operands(step))))
 
-    def _fault(self, faults: Sequence[ir.Instruction], count: int) -> ir.Store:
+    def _after_the_loop(self, faults: Sequence[ir.Instruction], count: int) -> tuple[tuple[ir.Carried], Body]:
+        """A store in each pass would keep the next pass's loads from starting."""
         stores = [step for step in faults if isinstance(step, ir.Store)]
         if len(stores) != count or len({store.value for store in stores}) > 1:
             raise _Unlike
-        return replace(stores[0], access=self._access([store.access for store in stores]))
+        access = self._access([store.access for store in stores])
+        seen = ir.Value(BOOL, self._names.new("out_of_range"), self._kernel.axes_of(access.mask))
+        carried = ir.Carried(seen, FALSE, op("or", seen, access.mask))
+        return (carried,), (replace(stores[0], access=replace(access, mask=seen)),)
 
     def _roll(self, passes: Passes) -> Expr:
         if len(set(passes)) == 1:
@@ -246,7 +250,7 @@ class _Roller:
         def named(step: ir.Instruction) -> ir.Instruction:
             new = walking.map_operands(step, rename)
             if step is loop and isinstance(new, ir.Loop):
-                carried = (replace(each, value=renamed[each.value]) for each in new.carried)
+                carried = (replace(each, value=renamed.get(each.value, each.value)) for each in new.carried)
                 inside = tuple(map(named, new.body))
                 return replace(new, counter=renamed[new.counter], carried=tuple(carried), body=inside)
             if isinstance(new, ir.Let | ir.Load):

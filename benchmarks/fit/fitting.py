@@ -1,6 +1,6 @@
 """Finds the constants with which the cost model best predicts the samples, and best orders each row's schedules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,12 @@ _UNTIMED_LOSS = 0.05  # by which an untimed schedule is taken to be slower than 
 _NEVER = 1e9  # microseconds
 _TIES = (0.05, 0.025, 0.012, 0.006)  # in each round, schedules whose scores differ by this share both have a chance
 _DRIFT = 0.1  # of a constant from its present value, which it keeps if the samples say nothing of it
+# The last stage, which judges the choices themselves.
+_STEPS, _STEP, _MOVED_SHARE = 12_000, 0.5, 0.06
+_NEAR_TIE = 0.002
+_SETBACK_LOSS = 0.1  # that a choice counts as losing besides, if it is untimed; twice that if it is known to be slower
+_ERROR_LOSS = 0.3  # for each share by which predictions err
+_DISTANCE_COST = 0.001
 
 
 def _columns(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -87,6 +93,13 @@ class _Table:
         scores = np.asarray(times * markup(self._seen, self._risks, self._card, constants))
         return self._nearness(np.bincount(self._owners, scores))
 
+    def regret(self, constants: Constants) -> float:
+        """What each row's very choice loses, and a part of the predictions' error."""
+        chances = self.liking(constants) ** (1 / _NEAR_TIE)
+        losses = self._means(self._losses + _SETBACK_LOSS * self.is_slower * (1 + self.timed), chances)
+        errors = np.abs(np.log(self.predicted(constants) / self.measured))[self.timed]
+        return float(losses.mean() + _ERROR_LOSS * errors.mean())
+
     def errors(self, constants: Constants, tie: float) -> Any:
         errors, weights = np.log(self.predicted(constants) / self.measured), self._weights
         order_errors = (errors - self._means(errors, weights)[self._rows]) * np.sqrt(weights)
@@ -133,7 +146,17 @@ def fitted(samples: Sequence[Sample], arch: str, own_layout: bool, baseline: Bas
     for tie in _TIES:
         table.heed(constants(drifts))
         drifts = least_squares(errors, drifts, loss="soft_l1", bounds=(-3, 3), max_nfev=25, args=(tie,)).x
-    return constants(drifts)
+    return constants(_climbed(drifts, lambda moved: table.regret(constants(moved))))
+
+
+def _climbed(start: Any, regret: Callable[[Any], float]) -> Any:
+    """Choices change in jumps, which least squares cannot see. So this tries random steps, and keeps those that gain."""
+    random, best, least = np.random.default_rng(0), start, regret(start)
+    for _ in range(_STEPS):
+        step = random.normal(0, _STEP * random.random(), len(start)) * (random.random(len(start)) < _MOVED_SHARE)
+        if (tried := regret(best + step) + _DISTANCE_COST * np.sum((best + step - start) ** 2)) < least:
+            best, least = best + step, tried
+    return best
 
 
 def quality(samples: Sequence[Sample], constants: Constants, baseline: Baseline) -> str:
