@@ -16,4 +16,16 @@ GROUPS = {
         sized("un_gated_lru", unseen.GATED_LRU, B=(4, 2), T=(4096, 37), C=(2560, 11)),
         sized("un_layer_scale_bwd", unseen.LAYER_SCALE_BWD, B=(256, 3), T=(257, 19), N=(1152, 35)),
     ),
+    "More unseen programs": (
+        sized("un_frobenius_norm", unseen.FROBENIUS_NORM, B=(16, 2), C=(64, 3), H=(256, 7), W=(256, 11)),
+        sized("un_avgpool1d", unseen.AVGPOOL1D, B=(16, 2), C=(128, 3), L=(32768, 37)),
+        sized("un_transmittance", unseen.TRANSMITTANCE, R=(131072, 5), S=(192, 37)),
+        sized("un_adafactor", unseen.ADAFACTOR, M=(14336, 19), N=(4096, 35)),
+        sized("un_draft_residual", unseen.DRAFT_RESIDUAL, B=(320, 3), V=(128256, 331)),
+        sized("un_pixel_shuffle", unseen.PIXEL_SHUFFLE, B=(8, 2), C=(64, 3), H=(180, 5), W=(320, 7)),
+        sized("un_embed_norm", unseen.EMBED_NORM, B=(256, 2), T=(512, 5), V=(30522, 11), D=(768, 35)),
+        sized("un_total_variation", unseen.TOTAL_VARIATION, T=(2048, 3), V=(50257, 331)),
+        sized("un_upsample_bwd", unseen.UPSAMPLE_BWD, B=(32, 2), H=(64, 3), W=(64, 5), C=(320, 11)),
+        sized("un_dispatch_fp8", unseen.DISPATCH_FP8, T=(16384, 5), D=(5120, 67)),
+    ),
 }

@@ -28,11 +28,12 @@ _NEVER = 1e9  # microseconds
 _TIES = (0.05, 0.025, 0.012, 0.006)  # in each round, schedules whose scores differ by this share both have a chance
 _DRIFT = 0.1  # of a constant from its present value, which it keeps if the samples say nothing of it
 # The last stage, which judges the choices themselves.
-_STEPS, _STEP, _MOVED_SHARE = 12_000, 0.5, 0.06
-_NEAR_TIE = 0.002
+_STEPS = 5  # for each sample
+_STEP, _MOVED_SHARE = 0.5, 0.06  # the most by which constants tend to drift in a step, and the share that do
+_NEAR_TIE = 0.002  # as each of _TIES
 _SETBACK_LOSS = 0.1  # that a choice counts as losing besides, if it is untimed; twice that if it is known to be slower
 _ERROR_LOSS = 0.3  # for each share by which predictions err
-_DISTANCE_COST = 0.001
+_DISTANCE_COST = 0.001  # for the square of the drift in this stage
 
 
 def _columns(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -146,13 +147,13 @@ def fitted(samples: Sequence[Sample], arch: str, own_layout: bool, baseline: Bas
     for tie in _TIES:
         table.heed(constants(drifts))
         drifts = least_squares(errors, drifts, loss="soft_l1", bounds=(-3, 3), max_nfev=25, args=(tie,)).x
-    return constants(_climbed(drifts, lambda moved: table.regret(constants(moved))))
+    return constants(_climbed(drifts, lambda moved: table.regret(constants(moved)), _STEPS * len(samples)))
 
 
-def _climbed(start: Any, regret: Callable[[Any], float]) -> Any:
-    """Choices change in jumps, which least squares cannot see. So this tries random steps, and keeps those that gain."""
+def _climbed(start: Any, regret: Callable[[Any], float], steps: int) -> Any:
+    """Choices change in jumps, which least squares cannot see. This tries random steps, and keeps those that gain."""
     random, best, least = np.random.default_rng(0), start, regret(start)
-    for _ in range(_STEPS):
+    for _ in range(steps):
         step = random.normal(0, _STEP * random.random(), len(start)) * (random.random(len(start)) < _MOVED_SHARE)
         if (tried := regret(best + step) + _DISTANCE_COST * np.sum((best + step - start) ** 2)) < least:
             best, least = best + step, tried

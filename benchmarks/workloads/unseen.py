@@ -1,6 +1,7 @@
 """Programs that the planner was neither changed nor fitted for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,10 @@ from benchmarks.workloads.field.training import doubling_scan
 
 def _program(name: str, arguments: Callable[..., Arguments], eager: Callable[..., object], error: float) -> Workload:
     return user_program("unseen", f"un_{name}", name, arguments, eager, error)
+
+
+def _normal(data: Data, **sizes: int) -> Arguments:
+    return (data.normal(*sizes.values()),)
 
 
 def _images(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
@@ -97,6 +102,77 @@ def _layer_scale_bwd(dy: Tensor, x: Tensor, gain: Tensor, kept: Tensor) -> tuple
     return (reaching * gain).bfloat16(), (reaching * x).sum((0, 1))
 
 
+def _rays(data: Data, R: int, S: int) -> Arguments:
+    return data.uniform(R, S), data.uniform(R, S) * 8 / S, data.uniform(R, S, 3)
+
+
+def _transmittance(density: Tensor, step: Tensor, colour: Tensor) -> tuple[Tensor, Tensor]:
+    depth = density * step
+    weight = (depth - depth.cumsum(1)).exp() * (1 - (-depth).exp())
+    return (weight[..., None] * colour).sum(1), weight
+
+
+def _adafactor(g: Tensor) -> Tensor:
+    squares = g * g
+    row = squares.mean(1, keepdim=True)
+    return g * (row / row.mean()).rsqrt() * squares.mean(0).rsqrt()
+
+
+def _distributions(data: Data, B: int, V: int) -> Arguments:
+    return tuple(data.normal(B, V).softmax(1) for _ in "td")
+
+
+def _draft_residual(target: Tensor, draft: Tensor) -> Tensor:
+    rest = (target - draft).relu()
+    return rest / rest.sum(1, keepdim=True)
+
+
+def _subpixels(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
+    return data.normal(B, 4 * C, H, W, dtype=float16), data.uniform(C, dtype=float16)
+
+
+def _sentences(data: Data, B: int, T: int, V: int, D: int) -> Arguments:
+    shapes = (V, D), (T, D), (2, D), (D,), (D,)
+    return data.integers(V, B, T), data.integers(2, B, T), *(data.normal(*shape, dtype=bfloat16) for shape in shapes)
+
+
+def _embed_norm(token: Tensor, part: Tensor, *tables: Tensor) -> Tensor:
+    words, places, parts, w, bias = tables
+    added = words[token].float() + places + parts[part]
+    return F.layer_norm(added, w.shape, w.float(), bias.float()).bfloat16()
+
+
+def _embedded_bytes(token: Tensor, part: Tensor, words: Tensor, places: Tensor, *_: Tensor) -> int:
+    rows = token.numel() + min(token.numel(), len(words))
+    return rows * words[0].nbytes + token.nbytes + part.nbytes + places.nbytes
+
+
+def _two_logits(data: Data, T: int, V: int) -> Arguments:
+    return tuple(data.normal(T, V, dtype=bfloat16) for _ in "st")
+
+
+def _total_variation(student: Tensor, teacher: Tensor) -> Tensor:
+    return (student.softmax(1, torch.float32) - teacher.softmax(1, torch.float32)).abs().sum(1) / 2
+
+
+def _upsampled(data: Data, B: int, H: int, W: int, C: int) -> Arguments:
+    return (data.normal(B, 2 * H, 2 * W, C, dtype=bfloat16),)
+
+
+def _upsample_bwd(dy: Tensor) -> Tensor:
+    return F.avg_pool2d(dy.permute(0, 3, 1, 2), 2, divisor_override=1).permute(0, 2, 3, 1)
+
+
+def _tokens(data: Data, T: int, D: int) -> Arguments:
+    return data.normal(T, D, dtype=bfloat16), data.permutation(4 * T).view(T, 4).to(int32)
+
+
+def _dispatch_fp8(x: Tensor, slot: Tensor) -> tuple[Tensor, Tensor]:
+    step = x.abs().amax(1).float() / 448
+    source = slot.flatten().argsort() // slot.shape[1]
+    return (x / step[:, None]).to(torch.float8_e4m3fn).view(int8)[source].view(torch.float8_e4m3fn), step[source]
+
+
 INSTANCE_NORM = _program("instance_norm", _images, _instance_norm, 1e-5)
 MASKED_CUMSUM = _program("masked_cumsum", _masked_rows, lambda x, counts: (x * counts).cumsum(1), 1e-5)
 TRIPLET_LOSS = _program("triplet_loss", _triplets, _triplet_loss, 1e-4)
@@ -107,3 +183,13 @@ GRAMMAR_MASK = _program("grammar_mask", _grammar, _grammar_mask, 0)
 CAUSAL_SOFTMAX_BWD = _program("causal_softmax_bwd", _attention, _causal_softmax_bwd, 1e-3)
 GATED_LRU = _program("gated_lru", _gates, _gated_lru, 1e-3)
 LAYER_SCALE_BWD = _program("layer_scale_bwd", _samples, _layer_scale_bwd, 1e-3)
+FROBENIUS_NORM = _program("frobenius_norm", _normal, lambda x: x / torch.linalg.vector_norm(x), 1e-4)
+AVGPOOL1D = _program("avgpool1d", _normal, lambda x: F.avg_pool1d(x, 8, 1, 4), 1e-5)
+TRANSMITTANCE = _program("transmittance", _rays, _transmittance, 1e-4)
+ADAFACTOR = _program("adafactor", _normal, _adafactor, 1e-5)
+DRAFT_RESIDUAL = _program("draft_residual", _distributions, _draft_residual, 1e-5)
+PIXEL_SHUFFLE = _program("pixel_shuffle", _subpixels, lambda x, slope: F.prelu(F.pixel_shuffle(x, 2), slope), 0)
+EMBED_NORM = replace(_program("embed_norm", _sentences, _embed_norm, 1e-3), traffic=_embedded_bytes)
+TOTAL_VARIATION = _program("total_variation", _two_logits, _total_variation, 1e-4)
+UPSAMPLE_BWD = _program("upsample_bwd", _upsampled, _upsample_bwd, 1e-3)
+DISPATCH_FP8 = _program("dispatch_fp8", _tokens, _dispatch_fp8, 1e-2)

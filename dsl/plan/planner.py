@@ -34,6 +34,12 @@ def is_at_memory_bound(microseconds: float, program: Program, arguments: Argumen
 
 
 @deep_recursion()
+def seconds_to_compile(planned: Plan) -> float:
+    """Roughly, with one launch after the other."""
+    return sum(stage.forecast.for_class().compiling for stage in planned.stages)
+
+
+@deep_recursion()
 def candidates(program: Program, arguments: ArgumentClass, target: Target, count: int) -> list[tuple[float, Schedule]]:
     """Up to `count` schedules with their predicted times: the best first, then other strategies, then other tiles."""
     attempts = search(_context(program, arguments, target), Judge(target), _HOPELESS)

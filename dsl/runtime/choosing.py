@@ -13,7 +13,7 @@ import dslc.plan
 from dslc.backends import BACKENDS
 from dslc.cache import cache_key, keep, recall
 from dslc.errors import ToolchainError
-from dslc.plan import Plan, candidates, is_at_memory_bound
+from dslc.plan import Plan, candidates, is_at_memory_bound, seconds_to_compile
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import Card
 from dslc.plan.nudge import nudged
@@ -69,7 +69,7 @@ class Chooser:
 
     def _is_worth_searching(self, backend: str, best: Choice) -> bool:
         plan, target = self.plan(best), self._variants.target(self._card, Choice(backend))
-        if sum(stage.forecast.for_class().compiling for stage in plan.stages) > _SLOW_TO_COMPILE:
+        if seconds_to_compile(plan) > _SLOW_TO_COMPILE:
             return False
         return not is_at_memory_bound(plan.microseconds, self._program, self._arguments, target)
 

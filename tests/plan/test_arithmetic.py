@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from plan.planning import described, pinned, planned, run
 
+from dslc.lower.expressions import Lowering
 from dslc.plan.schedule import Shape
 from dslc.program.expr import Reduce, Scan
 from dslc.program.ir import nodes_in
@@ -188,3 +190,14 @@ def test_an_integer_sum_has_32_bits_only_while_its_class_cannot_overflow_them(ba
     x = torch.full((1, 65600), -32768, dtype=torch.int16, device=device)
     y, z = run(source, backend, x)
     assert torch.equal(y, x.sum(1)) and torch.equal(z, x.cumsum(1))
+
+
+@pytest.mark.parametrize("arms", ["a[i] - b[i], b[i] + a[i]", "a[i] + b[i], a[i] - b[i]"])
+def test_a_choice_between_a_sum_and_a_difference_is_one_step(backend, device, arms):
+    source = f"kernel f(a: f32[N], b: f32[N], c: bool[N]) -> (y: f32[N]) {{ y[i] = where(c[i], {arms}) }}"
+    a, b = torch.cartesian_prod(*[torch.cat([EDGES, floats((12,), -3, 3)])] * 2).T.repeat(1, 2)
+    c = torch.arange(len(a)) < len(a) // 2
+    expected = torch.where(c == arms.startswith("a[i] - "), a - b, a + b)
+    with mock.patch.object(Lowering, "is_worth_speeding", return_value=True):
+        assert "fma(" in described(source, {"N": len(a)}, backend)
+        assert_same_bits(run(source, backend, a.to(device), b.to(device), c.to(device)), expected)

@@ -1,10 +1,14 @@
 """Each way in which neighbouring points share work is reached, and gives what PyTorch gives."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
 from plan.planning import described, example, pinned, planned, random, run, whole_numbers
 
+from dslc.backends import BACKENDS
+from dslc.lower import lower
 from dslc.plan.schedule import Shape
 from dslc.program.ir import nodes_in
 
@@ -129,3 +133,14 @@ def test_costly_arithmetic_is_shared_along_an_index_that_it_ignores(backend, dev
     t, d = torch.arange(33, device=device)[:, None], torch.arange(64, device=device)
     expected = x + (t * (d * -0.01).exp()).sin() * (t * 0.5 + d).cos()
     torch.testing.assert_close(run(source, backend, x, schedule=schedule), expected, atol=2e-5, rtol=0)
+
+
+def test_triton_gives_neighbours_to_neighbouring_threads_if_no_access_can_be_wide():
+    """`x[m, n]` is aligned, but its mask ends within a run. Triton would take runs, and load each piece by piece."""
+    source = "kernel f(x: f32[M, N]) -> (y: f32[M, N - 3]) { y[m, n in 0..N - 3] = x[m, n] + x[m, n + 3] }"
+    sizes = {"M": 64, "N": 4096}
+    schedule = pinned(source, sizes, "triton", tiles=(("n", Shape(4, 128, 1)),))
+    [launch] = lower(planned(source, sizes, schedule=schedule)).launches
+    layouts = BACKENDS["triton"].emit(launch.kernel, "sm_90", "ttgir")
+    assert set(re.findall(r"sizePerThread = (\S+),", layouts)) == {"[1]"}
+    assert "do_not_specialize_on_alignment" in BACKENDS["triton"].source(launch.kernel).definition

@@ -102,3 +102,12 @@ def test_lengths_are_estimated_from_the_room_that_they_have(bounds, subscripts, 
     context = planned(source, {"B": 32, "N": 4096}, fuse=False).context
     indices = [node for node in nodes_in(*context.program.statements) if isinstance(node, Index) and node.name == "i"]
     assert {context.length(index) for index in indices} == {mean}
+
+
+@pytest.mark.parametrize("parts", [256, 512])
+def test_parts_that_are_rounded_up_add_no_bytes_to_the_prediction(parts):
+    """80 points for each of 256 parts become 96, so the last parts are empty."""
+    sizes = {"B": 4, "W": 20480, "D": 64, "T": 1 << 17}
+    plan = planned(UNPAD.replace("+=", "="), sizes, "tilelang", schedule=pinned("parts of i in y", parts))
+    read = sum(stage.forecast.counting(sizes).counts.read for stage in plan.stages)
+    assert read == pytest.approx(4 * 20480 * 64 * 4, rel=0.1)

@@ -50,6 +50,15 @@ def test_at_the_memory_bound_the_second_backend_is_not_even_looked_for(card, sea
     assert len(searches) == 1
 
 
+def test_a_plan_that_is_slow_to_compile_leaves_no_time_for_a_second_search(searches, monkeypatch):
+    monkeypatch.setattr(choosing, "is_at_memory_bound", lambda *_: False)
+    total()
+    assert len(searches) == 2
+    terms = " + ".join(f"x[i] * x[i] * {n}.0" for n in range(2, 300))
+    dslc.compile(f"kernel long(x: f32[N]) -> (y: f32[N]) {{ y[i] = {terms} }}")(torch.ones(4))
+    assert len(searches) == 3
+
+
 def test_a_search_is_kept_for_the_same_kernel_options_and_planner(card, searches, monkeypatch):
     total(backend="first")
     total(backend="first")

@@ -25,7 +25,7 @@ from dslc.threads import cached_property
 Copies = tuple[tuple[Index, int], ...]
 _MOST_COPIES = 64  # that a schedule may ask for along one index
 _FIRST_LOSS = 1.1  # if the fewest copies are so much slower than none, more are not tried
-_COPIES_COST = 1.01  # they lengthen the printed code, so they must gain more than the model's noise
+_COPIES_COST = 1.003  # they lengthen the printed code, so they lose a tie
 _NODE_EFFORT = 25  # of surveying one node
 
 

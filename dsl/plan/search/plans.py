@@ -29,7 +29,7 @@ _EFFORT = 60_000  # after which no more picks are tried: about half a second
 _MOST_EFFORT = 140_000  # the same, with that of the first attempt
 _NEGLIGIBLE = 0.01  # the share of a plan's time that is not worth searching one launch for
 _NODE_EFFORT = 30  # of rewriting and grouping one node
-_LEAST_GAIN = 0.99
+_LEAST_GAIN = 0.997
 _PROMISING = 1.6  # a plan whose plain launches are this close to the best may win once they are unrolled
 _PROMISING_CHAIN = 1.25  # the same, for a chain with other picks
 
