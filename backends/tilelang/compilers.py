@@ -48,10 +48,15 @@ def run_compiler(command: Sequence[str], text: str, suffix: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="dslc-") as folder:
         source, output = Path(folder, f"kernel{suffix}"), Path(folder, "output")
         source.write_text(text)
-        result = subprocess.run([*command, source, "-o", output], capture_output=True, text=True, check=False)
+        result = _run([*command, source, "-o", output])
         if result.returncode != 0:
             raise ToolchainError(f"{command[0]} failed on a generated kernel:\n{result.stdout}{result.stderr}")
         return output.read_bytes()
+
+
+def _run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
+    """The child gets a copy of the environment: it fails to start if another thread's TileLang changes the original."""
+    return subprocess.run(command, env=os.environ.copy(), capture_output=True, text=True, check=False)
 
 
 def _compilers() -> list[_Compiler]:
@@ -118,7 +123,7 @@ def _nvcc() -> _Compiler | None:
 @cache
 def _nvcc_at(program: str) -> _Compiler | None:
     def ask(question: str) -> str:
-        return subprocess.run([program, question], capture_output=True, text=True, check=False).stdout
+        return _run([program, question]).stdout
 
     def run(text: str, options: Sequence[str], form: Form) -> bytes:
         return run_compiler([program, f"--{form}", *options], text, ".cu")

@@ -1,6 +1,7 @@
 """The TileLang backend on hand-built tile kernels: arithmetic, memory, names and the toolchain."""
 
 import math
+import os
 import random
 import re
 import subprocess
@@ -293,6 +294,14 @@ def test_nvcc_stands_in_for_nvrtc(monkeypatch):
     monkeypatch.setattr(compilers, "_nvrtc", lambda: None)
     for name in ("gathered_rows", "constants-f64", "reductions", "atomics"):
         assert BACKEND.compile(CASES[name].kernel, "sm_100").cubin.startswith(b"\x7fELF")
+
+
+def test_a_compiler_does_not_share_the_live_environment():
+    os.putenv("DSLC_SET_MEANWHILE", "1")
+    try:
+        assert compilers.run_compiler(["sh", "-c", 'echo "[$DSLC_SET_MEANWHILE]" > "$2"'], "", ".c") == b"[]\n"
+    finally:
+        os.unsetenv("DSLC_SET_MEANWHILE")
 
 
 def test_missing_compilers_are_named(monkeypatch, cold_cache):
