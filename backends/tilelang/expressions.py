@@ -95,6 +95,8 @@ def code_of(
     match expr.name, expr.args[-1].dtype.kind:
         case "cast", _:
             return call("T.cast" if expr.dtype.is_float else "_integer", args[0], type_name(expr.dtype))
+        case "bitcast", "int" if isinstance(args[0], Number) and expr.dtype.bits == 64:
+            return call("T.reinterpret", call("_signed", args[0]), type_name(expr.dtype))  # or it would be narrowed
         case "bitcast", _:
             return call("T.reinterpret", args[0], type_name(expr.dtype))
         case "e2m1", _:

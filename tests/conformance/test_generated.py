@@ -13,7 +13,7 @@ def assert_agrees(text, seed, backends, reproducible=False):
     assert {subject: verdict.message for subject, verdict in verdicts.items() if verdict.status == "fail"} == {}
 
 
-@pytest.mark.parametrize("seed", range(8, 26))
+@pytest.mark.parametrize("seed", [*range(8, 26), 40])  # in the last, grouping weighs launches that store nothing
 def test_triton_agrees_on_generated_programs(seed):
     """Hypothesis would draw other programs after any change to the source, and a rare one takes long to emulate."""
     assert_agrees(write_program(Random(seed)), seed, ["triton"])

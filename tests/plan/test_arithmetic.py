@@ -201,3 +201,9 @@ def test_a_choice_between_a_sum_and_a_difference_is_one_step(backend, device, ar
     with mock.patch.object(Lowering, "is_worth_speeding", return_value=True):
         assert "fma(" in described(source, {"N": len(a)}, backend)
         assert_same_bits(run(source, backend, a.to(device), b.to(device), c.to(device)), expected)
+
+
+@pytest.mark.parametrize("bits", [0, 5, -3, 1 << 40])
+def test_a_small_constant_keeps_its_64_bits_in_a_bitcast(backend, device, bits):
+    source = f"kernel f(x: f32[N]) -> (y: f64[N]) {{ y[i] = bitcast(i64(N - N) + {bits}, f64) }}"
+    assert run(source, backend, torch.ones(3, device=device)).view(torch.int64).tolist() == [bits] * 3

@@ -134,7 +134,7 @@ class _Grouping:
         for number in sorted(launches, key=least.__getitem__):
             if least[number] < min(time.values(), default=math.inf):
                 time[number] = timed(number, rough=True)
-        close = [number for number in time if time[number] < _HOPELESS * min(time.values())]
+        close = [number for number in time if time[number] <= _HOPELESS * min(time.values())]
         best = close[0] if len(close) == 1 else min(close, key=partial(timed, rough=False))
         return None if best is None else options[best]
 
