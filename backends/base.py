@@ -94,6 +94,10 @@ class Backend(ABC):
         """Whether `auto` may count on the installed toolchain, given that `toolchain` succeeds."""
         return True
 
+    def accepts(self, plan: Plan) -> bool:
+        """False if the installed toolchain is known to refuse this plan, which `auto` then gives to another backend."""
+        return True
+
     @abstractmethod
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         """Needs no GPU. Safe to call from several threads."""

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from dslc.backends.base import Backend, Binary, Emulator, Source, TakingTensors
-from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions
+from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions, cuda_version
 from dslc.backends.tilelang.cuda import Cuda, build_with_jit, to_cuda
 from dslc.backends.tilelang.emulator import Emulation
-from dslc.backends.tilelang.heading import compile_flags
+from dslc.backends.tilelang.heading import compile_flags, reuses_fresh_fp8
 from dslc.backends.tilelang.names import RESERVED
 from dslc.backends.tilelang.printer import print_kernel
 from dslc.backends.tilelang.registers import with_room_for_a_block
@@ -21,7 +21,7 @@ from dslc.backends.tilelang.tile_level import (
 )
 from dslc.backends.tilelang.versions import is_tried, tilelang_version
 from dslc.cache import files_key
-from dslc.lower import Pipeline
+from dslc.lower import Pipeline, lower
 from dslc.plan.cost.cards import card_for
 from dslc.plan.ir import Plan
 from dslc.plan.target import Features
@@ -53,6 +53,10 @@ class TileLangBackend(Backend):
 
     def is_tried(self) -> bool:
         return is_tried(tilelang_version())
+
+    def accepts(self, plan: Plan) -> bool:
+        has_cuda_13 = cuda_version(plan.context.target.card.arch) >= (13, 0)
+        return has_cuda_13 or not any(reuses_fresh_fp8(launch.kernel) for launch in lower(plan).launches)
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         cuda = self._cuda(kernel, arch)

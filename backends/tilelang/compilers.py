@@ -31,12 +31,17 @@ class _Compiler:
 
 def compile_for_gpu(code: str, arch: str, flags: Sequence[str], form: Form) -> bytes:
     text = packaged_text("gpu.h") + packaged_text("types.h") + code
-    compiler = next((compiler for compiler in _compilers() if arch in compiler.archs), None)
+    compiler = _compiler_for(arch)
     if compiler is None:
         raise ToolchainError(f"{arch} is unknown to {compiler_versions()}: put a newer CUDA's nvcc on the PATH")
     if "to_e2m1" in code and int(arch.removeprefix("sm_")) >= 100:
         arch += "a"  # only then may the code use that card's own instructions
     return compiler.run(text, [f"--gpu-architecture={arch}", "-std=c++17", "-w", *flags], form)
+
+
+def cuda_version(arch: str) -> tuple[int, int]:
+    """Of the compiler that `compile_for_gpu` takes, or (0, 0) if none knows the card."""
+    return compiler.version if (compiler := _compiler_for(arch)) else (0, 0)
 
 
 def compiler_versions() -> str:
@@ -57,6 +62,10 @@ def run_compiler(command: Sequence[str], text: str, suffix: str) -> bytes:
 def _run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
     """The child gets a copy of the environment: it fails to start if another thread's TileLang changes the original."""
     return subprocess.run(command, env=os.environ.copy(), capture_output=True, text=True, check=False)
+
+
+def _compiler_for(arch: str) -> _Compiler | None:
+    return next((compiler for compiler in _compilers() if arch in compiler.archs), None)
 
 
 def _compilers() -> list[_Compiler]:

@@ -84,11 +84,11 @@ def preludes(kernel: ir.Kernel, code: str) -> list[str]:
     needed += ["_WIDE_ACCESSES"] * (is_wide and not kernel.views)
     atomics = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.Atomic))
     needed += ["_LONG_ATOMICS"] * any(each.how != "add" and each.access.buffer.dtype == I64 for each in atomics)
-    needed += ["_NEEDS_CUDA_13"] * _reuses_fresh_fp8(kernel)
+    needed += ["_NEEDS_CUDA_13"] * reuses_fresh_fp8(kernel)
     return [f"prelude={' + '.join(needed)}"] * bool(needed)
 
 
-def _reuses_fresh_fp8(kernel: ir.Kernel) -> bool:
+def reuses_fresh_fp8(kernel: ir.Kernel) -> bool:
     """Whether a cast to fp8 goes anywhere but straight to memory, once."""
     used = []
     for step in walking.instructions(kernel.body):

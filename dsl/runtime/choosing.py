@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -69,12 +70,17 @@ class Chooser:
 
     def _is_worth_searching(self, backend: str, best: Choice) -> bool:
         plan, target = self.plan(best), self._variants.target(self._card, Choice(backend))
+        if not BACKENDS[best.backend].accepts(plan):
+            return True
         if seconds_to_compile(plan) > _SLOW_TO_COMPILE:
             return False
         return not is_at_memory_bound(plan.microseconds, self._program, self._arguments, target)
 
     def _expected(self, choice: Choice) -> float:
-        return self.plan(choice).microseconds * (_GUESSED_LAYOUT if BACKENDS[choice.backend].features.own_layout else 1)
+        plan, backend = self.plan(choice), BACKENDS[choice.backend]
+        if not backend.accepts(plan):
+            return math.inf
+        return plan.microseconds * (_GUESSED_LAYOUT if backend.features.own_layout else 1)
 
     def shortlist(self, backend: str) -> Sequence[Choice]:
         """What is worth timing on one backend: the model's choice, then other strategies, then other tiles."""

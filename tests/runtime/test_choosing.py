@@ -59,6 +59,12 @@ def test_a_plan_that_is_slow_to_compile_leaves_no_time_for_a_second_search(searc
     assert len(searches) == 3
 
 
+def test_auto_passes_over_a_toolchain_that_would_refuse_the_plan(card, monkeypatch):
+    monkeypatch.setattr(card.backends["first"], "accepts", lambda plan: False)
+    dslc.compile("kernel negate(x: f32[N]) -> (y: f32[N]) { y[i] = -x[i] }")(torch.ones(64))
+    assert card.launches[-1].backend == "second"
+
+
 def test_a_search_is_kept_for_the_same_kernel_options_and_planner(card, searches, monkeypatch):
     total(backend="first")
     total(backend="first")

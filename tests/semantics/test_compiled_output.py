@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import triton
+from plan.planning import planned
 from shipped import CORE, EXAMPLES
 
 import dslc
@@ -127,9 +128,13 @@ def test_a_fresh_fp8_with_two_uses_is_not_lost(backend, arch, size, tmp_path):
 
 
 @pytest.mark.parametrize(("use", "guarded"), [("x[i]", False), ("a[i]", True)])
-def test_tilelangs_source_asks_for_cuda_13_where_a_fresh_fp8_has_two_uses(use, guarded):
+def test_tilelangs_source_asks_for_cuda_13_where_a_fresh_fp8_has_two_uses(use, guarded, monkeypatch):
     text = f"kernel f(x: f32[N]) -> (a: f8e4m3[N], b: f32[N]) {{ a[i] = x[i]; b[i] = {use} }}"
     assert ("__CUDACC_VER_MAJOR__ < 13" in dslc.compile(text, backend="tilelang").emit("cuda")) == guarded
+    plan = planned(text, {"N": 4096}, "tilelang")
+    for version, refused in (((12, 8), guarded), ((13, 0), False)):
+        monkeypatch.setattr("dslc.backends.tilelang.backend.cuda_version", lambda arch, version=version: version)
+        assert BACKENDS["tilelang"].accepts(plan) != refused
 
 
 def test_an_integer_reaches_bf16_through_f32(backend):
