@@ -25,6 +25,7 @@ from dslc.lower import Pipeline, lower
 from dslc.plan.cost.cards import card_for
 from dslc.plan.ir import Plan
 from dslc.plan.target import Features
+from dslc.program.ir import nodes_in
 from dslc.tile.ir import Kernel
 
 
@@ -55,8 +56,11 @@ class TileLangBackend(Backend):
         return is_tried(tilelang_version())
 
     def accepts(self, plan: Plan) -> bool:
-        has_cuda_13 = cuda_version(plan.context.target.card.arch) >= (13, 0)
-        return has_cuda_13 or not any(reuses_fresh_fp8(launch.kernel) for launch in lower(plan).launches)
+        nodes = nodes_in(*plan.context.program.statements)
+        has_fp8 = any(node.dtype.is_float and node.dtype.size == 1 for node in nodes)
+        if not has_fp8 or cuda_version(plan.context.target.card.arch) >= (13, 0):
+            return True
+        return not any(reuses_fresh_fp8(launch.kernel) for launch in lower(plan).launches)
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         cuda = self._cuda(kernel, arch)

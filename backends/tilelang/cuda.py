@@ -22,7 +22,8 @@ from dslc.program.depth import deep_recursion, without_collections
 from dslc.threads import fork_waiting_lock
 
 _INCLUDE = re.compile(r"^#include <(tl_templates/cuda/.*|cuda\.h|math_constants\.h)>\n", re.MULTILINE)
-_lock = fork_waiting_lock()  # TileLang's tracer and passes keep global state
+# TileLang's tracer and its passes each keep global state. The passes are C++, and so can run beside the tracer.
+_tracing, _lowering = fork_waiting_lock(), fork_waiting_lock()
 _helpers: dict[str, Any] = {"__name__": "dslc_kernel"}  # each is defined once, since a macro takes a while
 
 
@@ -57,8 +58,9 @@ def to_cuda(source: Source, name: str, arch: str, *, per_thread: bool = True) ->
     """The CUDA C of the function `name` in `source`."""
 
     def make() -> bytes:
-        with _lock, deep_recursion(), without_collections(), _blaming_the_version(name):
-            return json.dumps(asdict(_lower(trace(source, name), arch, per_thread=per_thread))).encode()
+        with deep_recursion(), without_collections(), _blaming_the_version(name):
+            function = trace(source, name)
+            return json.dumps(asdict(_lower(function, arch, per_thread=per_thread))).encode()
 
     key = cache_key(tilelang_version(), files_key(__file__, "cuda.py"), arch, name, str(source))
     return Cuda(**json.loads(cached("tilelang-cuda", key, make)))
@@ -67,9 +69,9 @@ def to_cuda(source: Source, name: str, arch: str, *, per_thread: bool = True) ->
 def build_with_jit(source: Source, name: str, arch: str) -> None:
     """Compiles as a standalone module does: with TileLang's own headers, its own choice of nvcc, and host code."""
     tilelang = _tilelang()
-    with _lock, _blaming_the_version(name):
+    with _blaming_the_version(name):
         function = trace(source, name)
-    with _lock, _quietly_and_afresh(tilelang):
+    with _lowering, _quietly_and_afresh(tilelang):
         try:
             tilelang.compile(function, target=_target(arch), execution_backend="tvm_ffi")
         except (RuntimeError, OSError) as error:
@@ -83,7 +85,7 @@ def build_with_jit(source: Source, name: str, arch: str) -> None:
 
 def trace(source: Source, name: str) -> Any:
     """TileLang's PrimFunc for the function `name`."""
-    with _without_spans(_tilelang()), PARSING:
+    with _tracing, _without_spans(_tilelang()), PARSING:
         for helper in (*source.imports, *source.helpers):
             _define(helper)
         namespace = dict(_helpers)
@@ -184,7 +186,8 @@ def _lower(function: Any, arch: str, *, per_thread: bool) -> Cuda:
     tilelang, target = _tilelang(), _target(arch)
     config = function.attrs["tilelang_pass_configs"]
     shortcut = tilelang.tvm.instrument.pass_instrument(_Shortcut)()
-    with tilelang.tvm.transform.PassContext(opt_level=3, config=config, instruments=[shortcut] * per_thread), target:
+    passes = tilelang.tvm.transform.PassContext(opt_level=3, config=config, instruments=[shortcut] * per_thread)
+    with _lowering, passes, target:
         artifact = tilelang.lower(function, target=target)
     [device] = artifact.device_mod.functions.values()
     positions = {parameter.name: position for position, parameter in enumerate(list(function.params)[1:])}
