@@ -117,7 +117,7 @@ class Body:
     def array_of(self, expr: Expr, axes: tuple[Axis, ...], wish: str) -> Tile:
         """An array that holds `expr` in the order of `axes`, only to be read."""
         known = self.tiles.get(self._hoisted.get(expr, expr))
-        if known is not None and known.is_array and known.axes == axes and known.lanes == 1:
+        if known and known.is_array and known.axes == axes and known.lanes == self._uniform_run(expr, known) == 1:
             return known
         return self.tiles[self.temporary(wish, expr, axes, array=True)]
 

@@ -72,7 +72,17 @@ class Collectives:
         length = axis.vector if axis.threads > 1 else axis.held
         group = self._group(axis, scan.function, held(axes) // length, scan.reverse)
         shape = f"runs={axis.held // length}, length={length}, group={group}"
-        body.line(f"_scan({self._combiner(scan.function)}, {_tiles(results)}, {_tiles(totals)}, {shape})")
+        combine = self._combiner(scan.function)
+        if scan.step is None:
+            body.line(f"_scan({combine}, {_tiles(results)}, {_tiles(totals)}, {shape})")
+            return
+        lines = tuple(each for each in axes if each != axis)
+        if totals:
+            for total, before in zip(totals, scan.before, strict=True):
+                body.assign(total, before)
+        else:
+            totals = [body.tiles[body.temporary("state", before, lines, array=True)] for before in scan.before]
+        body.line(f"_scan_on({combine}, {self._combiner(scan.step)}, {_tiles(results)}, {_tiles(totals)}, {shape})")
 
     def allocations(self) -> list[str]:
         """The lines that the kernel must start with."""

@@ -473,3 +473,34 @@ def _scan(combine, values, totals, runs, length, group):
     if len(totals) > 0:
         for line in T.unroll(count // runs):
             _put(totals, _get(sums, line * runs + runs - 1), group.ordered(line, count // runs))
+
+
+@T.macro
+def _scan_on(combine, step, values, states, runs, length, group):
+    """As `_scan`, from each line's state on, which it updates. Threads meet first, and then step through their runs."""
+    size = int(values[0].shape[0])
+    count = size // length
+    sums = _arrays_like(values, count)
+    before = _arrays_like(values, count)
+    state = _arrays_like(values, 1)
+    if group.size > 1:
+        for run in T.unroll(count):
+            _put(sums, _get(values, group.ordered(run * length, size)), run)
+            for item in T.unroll(1, length):
+                _put(sums, step(*_get(sums, run), *_get(values, group.ordered(run * length + item, size))), run)
+            if group.lanes > 1:
+                _scan_lanes(combine, sums, run, group, group.lanes)
+                _put(before, group.from_earlier(_get(sums, run), 1), run)
+                if group.warps == 1:
+                    _put(sums, group.from_lane(_get(sums, run), group.lanes - 1), run)
+    if group.warps > 1:
+        _scan_warps(combine, sums, before, group)
+    for run in T.unroll(count):
+        line = group.ordered(run // runs, count // runs)
+        _put(state, _get(states, line), 0)
+        if group.size > 1 and group.rank > 0:
+            _put(state, combine(*_get(state, 0), *_get(before, run)), 0)
+        for item in T.unroll(length):
+            _put(state, step(*_get(state, 0), *_get(values, group.ordered(run * length + item, size))), 0)
+            _put(values, _get(state, 0), group.ordered(run * length + item, size))
+        _put(states, combine(*_get(states, line), *_get(sums, run)) if group.size > 1 else _get(state, 0), line)

@@ -86,7 +86,12 @@ def _defined_by(instruction: ir.Instruction) -> list[ir.Value]:
     match instruction:
         case ir.Loop(counter):
             return [*walking.results(instruction), counter]
+        case ir.TileScan(function=function, step=ir.Function() as step):
+            return [*walking.results(instruction), *_within(function), *_within(step)]
         case ir.TileReduce(function=function) | ir.TileScan(function=function):
-            inner = [*function.earlier, *function.later, *(let.result for let in function.body)]
-            return [*walking.results(instruction), *inner]
+            return [*walking.results(instruction), *_within(function)]
     return list(walking.results(instruction))
+
+
+def _within(function: ir.Function) -> list[ir.Value]:
+    return [*function.earlier, *function.later, *(let.result for let in function.body)]

@@ -88,6 +88,8 @@ class _Binder:
                 instruction = map_operands(instruction, self.operand)
             if isinstance(instruction, TileReduce | TileScan):
                 instruction = replace(instruction, function=self._function(instruction.function))
+            if isinstance(instruction, TileScan) and instruction.step:
+                instruction = replace(instruction, step=self._function(instruction.step))
             self.depth |= dict.fromkeys(results(instruction), len(self.levels) - 1)
             self.levels[-1].body.append(instruction)
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dslc.dtypes import I32, I64, DType
 from dslc.errors import Span
@@ -38,6 +39,7 @@ class Builder(Naming):
         self._lanes: dict[int, Axis] = {}
         self._halves: dict[Axis, Axis] = {}
         self._threads: dict[Axis, Axis] = {}
+        self._vectors: dict[Axis, Axis] = {}
         self._written = {context.storage(store.tensor) for store in stage.group.statements}
 
     def for_stages(self, stages: Sequence[Stage]) -> list["Builder"]:
@@ -100,6 +102,13 @@ class Builder(Naming):
             self._threads[axis] = Axis(self.names.new(f"{axis.name}_threads"), 1, axis.threads, 1, axis.stride)
             self.axes.insert(self.axes.index(axis) + 1, self._threads[axis])
         return self._threads[axis]
+
+    def vectors_of(self, axis: Axis) -> Axis:
+        """The axis with one position for each of this one's vectors, of which a thread has several."""
+        if axis not in self._vectors:
+            self._vectors[axis] = replace(axis, name=self.names.new(f"{axis.name}_vectors"), vector=1, size_name="")
+            self.axes.insert(self.axes.index(axis) + 1, self._vectors[axis])
+        return self._vectors[axis]
 
     def value(self, name: str, dtype: DType, axes: Iterable[Axis] = ()) -> Value:
         used = set(axes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -15,10 +16,12 @@ from dslc.lower.leading import in_plain_passes
 from dslc.lower.loops import loop_over
 from dslc.lower.pairwise import PairedTotal, lower_paired_scan
 from dslc.lower.scope import Scope
+from dslc.plan.analysis.alignment import uniform_run
 from dslc.plan.ir import Phase
-from dslc.program.build import all_of, op
+from dslc.program.build import all_of, conjuncts, op
 from dslc.program.combiners import combine, combiner_of, first_item, folds_each_pass, items, masked, simple
 from dslc.program.expr import TRUE, Combiner, Const, Expr, Index, Reduce, Scan, walk
+from dslc.program.poly import extent, may_wrap
 from dslc.program.recurrences import input_items
 from dslc.tile.ir import Axis, Carried, TileReduce, TileScan, Value, axes_in
 
@@ -95,6 +98,7 @@ class _Accumulator:
         self._levels = in_threads and bool(self.combiner.levelled)
         self._folds = in_threads and sees_threads(lowering) and folds_each_pass(self.combiner)
         self._lanes = _across_threads(lowering, self._tiled) if self._levels or self._folds else self._tiled
+        self._in_vectors = _masked_in_vectors(lowering, node)
 
     def new_totals(self) -> tuple[Value, ...]:
         lanes = [*self._kept, *self._lanes] if self.combiner.commutative else self._kept
@@ -119,7 +123,8 @@ class _Accumulator:
                 return self.added(self.initial, scope)
             return totals or self._in_order(scope)
         values = totals or self._of_tile(scope)
-        across = partial(reduce_tile, self._lowering, axes=self._lanes, scope=scope, name=self._name)
+        lanes = self._lanes if totals else self._once_masked(self._lanes)
+        across = partial(reduce_tile, self._lowering, axes=lanes, scope=scope, name=self._name)
         is_shaped = self._lowering.builder.views is not None and bool(self._lanes)
         return (is_shaped and in_plain_passes(self.combiner, values, across)) or across(self.combiner, values)
 
@@ -127,22 +132,54 @@ class _Accumulator:
         """What one tile gives each lane."""
         if self._levels:
             return self._levelled(scope)
-        values, held = masked(*self._points(scope), self.combiner), self._held if self._folds else []
-        return reduce_tile(self._lowering, self.combiner, values, held, scope, f"{self._name}_own", each_thread=True)
+        keep, values = self._points(scope)
+        if self._folds:
+            return self._of_thread(self.combiner, keep, values, scope, "own")
+        return self._masked(self.combiner, keep, values, scope)
+
+    def _of_thread(self, combiner: Combiner, keep: Expr, values: Items, scope: Scope, name: str) -> Items:
+        values = self._masked(combiner, keep, values, scope)
+        held = [axis for axis in self._once_masked(self._held) if axis.held > 1]
+        return reduce_tile(self._lowering, combiner, values, held, scope, f"{self._name}_{name}", each_thread=True)
+
+    def _masked(self, combiner: Combiner, keep: Expr, values: Items, scope: Scope) -> Items:
+        """With the identity for the points that do not count. A vector with one mask is combined first."""
+        if axis := self._in_vectors:
+            [keep] = self._of_vectors(simple("any", BOOL), (keep,), axis, scope) if axis in axes_in(keep) else [keep]
+            values = self._of_vectors(combiner, values, axis, scope)
+        return masked(keep, values, combiner)
+
+    def _of_vectors(self, combiner: Combiner, values: Items, axis: Axis, scope: Scope) -> Items:
+        builder = self._lowering.builder
+        into = builder.vectors_of(axis) if axis.registers > 1 else None
+        kept = [*axes_in(*values) - {axis}, *filter(None, [into])]
+        results = tuple(builder.value(f"{self._name}_vector", value.dtype, kept) for value in values)
+        function = function_of(self._lowering, combiner)
+        scope.body.append(TileReduce(results, values, axis, function, each_thread=True, into=into))
+        return results
+
+    def _once_masked(self, axes: Sequence[Axis]) -> list[Axis]:
+        """What `_masked` leaves of these axes."""
+        builder, whole = self._lowering.builder, self._in_vectors
+        if whole is None or whole not in axes:
+            return list(axes)
+        left = [builder.vectors_of(whole)] if whole.registers > 1 else _across_threads(self._lowering, [whole])
+        return [part for axis in axes for part in (left if axis == whole else [axis])]
 
     def _levelled(self, scope: Scope) -> Items:
         """The exponential sum of a thread's own points: first their maximum, and then plain sums below it."""
         form, (keep, given), dtype = self.combiner.levelled, self._points(scope), self.node.values[0].dtype
         assert form
-        own = partial(reduce_tile, self._lowering, axes=self._held, scope=scope, each_thread=True)
-        value, weight, *others = masked(keep, given, self.combiner)
-        [top] = own(simple("max", dtype), (value,), name=f"{self._name}_top")
-        counts = op("and", keep, op("ne", given[1], 0))
-        [any_point] = own(simple("any", BOOL), (counts,), name=f"{self._name}_any") if axes_in(counts) else [counts]
-        if isinstance(given[1], Const) and not others:
-            weight = given[1]  # padding lies infinitely far below, and needs no second mask
-        terms = combine(form.items, [top], [value, weight, *others])
-        total, *rest = own(form.combiner, terms, name=f"{self._name}_own")
+        own = partial(self._of_thread, scope=scope)
+        [any_point] = counts = (op("and", keep, op("ne", given[1], 0)),)
+        if not self._in_vectors:
+            value, weight, *others = masked(keep, given, self.combiner)
+            # Padding lies infinitely far below, and needs no second mask.
+            keep, given = TRUE, (value, given[1] if isinstance(given[1], Const) and not others else weight, *others)
+        [top] = own(simple("max", dtype), keep, given[:1], name="top")
+        if axes_in(*counts):
+            [any_point] = own(simple("any", BOOL), TRUE, counts, name="any")
+        total, *rest = own(form.combiner, keep, combine(form.items, [top], given), name="own")
         # Beside an infinite maximum the terms are NaN, and all that matters is whether there were any.
         finite = op("lt", op("abs", top), math.inf)
         defined = (op("where", op("or", finite, op("not", op("isnan", each))), each, 0) for each in rest)
@@ -157,6 +194,18 @@ class _Accumulator:
         if not self._tiled:
             return values
         return _scan_tile(self._lowering, self.combiner, values, self._tiled[0], scope, self._name, totals=True)[1]
+
+
+def _masked_in_vectors(lowering: Lowering, node: Reduce) -> Axis | None:
+    """An axis whose vectors count whole or not at all, if some points of a reduction do not count."""
+    tiles, context = lowering.stage.tiles, lowering.context
+    if not sees_threads(lowering) or (node.filter == TRUE and all(tiles[index].full for index in node.axes)):
+        return None
+    for index in node.axes:
+        run = math.gcd(context.facts.multiple(extent(index)), uniform_run(conjuncts(node.filter), index, context))
+        if tiles[index].vector > 2 and run % tiles[index].vector == 0 and not may_wrap(index):
+            return lowering.builder.axis_of[index]
+    return None
 
 
 def reduce_tile(
@@ -202,7 +251,10 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
     # Padding comes last, so it can reach a real point only in reverse.
     keep = scope.valid([node.along]) if node.reverse else TRUE
     results = totals = masked(keep, [lowering.typed(value, scope) for value in node.values], combiner)
-    if axis := builder.axis_of.get(node.along):
+    axis = builder.axis_of.get(node.along)
+    if axis and combiner.step and (axis.vector > 1 or axis.threads == 1) and sees_threads(lowering):
+        return _scan_in_steps(lowering, node, results, axis, scope, name)
+    if axis:
         results, totals = _scan_tile(
             lowering, combiner, results, axis, scope, name, totals=looped, reverse=node.reverse
         )
@@ -216,6 +268,22 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
     if axis is None:
         return carry if node.exclusive else after
     return apply_combiner(lowering, combiner, carry, results)
+
+
+def _scan_in_steps(lowering: Lowering, node: Scan, values: Items, axis: Axis, scope: Scope, name: str) -> Items:
+    """The carry goes into the tile's scan, so that each point needs only the combiner's cheaper step."""
+    builder, combiner, others = lowering.builder, combiner_of(node), axes_in(*values) - {axis}
+    results = tuple(builder.value(name, value.dtype, [*others, axis]) for value in values)
+    before: Items = combiner.identity
+    totals: tuple[Value, ...] = ()
+    if not lowering.stage.tiles[node.along].resident:
+        before = carry = tuple(builder.value(f"{name}_carry", value.dtype, others) for value in values)
+        totals = tuple(builder.value(f"{name}_total", value.dtype, others) for value in values)
+        scope.carried += map(Carried, carry, combiner.identity, totals)
+    step = function_of(lowering, replace(combiner, name=f"{combiner.name}_step", results=combiner.step))
+    function = function_of(lowering, combiner)
+    scope.body.append(TileScan(results, totals, values, axis, function, node.reverse, step, before))
+    return results
 
 
 def _scan_tile(

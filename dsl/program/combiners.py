@@ -241,11 +241,8 @@ def linear_scan(node: Scan) -> Scan:
     factor, term, initial = node.values
     first = (poly(node.along.stop) - 1).expr() if node.reverse else node.along.start
     starts = op("or", op("eq", node.along, first), node.reset)
-    values = (
-        op("where", starts, const(0, node.dtype), factor),
-        op("where", starts, op("add", op("mul", factor, initial), term), term),
-        op("mul", factor, 0),
-    )
+    kept = op("where", starts, const(0, node.dtype), factor)
+    values = (kept, op("where", starts, op("add", op("mul", factor, initial), term), term), op("mul", kept, 0))
     return replace(node, how=_linear(node.dtype), values=values, item=1)
 
 

@@ -252,9 +252,10 @@ class TileReduce:
 
     With `each_thread`, a thread combines only the positions that it holds, and so has results of its own. Those may
     choose between arms of an If that compute alike, or meet over an axis with one position in each of the same
-    threads. This is not for a backend with `Features.own_layout`.
+    threads. With `into` as well, which is `axis` without its vector, it combines each of its vectors on its own.
+    Neither is for a backend with `Features.own_layout`.
 
-    With `into`, which is `axis` halved, only the two positions of each pair combine. The results have that axis.
+    With `into` alone, which is `axis` halved, only the two positions of each pair combine. The results have that axis.
     With more `levels`, so do the pairs of pairs, and so on, and `into` is halved as often, or is None if one position
     is left. The function then need not be commutative. `Axis.joint_levels` is the most, and `own_layout` allows none.
     In a cluster, all threads of an axis whose stride is 1 meet at once.
@@ -291,6 +292,9 @@ class TileScan:
     """An inclusive scan, from position 0 or with `reverse` from the last. The values are broadcast to the results.
 
     `totals`, unless empty, are the results at the scan's final position, without `axis`.
+
+    With `step`, which is `function` for a later operand that is a single position, the scan goes on from `before`.
+    That lacks `axis`. This is not for a backend with `Features.own_layout`.
     """
 
     results: tuple[Value, ...]
@@ -299,6 +303,8 @@ class TileScan:
     axis: Axis
     function: Function
     reverse: bool = False
+    step: Function | None = None
+    before: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,11 @@ def _instruction(step: ir.Instruction) -> list[str]:
         case ir.TileReduce() | ir.TileScan():
             if isinstance(step, ir.TileReduce):
                 verb = "reduce in each thread" if step.each_thread else "reduce pairs of" if step.into else "reduce"
+                verb = "reduce each vector of" if step.each_thread and step.into else verb
                 verb = f"reduce {step.levels} levels of pairs of" if step.levels > 1 else verb
             else:
                 verb = "scan in reverse" if step.reverse else "scan"
+                verb += f" on from {_show(*step.before)} over" * bool(step.before)
             return [f"{defined} = {verb} {_show(*step.values)} along {step.axis.name} with {step.function.name}"]
         case ir.Swap():
             return [f"{defined} = swap {_show(step.value)} at distance {step.distance} along {step.axis.name}"]

@@ -69,7 +69,10 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
             return replace(instruction, access=place(instruction.access), value=change(instruction.value))
         case Unpack():
             return replace(instruction, value=cast(Value, change(instruction.value)))
-        case TileReduce() | TileScan() | Pack():
+        case TileScan():
+            values, before = (tuple(map(change, part)) for part in (instruction.values, instruction.before))
+            return replace(instruction, values=values, before=before)
+        case TileReduce() | Pack():
             return replace(instruction, values=tuple(map(change, instruction.values)))
         case Histogram():
             return replace(instruction, bins=change(instruction.bins), mask=change(instruction.mask))

@@ -1,7 +1,7 @@
 """Strides, and how wide an access can provably be."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dslc.dtypes import I64
 from dslc.plan.context import Context
@@ -57,7 +57,12 @@ def run_length(
         aligned_elements(tensor, start, context), 0 if whole_tiles else context.facts.multiple(extent(index))
     )
     tests = [test for c in (inside(subscripts, tensor.shape, context.facts), guard) for test in conjuncts(c)]
-    return math.gcd(run, *(_uniform_run(test, index, context) for test in tests if index in test.free))
+    return math.gcd(run, uniform_run(tests, index, context))
+
+
+def uniform_run(tests: Iterable[Expr], index: Index, context: Context) -> int:
+    """A length of aligned runs of the index within which no test changes. 0 stands for any."""
+    return math.gcd(*(_uniform_run(test, index, context) for test in tests if index in test.free))
 
 
 def _at_start(value: Poly, index: Index, steps: tuple[int, ...]) -> Poly | None:
@@ -69,7 +74,6 @@ def _at_start(value: Poly, index: Index, steps: tuple[int, ...]) -> Poly | None:
 
 
 def _uniform_run(test: Expr, index: Index, context: Context) -> int:
-    """A length of aligned runs of the index within which a comparison does not change. 0 stands for any."""
     if not (isinstance(test, Op) and test.name in ("lt", "le", "gt", "ge") and test.args[0].dtype == I64):
         return 1
     gap = poly(test.args[0]) - poly(test.args[1])
