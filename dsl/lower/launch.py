@@ -15,6 +15,7 @@ from dslc.lower.float_seals import seal_floats
 from dslc.lower.fp8 import without_fp8
 from dslc.lower.joining import join_reductions
 from dslc.lower.loops import bind, bind_tile, lowered_tile_count, tile_count
+from dslc.lower.loose_runs import store_loose_run
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
 from dslc.lower.prefetch import load_ahead
@@ -23,7 +24,7 @@ from dslc.lower.sealing import seal_negations
 from dslc.lower.summary import summary
 from dslc.lower.tables import Table
 from dslc.plan.analysis.footprint import determined, disjoint
-from dslc.plan.analysis.lanes import store_runs
+from dslc.plan.analysis.lanes import Run, store_runs
 from dslc.plan.ir import Phase, Plan, Stage
 from dslc.plan.launch.private import is_persistent, persistent_blocks
 from dslc.program.build import op, product
@@ -201,10 +202,13 @@ _Stores = list[tuple[list[Statement], list[Instruction]]]
 
 def _stores(lowering: Lowering, statements: Sequence[Statement], scope: Scope) -> _Stores:
     """Loads all that the statements need, and gives the instructions that then store."""
-    return [
-        (stores, memory.store_run(lowering, run, stores, scope) if run else [memory.store(lowering, stores[0], scope)])
-        for run, stores in store_runs(statements, lowering.context)
-    ]
+
+    def lowered(run: Run | None, stores: list[Statement]) -> list[Instruction]:
+        if run is None:
+            return [memory.store(lowering, stores[0], scope)]
+        return (store_loose_run if run.loose else memory.store_run)(lowering, run, stores, scope)
+
+    return [(stores, lowered(run, stores)) for run, stores in store_runs(statements, lowering.context)]
 
 
 def _write(stores: _Stores, scope: Scope, contested: Collection[Statement], tables: Mapping[Tensor, Table]) -> None:

@@ -49,11 +49,11 @@ def type_of(lowering: Lowering, index: Index) -> DType:
     return I32 if fits((min(ends) - _OVERHANG, max(ends) + _OVERHANG), I32) else I64
 
 
-def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
-    """Gives `index`, in `scope`, the values of the tile that starts at `first`."""
+def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr, position: Expr | None = None) -> None:
+    """Gives `index`, in `scope`, the values of the tile that starts at `first`, in order or at a `position` in it."""
     builder, tile, outer = lowering.builder, lowering.stage.tiles[index], scope.parent or scope
     start = value = convert(first, type_of(lowering, index))
-    position = builder.position(index) if index in builder.axis_of else const(0, I32)
+    position = position or (builder.position(index) if index in builder.axis_of else const(0, I32))
     if tile.full:
         valid = TRUE
     elif may_wrap(index):

@@ -226,15 +226,22 @@ def _load_run(lowering: Lowering, read: Read, run: Run, scope: Scope) -> tuple[E
 
 def store_run(lowering: Lowering, run: Run, statements: Sequence[Statement], scope: Scope) -> list[Instruction]:
     """As `store`, for statements that fill a run. A cast that they all end in is made once, on the packed tile."""
-    tensor, values = statements[0].tensor, [unnamed(statement.value) for statement in statements]
-    first = access(lowering, tensor, run.first, scope, frozenset(statements[0].axes), statements[0].guard)
+    first = statements[0]
+    target = access(lowering, first.tensor, run.first, scope, frozenset(first.axes), first.guard)
+    return packed_store(lowering, first.tensor, lanes_of(lowering, statements, scope), _over_run(target, run, lowering))
+
+
+def lanes_of(lowering: Lowering, statements: Sequence[Statement], scope: Scope) -> Sequence[Expr]:
+    """The statements' values in one wide type, which is yet to be cast to their tensor's."""
+    values = [unnamed(statement.value) for statement in statements]
     if all(isinstance(v, Op) and v.name == "cast" and v.args[0].dtype == F32 for v in values):
         values = [value.children[0] for value in values]
-    lanes = common(*(lowering.wide(value, scope) for value in values))
-    target = _over_run(first, run, lowering)
-    packed = lowering.builder.value(
-        f"{tensor.name}_run", lanes[0].dtype, [*axes_in(*lanes), lowering.builder.lanes(run.width)]
-    )
+    return common(*(lowering.wide(value, scope) for value in values))
+
+
+def packed_store(lowering: Lowering, tensor: Tensor, lanes: Sequence[Expr], target: Access) -> list[Instruction]:
+    axes = [*axes_in(*lanes), lowering.builder.lanes(len(lanes))]
+    packed = lowering.builder.value(f"{tensor.name}_run", lanes[0].dtype, axes)
     return [Pack(packed, tuple(lanes)), Store(target, cast(packed, tensor.dtype))]
 
 

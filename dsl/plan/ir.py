@@ -94,6 +94,10 @@ class Tile:
     def size(self) -> int:
         return self.registers * self.threads * self.vector
 
+    def can_trade(self, width: int) -> bool:
+        """Whether so many threads of a warp have neighbouring values, and can thus trade runs of that width."""
+        return self.vector == self.stride == 1 and self.threads >= width
+
 
 @dataclass(frozen=True)
 class Bins:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -71,6 +71,19 @@ class Poly:
             return None
         factor = [(tuple(a for a in monomial if a != atom), c) for monomial, c in self.terms if atom in monomial]
         return Poly.of(factor), Poly(tuple(term for term in self.terms if atom not in term[0]))
+
+    def with_atoms(self, replacement: Callable[[Expr], Poly | None]) -> Poly:
+        """With other values for the atoms that have a `replacement`."""
+        new = {atom: value for atom in self.atoms if (value := replacement(atom)) is not None}
+        if not new:
+            return self
+        total = Poly()
+        for monomial, coefficient in self.terms:
+            term = _lift(coefficient)
+            for atom in monomial:
+                term *= new.get(atom, Poly((((atom,), 1),)))
+            total += term
+        return total
 
     def split_multiples(self, divisor: int) -> tuple[Poly, Poly]:
         """`quotient` and `rest` such that this is `divisor * quotient + rest`, with whole terms in the quotient."""

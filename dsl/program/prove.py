@@ -99,9 +99,23 @@ class Facts:
         """A number that divides `value`, or 0 if that is 0."""
         if value not in self._known_multiples:
             whole_value = poly(value)
-            by_terms = math.gcd(*(c * math.prod(map(self._atom_multiple, m)) for m, c in whole_value.terms))
-            self._known_multiples[value] = math.lcm(by_terms, self._multiples.get(whole_value, 1))
+            by_terms = (
+                math.gcd(*(c * math.prod(map(self._atom_multiple, m)) for m, c in form.terms))
+                for form in {whole_value, whole_value.with_atoms(self._in_whole_quotients)}
+            )
+            self._known_multiples[value] = math.lcm(*by_terms, self._multiples.get(whole_value, 1))
         return self._known_multiples[value]
+
+    def _in_whole_quotients(self, atom: Expr) -> Poly | None:
+        """A form whose terms may cancel those beside it: (N - 1) // 2 + 1 is N // 2 if N is even."""
+        match atom:
+            case Op(name="floordiv" | "mod", args=(value, Const(value=int(by)))) if by > 0 and self.is_exact(value):
+                dividend = poly(value)
+                if atom.name == "mod":
+                    return dividend - poly(op("floordiv", value, by)) * by
+                if dividend.offset and self.multiple(rest := (dividend - dividend.offset).expr()) % by == 0:
+                    return poly(op("floordiv", rest, by)) + dividend.offset // by
+        return None
 
     def _atom_multiple(self, atom: Expr) -> int:
         known = self._multiples.get(poly(atom), 1)
@@ -109,6 +123,8 @@ class Facts:
             case Op(name="floordiv", args=(value, Const(value=int(divisor)))) if divisor > 0:
                 whole_multiple = self.multiple(value)
                 return math.lcm(known, whole_multiple // divisor) if whole_multiple % divisor == 0 else known
+            case Op(name="mul", args=factors):  # of too many for a polynomial, as in a stride of five dimensions
+                return math.lcm(known, math.prod(map(self.multiple, factors)))
         return known
 
     def _learn(self, condition: Expr) -> list[Poly]:

@@ -29,8 +29,11 @@ def widest(tensor: Tensor, context: Context) -> int:
 def aligned_elements(tensor: Tensor, subscripts: Sequence[Expr], context: Context) -> int:
     """A power of two, up to `widest`, that divides the offset of these subscripts."""
     passed = context.layout(tensor).passed(len(tensor.shape))
-    terms = (poly(at) * poly(stride_of(tensor, dim, context)) for dim, at in enumerate(subscripts) if dim not in passed)
-    return math.gcd(widest(tensor, context), *(context.facts.multiple(term.expr()) for term in terms))
+    parts = [poly(at) * poly(stride_of(tensor, dim, context)) for dim, at in enumerate(subscripts) if dim not in passed]
+    apart = math.gcd(widest(tensor, context), *(context.facts.multiple(part.expr()) for part in parts))
+    if apart == widest(tensor, context) or len(parts) < 2:
+        return apart
+    return max(apart, math.gcd(widest(tensor, context), context.facts.multiple(sum(parts, Poly()).expr())))
 
 
 def run_length(

@@ -10,17 +10,23 @@ from dslc.plan.analysis.alignment import aligned_elements, widest
 from dslc.plan.context import Context
 from dslc.program.bounds import inside
 from dslc.program.build import unnamed
-from dslc.program.expr import TRUE, Expr, Op, Read, Tensor
+from dslc.program.expr import TRUE, Expr, Index, Op, Read, Tensor, free_in
 from dslc.program.ir import Statement
 from dslc.program.poly import poly
+
+_LOOSE_WIDTHS = (2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
 class Run:
-    """`width` aligned elements along the unit dimension, from `first` on, that are all in range or all out of it."""
+    """`width` aligned elements along the unit dimension, from `first` on, that are all in range or all out of it.
+
+    A run of stores may be loose instead: it starts and ends anywhere, and the next value of `loose` has the next run.
+    """
 
     first: tuple[Expr, ...]
     width: int
+    loose: Index | None = None
 
 
 def _family(tensor: Tensor, subscripts: Sequence[Expr], context: Context) -> tuple[tuple[Expr, ...], int] | None:
@@ -79,8 +85,24 @@ def store_runs(statements: Sequence[Statement], context: Context) -> list[tuple[
         for at, store in members.items() if len(members) > 1 else ():
             if run := _run(tensor, base, at, members, 1, context):
                 runs[store] = run, [members[at // run.width * run.width + lane] for lane in range(run.width)]
+        stores = [members[at] for at in sorted(members)]
+        if runs.keys().isdisjoint(stores) and (run := _loose_run(stores, max(members) - min(members) + 1, context)):
+            runs |= dict.fromkeys(stores, (run, stores))
     alone: list[tuple[Run | None, list[Statement]]] = [runs.get(store, (None, [store])) for store in statements]
     return [(run, stores) for (run, stores), store in zip(alone, statements, strict=True) if stores[0] is store]
+
+
+def _loose_run(stores: Sequence[Statement], width: int, context: Context) -> Run | None:
+    """The run of stores that together span `width` elements."""
+    first, unit = stores[0], context.layout(stores[0].tensor).unit or 0
+    if width != len(stores) or width not in _LOOSE_WIDTHS or not context.target.fuse:
+        return None
+    at = poly(first.subscripts[unit])
+    for index in first.axes:
+        rest = [(at - poly(index) * width).expr(), *first.subscripts[:unit], *first.subscripts[unit + 1 :], first.guard]
+        if index not in free_in([*rest, *(axis for axis in first.axes if axis != index)]):
+            return Run(first.subscripts, width, index)
+    return None
 
 
 def _can_pack(store: Statement) -> bool:

@@ -262,6 +262,10 @@ class Counting:
             pieces, span = pieces_touched(stream.strides, lanes, width * run * size, spacing)
             pieces = min(pieces, WARP)
             span = min(span, WARP / pieces * max(width * run * size, SECTOR))  # a lane touches only what it accesses
+            if stream.loose >= 0 and run > 1:
+                accesses += instructions * (run - 1)
+                span /= self._traded(stream.loose, run, instructions * passes)
+                instructions *= run
             counts.lines += passes * instructions * pieces * max((span + stream.slack) / LINE, 1)
             sectors += instructions * pieces * max((span + stream.slack) / SECTOR, 1)
         if tensor in self._shared:
@@ -288,6 +292,19 @@ class Counting:
                 counts.unfilled += max(sectors * SECTOR - stored * size, 0)
         self._footprint(stream, loop, passes)
         return accesses, elements
+
+    def _traded(self, number: int, width: int, runs: float) -> int:
+        """Counts how threads trade loose runs. Gives the factor by which that narrows each store's span."""
+        if self._target.features.own_layout:
+            self.counts.conversions += runs * width
+            self.counts.barriers += 2
+            return width
+        if not self._layout.tiles[number].can_trade(width):
+            return 1
+        trades = runs * width / 2 * math.log2(width)
+        self.counts.shuffles += trades
+        self.counts.arithmetic += 3 * trades
+        return width
 
     def _own_layout(
         self, stream: Stream, points: int, vector: int, passes: float

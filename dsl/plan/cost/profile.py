@@ -52,6 +52,7 @@ class Stream:
     paths: list[list[Path]] = field(default_factory=list)
     strides: tuple[Stride, ...] = ()
     slack: int = 0  # bytes by which a piece may straddle sectors
+    loose: int = -1  # the index along which loose runs follow each other
     line: int = 0  # of the source
     share: float = 0  # of its points, those that a condition does not leave out
     footprints: dict[tuple[float, ...], tuple[float, float]] = field(default_factory=dict)  # counted so far
@@ -277,6 +278,8 @@ class _Walk:
                 loop.streams[family] = Stream(tensor, kind, profile.numbered(indices), number, line=line)
             loop.streams[family].accesses[run.width if run else 1, longest] += 1
             loop.streams[family].paths.append(paths)
+            if run and run.loose:
+                loop.streams[family].loose = profile.numbers[run.loose]
             loop.streams[family].share = max(loop.streams[family].share, profile.shares.get(access, 1))
         return depth
 
@@ -286,7 +289,7 @@ class _Walk:
         steps = _steps(lengths, self._context.unit_dim(tensor), tensor.dtype.size)
         stream.strides = strides_of(stream.paths, steps, lengths, profile.numbers)
         aligned = max(lanes * longest for lanes, longest in stream.accesses) * tensor.dtype.size
-        stream.slack = max(16 - aligned, 0) * (stream.along >= 0)
+        stream.slack = max(16 - aligned, 0) * (stream.along >= 0) if stream.loose < 0 else 16 - tensor.dtype.size
 
 
 def _steps(lengths: Sequence[int], unit: int | None, size: int) -> list[float]:

@@ -4,6 +4,7 @@ Across rows, this shares a window's loads or costly arithmetic. Along a row, it 
 interleaved accesses into wide ones. Along a scan, threads then trade only the totals of their points.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -123,7 +124,10 @@ def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Contex
     counts |= {count * factor for count in counts for factor in (1, 2)} | {r for r in repeats if r in _COUNTS}
     counts |= {count for count in _COUNTS if count not in repeats and _shares_quotient(group, axis, count)}
     multiple = context.facts.multiple(extent(axis))
-    return sorted({count for count in counts if count > 1 and multiple % count == 0})
+    if multiple % 2 and axis in group.grid:  # then the stores are loose runs
+        return sorted(count for count in counts if count in _COUNTS)
+    whole = {count for count in counts if multiple % count == 0} or {math.gcd(count, multiple) for count in counts}
+    return sorted(whole - {0, 1})
 
 
 def _shares_quotient(group: Group, axis: Index, count: int) -> bool:
@@ -154,7 +158,7 @@ def unrolled(group: Group, axis: Index, copies: int, context: Context) -> Group:
             made = [normal(node.map(moves[0][0]), context.facts)] * copies
         for own, copy in zip(known, made, strict=True):
             own[node] = copy
-    return _with_copies(group, axis, outer, moves)
+    return _with_copies(group, axis, outer, moves, context)
 
 
 def _copy_of(known: Mapping[Expr, Expr], node: Expr) -> Expr:
@@ -204,7 +208,7 @@ def _scanned_serially(scan: Scan, outer: Index, moves: Moves) -> list[Expr]:
     return results[order]
 
 
-def _with_copies(group: Group, axis: Index, outer: Index, moves: Moves) -> Group:
+def _with_copies(group: Group, axis: Index, outer: Index, moves: Moves, context: Context) -> Group:
     def swapped(axes: tuple[Index, ...]) -> tuple[Index, ...]:
         return tuple(outer if own == axis else cast(Index, moves[0][0](own)) for own in axes)
 
@@ -212,6 +216,7 @@ def _with_copies(group: Group, axis: Index, outer: Index, moves: Moves) -> Group
     for phase in group.phases:
         statements = [s.map(moves[0][0]) for s in phase.statements if axis not in s.axes]
         for move, real in moves:
-            statements += [with_axis_replaced(s, axis, [outer], move, real) for s in phase.statements if axis in s.axes]
+            copied = (statement for statement in phase.statements if axis in statement.axes)
+            statements += [with_axis_replaced(each, axis, [outer], move, real, context) for each in copied]
         phases.append(Phase(swapped(phase.inner), tuple(statements)))
     return replace(group, grid=swapped(group.grid), phases=tuple(phases))

@@ -37,16 +37,15 @@ def pieces(axis: Index, length: int, context: Context) -> tuple[Index, Index, Ex
 
 
 def with_axis_replaced(
-    statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrite, real: Expr
+    statement: Statement, axis: Index, axes: Sequence[Index], move: Rewrite, real: Expr, context: Context | None = None
 ) -> Statement:
     """`statement` over `axes` in place of `axis`, which `move` replaces, at the points where that is `real`."""
     guard, value, *subscripts = restrict_faults(
         map(move, (statement.guard, statement.value, *statement.subscripts)), real
     )
     # A store past the end is skipped anyway, and without a guard it can be forwarded.
-    skipped = not statement.checked and (axis, axis.stop) in zip(
-        statement.subscripts, statement.tensor.shape, strict=True
-    )
+    shape = map(context.substitution({}), statement.tensor.shape) if context else statement.tensor.shape
+    skipped = not statement.checked and (axis, axis.stop) in zip(statement.subscripts, shape, strict=True)
     new_axes = [new for own in statement.axes for new in (axes if own == axis else [move(own)])]
     return replace(
         statement,
