@@ -184,7 +184,7 @@ class Body:
     @cached_property
     def _runs(self) -> Runs:
         """A combiner's body has no masks, and so never asks."""
-        return Runs(self.kernel)
+        return Runs(self.kernel).with_promises(self.kernel)
 
     @cached_property
     def _needed(self) -> dict[Expr, set[Axis]]:

@@ -23,6 +23,7 @@ from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
 from dslc.plan.rewrite.inverse import invert_row_scatters
 from dslc.plan.rewrite.moments import merge_moments
 from dslc.plan.rewrite.order import order_statements, separate_indices
+from dslc.plan.rewrite.peeling import peel_rows
 from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.pieces import join_pieces
 from dslc.plan.rewrite.planes import merge_planes
@@ -94,6 +95,7 @@ FUSED: tuple[Pass, ...] = (
     drop_dead_stores,
     merge_planes,
     spread_ragged_ranges,
+    peel_rows,
     cut_into_chunks,
     split_groups,
     cut_into_sections,

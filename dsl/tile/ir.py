@@ -147,8 +147,9 @@ class Scalar:
 class Access:
     """The elements `buffer[offset]`, where `mask` holds. Elsewhere the offset is arbitrary and nothing is touched.
 
-    With `along`, each aligned run of `width` positions on that axis has one mask value, and consecutive offsets that
-    start at an address aligned to the run's bytes (32 at most). `width` divides the axis's `vector`.
+    With `along`, each aligned run of `width` positions on that axis has one value of each condition that the mask
+    joins with `and`. It has consecutive offsets that start at an address aligned to the run's bytes (32 at most).
+    `width` divides the axis's `vector`.
 
     `last_use` is a hint that the caches should give these elements up first.
     """

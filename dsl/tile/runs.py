@@ -2,8 +2,9 @@
 
 import math
 
+from dslc.program.build import conjuncts
 from dslc.program.expr import Const, Expr, Op
-from dslc.tile.ir import Axis, Kernel, Let, Loop, Position, Scalar, Value, axes_in
+from dslc.tile.ir import Axis, Kernel, Let, Load, Loop, Position, Scalar, Store, Value, axes_in
 from dslc.tile.walking import instructions
 
 LONGEST_RUN = 16
@@ -28,6 +29,17 @@ class Runs:
                     self._multiples[result] = self.multiple(value)
                 case Loop(counter, start, _, step):
                     self._multiples[counter] = math.gcd(self.multiple(start), self.multiple(step))
+
+    def with_promises(self, kernel: Kernel) -> "Runs":
+        """Adds what wide accesses promise of their masks, which a compiler could not find out."""
+        for step in instructions(kernel.body):
+            if isinstance(step, Load | Store) and (axis := step.access.along):
+                terms, widths = [step.access.mask], [1 << bits for bits in range(step.access.width.bit_length())]
+                for term in terms:
+                    parts = conjuncts(self._definitions.get(term, term))
+                    terms += parts * (len(parts) > 1)
+                    self._uniform |= {(term, axis, width): True for width in widths}
+        return self
 
     def is_uniform(self, condition: Expr, axis: Axis, width: int) -> bool:
         """Whether a condition has one value on each run."""

@@ -56,7 +56,7 @@ def fastest_index(tensor: Tensor, subscripts: tuple[Expr, ...], context: Context
     unit = context.unit_dim(tensor)
     for dim in range(-1 if unit is None else unit, -1, -1):
         steps: dict[Index, int] = {}
-        for node in walk(subscripts[dim], stop=lambda node: isinstance(node, Read | Index | Reduce | Scan)):
+        for node in walk(subscripts[dim], stop=_hides_steps):
             if isinstance(node, Index):
                 steps[node] = abs(dict(poly(subscripts[dim]).terms).get((node,), 1))
         # In `tile * 1024 + order[tile, n]`, data take the small steps.
@@ -65,6 +65,13 @@ def fastest_index(tensor: Tensor, subscripts: tuple[Expr, ...], context: Context
         if subscripts[dim].free or context.estimate(tensor.shape[dim]) >= WARP:
             break
     return None
+
+
+def _hides_steps(node: Expr) -> bool:
+    """A remainder of multiples of sizes, such as a row's misalignment, jumps about."""
+    if isinstance(node, Op) and node.name == "mod":
+        return all(len(monomial) > 1 for monomial, _ in poly(node.args[0]).terms)
+    return isinstance(node, Read | Index | Reduce | Scan)
 
 
 def contiguity(statements: Iterable[Statement], context: Context) -> Counter[Index]:

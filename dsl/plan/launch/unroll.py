@@ -123,11 +123,12 @@ def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Contex
             counts.add(widest(tensor, context) // (step & -step))
     counts |= {count * factor for count in counts for factor in (1, 2)} | {r for r in repeats if r in _COUNTS}
     counts |= {count for count in _COUNTS if count not in repeats and _shares_quotient(group, axis, count)}
+    counts -= {0, 1}
     multiple = context.facts.multiple(extent(axis))
     if multiple % 2 and axis in group.grid:  # then the stores are loose runs
         return sorted(count for count in counts if count in _COUNTS)
     whole = {count for count in counts if multiple % count == 0} or {math.gcd(count, multiple) for count in counts}
-    return sorted(whole - {0, 1})
+    return sorted(whole - {1})
 
 
 def _shares_quotient(group: Group, axis: Index, count: int) -> bool:
