@@ -165,6 +165,16 @@ def covers(stores: Sequence[Statement], facts: Facts) -> bool:
         boxes = [merged[2], *(box for box in boxes if box not in merged[:2])]
 
 
+def written_band(store: Statement, facts: Facts) -> tuple[int, Expr, Expr] | None:
+    """If a store writes all of its tensor between two places of one dimension: that dimension, and those places."""
+    box, shape = _box(store, facts), store.tensor.shape
+    partial = [dim for dim, runs in enumerate(box or ()) if not _is_whole((runs,), [shape[dim]], facts)]
+    if box is None or len(partial) != 1 or box[dim := partial[0]].repeats:
+        return None
+    ends = const(0), box[dim].start.expr(), box[dim].stop.expr(), shape[dim]
+    return (dim, *ends[1:3]) if all(itertools.starmap(facts.at_most, itertools.pairwise(ends))) else None
+
+
 def _with_adjacent_joined(boxes: list[_Box], dim: int, facts: Facts) -> list[_Box]:
     """Joins the boxes that plainly carry on from each other along a dimension, without comparing them in pairs."""
     by_stop: dict[object, _Box] = {}

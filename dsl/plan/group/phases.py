@@ -1,6 +1,5 @@
 """The rules for putting one more statement into a launch with a given grid."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from itertools import chain
 from dslc.plan.analysis.exchanges import exchanges_fit, keeps_exchanges
 from dslc.plan.analysis.footprint import determined, disjoint, writer_of
 from dslc.plan.analysis.held import rows_fit
-from dslc.plan.classes import SMALL_BATCH
+from dslc.plan.analysis.states import states_fit
 from dslc.plan.context import Context
 from dslc.plan.group.places import Roster
 from dslc.plan.ir import Group, Phase, name_of
@@ -21,7 +20,6 @@ from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.simplify import normal
 
 Stores = Mapping[tuple[Tensor, int], Statement]
-_MOST_CARRIED = 64  # points of a reduction over which scans carry their state
 
 
 def forward(
@@ -105,29 +103,13 @@ def scans_fit(statements: Sequence[Statement], context: Context) -> bool:
     loops = {(scan.along, scan.reverse) for scan in scans if scan.along in axes}
     if len(loops) > 1 or any(along in axis.free - {axis} for along, _ in loops for axis in axes):
         return False
-    serial = {outer for index in nodes if isinstance(index, Index) for outer in index.free - {index}}
     for node in nodes:
         if isinstance(node, Reduce):
             inside = [scan for scan in scans if not scan.free.isdisjoint(node.axes)]
             own = {(scan.along, scan.reverse) for scan in inside if scan.along in node.axes}
             if own and (len(own) > 1 or len(node.axes) > 1 or (not combiner_of(node).commutative and own.pop()[1])):
                 return False
-            carries_states = any(scan.along not in node.axes for scan in inside)
-            if carries_states and not (serial.isdisjoint(node.axes) and _can_be_resident(node, context)):
-                return False
-    return True
-
-
-def _can_be_resident(node: Reduce, context: Context) -> bool:
-    bounded = all(context.longest(axis) is not None for axis in node.axes)
-    combiner = combiner_of(node)
-    tiled = context.target.fuse and not combiner.serial and (combiner.commutative or len(node.axes) == 1)
-    return (
-        tiled
-        and bounded
-        and all((context.longest(axis) or 0) <= max(context.length(axis), SMALL_BATCH) for axis in node.axes)
-        and math.prod(context.longest(axis) or 1 for axis in node.axes) <= _MOST_CARRIED
-    )
+    return states_fit(statements, context)
 
 
 def stale(reads: Iterable[Read], earlier: Mapping[Tensor, Sequence[Statement]], context: Context) -> list[Read]:

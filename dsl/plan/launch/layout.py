@@ -108,7 +108,7 @@ class Layouts:
                 registers = -(-longest // (shape.threads * shape.vector))
             elif inner and not fits:
                 if index in self.survey.whole:
-                    return f"{self.survey.labels[index]} must fit one tile, since a scan has a state for each value"
+                    return f"{self.survey.labels[index]} must fit one tile, since no loop can carry its scans' states"
                 looped.append(index)
             tiles.append(Tile(registers, shape.threads, shape.vector, stride))
         return Layout(shapes, order, tuple(tiles), threads, frozenset(looped), cluster)
@@ -204,8 +204,9 @@ class Layouts:
         shapes: list[Shape] = []
         for index, span, least, mates in zip(self.survey.indices, self._spans, self._least, self._mates, strict=True):
             taken = prod([shape.threads for number, shape in enumerate(shapes) if number in mates])
-            threads = min(least, max(MOST_THREADS // taken, 1))
-            shapes.append(Shape((span if index in self.survey.whole else least) // threads, threads))
+            size = span if index in self.survey.whole else least
+            threads = min(size if index in self.survey.scanned else least, max(MOST_THREADS // taken, 1))
+            shapes.append(Shape(size // threads, threads))
         return tuple(shapes)
 
     def neighbours(self, shapes: Shapes) -> Iterator[Shapes]:

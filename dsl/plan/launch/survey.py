@@ -6,11 +6,12 @@ from dslc.plan.analysis.accesses import accesses, contiguity, fastest_index, nes
 from dslc.plan.analysis.alignment import run_length
 from dslc.plan.analysis.exchanges import spans
 from dslc.plan.analysis.held import held_spans
+from dslc.plan.analysis.states import whole_indices
 from dslc.plan.context import Context
 from dslc.plan.ir import Bins, Group, Part, Tile
 from dslc.plan.launch.shared import block_parts, fitting_parts, room_for_temporaries
 from dslc.program.combiners import combiner_of, paired_indices
-from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, Tensor, free_in, walk
+from dslc.program.expr import TRUE, Index, Read, Reduce, Scan, Tensor, free_in
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.threads import cached_property
 
@@ -70,13 +71,8 @@ class Survey:
 
     @cached_property
     def whole(self) -> set[Index]:
-        """The indices that must fit one tile, since a scan along an outer index has a state for each value."""
-
-        def carries_states(node: Reduce) -> bool:
-            scans = (part for part in walk(node) if isinstance(part, Scan))
-            return any(scan.along not in node.axes and not scan.free.isdisjoint(node.axes) for scan in scans)
-
-        return {axis for node in self._reductions if self.scanned and carries_states(node) for axis in node.axes}
+        """The indices that must fit one tile, since a scan within a reduction has a state for each of its points."""
+        return whole_indices(self.group.statements, self.context) if self.scanned else set()
 
     @cached_property
     def clustered(self) -> set[Index]:

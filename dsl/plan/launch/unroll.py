@@ -110,7 +110,7 @@ def _shares_work_along(group: Group, axis: Index, context: Context) -> bool:
 
 
 def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Context) -> list[int]:
-    """The counts that make an interleaved, shifted or repeated access a whole vector."""
+    """The counts that make an interleaved, shifted, reversed or repeated access a whole vector."""
     subscripts = [subscript for read in reads for subscript in read.subscripts if axis in subscript.free]
     quotients = [node.args for node in walk(*subscripts) if isinstance(node, Op) and node.name == "floordiv"]
     repeats = [int(by.value) for value, by in quotients if value == axis and isinstance(by, Const)]
@@ -119,7 +119,7 @@ def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Contex
     for tensor, at in accesses(group.statements):
         unit = context.layout(tensor).unit
         step = 0 if unit is None else dict(poly(at[unit]).terms).get((axis,), 0)
-        if step > 1 or (step == 1 and shifted):
+        if step > 1 or step == -1 or (step == 1 and shifted):
             counts.add(widest(tensor, context) // (step & -step))
     counts |= {count * factor for count in counts for factor in (1, 2)} | {r for r in repeats if r in _COUNTS}
     counts |= {count for count in _COUNTS if count not in repeats and _shares_quotient(group, axis, count)}

@@ -5,11 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 
 from dslc.dtypes import BOOL
-from dslc.plan.analysis.footprint import covers, disjoint, is_injective
+from dslc.plan.analysis.footprint import covers, disjoint, is_injective, written_band
+from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_store
 from dslc.program.bounds import inside
 from dslc.program.build import const, folded, op, unnamed
-from dslc.program.expr import FALSE, TRUE, Expr, Named, Op, Read, Tensor, rewriter, walk
+from dslc.program.expr import FALSE, TRUE, Expr, Index, Named, Op, Read, Tensor, rewriter, walk
 from dslc.program.ir import Statement, reads_in
 from dslc.program.simplify import normalizer
 
@@ -98,9 +99,25 @@ def add_fills(statements: list[Statement], context: Context) -> list[Statement]:
             and tensor not in context.unfilled
             and not covers(unseen, context.facts)
         ):
-            axes, span = context.axes_for(tensor), (all_stores or statements or context.program.statements)[0].span
-            fills.append(plain_store(tensor, 0, axes, axes, const(0, tensor.dtype), span, f"{tensor.name} starts as 0"))
+            axes, subscripts = _unwritten(tensor, unseen, context)
+            span, text = (all_stores or statements or context.program.statements)[0].span, f"{tensor.name} starts as 0"
+            fills.append(plain_store(tensor, 0, axes, subscripts, const(0, tensor.dtype), span, text))
     return fills + statements
+
+
+def _unwritten(tensor: Tensor, stores: list[Statement], context: Context) -> tuple[list[Index], list[Expr]]:
+    """Axes and subscripts for all of a tensor, or for the margins that one of these stores leaves."""
+    axes = list(context.axes_for(tensor))
+    bands = (written_band(store, context.facts) for store in stores[:_MOST_PIECES] if context.target.fuse)
+    if band := next(filter(None, bands), None):
+        dim, start, stop = band
+        length, size = context.op("sub", stop, start), context.elements(tensor) * tensor.dtype.size
+        margin = context.index(axes[dim].name, context.op("sub", tensor.shape[dim], length))
+        saved = size * context.estimate(length) / max(context.length(axes[dim]), 1)
+        if context.opts_in(f"fill only the margins of {tensor.name}", Work(size - saved), Work(size)):
+            at = context.tightened(op("where", op("lt", margin, start), margin, context.op("add", margin, length)))
+            return [*axes[:dim], margin, *axes[dim + 1 :]], [*axes[:dim], at, *axes[dim + 1 :]]
+    return axes, list(axes)
 
 
 def _is_simple(read: Read) -> bool:

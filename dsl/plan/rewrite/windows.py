@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from dslc.plan.analysis.accesses import LOAD_COST, arithmetic, power_above
+from dslc.plan.analysis.states import scans_along_short_rows
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.rewrite.sliding import Parts, block_sizes, chosen_block, slides_with, sliding_blocks, sliding_rows
@@ -84,6 +85,7 @@ def _forms(node: Reduce, parts: Parts | None, context: Context) -> dict[str, Wor
     windows, points, cost = context.points(node.free), context.points(node.axes), arithmetic(*node.values) + 1
     # Without copies, a tile spreads the points over threads. That needs no loop, and keeps their loads together.
     spread = not (slides or combiner_of(node).serial) and points * node.dtype.size > context.target.access_bytes
+    spread = spread or scans_along_short_rows(node, context)  # copies would hold the states of all at once
     forms = {"loop": Work(instructions=windows * points * (cost + (0 if spread else _LOOP_COST)))}
     if copies:
         forms["copies"] = Work(instructions=windows * points * (cost + LOAD_COST if spread else cost / 2))
