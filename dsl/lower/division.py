@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, U8
 from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinterpret
 from dslc.lower.builder import Builder
-from dslc.lower.combining import reduce_tile
+from dslc.lower.combining import reduce_tile, sees_threads
 from dslc.lower.names import Naming
 from dslc.lower.newton import finite, refined_inverse
 from dslc.lower.scope import Scope
@@ -58,6 +58,9 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     is_many = sharing >= _LEAST_SHARING and held(axes_in(dividend)) >= _LEAST_ELEMENTS
     if is_many and checks_cheaply and scope.takes_steps and _is_worth_a_branch(lowering, dividend):
         return _by_shared(lowering, node, dividend, divisor, scope)
+    is_several = 2 * sharing >= _LEAST_SHARING and 2 * held(axes_in(dividend)) >= _LEAST_ELEMENTS
+    if is_several and scope.takes_steps and sees_threads(lowering) and lowering.is_worth_speeding(node):
+        return together(lowering, [(dividend, divisor)], scope)[0]
     return float_operation("div", [dividend, divisor])
 
 

@@ -207,3 +207,30 @@ def test_a_choice_between_a_sum_and_a_difference_is_one_step(backend, device, ar
 def test_a_small_constant_keeps_its_64_bits_in_a_bitcast(backend, device, bits):
     source = f"kernel f(x: f32[N]) -> (y: f64[N]) {{ y[i] = bitcast(i64(N - N) + {bits}, f64) }}"
     assert run(source, backend, torch.ones(3, device=device)).view(torch.int64).tolist() == [bits] * 3
+
+
+def test_a_few_quotients_of_one_divisor_share_a_check(busy, device):
+    source = "kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / d[m] }"
+    sizes, tiles = {"M": 16, "N": 4000}, (("n", Shape(1, 64, 4)), ("m", Shape(2, 1, 1)))
+    schedule = pinned(source, sizes, "tilelang", tiles=tiles)
+    assert "rough_inverse" in described(source, sizes, "tilelang", schedule=schedule)
+    x, d = floats((16, 4000), -96, 64), floats((16,), -50, 28)
+    x[:, : len(EDGES)], x[:, 100::7], x[3] = EDGES, 0, floats((4000,), -127, -90)
+    d[8:] = torch.tensor([0.0, -3.0, 1e-40, 3e38, math.inf, math.nan, 2.0**-51, 2 - 2.0**-23])
+    assert_same_bits(run(source, "tilelang", x.to(device), d.to(device), schedule=schedule), x / d[:, None])
+
+
+@pytest.mark.parametrize("tile", [Shape(2, 32, 4), Shape(1, 128, 4), Shape(8, 1, 4)])
+def test_padding_is_masked_once_for_each_vector(device, tile):
+    source = """kernel f(x: f32[M, N]) -> (top: f32[M], total: f32[M]) {
+        top[m] = max(x[m, n] for n if n >= 8)
+        total[m] = logsumexp(x[m, n] for n)
+    }"""
+    sizes = {"M": 3, "N": 300}
+    schedule = pinned(source, sizes, "tilelang", taking=["no"], tiles=(("n", tile),))
+    assert "_vector" in described(source, sizes, "tilelang", schedule=schedule)
+    x = -floats((3, 300), 0, 4)
+    x[1], x[2, :8] = -math.inf, 5
+    top, total = run(source, "tilelang", x.to(device), schedule=schedule)
+    assert torch.equal(top.cpu(), x[:, 8:].amax(1))
+    torch.testing.assert_close(total.cpu(), x.logsumexp(1))

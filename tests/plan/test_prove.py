@@ -59,6 +59,19 @@ def test_claims_hold_at_every_point(a, b):
 
 
 @pytest.mark.parametrize(
+    ("expr", "multiple"),
+    [
+        (op("mul", op("add", op("floordiv", op("sub", op("mul", M, 4), 1), 2), 1), 3), 12),
+        (op("add", op("mul", ROW, N), op("mod", op("mul", op("mul", ROW, N), -1), 8)), 8),
+        (op("mul", op("mul", op("mul", op("mul", ROW, N), N), N), M), 2),
+    ],
+)
+def test_multiples_that_no_single_term_shows(expr, multiple):
+    assert FACTS.multiple(expr) == multiple
+    assert all(value(expr, point) % multiple == 0 for point in POINTS)
+
+
+@pytest.mark.parametrize(
     ("subscript", "size", "provable"),
     [
         (op("add", op("mul", PAIR, 2), 3), op("add", M, 2), True),

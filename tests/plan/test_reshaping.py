@@ -330,3 +330,15 @@ def test_bilinear_upsampling_goes_back_without_atomics(backend, device):
     y = functional.interpolate(x[None, None], scale_factor=2, mode="bilinear")[0, 0]
     found = run(text, backend, x.detach(), seed, name="f_backward", schedule=Schedule(choices=plan.schedule.choices))
     torch.testing.assert_close(found, torch.autograd.grad(y, x, seed)[0])
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 0), (0, 3), (2, 5)])
+def test_only_the_margins_of_a_shifted_store_are_filled(backend, device, before, after):
+    source = f"""kernel f(x: f32[M, N]) -> (y: f32[M, N + {before + after}]) {{
+        y[m, n + {before}] = cumsum(x[m, n], along=n)
+    }}"""
+    plan = planned(source, {"M": 4096, "N": 4096}, backend)
+    (fill,) = (store for stage in plan.stages for store in stage.group.statements if store.version == 0)
+    assert plan.context.length(fill.axes[-1]) == before + after
+    x = whole_numbers(3, 21, device=device)
+    assert torch.equal(run(source, backend, x, schedule=plan.schedule), functional.pad(x.cumsum(1), (before, after)))

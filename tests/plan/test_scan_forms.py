@@ -1,11 +1,13 @@
 """Scans that are split at their resets, or copied along with reductions, give what PyTorch gives."""
 
+import math
+
 import pytest
 import torch
-from plan.planning import planned, run, whole_numbers
+from plan.planning import described, pinned, planned, run, whole_numbers
 
 import dslc
-from dslc.plan.schedule import LaunchSchedule, Schedule, ScheduleError
+from dslc.plan.schedule import LaunchSchedule, Schedule, ScheduleError, Shape
 
 SPLIT = Schedule(choices=(("split y_segmented_sum at its resets", True),))
 
@@ -63,3 +65,49 @@ def test_loading_ahead_keeps_the_steps_of_a_cast(backend, device):
     schedule = "[[f.launch]]\nloads_ahead = true\ntiles.n = { threads = 32 }\n"
     x, at = torch.randn(3, 200, device=device), torch.tensor(-2, dtype=torch.int8, device=device)
     assert torch.equal(dslc.compile(source, backend=backend, schedule=schedule)(x, at), x[1].max())
+
+
+def recurrence(a, b, reverse=False):
+    """Along the last dimension, in f64."""
+    states, state = {}, 0
+    for t in sorted(range(a.shape[-1]), reverse=reverse):
+        states[t] = state = a[..., t].double() * state + b[..., t]
+    return torch.stack([states[t] for t in sorted(states)], -1)
+
+
+@pytest.mark.parametrize(
+    ("reverse", "tile"),
+    [(False, Shape(2, 1, 4)), (True, Shape(2, 4, 2)), (False, Shape(1, 64, 4)), (True, Shape(2, 64, 4))],
+)
+def test_a_thread_steps_through_its_own_points_of_a_recurrence(device, reverse, tile):
+    source = f"""kernel f(a: f32[C, T], b: f32[C, T]) -> (h: f32[C, T]) {{
+        h[c, t] = linrec(a[c, t], b[c, t], along=t, reverse={str(reverse).lower()})
+    }}"""
+    sizes, tiles = {"C": 3, "T": 300}, (("t", tile), ("c", Shape(2, 1, 1)))
+    schedule = pinned(source, sizes, "tilelang", taking=["no"], tiles=tiles)
+    assert " on from " in described(source, sizes, "tilelang", schedule=schedule)
+    a, b = whole_numbers(3, 300, device=device).sign(), whole_numbers(300, 3, device=device).T.contiguous()
+    a[2], b[2] = 1e30, 0  # zeros stay zeros, although the factors' product overflows
+    assert torch.equal(run(source, "tilelang", a, b, schedule=schedule), recurrence(a, b, reverse).float())
+
+
+def test_an_infinite_first_factor_reaches_the_initial_state_alone(backend, device):
+    source = "kernel f(a: f32[C, T]) -> (h: f32[C, T]) { h[c, t] = linrec(a[c, t], 1, along=t, init=2) }"
+    schedule = pinned(source, {"C": 1, "T": 40}, backend, taking=["no"], tiles=(("t", Shape(1, 4, 4)),))
+    a = torch.ones(1, 40, device=device)
+    a[0, 0] = math.inf
+    assert run(source, backend, a, schedule=schedule).isposinf().all()
+
+
+def test_a_sum_over_states_is_a_loop_where_a_block_holds_each_scan(backend, device):
+    source = """kernel f(x: f32[C, T], rate: f32[C, 16], read: f32[16, T]) -> (y: f32[C, T]) {
+        h[c, s, t] = linrec(rate[c, s], x[c, t], along=t)
+        y[c, t] = sum(read[s, t] * h[c, s, t] for s)
+    }"""
+    sizes = {"C": 8192, "T": 4096}
+    (stage,) = (plan := planned(source, sizes, "tilelang")).stages
+    assert {index.name: tile.resident for index, tile in stage.tiles.items()} == {"c": False, "s": False, "t": True}
+    x, rate, read = (whole_numbers(*shape, device=device) for shape in ((2, 70), (2, 16), (16, 70)))
+    h = recurrence(rate.sign()[..., None].expand(2, 16, 70), x[:, None])
+    schedule = Schedule(None, plan.schedule.choices, (LaunchSchedule(stage.group.members),))
+    assert torch.equal(run(source, backend, x, rate.sign(), read, schedule=schedule), (read * h).sum(1).float())

@@ -7,7 +7,7 @@ ranges, and only the few elements that are left over move one at a time.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from dslc.plan.analysis.accesses import accesses, arithmetic
+from dslc.plan.analysis.accesses import accesses, arithmetic, least_bytes
 from dslc.plan.analysis.alignment import aligned_elements, stride_of, widest
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
@@ -19,10 +19,11 @@ from dslc.program.expr import TRUE, Exchange, Expr, Index, Reduce, Scan, Tensor,
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import Poly, poly
 
-SITE = "peel the ends of rows"
+_SITE = "peel the ends of rows"
 _LEAST_VECTORS = 16  # of a row; in shorter ones the ends are too much of the work
 _NARROW_COST = 4  # instructions more for an element that moves alone: its address, its mask and its access
 _WIDE_ENOUGH = 8  # bytes
+_NOTABLE = 1 / 8  # of a program's bytes
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,12 @@ class _Row:
 
 def peel_rows(statements: list[Statement], context: Context) -> list[Statement]:
     rows = {store: row for store in statements if (row := _row_of(store, context))}
-    if SITE not in dict(context.target.schedule.choices):  # a schedule serves all sizes
-        lengths = {row.axis.stop for row in rows.values() if _gains(row, context)}
+    notable = sum(least_bytes(statements, context.estimate, temporaries=False)) * _NOTABLE if rows else 0
+    lengths = {row.axis.stop for row in rows.values() if _narrow_bytes(row, context) > notable}
+    # A schedule that was made for odd rows serves other sizes too.
+    if (pinned := dict(context.target.schedule.choices).get(_SITE)) is False:
+        context.choose(_SITE, {False: Work()})
+    if lengths or not pinned:
         rows = {store: row for store, row in rows.items() if row.axis.stop in lengths}
     written = {store.tensor for store, row in rows.items() if row.axis in store.axes}
     others = [store.tensor for store in statements if store not in rows]
@@ -48,7 +53,7 @@ def peel_rows(statements: list[Statement], context: Context) -> list[Statement]:
     points = [context.points({*store.axes, row.axis}) for store, row in rows.items()]
     ends = sum(count / context.length(row.axis) for count, row in zip(points, rows.values(), strict=True))
     work = ends * 32 * max(arithmetic(store.value) + _NARROW_COST for store in rows)
-    if not context.opts_in(SITE, Work(instructions=work), Work(instructions=sum(points) * _NARROW_COST)):
+    if not context.opts_in(_SITE, Work(instructions=work), Work(instructions=sum(points) * _NARROW_COST)):
         return statements
     vector = max(widest(row.tensor, context) for row in rows.values())
     bodies: dict[object, Sequence[Expr]] = {}  # the items of one tuple share theirs
@@ -86,10 +91,12 @@ def _row_of(store: Statement, context: Context) -> _Row | None:
     return max(rows, key=lambda row: context.points(free_in(row.subscripts)) * row.tensor.dtype.size, default=None)
 
 
-def _gains(row: _Row, context: Context) -> bool:
+def _narrow_bytes(row: _Row, context: Context) -> int:
+    """Those of the row's tensor, if peeling would widen its accesses."""
     aligned, most = aligned_elements(row.tensor, row.subscripts, context), widest(row.tensor, context)
     is_narrow = aligned < most and aligned * row.tensor.dtype.size < _WIDE_ENOUGH
-    return is_narrow and context.length(row.axis) >= _LEAST_VECTORS * most
+    is_long = context.length(row.axis) >= _LEAST_VECTORS * most
+    return context.elements(row.tensor) * row.tensor.dtype.size * (is_narrow and is_long)
 
 
 class _Parts:
