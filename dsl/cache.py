@@ -24,7 +24,7 @@ def cache_key(*parts: str) -> str:
 @functools.cache
 def files_key(beside: str, *names: str) -> str:
     """For dslc's own files that take part in compiling, so that a mended one does not meet what it made before."""
-    return cache_key(*(Path(beside).with_name(name).read_text(encoding="utf-8") for name in names))
+    return cache_key(*(Path(beside).parent.joinpath(name).read_text(encoding="utf-8") for name in names))
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -1,17 +1,17 @@
 """TileLang as a Backend."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from dslc.backends.base import Backend, Binary, Emulator, Source, TakingTensors
+from dslc.backends.registers import with_room_for_a_block
 from dslc.backends.tilelang.compilers import compile_for_gpu, compiler_versions, cuda_version
 from dslc.backends.tilelang.cuda import Cuda, build_with_jit, to_cuda
 from dslc.backends.tilelang.emulator import Emulation
 from dslc.backends.tilelang.heading import compile_flags, reuses_fresh_fp8
 from dslc.backends.tilelang.names import RESERVED
 from dslc.backends.tilelang.printer import print_kernel
-from dslc.backends.tilelang.registers import with_room_for_a_block
 from dslc.backends.tilelang.tile_level import (
     obstacle,
     print_tile_level,
@@ -49,7 +49,7 @@ class TileLangBackend(Backend):
         return f"_launch({', '.join([f'{kernel.name}({settings})', blocks, *arguments])})"
 
     def toolchain(self) -> str:
-        own = files_key(__file__, "gpu.h", "types.h", "compilers.py", "cuda.py", "registers.py")
+        own = files_key(__file__, "gpu.h", "types.h", "compilers.py", "cuda.py", "../registers.py")
         return f"TileLang {tilelang_version()}, {compiler_versions()}, dslc {own}"
 
     def is_tried(self) -> bool:
@@ -64,8 +64,13 @@ class TileLangBackend(Backend):
 
     def compile(self, kernel: Kernel, arch: str) -> Binary:
         cuda = self._cuda(kernel, arch)
-        assemble = partial(compile_for_gpu, arch=arch, flags=compile_flags(kernel), form="cubin")
-        cubin = with_room_for_a_block(cuda.in_clusters_of(kernel.cluster), kernel.threads, card_for(arch), assemble)
+
+        def assemble(blocks: int = 0) -> bytes:
+            bounds = f"__launch_bounds__({kernel.threads}, {blocks})"
+            code = re.sub(r"__launch_bounds__\([^)]*\)", bounds, cuda.in_clusters_of(kernel.cluster))
+            return compile_for_gpu(code, arch, compile_flags(kernel), "cubin")
+
+        cubin = with_room_for_a_block(assemble(), kernel.threads, card_for(arch), assemble)
         return Binary(cubin, cuda.entry, kernel.threads, cuda.shared_bytes, tuple(cuda.parameters), kernel.cluster)
 
     def compile_standalone(self, kernel: Kernel, arch: str) -> None:

@@ -54,7 +54,7 @@ class TritonBackend(Backend):
     def toolchain(self) -> str:
         from importlib import metadata  # slow to import, and printing does without
 
-        own = files_key(__file__, "compiler.py", "interface.py")
+        own = files_key(__file__, "compiler.py", "interface.py", "../registers.py")
         settings = {name: os.environ[name] for name in sorted(os.environ) if _SETTING.match(name)}
         with _needing_triton():
             return f"triton {metadata.version('triton')}, {settings}, dslc {own}"

@@ -11,18 +11,19 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import triton
 from triton._C.libtriton import ir
-from triton.backends.compiler import GPUTarget
+from triton.backends.compiler import GPUTarget, Language
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource, make_backend
 
 from dslc.backends.base import Binary, Source
 from dslc.backends.parsing import PARSING, readable_code
+from dslc.backends.registers import with_room_for_loads
 from dslc.backends.triton.helpers import IS_BLACKWELL
 from dslc.backends.triton.interface import (
     KNOWN_MULTIPLE,
@@ -33,7 +34,7 @@ from dslc.backends.triton.interface import (
     tile_sizes,
 )
 from dslc.errors import ToolchainError
-from dslc.plan.cost.cards import WARP
+from dslc.plan.cost.cards import WARP, card_for
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
@@ -50,7 +51,20 @@ def binary(kernel: Kernel, source: Source, arch: str) -> Binary:
     own = range(len(kernel.parameters))
     declared = len(re.findall(rf"\.param .*\b{made['name']}_param_\d+\b(?!\])", made["ptx"]))
     parameters = (*own, *[None] * (declared - len(own)))
-    return Binary(made["cubin"], made["name"], kernel.threads, made["shared"], parameters)
+    cubin = with_room_for_loads(made["cubin"], kernel, card_for(arch), partial(_assembled, made["ptx"], kernel, arch))
+    return Binary(cubin, made["name"], kernel.threads, made["shared"], parameters)
+
+
+def _assembled(ptx: str, kernel: Kernel, arch: str, blocks: int) -> bytes:
+    """Triton's last stage again, with a promise of how many blocks will share a multiprocessor."""
+    promised = re.sub(r"^\.(reqntid|maxntid) .*", rf"\g<0>\n.minnctapersm {blocks}", ptx, count=1, flags=re.MULTILINE)
+    backend, stages = make_backend(GPUTarget("cuda", _capability(arch), WARP)), dict[str, Any]()
+    backend.add_stages(stages, backend.parse_options(launch_options(kernel)), Language.TRITON)
+    return bytes(stages["cubin"](promised, {}))
+
+
+def _capability(arch: str) -> int:
+    return int(arch.removeprefix("sm_").removesuffix("a"))
 
 
 def assembly(kernel: Kernel, source: Source, arch: str, form: str) -> str:
@@ -112,7 +126,7 @@ def _serve() -> None:
 
 @deep_recursion()
 def _run(job: _Job) -> dict[str, Any]:
-    capability = int(job.arch.removeprefix("sm_").removesuffix("a"))
+    capability = _capability(job.arch)
     # Triton would ask the card in this machine, which need not be the target.
     function = jit_function(str(job.source).replace(IS_BLACKWELL, str(capability >= 100)), job.name)
     signature = {parameter.name: parameter.annotation for parameter in function.params}

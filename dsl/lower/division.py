@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, U8
 from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinterpret
 from dslc.lower.builder import Builder
-from dslc.lower.combining import reduce_tile, sees_threads
+from dslc.lower.combining import reduce_tile
 from dslc.lower.names import Naming
 from dslc.lower.newton import finite, refined_inverse
 from dslc.lower.scope import Scope
@@ -46,6 +46,7 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
         return float_operation("div", [dividend, divisor])
     if _has_no_mantissa(divisor):
         return op("mul", dividend, lowering.builder.hinted("inverse", op("div", 1, divisor)))
+    divisor = _harmless_where_unused(lowering, node, divisor, scope)
     if isinstance(divisor, Const) and 1 < divisor.value < _LARGEST_COUNT and not has_exact_reciprocal(divisor.value):
         is_odd = divisor.value % 2 == 1  # then the remainder never underflows, and the quotient is never a tie
         if is_odd or node in lowering.calm:
@@ -58,10 +59,16 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     is_many = sharing >= _LEAST_SHARING and held(axes_in(dividend)) >= _LEAST_ELEMENTS
     if is_many and checks_cheaply and scope.takes_steps and _is_worth_a_branch(lowering, dividend):
         return _by_shared(lowering, node, dividend, divisor, scope)
-    is_several = 2 * sharing >= _LEAST_SHARING and 2 * held(axes_in(dividend)) >= _LEAST_ELEMENTS
-    if is_several and scope.takes_steps and sees_threads(lowering) and lowering.is_worth_speeding(node):
-        return together(lowering, [(dividend, divisor)], scope)[0]
     return float_operation("div", [dividend, divisor])
+
+
+def _harmless_where_unused(lowering: Lowering, node: Op, divisor: Expr, scope: Scope) -> Expr:
+    """In `where(d == 0, x, x / d)`, the card would take its slow detour for each quotient that is thrown away."""
+    given = node.args[1]
+    tests = [test for test in lowering.uses.get(node, ()) if test.free == given.free and given in walk(test)]
+    if not tests or not lowering.is_worth_speeding(node):
+        return divisor
+    return lowering.builder.hinted("divisor", op("where", lowering.wide(all_of(tests), scope), divisor, 1))
 
 
 def _is_worth_a_branch(lowering: Lowering, dividend: Expr) -> bool:

@@ -18,6 +18,7 @@ from dslc.lower.signs import as_signed_sum
 from dslc.operations import OPERATIONS
 from dslc.plan.analysis.demand import demands
 from dslc.plan.analysis.lanes import read_runs
+from dslc.plan.analysis.uses import conditions_of_use
 from dslc.program.bounds import inside
 from dslc.program.build import const, on_host, op, unnamed
 from dslc.program.codes import converted_to_e2m1
@@ -50,7 +51,8 @@ class Lowering:
         raw = {unnamed(node.args[0]) for node in nodes if isinstance(node, Op) and node.name == "bitcast"}
         reads = [node for node in nodes if isinstance(node, Read) and node not in raw]
         self.runs = read_runs(reads, self.context) if self.context.target.fuse else {}
-        self.demands = demands(self.stage.group.statements, self.context) if self.context.target.fuse else {}
+        self.uses = conditions_of_use(self.stage.group.statements, self.context) if self.context.target.fuse else {}
+        self.demands = demands(self.uses, self.context)
         self.coarse = coarsely_used(self.stage.group.statements)
         self.calm = set() if self.context.program.order == "reproducible" else calmly_used(self.stage.group.statements)
         self.quotients = Counter(node.args[1] for node in nodes if isinstance(node, Op) and node.name == "div")

@@ -179,7 +179,11 @@ def tested_subscripts(lowering: Lowering, read: Read) -> Sequence[Expr]:
 
 
 def _is_inside(lowering: Lowering, read: Read) -> bool:
-    return inside(tested_subscripts(lowering, read), read.tensor.shape, lowering.context.facts) == TRUE
+    """Wherever its value matters."""
+    shape, facts, known = read.tensor.shape, lowering.context.facts, lowering.uses.get(read, ())
+    if inside(tested_subscripts(lowering, read), shape, facts) == TRUE:
+        return True
+    return bool(known) and all(test in known for test in conjuncts(inside(read.subscripts, shape, facts)))
 
 
 def _has_zero_fill(read: Read) -> bool:

@@ -209,15 +209,24 @@ def test_a_small_constant_keeps_its_64_bits_in_a_bitcast(backend, device, bits):
     assert run(source, backend, torch.ones(3, device=device)).view(torch.int64).tolist() == [bits] * 3
 
 
-def test_a_few_quotients_of_one_divisor_share_a_check(busy, device):
-    source = "kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) { y[m, n] = x[m, n] / d[m] }"
-    sizes, tiles = {"M": 16, "N": 4000}, (("n", Shape(1, 64, 4)), ("m", Shape(2, 1, 1)))
-    schedule = pinned(source, sizes, "tilelang", tiles=tiles)
-    assert "rough_inverse" in described(source, sizes, "tilelang", schedule=schedule)
-    x, d = floats((16, 4000), -96, 64), floats((16,), -50, 28)
-    x[:, : len(EDGES)], x[:, 100::7], x[3] = EDGES, 0, floats((4000,), -127, -90)
-    d[8:] = torch.tensor([0.0, -3.0, 1e-40, 3e38, math.inf, math.nan, 2.0**-51, 2 - 2.0**-23])
-    assert_same_bits(run(source, "tilelang", x.to(device), d.to(device), schedule=schedule), x / d[:, None])
+def test_a_quotient_that_is_thrown_away_has_a_harmless_divisor(busy, backend, device):
+    source = """kernel f(x: f32[M, N], d: f32[M]) -> (y: f32[M, N]) {
+        y[m, n] = where(d[m] == 0, x[m, n], x[m, n] / d[m])
+    }"""
+    assert ", d, 1.0)" in described(source, {"M": 6, "N": 200}, backend)
+    x, d = floats((6, 200), -96, 64), torch.tensor([[0.0], [-0.0], [3.0], [1e-40], [math.inf], [math.nan]])
+    assert_same_bits(run(source, backend, x.to(device), d[:, 0].to(device)), torch.where(d == 0, x, x / d))
+
+
+def test_a_fill_is_kept_only_where_something_sees_it(backend, device):
+    source = """kernel f(x: f32[N], z: f32[N]) -> (a: f32[], b: f32[]) {
+        a = sum(x.fill(7)[n + 3] for n in 0..N if n + 3 < N)
+        b = sum(z.fill(5)[n + 3] for n in 0..N if n + 2 < N)
+    }"""
+    code = described(source, {"N": 50}, backend)
+    assert ", 7.0)" not in code and ", 5.0)" in code
+    x = torch.arange(50.0, device=device)
+    assert [total.item() for total in run(source, backend, x, x)] == [x[3:].sum().item(), x[3:].sum().item() + 5]
 
 
 @pytest.mark.parametrize("tile", [Shape(2, 32, 4), Shape(1, 128, 4), Shape(8, 1, 4)])

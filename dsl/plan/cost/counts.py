@@ -206,9 +206,7 @@ class Counting:
                 steps *= tile.registers
                 counts.scanned = max(counts.scanned, lines * self._held[number] * collective.words)
                 counts.scan_steps += steps * passes
-                step, cost = collective.step_cost, collective.cost
-                of_run = 2 * cost + (tile.vector - 2) * step if step else tile.vector * cost
-                counts.arithmetic += lines * tile.registers * of_run * passes * (tile.threads > 1)
+                counts.arithmetic += lines * self._held[number] * collective.cost * passes * (tile.threads > 1)
             else:
                 counts.shuffles += steps * passes
             counts.code += steps

@@ -68,7 +68,6 @@ class Collective:
     cost: float  # of the combiner
     scan: bool
     paired: int = 0  # as the Combiner's
-    step_cost: float = 0  # if a thread takes its neighbouring points of a scan with the Combiner's step
 
 
 @dataclass(frozen=True)
@@ -217,11 +216,9 @@ class _Walk:
         depth = self._within(node.children, loop)
         if isinstance(node, Scan):
             combiner = _without_flags(node)
-            words, paired = _words(combiner), combiner_of(node).paired
-            steps = () if paired or self._context.target.features.own_layout else combiner.step
-            each, cost = self._apply(steps or combiner.results, free, loop), self._cost(combiner.results)
+            words, cost = _words(combiner), self._apply(combiner.results, free, loop)
             along, kept = (self._profile.numbers[node.along],), self._profile.numbered(node.free - {node.along})
-            loop.collectives.append(Collective(kept, along, words, cost, True, paired, each * bool(steps)))
+            loop.collectives.append(Collective(kept, along, words, cost, scan=True, paired=combiner_of(node).paired))
             loop.carried[kept] += words * (node.along in self._looped)
         elif isinstance(node, Exchange):
             loop.swaps.append(Swap(free, self._profile.numbers[node.along], node.bits, node.fixed))
@@ -231,12 +228,10 @@ class _Walk:
 
     def _apply(self, results: Sequence[Expr], free: Numbers, loop: Loop) -> int:
         """Counts a combiner's instructions for each point, and gives their number."""
-        for node in (node for node in walk(*results) if isinstance(node, Op)):
-            loop.work[unit_of(node), free] += cost_of(node, self._card)
-        return self._cost(results)
-
-    def _cost(self, results: Sequence[Expr]) -> int:
-        return sum(cost_of(node, self._card) for node in walk(*results) if isinstance(node, Op))
+        costs = [(unit_of(node), cost_of(node, self._card)) for node in walk(*results) if isinstance(node, Op)]
+        for unit, cost in costs:
+            loop.work[unit, free] += cost
+        return sum(cost for _, cost in costs)
 
     def _combine(self, node: Reduce, outer: Loop, inner: Loop) -> int:
         numbered, combiner = self._profile.numbered, combiner_of(node)

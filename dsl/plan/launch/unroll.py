@@ -21,7 +21,7 @@ from dslc.plan.rewrite.split import pieces, with_axis_replaced
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import const, op
 from dslc.program.combiners import Items, combine, combiner_of, exclusive, items, masked, paired_indices
-from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, walk
+from dslc.program.expr import TRUE, Const, Expr, Index, Op, Read, Reduce, Scan, free_in, walk
 from dslc.program.ir import nodes_in
 from dslc.program.poly import extent, poly
 from dslc.program.recurrences import is_recurrence, several_steps
@@ -125,8 +125,11 @@ def _along_row(group: Group, reads: Sequence[Read], axis: Index, context: Contex
     counts |= {count for count in _COUNTS if count not in repeats and _shares_quotient(group, axis, count)}
     counts -= {0, 1}
     multiple = context.facts.multiple(extent(axis))
-    if multiple % 2 and axis in group.grid:  # then the stores are loose runs
-        return sorted(count for count in counts if count in _COUNTS)
+    rows = (
+        read.tensor.shape[context.layout(read.tensor).unit or 0] for read in reads if axis in free_in(read.subscripts)
+    )
+    if multiple % 2 and axis in group.grid and any(context.facts.multiple(length) % 2 == 0 for length in rows):
+        return sorted(count for count in counts if count in _COUNTS)  # loads are vectors, and stores loose runs
     whole = {count for count in counts if multiple % count == 0} or {math.gcd(count, multiple) for count in counts}
     return sorted(whole - {1})
 
