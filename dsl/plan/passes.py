@@ -27,6 +27,7 @@ from dslc.plan.rewrite.peeling import peel_rows
 from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.pieces import join_pieces
 from dslc.plan.rewrite.planes import merge_planes
+from dslc.plan.rewrite.previous import keep_previous_states
 from dslc.plan.rewrite.ragged import spread_ragged_ranges
 from dslc.plan.rewrite.ranges import widen_ranges
 from dslc.plan.rewrite.rectangles import enclose_ranges
@@ -86,6 +87,7 @@ FUSED: tuple[Pass, ...] = (
     release_rows,
     catch_passing_values,
     replay_scans,
+    keep_previous_states,
     roll_windows,
     cut_with_halos,
     split_periods,

@@ -258,7 +258,9 @@ def exclusive(inner: Combiner) -> Combiner:
         return (*combine(inner.results, a[count:], b[:count]), *combine(inner.results, a[count:], b[count:]))
 
     identity = [(value.value, value.dtype) for value in inner.identity]
-    return combiner_from(f"exclusive_{inner.name}", identity * 2, results)
+    earlier, later = (side[count:] for side in arguments_of([value.dtype for value in inner.identity * 2]))
+    step = (*earlier, *combine(inner.step, earlier, later)) if inner.step else ()
+    return replace(combiner_from(f"exclusive_{inner.name}", identity * 2, results), step=step)
 
 
 def segmented(inner: Combiner) -> Combiner:

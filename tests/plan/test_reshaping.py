@@ -342,3 +342,28 @@ def test_only_the_margins_of_a_shifted_store_are_filled(backend, device, before,
     assert plan.context.length(fill.axes[-1]) == before + after
     x = whole_numbers(3, 21, device=device)
     assert torch.equal(run(source, backend, x, schedule=plan.schedule), functional.pad(x.cumsum(1), (before, after)))
+
+
+def test_a_row_and_its_groups_share_one_load(backend, device):
+    source = """kernel f(x: f32[T, N]) -> (y: f32[T, N], at: i64[T]) {
+        require N % 32 == 0
+        u[t, n] = x[t, n] - sum(x[t, k] for k)
+        top[t, g in 0..N // 32] = max(u[t, 32 * g + k] for k in 0..32)
+        y[t, n] = u[t, n] - top[t, n // 32]
+        at[t] = argmax(x[t, n] for n)
+    }"""
+    plan = planned(source, {"T": 8192, "N": 3072}, backend)
+    assert dict(plan.schedule.choices)["reduce rows in groups of 32"]
+    x = whole_numbers(3, 96, device=device)
+    y, at = run(source, backend, x, schedule=Schedule(choices=plan.schedule.choices))
+    groups = (x - x.sum(1, keepdim=True)).view(3, 3, 32)
+    assert torch.equal(y, (groups - groups.amax(2, keepdim=True)).view(3, 96)) and torch.equal(at, x.argmax(1))
+
+
+def test_groups_of_a_run_time_size_take_vectors(backend):
+    source = """kernel f(x: bf16[M, C]) -> (y: f32[M, 32]) {
+        require C % 32 == 0
+        y[m, g] = sum(x[m, g * (C // 32) + k] for k in 0..C // 32)
+    }"""
+    (stage,) = planned(source, {"M": 65536, "C": 256}, backend).stages
+    assert stage.tiles[next(index for index in stage.tiles if index.name == "k")].vector == 8

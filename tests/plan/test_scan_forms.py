@@ -111,3 +111,18 @@ def test_a_sum_over_states_is_a_loop_where_a_block_holds_each_scan(backend, devi
     h = recurrence(rate.sign()[..., None].expand(2, 16, 70), x[:, None])
     schedule = Schedule(None, plan.schedule.choices, (LaunchSchedule(stage.group.members),))
     assert torch.equal(run(source, backend, x, rate.sign(), read, schedule=schedule), (read * h).sum(1).float())
+
+
+@pytest.mark.parametrize(("reverse", "chunks"), [(False, "no"), (True, "no"), (False, 16), (True, 16)])
+def test_a_previous_state_does_not_pass_through_memory(backend, device, reverse, chunks):
+    source = f"""kernel f(a: f32[C, T], b: f32[C, T]) -> (y: f32[C, T]) {{
+        h[c, t] = linrec(a[c, t], b[c, t], along=t, reverse={str(reverse).lower()})
+        y[c, t] = h.fill(7)[c, t {"+" if reverse else "-"} 1] * 3 + h[c, t]
+    }}"""
+    assert "temporaries in memory: none" in described(source, {"C": 8192, "T": 2048}, backend)
+    a, b = whole_numbers(3, 44, device=device).sign(), whole_numbers(44, 3, device=device).T.contiguous()
+    h = recurrence(a, b, reverse).float()
+    before = h.roll(-1 if reverse else 1, 1)
+    before[:, -1 if reverse else 0] = 7
+    schedule = Schedule(choices=(("keep the previous state of h_value", True), ("chunks of dimension 1 of a", chunks)))
+    assert torch.equal(run(source, backend, a, b, schedule=schedule), before * 3 + h)

@@ -8,9 +8,10 @@ from dslc.operations import OPERATIONS
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import WARP
 from dslc.plan.estimates import data_in
+from dslc.program.build import on_host
 from dslc.program.expr import Expr, Index, Op, Read, Reduce, Scan, Tensor, free_in, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
-from dslc.program.poly import extent, poly
+from dslc.program.poly import Poly, extent, poly
 
 LOAD_COST = 2  # instructions, for a load that the cache serves
 
@@ -58,13 +59,21 @@ def fastest_index(tensor: Tensor, subscripts: tuple[Expr, ...], context: Context
         steps: dict[Index, int] = {}
         for node in walk(subscripts[dim], stop=_hides_steps):
             if isinstance(node, Index):
-                steps[node] = abs(dict(poly(subscripts[dim]).terms).get((node,), 1))
+                steps[node] = _step(subscripts[dim], node, context)
         # In `tile * 1024 + order[tile, n]`, data take the small steps.
         if steps and (min(steps.values()) < WARP or not free_in(data_in(subscripts[dim])) - steps.keys()):
             return min(steps, key=lambda index: (steps[index], -context.length(index)))
         if subscripts[dim].free or context.estimate(tensor.shape[dim]) >= WARP:
             break
     return None
+
+
+def _step(subscript: Expr, index: Index, context: Context) -> int:
+    """By how much a subscript moves with an index, or 1 if that is not plain."""
+    factor, _ = poly(subscript).linear_in(index) or (Poly(), None)
+    if factor.constant is not None:
+        return abs(factor.constant) or 1
+    return abs(context.estimate(factor.expr())) if on_host(factor.expr()) else 1
 
 
 def _hides_steps(node: Expr) -> bool:

@@ -203,7 +203,7 @@ def _scanned_serially(scan: Scan, outer: Index, moves: Moves) -> list[Expr]:
         return [replace(wider, along=outer, item=item) for item in after[order]]
     step = partial(combine, combiner.step or combiner.results)
     total = reduce(step, values[order])
-    pieces_before = Scan(scan.dtype, exclusive(combiner), outer, (*combiner.identity, *total), scan.reverse)
+    pieces_before = Scan(scan.dtype, exclusive(combiner.of_totals), outer, (*combiner.identity, *total), scan.reverse)
     state: Items = items(pieces_before)[: len(total)]
     results = []
     for value in values[order]:

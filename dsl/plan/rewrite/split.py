@@ -5,14 +5,30 @@ from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
-from dslc.plan.analysis.accesses import accesses, most_points
+from dslc.plan.analysis.accesses import LOAD_COST, accesses, most_points
 from dslc.plan.analysis.exchanges import spans
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.rewrite.delays import walks
 from dslc.program.bounds import inside, is_rectangular, restrict_faults
 from dslc.program.build import all_of, ceil_div, const, on_host, op, unnamed
-from dslc.program.expr import FALSE, TRUE, Const, Expr, Index, Op, Read, Scan, Tensor, free_in, rewriter, walk
+from dslc.program.combiners import combiner_of
+from dslc.program.expr import (
+    FALSE,
+    TRUE,
+    Const,
+    Exchange,
+    Expr,
+    Index,
+    Op,
+    Read,
+    Reduce,
+    Scan,
+    Tensor,
+    free_in,
+    rewriter,
+    walk,
+)
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import count_of, may_wrap, poly
 from dslc.program.simplify import Rewrite, normalizer
@@ -71,14 +87,47 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
     for statement in statements:
         note(statement)
     result = []
+    rows: dict[Expr, Expr] = {}  # the lengths of those that were split, each with that of its groups
     for statement in statements:
         scanned = {node.along for node in walk(*statement.expressions) if isinstance(node, Scan)}
         whole = scanned | spans([statement]).keys()
         for axis in statement.axes if all(map(is_rectangular, statement.axes)) and not walks(statement) else ():
             if axis.start == const(0) and axis not in whole and (split := _split(statement, axis, grouped, context)):
+                rows.setdefault(axis.stop, split.axes[statement.axes.index(axis) + 1].stop)
                 note(statement := split.map(rewriter(partial(_unchecked, context))))
         result.append(statement)
-    return result
+    parts: dict[Index, tuple[Index, Index, Expr, Expr]] = {}  # the items of one tuple share theirs
+    return [_reduced_in_groups(statement, rows, parts, context) for statement in result]
+
+
+def _reduced_in_groups(
+    statement: Statement,
+    rows: Mapping[Expr, Expr],
+    parts: dict[Index, tuple[Index, Index, Expr, Expr]],
+    context: Context,
+) -> Statement:
+    """A reduction over a whole row takes the row's groups too, so that one tile and one load serve both."""
+    node = statement.value
+    if not (isinstance(node, Reduce) and len(node.axes) == 1 and (axis := node.axes[0]).start == const(0)):
+        return statement
+    combiner, length = combiner_of(node), rows.get(axis.stop)
+    if not (isinstance(length, Const) and context.facts.multiple(axis.stop) % int(length.value) == 0):
+        return statement
+    is_free = combiner.commutative and not (combiner.paired or combiner.serial)
+    if not is_free or any(isinstance(part, Scan | Exchange) for part in walk(node)) or axis not in _rows_read(node):
+        return statement
+    again = Work(instructions=context.points({*statement.axes, axis}) * LOAD_COST)
+    if not context.opts_in(f"reduce rows in groups of {show(length)}", Work(), again):
+        return statement
+    if axis not in parts:
+        parts[axis] = pieces(axis, int(length.value), context)
+    outer, inner, old, _ = parts[axis]
+    keep, *values = map(context.substitution({axis: old}), (node.filter, *node.values))
+    return replace(statement, value=replace(node, axes=(outer, inner), values=tuple(values), filter=keep))
+
+
+def _rows_read(node: Reduce) -> set[Expr]:
+    return {part.subscripts[-1] for part in walk(node) if isinstance(part, Read) and part.subscripts}
 
 
 def _unchecked(context: Context, node: Expr) -> Expr:
