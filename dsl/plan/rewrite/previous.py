@@ -37,10 +37,13 @@ def _with_previous(store: Statement, statements: list[Statement], context: Conte
     scan = store.value
     assert isinstance(scan, Scan)
     dim = store.axes.index(scan.along)
-    reads = [read for read in reads_in(*statements) if read.tensor == store.tensor and read.guard == FALSE]
+    # Only a statement that takes each state once can be made as the scan passes.
+    reads = [read for each in statements for read in reads_in(each) if set(each.axes) <= read.free]
+    reads = [read for read in reads if read.tensor == store.tensor and read.guard == FALSE]
     points = {read: point for read in reads if (point := _point_after(read.subscripts[dim], scan, context))}
     size = context.elements(store.tensor) * store.tensor.dtype.size
-    if not points or not context.opts_in(f"keep the previous state of {store.tensor.name}", Work(), Work(2 * size)):
+    site = f"keep the previous state of {store.tensor.name}"
+    if not points or not context.opts_in(site, Work(context.launch_bytes), Work(2 * size)):
         return statements
     combiner = combiner_of(scan)
     both = items(replace(scan, how=exclusive(combiner), values=(*combiner.identity, *scan.values)))
