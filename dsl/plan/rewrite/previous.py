@@ -8,11 +8,12 @@ from dataclasses import replace
 from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read
 from dslc.plan.rewrite.fills import drop_dead_stores
+from dslc.plan.rewrite.steps import is_replay
 from dslc.program.bounds import inside, is_rectangular
 from dslc.program.build import op
 from dslc.program.combiners import combiner_of, exclusive, first_item, items
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Read, Scan, rewriter
-from dslc.program.ir import Statement, reads_in
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import poly
 
 
@@ -38,7 +39,8 @@ def _with_previous(store: Statement, statements: list[Statement], context: Conte
     assert isinstance(scan, Scan)
     dim = store.axes.index(scan.along)
     # Only a statement that takes each state once can be made as the scan passes.
-    reads = [read for each in statements for read in reads_in(each) if set(each.axes) <= read.free]
+    readers = (each for each in statements if not any(map(is_replay, nodes_in(each))))
+    reads = [read for each in readers for read in reads_in(each) if set(each.axes) <= read.free]
     reads = [read for read in reads if read.tensor == store.tensor and read.guard == FALSE]
     points = {read: point for read in reads if (point := _point_after(read.subscripts[dim], scan, context))}
     size = context.elements(store.tensor) * store.tensor.dtype.size
