@@ -2,11 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
-from dslc.backends.standalone.dimensions import name_alone
 from dslc.backends.standalone.exports import Case, Export, Training, Variant
 from dslc.backends.standalone.launcher import print_launchers
 from dslc.backends.standalone.module import print_module
@@ -17,8 +15,8 @@ from dslc.plan.cost.cards import Card, card_for
 from dslc.plan.schedule import UNPINNED, ScheduleError
 from dslc.program.fresh import fresh_name
 from dslc.program.ir import Program
-from dslc.program.variables import names_in
 from dslc.runtime.derivatives import check_wrt, passes_of, standing_alone
+from dslc.runtime.ladders import Ladder
 from dslc.runtime.samples import Sample, sample_call
 from dslc.runtime.variants import Choice, Variants, backend_named
 
@@ -26,10 +24,6 @@ Request = tuple[Variants, Mapping[str, object], Choice]  # a kernel, with its ow
 
 _MOST_OPTIONAL = 8
 _MOST_LADDERS = 2  # in one function, which each makes several times as long
-# Rows of any usual width up to the last of these fill at least half of a rung, and the wide ones two thirds.
-_WIDTHS = (256, 512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
-_NARROW_WIDTHS = (128, 512, 2048)  # for tiles that are at least four times as long
-_LONG_ROWS = 1 << 17
 
 
 def module_source(
@@ -118,7 +112,7 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
             own = unpinned if absent else choice
             arguments, plan = _plan_for_class(variants, sample, sample.roomy_class(access_bytes), card, own)
             is_free = 1 << len(optional) <= _MOST_LADDERS and not (own.schedule.choices or own.schedule.launches)
-            rungs = _rungs((variants, defines, unpinned), absent, card, arguments, plan, is_free=is_free)
+            rungs = Ladder(variants, defines, unpinned, absent, card).around(arguments, plan, is_free=is_free)
             general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
             cases.append(Case(sample.program, absent, tuple(rungs), lower(general, "general")))
     return _with_cases(variants, defines, sample, cases)
@@ -141,58 +135,3 @@ def _plan_for_class(
         with contextlib.suppress(ScheduleError):
             return wide, variants.plan(sample.program, wide, card, wanted)
     return exact, shown
-
-
-def _rungs(
-    request: Request, absent: frozenset[str], card: Card, arguments: ArgumentClass, plan: Plan, *, is_free: bool
-) -> list[Variant]:
-    """The variant for `plan`, and those for rows of other widths. Unless `is_free`, only long rows get one."""
-    _, defines, choice = request
-    ladder, rungs = partial(_ladder, request, absent, card), list[Variant]()
-    if width := _bounded_width(plan):
-        is_full = is_free and len(plan.launches) == 1 and width not in defines
-        rungs += ladder(width, [*_WIDTHS * is_full, _LONG_ROWS])
-    if not any(rung.limit for rung in rungs):
-        rungs.insert(0, Variant(arguments, backend_named(choice.backend).lower_to_print(plan)))
-    is_direct = not (width or rungs[0].pipeline.temporaries)  # a whole pipeline is too long to print again
-    if is_free and is_direct and (tiled := _tiled_width(plan, defines)):
-        rungs[:0] = ladder(tiled[0], [length for length in _NARROW_WIDTHS if 4 * length <= tiled[1]])
-    return rungs
-
-
-def _widths(plan: Plan) -> list[str | None]:
-    """The size that names the length of each tensor's rows, if one does."""
-    return [name_alone(tensor.shape[-1]) for tensor in plan.context.program.interface if len(tensor.shape) > 1]
-
-
-def _bounded_width(plan: Plan) -> str | None:
-    """The length of rows that the plan holds whole, and so takes only up to a limit."""
-    bounded = names_in(*plan.context.assumptions)
-    held = names_in(*(index.stop for stage in plan.stages for index, tile in stage.tiles.items() if tile.resident))
-    held += names_in(*(size for stage in plan.stages for tensor in stage.shared for size in tensor.shape[-1:]))
-    return next((width for width in _widths(plan) if width in bounded and width in held), None)
-
-
-def _tiled_width(plan: Plan, given: Collection[str]) -> tuple[str, int] | None:
-    """The length of rows that the plan cuts into tiles, and a tile's. Shorter rows leave threads idle."""
-    widths = _widths(plan)
-    tiles = [(name_alone(index.stop), tile.size) for stage in plan.stages for index, tile in stage.tiles.items()]
-    cut = [(name, size) for name, size in tiles if name and name in widths and name not in given]
-    return max(cut, key=lambda each: each[1], default=None)
-
-
-def _ladder(
-    request: Request, absent: frozenset[str], card: Card, width: str, lengths: Sequence[int]
-) -> Iterator[Variant]:
-    """A variant for the rows up to each length. That for long rows takes all the rest."""
-    variants, defines, choice = request
-    lower, access_bytes = backend_named(choice.backend).lower_to_print, variants.target(card, choice).access_bytes
-    for length in lengths:
-        try:
-            sample = sample_call(variants, {**defines, width: length}, absent)
-        except ArgumentError:  # a `require` rules this width out
-            continue
-        arguments = replace(sample.roomy_class(access_bytes), bounded=length != _LONG_ROWS)
-        plan = variants.plan(sample.program, arguments, card, choice)
-        limit = (width, length) if arguments.bounded else None
-        yield Variant(arguments, lower(plan, "" if limit else "long"), limit)
