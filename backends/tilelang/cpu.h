@@ -248,6 +248,8 @@ template <class Number> Number __shfl_down_sync(unsigned, Number value, int dist
 
 template <class Number> Number min(Number a, Number b) { return a < b || b != b ? a : b; }
 template <class Number> Number max(Number a, Number b) { return a > b || b != b ? a : b; }
+inline float min_nan(float a, float b) { return a != a || a < b ? a : b; }
+inline float max_nan(float a, float b) { return a != a || a > b ? a : b; }
 // Unlike CUDA's, the C library's gives NaN for a signalling NaN here.
 inline double cuda_pow(double base, double power) { return power == 0 || base == 1 ? 1 : __builtin_pow(base, power); }
 #define pow(base, power) cuda_pow(base, power)
