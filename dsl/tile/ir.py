@@ -141,6 +141,7 @@ class Scalar:
 
     value: Value
     multiple: int = 1
+    least: int = 0  # what a size is promised to reach, in a kernel with `views`
 
 
 @dataclass(frozen=True)
