@@ -259,6 +259,7 @@ inline double cuda_pow(double base, double power) { return power == 0 || base ==
 #define __fmul_rn(a, b) ((a) * (b))
 #define __fdiv_rn(a, b) ((a) / (b))
 #define __fmaf_rn fmaf
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long)a * b >> 32; }
 // The C library has no erfinv. This bisects, by erfc in the tail, where erf has too few digits.
 inline double bisected_erfinv(double value) {
   double size = fabs(value), low = 0, high = 6 * size;
