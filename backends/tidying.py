@@ -8,7 +8,7 @@ from typing import TypeGuard
 from dslc.dtypes import BOOL, I32, I64
 from dslc.lower.arithmetic import index_op
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
-from dslc.program.build import all_of, conjuncts, const
+from dslc.program.build import all_of, conjuncts, const, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
@@ -39,10 +39,10 @@ def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruct
 
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:
-    kernel = _with_scalar_faults(with_bodies(kernel, _without_repeats))
+    kernel = _with_scalar_faults(with_bodies(_without_second_runs(kernel), _without_repeats))
     kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
-    kernel = rewritten(kernel, rewriter(lambda node: _as_written(_low_word(_unsealed(node, parameters)))))
+    kernel = rewritten(kernel, rewriter(lambda node: _as_written(_one_shift(_low_word(_unsealed(node, parameters))))))
     return with_bodies(_without_second_names(kernel), _explaining_branches)
 
 
@@ -86,6 +86,29 @@ def _without_second_names(kernel: ir.Kernel) -> ir.Kernel:
         let.result: let.value for let in lets if isinstance(let.value, ir.Value) and let.value.axes == let.result.axes
     }
     return rewritten(without_lets(kernel, aliases), inliner(aliases))
+
+
+def _without_second_runs(kernel: ir.Kernel) -> ir.Kernel:
+    """Two statements may each load, widen and unpack one run of an input."""
+    if not any(isinstance(step, ir.Unpack) for step in kernel.body):
+        return kernel
+    firsts: dict[object, tuple[ir.Value, ...]] = {}
+    seconds: dict[Expr, Expr] = {}
+    body, rename = [], rewriter(lambda node: seconds.get(node, node))
+    for step in kernel.body:
+        key: object = None
+        match walking.map_operands(step, rename):
+            case ir.Load(_, access) if access.along and not access.buffer.written:
+                key = access
+            case ir.Let(result, Op(name="cast") as value, label="") if result.axes:
+                key = value, result.axes
+            case ir.Unpack(_, value):
+                key = value
+        if key is not None and firsts.setdefault(key, results := walking.results(step)) != results:
+            seconds |= zip(results, firsts[key], strict=True)
+        else:
+            body.append(step)
+    return rewritten(replace(kernel, body=tuple(body)), rename)
 
 
 def _unsealed(node: Expr, parameters: Container[Expr]) -> Expr:
@@ -156,6 +179,18 @@ def _low_word(node: Expr) -> Expr:
         case Op(name="cast", args=(Op(name="cast", args=(value,)) as wide,)) if wide.dtype == I64:
             if node.dtype == value.dtype == I32:
                 return value
+    return node
+
+
+def _one_shift(node: Expr) -> Expr:
+    """The upper bits of a field are a field."""
+    match node:
+        case Op(name="shr", args=(Op(name="and", args=(inner, Const(value=int(mask)))), Const(value=int(more)))):
+            match inner:
+                case Op(name="shr", args=(value, Const(value=int(count)))):
+                    if mask >= 0 and count + more < node.dtype.bits:
+                        shifted = replace(inner, args=(value, const(count + more, node.dtype)))
+                        return Op(node.dtype, "and", (shifted, const(mask >> more, node.dtype)))
     return node
 
 
@@ -263,5 +298,23 @@ def with_one_fault(launch: Launch) -> Launch:
 
 
 def _storing_one(body: Body) -> Iterator[ir.Instruction]:
+    """Scalar faults with a condition in common are one, in the place of the last."""
+    steps: list[ir.Instruction] = []
+    waiting: ir.Store | None = None
     for step in body:
-        yield replace(step, value=const(1, I32)) if is_fault(step) else step
+        if is_fault(step):
+            step = replace(step, value=const(1, I32))
+            if not ir.axes_in(step.access.mask):
+                if waiting and (mask := _either(waiting.access.mask, step.access.mask)):
+                    steps.remove(waiting)
+                    step = replace(step, access=replace(step.access, mask=mask))
+                waiting = step
+        steps.append(step)
+    return iter(steps)
+
+
+def _either(first: Expr, second: Expr) -> Expr | None:
+    """None unless the two have a condition in common."""
+    common = [test for test in conjuncts(first) if test in conjuncts(second)]
+    rests = (all_of(test for test in conjuncts(mask) if test not in common) for mask in (first, second))
+    return all_of([*common, op("or", *rests)]) if common else None

@@ -1,7 +1,7 @@
 """Breaks long lines of printed code at commas and at their loosest operators."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from dslc.backends.code import PRECEDENCE
@@ -40,6 +40,12 @@ def filled(items: Iterable[str], indent: str) -> list[str]:
         else:
             lines.append(f"{indent}{item},")
     return lines
+
+
+def listing(head: str, items: Sequence[str], tail: str, indent: str) -> list[str]:
+    """A statement with a list of items, which fill lines of their own if it is long."""
+    line = f"{indent}{head}{', '.join(items)}{tail}"
+    return [line] if _fits(line, "") else [indent + head, *filled(items, indent + INDENT), indent + tail]
 
 
 def _fits(text: str, indent: str) -> bool:

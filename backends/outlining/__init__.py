@@ -3,13 +3,13 @@
 from dslc.backends.outlining.idioms import with_idioms
 from dslc.backends.outlining.lanes import with_tiles_for_lanes
 from dslc.backends.outlining.loops import Unrolled, with_loops
-from dslc.backends.outlining.philox import with_philox
+from dslc.backends.outlining.philox import RANDOM_WORD, with_philox
 from dslc.backends.outlining.repeats import with_repeats
 from dslc.backends.outlining.routines import Call, Routine, routines_in, routines_of
 from dslc.program.depth import deep_recursion
 from dslc.tile.ir import Kernel
 
-__all__ = ["Call", "Routine", "Unrolled", "outlined", "routines_in", "routines_of"]
+__all__ = ["RANDOM_WORD", "Call", "Routine", "Unrolled", "outlined", "routines_in", "routines_of"]
 
 
 @deep_recursion()

@@ -7,7 +7,7 @@ from functools import cache, partial
 from dslc.backends.outlining.routines import Call, Routine, definitions_in, is_logic, replacing, steering, with_lines
 from dslc.backends.tidying import Body, with_bodies, without_unused
 from dslc.dtypes import BOOL, F32, I8, I16, I32, I64, U8, DType
-from dslc.lower import arithmetic, division, newton
+from dslc.lower import arithmetic, division, newton, signs
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.names import Names, Naming, names_in
 from dslc.program.build import const, op
@@ -53,10 +53,15 @@ def _merged_sum(naming: Naming, top: Expr, total: Expr, other_top: Expr, other_t
     return merged
 
 
+def _signed_sum(sign: int, _: Naming, test: Expr, a: Expr, b: Expr) -> Expr:
+    return signs.signed_sum(test, sign, a, b)
+
+
 @cache
 def _idioms() -> list[_Idiom]:
     """The larger ones first, since they hold the smaller."""
     by_inverse = {"dividend": F32, "divisor": F32, "inverse": F32}
+    signed = {"test": BOOL, "a": F32, "b": F32}
     return [
         _idiom(
             "sigmoid", "1 / (1 + exp(-x)), as an estimate and a Newton step. It needs no branch.", newton.sigmoid, x=F32
@@ -112,20 +117,32 @@ def _idioms() -> list[_Idiom]:
             lambda _, test: op("where", test, const(1, F32), const(0, F32)),
             test=BOOL,
         ),
+        _idiom(
+            "plus_if",
+            "a + b where `test` holds and otherwise a - b, in one instruction. The sign is chosen between sealed bits.",
+            partial(_signed_sum, 1),
+            **signed,
+        ),
+        _idiom(
+            "minus_if",
+            "a - b where `test` holds and otherwise a + b, in one instruction. The sign is chosen between sealed bits.",
+            partial(_signed_sum, -1),
+            **signed,
+        ),
         _Idiom(division.size_key(_X), Routine("size_key", (_X,), (), const(0, I32), "A key", is_handwritten=True)),
         *map(_saturation, (I8, U8, I16, I32, I64)),
     ]
 
 
 def with_idioms(kernel: ir.Kernel, *, on_tiles: bool) -> ir.Kernel:
-    """Unless routines run `on_tiles`, none takes in a line that several elements share."""
+    """In the code of one thread, no routine takes in a line that several elements share."""
     fixed, names = steering(kernel), Names(names_in(kernel))
 
     def find(node: Expr, definitions: Mapping[Expr, ir.Let]) -> Expr | None:
         for idiom in _idioms() if isinstance(node, Op) else ():
             for found in _matches(idiom.pattern, node, {}, definitions):
                 lines = (line for part, line in found.items() if isinstance(part, Op) and line in definitions)
-                if on_tiles or all(ir.axes_in(line) == ir.axes_in(node) for line in lines):
+                if on_tiles or kernel.views or all(ir.axes_in(line) == ir.axes_in(node) for line in lines):
                     return idiom.routine([found[parameter] for parameter in idiom.routine.parameters])
         return None
 

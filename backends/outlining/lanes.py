@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
+from dslc.backends.outlining.trees import with_reductions_over_lanes
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.names import names_in
@@ -26,7 +27,8 @@ def with_tiles_for_lanes(kernel: ir.Kernel, *, wholly: bool) -> ir.Kernel:
     if not is_straight or not any(isinstance(step, ir.Pack) for step in kernel.body):
         return kernel
     try:
-        body = _renamed(_Roller(kernel).body(), kernel)
+        reducing = kernel if wholly else with_reductions_over_lanes(kernel)
+        body = _renamed(_Roller(reducing).body(), reducing)
     except _Entangled:
         return kernel
     is_better = _lanes_in(body) < _lanes_in(kernel.body) and len(body) <= len(kernel.body)
@@ -37,8 +39,9 @@ def with_tiles_for_lanes(kernel: ir.Kernel, *, wholly: bool) -> ir.Kernel:
 
 
 def _lanes_in(body: Sequence[ir.Instruction]) -> int:
-    packed = sum(len(set(step.values)) for step in body if isinstance(step, ir.Pack))
-    return packed + sum(len(step.results) for step in body if isinstance(step, ir.Unpack))
+    """Those that are unpacked, or computed to be packed."""
+    unpacked = {lane for step in body if isinstance(step, ir.Unpack) for lane in step.results}
+    return len(unpacked) + sum(len(set(step.values) - unpacked) for step in body if isinstance(step, ir.Pack))
 
 
 class _Entangled(Exception):

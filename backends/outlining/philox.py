@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 from dslc.backends.outlining.routines import Call, Routine, replacing, steering
-from dslc.backends.tidying import definitions_of, rewritten, without_unused
+from dslc.backends.tidying import definitions_of, inliner, rewritten, without_unused
 from dslc.check.random import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHILOX_ROUNDS
 from dslc.dtypes import I32, I64, U32
-from dslc.program.build import const
+from dslc.program.build import const, folded
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 
 # Its arguments are the counter's four words, two keys, the number of rounds, and which word of the result it gives.
 # The first and third words come widened to an i64, and the keys are the low bits of one.
 PHILOX = Routine("philox", (), (), const(0, I32), "Philox4x32", is_handwritten=True)
+
+# All ten rounds, for a kernel with views. Its arguments are the seed, the counter, the stream and the word, each whole.
+RANDOM_WORD = Routine("random_word", (), (), const(0, I32), "Philox4x32-10", is_handwritten=True)
 
 _FEWEST_ROUNDS = 8  # constants may have folded the first
 
@@ -51,7 +55,10 @@ def with_philox(kernel: ir.Kernel) -> ir.Kernel:
         return PHILOX([*counter, _widened(key0), _widened(key1), rounds, word])
 
     kernel = rewritten(kernel, replacing(find, steering(kernel).__contains__))
-    return without_unused(rewritten(kernel, rewriter(_with_chosen_word)))
+    kernel = without_unused(rewritten(kernel, rewriter(_with_chosen_word)))
+    if not kernel.views:
+        return kernel
+    return without_unused(rewritten(kernel, rewriter(partial(_as_in_the_source, definitions_of(kernel)))))
 
 
 def _normal(node: Expr) -> Expr:
@@ -141,3 +148,46 @@ def _with_chosen_word(node: Expr) -> Expr:
                 word = Op(I32, "where", (test, first.args[-1], second.args[-1]))
                 return replace(first, args=(*first.args[:-1], word))
     return node
+
+
+def _as_in_the_source(definitions: Mapping[Expr, Expr], node: Expr) -> Expr:
+    """Undoes what the checker made of a call's arguments. No compiler takes its result for a choice, to be sealed."""
+    written_out = inliner({name: value for name, value in definitions.items() if not name.dtype.is_float})
+    match node:
+        case Call(args=(c0, c1, c2, c3, key0, key1, rounds, word)) if rounds == const(PHILOX_ROUNDS, I32):
+            wholes = [_joined(*map(written_out, pair)) for pair in ((key0, key1), (c0, c1), (c2, c3))]
+            if node.routine == PHILOX and None not in wholes:
+                spelled = {written_out(part): part for part in _behind(node, definitions)}
+                arguments = [*filter(None, wholes), _chosen_word(written_out(word))]
+                return RANDOM_WORD([spelled.get(argument, argument) for argument in arguments])
+        case Op(name="seal", args=(Op(name="and", args=(Op(name="shr", args=(bits, Const())), Const())) as field,)):
+            if isinstance(call := definitions.get(bits, bits), Call) and call.routine in (PHILOX, RANDOM_WORD):
+                return field
+    return node
+
+
+def _joined(low: Expr, high: Expr) -> Expr | None:
+    """The integer that has these halves, if `high` is a shift of it."""
+    match _low_half(high):
+        case Op(name="shr", args=(whole, Const(value=count))) if count == min(whole.dtype.bits - 1, I32.bits):
+            return whole if _low_half(whole) == _low_half(low) else None
+    return None
+
+
+def _low_half(value: Expr) -> Expr:
+    """Without the steps that leave its low 32 bits as they are."""
+    match value:
+        case Op(name="cast", args=(inner,)) if {value.dtype, inner.dtype} == {I32, I64}:
+            return _low_half(inner)
+        case Op(name="and", args=(inner, Const(value=U32.largest))):
+            return _low_half(inner)
+    return value
+
+
+def _chosen_word(word: Expr) -> Expr:
+    """A remainder by 4 that only chooses among the numbers up to 3 is itself the choice."""
+    for rest in walk(word):
+        if isinstance(rest, Op) and rest.name == "mod" and rest.args[1] == const(4, rest.dtype):
+            if all(rewriter(folded, {rest: const(at, rest.dtype)})(word) == const(at, I32) for at in range(4)):
+                return rest
+    return word

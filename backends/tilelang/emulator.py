@@ -29,6 +29,7 @@ _FLAGS = ("-std=c++17", "-O0", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=
 _ARITHMETIC_FLAGS = ("-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing", "-fsigned-char")
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ __align__\(\d+\) (.+) (\w+)\[\];")
 _STATIC_SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?(.+) (\w+)\[(\d+)\];")
+_ONE_INSTRUCTION = re.compile(r"^__device__ float \w+\(.*\) { asm\(.*$", re.MULTILINE)  # `cpu.h` has its own of each
 _FORMATS = {I32: "i4x", I64: "q", F32: "f4x", F64: "d"}
 
 
@@ -68,7 +69,9 @@ def _word(parameter: Buffer | Scalar, argument: torch.Tensor | int | float) -> b
 def _build(cuda: Cuda) -> bytes:
     arguments = ", ".join(f"emulation::Argument{{{number}}}" for number in range(len(cuda.parameters)))
     entry = f"void emulation::run_kernel() {{ ::{cuda.entry}({arguments}); }}\n"
-    code = _DYNAMIC_SHARED.sub(r"\1 *\2 = (\1 *)emulation::own_shared();", cuda.without_includes)
+    code = _DYNAMIC_SHARED.sub(
+        r"\1 *\2 = (\1 *)emulation::own_shared();", _ONE_INSTRUCTION.sub("", cuda.without_includes)
+    )
     code = _STATIC_SHARED.sub(r"static emulation::Shared<\1[\3]> \2_all; auto &\2 = \2_all.own();", code)
     text = "".join([_math_declarations(), packaged_text("cpu.h"), packaged_text("types.h"), code, entry])
 

@@ -17,6 +17,7 @@ from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile.ir import SATURATING, TileSize
 
 _LEAST_NORMAL_F32 = 2.0**-126
+_SHORT_POWERS = 16  # of two, whose digits a reader may know
 _INDEX_SYMBOLS = {"index_add": "+", "index_sub": "-", "index_mul": "*"}
 _INTEGER_CALLS = {"min": "T.min", "max": "T.max", "floordiv": "_div", "udiv": "_div", "mod": "_mod", "umod": "_mod"}
 _UNARY_INTEGER_CALLS = {"abs": "_abs", "seal": "_sealed"}
@@ -66,6 +67,11 @@ def type_name(dtype: DType) -> str:
 def macro_name(routine: Routine) -> str:
     """None of the library's names ends like that of a kernel's own routine."""
     return f"_{routine.name}" if routine.purpose else f"_{routine.name}_of"
+
+
+def c_call(function: str, result: DType, args: list[Code]) -> Code:
+    """Of one of the `preludes`."""
+    return call("T.call_extern", type_name(result), f'"{function}"', *args)
 
 
 def code_of(
@@ -158,6 +164,12 @@ def _constant(constant: Const) -> Code:
         return Code(f"T.reinterpret(T.int{dtype.bits}({bits:#x}), {type_name(dtype)})")
     if dtype != F32:
         return Code(typed if abs(value) <= F32.largest else f'T.FloatImm("float64", {value!r})')
+    if abs(value) == F32.largest:
+        return Code(f"{'-' * (value < 0)}T.max_value(T.float32)", UNARY)
+    mantissa, exponent = math.frexp(value)
+    if abs(mantissa) == 0.5 and abs(exponent) > _SHORT_POWERS:
+        power = f"{2 * mantissa * 2}**{exponent - 1}"
+        return Number(f"T.float32({power})", bare=power)
     if 0 < abs(value) < _LEAST_NORMAL_F32:  # CUDA refuses a subnormal that it would have to round
         return Number(typed, bare=repr(value))
     rounded = (float(f"{value:.{digits}g}") for digits in range(1, 18))
@@ -199,6 +211,8 @@ def _on_integers(expr: Op, args: list[Code]) -> Code:
 def _on_floats(expr: Op, args: list[Code]) -> Code:
     if expr.name in MATH_FUNCTIONS:
         return call("_math", f'"{MATH_FUNCTIONS[expr.name]}"', *args)
+    if expr.name in ("min", "max") and expr.dtype != F32:
+        return c_call(f"{expr.name}_nan_{expr.dtype}", expr.dtype, args)
     if expr.name in ("min", "max"):
         first = args[0]
         earlier = first.operands if isinstance(first, _Extreme) and first.name == expr.name else (first,)
@@ -207,7 +221,7 @@ def _on_floats(expr: Op, args: list[Code]) -> Code:
     if expr.name in _FLOAT_CALLS:
         return call(_FLOAT_CALLS[expr.name], *args)
     if expr.name in ESTIMATES:
-        return call(f"_{expr.name}", *args)
+        return c_call(expr.name, expr.dtype, args)
     if expr.name == "isnan":
         return call("_ieee", typed_infix(call("_opaque", args[0]), "!=", args[0]))
     operation = OPERATIONS[expr.name]

@@ -1,27 +1,32 @@
 """What both forms of a printed kernel begin with: its signature, its flags and the C code that it needs."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import private_names
-from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, summary_lines, wrap
+from dslc.backends.wrapping import INDENT, listing, summary_lines, wrap
 from dslc.dtypes import I64
 from dslc.operations import ESTIMATES
 from dslc.program.expr import Op, walk
 from dslc.tile import ir, walking
 
-# The C code that the library's functions need.
+# The C code that the library's functions need, and that of the functions which a kernel calls itself.
 _PRELUDES = {
     "_CHOICE": {"_where"},
-    "_EXTREMES": {"_min", "_max"},
+    "_MIN": {"_min"},
+    "_MAX": {"_max"},
+    "_MIN_F64": {"min_nan_f64"},
+    "_MAX_F64": {"max_nan_f64"},
     "_SEAL": {"_sealed"},
     "_MAGNITUDE": {"_abs"},
-    **{f"_{name.upper()}": {f"_{name}"} for name in ESTIMATES},
+    **{f"_{name.upper()}": {name} for name in ESTIMATES},
     "_E2M1": {"_to_e2m1"},
     "_SATURATING": {"_saturated"},
     "_PHILOX": {"_philox"},
+    "_RANDOM_WORD": {"random_word"},
     "_COUNTERS": {"_ticket", "_release", "_wait"},
     "_CLUSTERS": {"_reduce_blocks", "_cluster"},
     "_LAST_USES": {"_load_last", "_store_last"},
@@ -53,7 +58,7 @@ def factory(
     """
     head = [*wrap(f"def {kernel.name}({', '.join(settings)}):", ""), *summary_lines(kernel.summary, INDENT), *setup]
     declared = [f"{blocks}: T.int32", *(parameters or [declaration(each, names) for each in kernel.parameters])]
-    inner = [f"{INDENT}@T.prim_func", *_signature(kernel, declared, INDENT), *body]
+    inner = [f"{INDENT}@T.prim_func", *listing(f"def {kernel.name}(", declared, "):", INDENT), *body]
     gap = [""] * bool(kernel.summary or setup)
     return "\n".join([decorator, *head, *gap, *inner, "", f"{INDENT}return {kernel.name}"])
 
@@ -64,13 +69,6 @@ def declaration(parameter: ir.Buffer | ir.Scalar, names: Names) -> str:
     return f"{names.of(parameter.name)}: T.handle({element_type(parameter)})"
 
 
-def _signature(kernel: ir.Kernel, parameters: Sequence[str], indent: str) -> list[str]:
-    line = f"{indent}def {kernel.name}({', '.join(parameters)}):"
-    if len(line) <= LINE_LENGTH:
-        return [line]
-    return [f"{indent}def {kernel.name}(", *filled(parameters, indent + INDENT), f"{indent}):"]
-
-
 def with_kernel(kernel: ir.Kernel, names: Names, arguments: Iterable[str]) -> str:
     block = f" as {names.of(kernel.block.name)}" * (kernel.block in walking.values_in(kernel.body))
     return f"with T.Kernel({', '.join(arguments)}){block}:"
@@ -78,7 +76,7 @@ def with_kernel(kernel: ir.Kernel, names: Names, arguments: Iterable[str]) -> st
 
 def preludes(kernel: ir.Kernel, code: str) -> list[str]:
     """The keyword for `T.Kernel`, if the kernel's `code` needs one."""
-    called = private_names(code)
+    called = private_names(code) | set(re.findall(r'call_extern\(\s*T\.\w+,\s*"(\w+)"', code))
     needed = [name for name, users in _PRELUDES.items() if users & called]
     is_wide = any(isinstance(each, ir.Buffer) and each.alignment >= 32 for each in kernel.parameters)
     needed += ["_WIDE_ACCESSES"] * (is_wide and not kernel.views)

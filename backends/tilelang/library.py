@@ -164,18 +164,6 @@ def _max(*values):
     return T.call_extern(values[0].dtype, "max_nan", _max(*values[:-1]), values[-1]) if values[1:] else values[0]
 
 
-def _rough_inverse(value):
-    return T.call_extern(T.float32, "rough_inverse", value)
-
-
-def _rough_rsqrt(value):
-    return T.call_extern(T.float32, "rough_rsqrt", value)
-
-
-def _rough_exp2(value):
-    return T.call_extern(T.float32, "rough_exp2", value)
-
-
 def _saturated(name, value):
     return T.call_extern(T.int32, name, value)
 

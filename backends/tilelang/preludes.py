@@ -3,15 +3,13 @@
 # A choice that needs no branch, and that TileLang does not rewrite.
 _CHOICE = "template <class A, class B> __device__ auto choose(bool first, A a, B b) { return first ? a : b; }\n"
 
-# A minimum and a maximum in which NaN wins.
-_EXTREMES = """
-template <class F> __device__ F min_nan(F a, F b) { return a != a || a < b ? a : b; }
-template <class F> __device__ F max_nan(F a, F b) { return a != a || a > b ? a : b; }
-#ifdef __CUDA_ARCH__
-__device__ inline float min_nan(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
-__device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
-#endif
-"""
+_MIN = '__device__ float min_nan(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }\n'
+
+_MAX = '__device__ float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }\n'
+
+_MIN_F64 = "__device__ double min_nan_f64(double a, double b) { return a != a || a < b ? a : b; }\n"
+
+_MAX_F64 = "__device__ double max_nan_f64(double a, double b) { return a != a || a > b ? a : b; }\n"
 
 # ptxas 12.8 to 13.0 can lose a negation that it sees in a minimum or maximum. `sealed` hides one, in no instructions,
 # and keeps 64 bits from being narrowed.
@@ -38,23 +36,11 @@ template <class I> __device__ I magnitude(I x) {
 }
 """
 
-_ROUGH_INVERSE = """
-#ifdef __CUDACC__
-__device__ inline float rough_inverse(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-#endif
-"""
+_ROUGH_INVERSE = '__device__ float rough_inverse(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }\n'
 
-_ROUGH_RSQRT = """
-#ifdef __CUDACC__
-__device__ inline float rough_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-#endif
-"""
+_ROUGH_RSQRT = '__device__ float rough_rsqrt(float x) { asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }\n'
 
-_ROUGH_EXP2 = """
-#ifdef __CUDACC__
-__device__ inline float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-#endif
-"""
+_ROUGH_EXP2 = '__device__ float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }\n'
 
 # Floats to integers, with the nearest end for what does not fit and 0 for NaN.
 _SATURATING = """
@@ -95,6 +81,18 @@ __device__ inline int philox(
   for (int round = 0; round < rounds; round++, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
     unsigned long low = c0 * 0xD2511F53, high = c2 * 0xCD9E8D57;
     c0 = unsigned(high >> 32) ^ c1 ^ key0, c1 = high, c2 = unsigned(low >> 32) ^ c3 ^ key1, c3 = low;
+  }
+  return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
+}
+"""
+
+# One word of Philox4x32-10. Calls that differ only in `word` share their rounds.
+_RANDOM_WORD = """
+__device__ int random_word(long seed, long counter, long stream, int word) {
+  unsigned c0 = counter, c1 = counter >> 32, c2 = stream, c3 = stream >> 32, key0 = seed, key1 = seed >> 32;
+  for (int round = 0; round < 10; round++, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+    unsigned next0 = __umulhi(c2, 0xCD9E8D57) ^ c1 ^ key0, next2 = __umulhi(c0, 0xD2511F53) ^ c3 ^ key1;
+    c1 = c2 * 0xCD9E8D57, c3 = c0 * 0xD2511F53, c0 = next0, c2 = next2;
   }
   return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
 }

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Container
 from dataclasses import replace
+from functools import reduce
 
-from dslc.backends.code import LEVELS, Code, call, integer_text
-from dslc.backends.outlining import Call
+from dslc.backends.code import LEVELS, Code, call, infix, integer_text
+from dslc.backends.outlining import RANDOM_WORD, Call
 from dslc.backends.tidying import rounded_up
 from dslc.backends.tilelang.expressions import (
     Number,
     bare_test,
+    c_call,
     code_of,
     macro_name,
     needs_hiding,
@@ -18,6 +20,7 @@ from dslc.backends.tilelang.expressions import (
 )
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.operations import OPERATIONS
+from dslc.program.build import conjuncts
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile.ir import Position, TileSize, Value
 
@@ -82,6 +85,12 @@ def _fits_i32(cast: Op) -> bool:
     return False
 
 
+def _wraps(bits: Expr) -> bool:
+    """Whether it adds to the bits of a float."""
+    sums = (node for node in walk(bits) if isinstance(node, Op) and node.name in ("add", "sub") and node.dtype == I32)
+    return any(isinstance(arg, Op) and arg.name == "bitcast" for total in sums for arg in total.args)
+
+
 def _unhidden(value: Expr) -> Number | None:
     """An i32 constant, also a large one. C would give the lowest a wider type."""
     if type(value) is not Const or value.dtype != I32 or value.value == I32.smallest:
@@ -122,6 +131,17 @@ class Speller:
         """A whole right side, where no arithmetic meets a large constant."""
         return (_unhidden(value) or self._code(value)).at(LEVELS["or"])
 
+    def stored_test(self, test: Expr) -> str:
+        """For a fragment, which the simplifier does not look into."""
+        return bare_test(self._code(test)).at(LEVELS["or"])
+
+    def condition(self, test: Expr) -> str:
+        """Of a branch. If two parts cannot fold, its `else` tells the simplifier nothing of either."""
+        parts = conjuncts(test)
+        if sum(any(node in (self._held or ()) for node in part.children) for part in parts) < 2:
+            return self.operand(test)
+        return reduce(lambda left, right: infix(left, "&", right), (bare_test(self._code(p)) for p in parts)).text
+
     def division(self, expr: Expr) -> str:
         """For operands of which one is unsigned."""
         assert isinstance(expr, Op)
@@ -149,11 +169,34 @@ class Speller:
         is_unknown = value in (self._held or ()) or args[0].text in self._scalars
         return not is_unknown and not (isinstance(count, Const) and count.value < I32.bits)
 
+    def _unsigned(self, bits: Expr) -> Code | None:
+        """Arithmetic on the bits of floats, in a type that wraps by itself."""
+        match bits:
+            case Const(value=int(number)):
+                return call("T.uint32", integer_text(number % 2**I32.bits))
+            case Op(name="bitcast", args=(value,)) if value.dtype == F32:
+                return call("T.reinterpret", self._code(value), "T.uint32")
+            case Op(name="and", args=(_, Const(value=mask))) if mask >= 0 and not _wraps(bits):
+                return call("T.uint32", self._code(bits))
+            case Op(name="add" | "sub" | "and" | "or" | "xor" as name, args=args):
+                left, right = map(self._unsigned, args)
+                return left and right and infix(left, OPERATIONS[name].symbol, right)
+        return None
+
+    def _adds_to_a_field(self, total: Op) -> bool:
+        """Such as a few random bits. The simplifier could fold those only to 0, and is then right about the sum."""
+        match total.args:
+            case Op(name="cast", args=(Op(name="and", args=(Op(name="shr", args=(bits, _)), Const())),)), Const() as c:
+                return c.value != 0 and bits in (self._held or ())
+        return False
+
     def _own(self, expr: Expr, args: list[Code]) -> Code | None:
         if isinstance(expr, TileSize):
             return Number(f"{type_name(expr.dtype)}({expr.name})", bare=expr.name)
         if not isinstance(expr, Op):
             return None
+        if isinstance(expr, Call) and expr.routine == RANDOM_WORD:
+            return c_call(expr.routine.name, expr.dtype, list(map(untyped, args)))
         if isinstance(expr, Call) and expr.routine.is_handwritten:  # C code, which hides its arguments itself
             return call(macro_name(expr.routine), *map(untyped, args))
         if expr.name == "shuffle":  # only in the steps of a tile-level kernel
@@ -176,6 +219,10 @@ class Speller:
             return call("T.isnan", *args)
         if expr.dtype != F32:
             return None
+        if expr.name == "bitcast" and _wraps(bits := expr.args[0]) and (unsigned := self._unsigned(bits)):
+            return call("T.reinterpret", unsigned, type_name(F32))
+        if expr.name == "add" and self._adds_to_a_field(expr):
+            return typed_infix(args[0], "+", args[1])
         if _is_clamp(expr) and not self._is_hot(expr):  # one instruction more, and NaN passes without a helper
             beyond = typed_infix(args[0], "<" if expr.name == "max" else ">", args[1])
             return call("T.if_then_else", beyond, untyped(args[1]), args[0])

@@ -1,6 +1,7 @@
 """What the parts of lowering share while they build one kernel: names, axes, parameters and faults."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,7 @@ from dslc.lower.names import Names, Naming
 from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
 from dslc.lower.summary import name_of
 from dslc.plan.analysis.alignment import stride_of
+from dslc.plan.classes import NARROW_SIZE
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
 from dslc.plan.launch.shared import SHARED_ACCESS_BYTES, shape_of
@@ -140,7 +142,13 @@ class Builder(Naming):
             dtype = I32
         multiple = self.context.facts.multiple(variable) if variable.is_size else 1
         name = variable.name if variable.name.strip(".") else "leading"
-        return self._scalar(cast(variable, variable.dtype.widened), name, dtype, multiple & -multiple)
+        least = self._least(variable) if variable.is_size and self.views is not None else 0
+        return self._scalar(cast(variable, variable.dtype.widened), name, dtype, multiple & -multiple, least)
+
+    def _least(self, size: Var) -> int:
+        """The greatest power of two that a size is known to reach."""
+        powers = (1 << bits for bits in range(NARROW_SIZE.bit_length()))
+        return max(itertools.takewhile(lambda power: self.context.facts.at_most(power, size), powers), default=0)
 
     def from_host(self, name: str, count: Expr) -> Expr:
         """A count of blocks or rows, which the host works out once for all blocks."""
@@ -159,9 +167,9 @@ class Builder(Naming):
         multiple = max(layout.alignment // tensor.dtype.size, 1)
         return self._scalar(Stride(tensor, dim), stride.name, I64 if layout.wide else I32, multiple)
 
-    def _scalar(self, source: Source, name: str, dtype: DType, multiple: int = 1) -> Value:
+    def _scalar(self, source: Source, name: str, dtype: DType, multiple: int = 1, least: int = 0) -> Value:
         if source not in self.parameters:
-            self.parameters[source] = Scalar(self.value(name, dtype), multiple)
+            self.parameters[source] = Scalar(self.value(name, dtype), multiple, least)
         scalar = self.parameters[source]
         assert isinstance(scalar, Scalar)
         return scalar.value

@@ -12,5 +12,10 @@ def as_signed_sum(node: Op) -> Expr | None:
     for (difference, total), sign in ((arms, -1), (arms[::-1], 1)):
         match unnamed(difference), unnamed(total):
             case Op(name="sub", args=(a, b)), Op(name="add", args=terms) if terms in ((a, b), (b, a)):
-                return op("fma", op("where", condition, const(sign, node.dtype), const(-sign, node.dtype)), b, a)
+                return signed_sum(condition, sign, a, b)
     return None
+
+
+def signed_sum(test: Expr, sign: int, a: Expr, b: Expr) -> Expr:
+    """`b` is added with this sign where `test` holds, and elsewhere with the opposite."""
+    return op("fma", op("where", test, const(sign, a.dtype), const(-sign, a.dtype)), b, a)

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from dslc.backends.standalone.dimensions import name_alone
@@ -15,6 +16,7 @@ from dslc.plan.cost.cards import Card
 from dslc.plan.schedule import ScheduleError
 from dslc.program.ir import Program
 from dslc.program.variables import names_in
+from dslc.runtime.restating import lowered_plainly
 from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants, backend_named
 
@@ -101,14 +103,17 @@ class Ladder:
             plan = self.variants.plan(sample.program, arguments, self.card, self.choice)
             yield _Rung(length, sample.program, arguments, plan)
 
-    def _planned(self, arguments: ArgumentClass, plan: Plan) -> Variant:
-        return Variant(arguments, backend_named(self.choice.backend).lower_to_print(plan))
+    def _planned(self, arguments: ArgumentClass, plan: Plan, prefix: str = "") -> Variant:
+        backend = backend_named(self.choice.backend)
+        lower = partial(backend.lower_to_print, prefix=prefix)
+        return Variant(arguments, lowered_plainly(plan, arguments, backend, lower))
 
     def _variants(self, width: str, rungs: Iterable[_Rung]) -> Iterator[Variant]:
-        lower = backend_named(self.choice.backend).lower_to_print
         for rung in rungs:
-            limit = (width, rung.length) if rung.arguments.bounded else None
-            yield Variant(rung.arguments, lower(rung.plan, "" if limit else "long"), limit)
+            if rung.arguments.bounded:
+                yield replace(self._planned(rung.arguments, rung.plan), limit=(width, rung.length))
+            else:
+                yield self._planned(rung.arguments, rung.plan, "long")
 
 
 def _widths(plan: Plan) -> list[str | None]:

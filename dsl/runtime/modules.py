@@ -17,6 +17,7 @@ from dslc.program.fresh import fresh_name
 from dslc.program.ir import Program
 from dslc.runtime.derivatives import check_wrt, passes_of, standing_alone
 from dslc.runtime.ladders import Ladder
+from dslc.runtime.restating import lowered_plainly
 from dslc.runtime.samples import Sample, sample_call
 from dslc.runtime.variants import Choice, Variants, backend_named
 
@@ -59,7 +60,7 @@ def kernel_source(kernels: Sequence[Request], arch: str) -> str:
         sizes = zip(sample.program.sizes, exact.sizes, sample.with_any_rows(open_rows).sizes, strict=True)
         wide = replace(exact, sizes=tuple(own if size.name in defines else other for size, own, other in sizes))
         arguments, plan = _plan_for_class(variants, sample, wide, card, choice)
-        planned = Variant(arguments, backend.lower_to_paste(plan))
+        planned = Variant(arguments, lowered_plainly(plan, arguments, backend, backend.lower_to_paste))
         exports.append(_with_cases(variants, defines, sample, [Case(sample.program, frozenset(), (planned,), None)]))
     return print_launchers(exports, backend)
 

@@ -12,8 +12,9 @@ from dslc.backends.tilelang.tile_level.indices import unsigned_subscripts
 from dslc.backends.tilelang.tile_level.layouts import Frame, Layouts
 from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction, Step, Update, operands_of
 from dslc.backends.tilelang.tile_level.locals import cannot_fold, loop_locals
+from dslc.backends.tilelang.tile_level.sources import layout_sources
 from dslc.backends.tilelang.tile_level.steps import Steps
-from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
+from dslc.backends.wrapping import INDENT, LINE_LENGTH, listing, wrap
 from dslc.dtypes import BOOL, I32, DType
 from dslc.operations import OPERATIONS
 from dslc.program.expr import TRUE, Expr, Op
@@ -30,6 +31,7 @@ class Body:
         self._steps = Steps(kernel, names)
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
+        self.assumed = {line.box.assumed for line in lines if isinstance(line, Copy)} - {TRUE}
         self.routines = routines_in(*(operand for line in lines for operand in operands_of(line)))
         self._spellings: dict[str, str] = {}
         self.tensors = self._tensor_names()
@@ -76,28 +78,24 @@ class Body:
         return counters
 
     def _allocate(self) -> None:
-        alike: dict[tuple[Frame, DType], list[str]] = defaultdict(list)
-        for value in self._steps.held:
-            if self._is_fragment(value):
-                alike[value.axes, value.dtype].append(self.name(value))
-        shapes, spread = {}, {}
-        for frame in dict.fromkeys(axes for axes, _ in alike if self._layouts.is_widest(axes)):
-            shapes[frame], layout = self._names.fresh("tile"), self._names.fresh("layout")
-            self.layouts += self._layouts.definition(frame, self._counters, shapes[frame], layout)
-            spread[layout] = [name for (axes, _), names in alike.items() if axes == frame for name in names]
-        for (frame, dtype), names in alike.items():
-            self.lines += _allocations(names, shapes.get(frame) or self._layouts.shape(frame), type_name(dtype))
-        for layout, names in spread.items():
-            if len(names) == 1:
-                self._line(f"T.annotate_layout({{{names[0]}: {layout}}})", 0)
-            else:
-                self._listing("T.annotate_layout(dict.fromkeys([", names, f"], {layout}))")
-
-    def _listing(self, head: str, names: list[str], tail: str) -> None:
-        """A statement with a list of names, which fills lines of its own if it is long."""
-        line = f"{_INSIDE}{head}{', '.join(names)}{tail}"
-        broken = [_INSIDE + head, *filled(names, _INSIDE + INDENT), _INSIDE + tail]
-        self.lines += [line] if len(line) <= LINE_LENGTH else broken
+        alike: dict[tuple[str, DType], list[str]] = defaultdict(list)
+        defined: dict[Frame, tuple[str, str]] = {}  # the names of a shape and a layout
+        annotated: dict[str, str] = {}
+        sources = layout_sources(self._steps.steps, self._is_fragment)
+        for value in filter(self._is_fragment, self._steps.held):
+            shape, model = self._layouts.shape(value.axes), self._layouts.model(value.axes)
+            if self._layouts.is_widest(value.axes):
+                if model not in defined:
+                    defined[model] = self._names.fresh("tile"), self._names.fresh("layout")
+                    self.layouts += self._layouts.definition(value.axes, self._counters, *defined[model])
+                shape, layout = defined[model]
+                annotated |= {self.name(value): layout} if value in sources else {}
+            alike[shape, value.dtype].append(self.name(value))
+        for (shape, dtype), names in alike.items():
+            self.lines += _allocations(names, shape, type_name(dtype))
+        if annotated:
+            pairs = [f"{name}: {layout}" for name, layout in annotated.items()]
+            self.lines += listing("T.annotate_layout({", pairs, "})", _INSIDE)
 
     def _line(self, text: str, depth: int) -> None:
         indent = _INSIDE + INDENT * (len(self._blocks) + depth)
@@ -119,17 +117,18 @@ class Body:
             for line in step.lines:
                 self._line(self._copy(line) if isinstance(line, ir.Let) else self._statement(line), 0)
         elif step.kind == "fold":
-            *comments, start, update = map(self._statement, step.lines)
-            for text in (*comments, f"{start}  # of this thread's elements"):
-                self._line(text, 0)
+            updates = [line for line in step.lines if isinstance(line, Update)]
+            for line in (line for line in step.lines if not isinstance(line, Update)):
+                self._line(self._statement(line) + "  # of this thread's elements" * isinstance(line, ir.Let), 0)
             self._loop(step.frame)
-            self._line(update, 1)
+            for update in updates:
+                self._line(self._statement(update), 1)
         elif step.kind != "end":
             self._guarded(step, earlier)
 
     def _opening(self, step: Step) -> str:
         if (loop := step.loop) is None:
-            return f"if {self.spell.operand(step.mask)}:" if step.kind == "if" else "else:"
+            return f"if {self.spell.condition(step.mask)}:" if step.kind == "if" else "else:"
         if isinstance(loop, Unrolled):
             return f"for {self.name(loop.counter)} in T.unroll({loop.passes}):"
         bounds = ", ".join(map(self.spell.number, (loop.start, loop.stop, loop.step)))
@@ -208,6 +207,8 @@ class Body:
                 if result in self._steps.unsigned:
                     return self._variable(result, self.spell.division(value))
                 return f"{self.name(result)} = {type_name(result.dtype)}({self.spell.division(value)})"
+            case ir.Let(result, value) if result.dtype == BOOL and self._is_fragment(result):
+                return f"{self._leaf(result)} = {self.spell.stored_test(value)}"
             case ir.Let(result, value) if result.axes or result not in self._steps.held:
                 return f"{self._leaf(result)} = {self.spell.assigned(value)}"
             case ir.Let(result, value):
@@ -216,8 +217,8 @@ class Body:
                 return f"{self._leaf(result)} = {self._element(access)}"
             case ir.Store(access, value):
                 return f"{self._element(access)} = {self.spell.operand(value)}"
-            case Copy(access, corner, fragment, is_load):
-                ends = self._place(access.buffer, corner), self.name(fragment)
+            case Copy(access, box, fragment, is_load):
+                ends = self._place(access.buffer, box.corner), self.name(fragment)
                 return f"T.copy({', '.join(ends if is_load else reversed(ends))})"
             case Reduction(how, terms, result, dim):
                 return f"T.reduce_{how}({self.name(terms)}, {self.name(result)}, dim={dim})"

@@ -7,7 +7,7 @@ from dslc.backends.tidying import inliner, rewritten, scalar_definitions, with_b
 from dslc.backends.tilelang.names import Names
 from dslc.dtypes import BOOL, F32, I32
 from dslc.program.build import all_of, conjuncts, const
-from dslc.program.expr import Const, Expr, Op, rewriter, walk
+from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
 from dslc.tile.runs import LONGEST_RUN, Runs
 
@@ -18,6 +18,7 @@ class Box:
 
     corner: tuple[Expr, ...]
     guard: Expr  # the part of the mask that is the same for all elements
+    assumed: Expr = TRUE  # what TileLang must be told of a row's length, to keep the copy wide
 
 
 class Boxes:
@@ -26,6 +27,7 @@ class Boxes:
     def __init__(self, kernel: ir.Kernel) -> None:
         self._runs = Runs(kernel)
         self._views = {view.buffer: view for view in kernel.views}
+        self._least: dict[Expr, int] = {s.value: s.least for s in kernel.parameters if isinstance(s, ir.Scalar)}
         self._resolved = inliner(scalar_definitions(kernel))
 
     def of(self, access: ir.Access, frame: tuple[ir.Axis, ...]) -> Box | None:
@@ -40,11 +42,15 @@ class Boxes:
         tests = conjuncts(access.mask)
         if not {self._resolved(test) for test in tests if ir.axes_in(test)} <= set(map(self._resolved, ends)):
             return None
+        assumed = TRUE
         if access.along and not self._stays_wide(ends[-1], access.along, min(access.width, LONGEST_RUN)):
-            return None
+            start, least = starts[-1], self._least.get(length := view.shape[-1], 0)
+            if not (type(start) is Const and 0 <= start.value <= least - frame[-1].size):
+                return None
+            assumed = Op(BOOL, "ge", (length, const(least, length.dtype)))
         if any(isinstance(node, Op) and node.name == "cast" for node in walk(*ends)):
             return None  # TileLang 0.1.9 takes the copy to convert, and then loads beyond the ends
-        return Box((*outer, *filter(None, starts)), all_of(test for test in tests if not ir.axes_in(test)))
+        return Box((*outer, *filter(None, starts)), all_of(test for test in tests if not ir.axes_in(test)), assumed)
 
     def _stays_wide(self, end: Op, along: ir.Axis, width: int) -> bool:
         """TileLang does not see that a run lies on one side of an unknown end if a constant is added to its place."""

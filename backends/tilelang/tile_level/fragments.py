@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dslc.backends.tidying import Body, definitions_of, in_subscripts, inliner, rewritten, with_bodies, without_lets
 from dslc.backends.tilelang.tile_level.layouts import access_frame, counts_threads
+from dslc.backends.tilelang.tile_level.roots import with_plain_roots
 from dslc.dtypes import BOOL
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
@@ -12,6 +13,7 @@ from dslc.tile import ir, walking
 
 def for_fragments(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _with_lanes_in_subscripts(_swapping_floats(rewritten(kernel, rewriter(_as_one_choice))))
+    kernel = with_plain_roots(_without_magnitudes(kernel))
     steps = list(walking.instructions(kernel.body))
     values = (value for step in steps for value in walking.results(step))
     # What each thread has one of is a variable.
@@ -27,6 +29,16 @@ def _as_one_choice(node: Expr) -> Expr:
         case Op(name="where", args=(outer, Op(name="where", args=(inner, chosen, kept)), other)) if kept == other:
             return Op(node.dtype, "where", (Op(BOOL, "and", (inner, outer)), chosen, other))
     return node
+
+
+def _without_magnitudes(kernel: ir.Kernel) -> ir.Kernel:
+    """A float's magnitude takes no instruction, and so deserves no fragment unless the source names it."""
+    magnitudes: dict[Expr, Expr] = {}
+    for step in walking.instructions(kernel.body):
+        match step:
+            case ir.Let(result, Op(name="abs", args=(ir.Value() as value,)), label="") if value.dtype.is_float:
+                magnitudes |= {result: step.value} if value.axes == result.axes else {}
+    return rewritten(without_lets(kernel, magnitudes), inliner(magnitudes))
 
 
 def _with_values(kernel: ir.Kernel, changed: Mapping[ir.Value, ir.Value]) -> ir.Kernel:

@@ -101,6 +101,7 @@ class _Speller:
         if not let.result.axes:
             is_short = let.value.depth <= 2 and isinstance(let.value, Op) and let.value.name in ("cast", "not")
             is_short |= let.result.dtype == BOOL and _length(let.value) <= _SHORT_TEST and all(map(is_plain, nodes))
+            is_short |= let.value.depth <= 2 and is_plain(let.value) and _is_quotient(let.value) and not let.label
             hides_factor = self._runs.multiple(let.result) > 1 and _length(let.value) <= _LONGEST
             return is_short or hides_factor
         is_whole = ir.axes_in(let.value) == set(let.result.axes)
@@ -170,6 +171,10 @@ class _Speller:
                 factor = const(multiple, part.dtype)  # which the seal would hide
                 self._known[part] = Op(part.dtype, "index_mul", (Op(part.dtype, "floordiv", (named, factor)), factor))
         return self._known[part]
+
+
+def _is_quotient(value: Expr) -> bool:
+    return isinstance(value, Op) and value.name == "floordiv" and isinstance(value.args[0], ir.Value)
 
 
 def _scalar_name(part: Expr, line: str) -> str:

@@ -17,19 +17,21 @@ class Lanes:
         self._places: dict[Expr, tuple[ir.Value, int]] = {
             result: (step.value, lane) for step in unpacks for lane, result in enumerate(step.results)
         }
-        others = (step for step in steps if not (isinstance(step, ir.Pack) and self.stretched(step)))
+        others = (step for step in steps if not (isinstance(step, ir.Pack) and self.moved(step)))
         self.read_alone = set(walk(*(operand for step in others for operand in walking.operands(step))))
 
-    def stretched(self, pack: ir.Pack) -> tuple[ir.Value, Expr] | None:
-        """The tile and the place in it, if a Pack only repeats each of some neighbouring lanes equally often."""
-        if pack.values[0] not in self._places:
+    def moved(self, pack: ir.Pack) -> tuple[ir.Value, Expr] | None:
+        """The tile and the place in it, if a Pack takes lanes at equal steps, or repeats each equally often."""
+        if not all(value in self._places for value in pack.values):
             return None
         (tile, first), times = self._places[pack.values[0]], pack.values.count(pack.values[0])
-        wanted = [(tile, first + at // times) for at in range(len(pack.values))]
-        are_in_order = list(map(self._places.get, pack.values)) == wanted
+        step = self._places[pack.values[1]][1] - first if times == 1 else 1
+        wanted = [(tile, first + at // times * step) for at in range(len(pack.values))]
+        are_in_order = step > 0 and list(map(self._places.get, pack.values)) == wanted
         if not are_in_order or times.bit_count() != 1 or tile.axes[:-1] != pack.result.axes[:-1]:
             return None
-        return tile, index_op("add", op("floordiv", ir.Position(pack.result.axes[-1]), times), first)
+        lane = op("floordiv", ir.Position(pack.result.axes[-1]), times)
+        return tile, index_op("add", index_op("mul", lane, step), first)
 
 
 def chosen_by_lane(values: Sequence[Expr], lane: Expr, first: int = 0) -> Expr:

@@ -1,10 +1,12 @@
 """The shapes of a kernel's tiles, which thread holds each element, and the names of the numbers behind both."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import replace
 
 from dslc.backends.standalone.text import tuple_text
 from dslc.backends.wrapping import INDENT, LINE_LENGTH
-from dslc.program.expr import Expr
+from dslc.program.expr import Expr, walk
 from dslc.tile import ir, walking
 
 Frame = tuple[ir.Axis, ...]
@@ -43,16 +45,22 @@ class Layouts:
         self._planned = [axis for axis in kernel.axes if axis.size_name]
         last = {frame[-1] for frame in self.frames}
         self._with_vectors = [axis for axis in self._planned if axis in last or axis.vector > 1]
+        self._models = _models(kernel, self._with_vectors)
 
     def settings(self) -> dict[str, int]:
-        sizes = {axis.size_name: axis.size for axis in self._planned}
-        sizes |= {_setting("THREADS", axis): axis.threads for axis in self._planned}
-        return sizes | {_setting("VECTOR", axis): axis.vector for axis in self._with_vectors}
+        own = [axis for axis in self._planned if axis not in self._models]
+        sizes = {axis.size_name: axis.size for axis in own} | {_setting("THREADS", axis): axis.threads for axis in own}
+        return sizes | {_setting("VECTOR", axis): axis.vector for axis in own if axis in self._with_vectors}
+
+    def model(self, frame: Frame) -> Frame:
+        """The axes whose settings these have."""
+        return tuple(self._models.get(axis, axis) for axis in frame)
 
     def is_widest(self, frame: Frame) -> bool:
         return any(set(frame) == set(widest) for widest in self.frames)
 
     def size(self, axis: ir.Axis) -> str:
+        [axis] = self.model((axis,))
         return axis.size_name or (self._threads(axis) if counts_threads(axis) else str(axis.size))
 
     def shape(self, frame: Frame) -> str:
@@ -64,13 +72,17 @@ class Layouts:
 
     def _threads(self, axis: ir.Axis) -> str:
         alike = (each for each in self._planned if (each.threads, each.stride) == (axis.threads, axis.stride))
-        return _setting("THREADS", axis if axis.size_name else next(alike))
+        return self._shared_setting("THREADS", axis if axis.size_name else next(alike))
+
+    def _shared_setting(self, word: str, axis: ir.Axis) -> str:
+        return _setting(word, self._models.get(axis, axis))
 
     def definition(self, frame: Frame, counters: Mapping[ir.Axis, str], shape: str, layout: str) -> Iterator[str]:
         """Threads lie side by side along each axis, and each may take a vector of neighbours."""
         thread = ""
         for axis in _by_stride(frame):
-            threads, run = self._threads(axis), f" // {_setting('VECTOR', axis)}" * (axis in self._with_vectors)
+            threads = self._threads(axis)
+            run = f" // {self._shared_setting('VECTOR', axis)}" * (axis in self._with_vectors)
             outer = f"({thread})" if " + " in thread else thread
             own = counters[axis] if counts_threads(axis) else f"{counters[axis]}{run} % {threads}"
             thread = f"{outer} * {threads} + " * bool(thread) + own
@@ -81,6 +93,19 @@ class Layouts:
             yield line
         else:
             yield from [f"{head}(", f"{INDENT * 2}{thread}", f"{INDENT}))"]
+
+
+def _models(kernel: ir.Kernel, with_vectors: Container[ir.Axis]) -> dict[ir.Axis, ir.Axis]:
+    """Where indices with one name are tiled alike, as the heads of queries and keys are, the first stands for all."""
+    operands = (operand for step in walking.instructions(kernel.body) for operand in walking.operands(step))
+    spelled = {node.name for node in walk(*operands) if isinstance(node, ir.TileSize)}
+    firsts: dict[tuple[ir.Axis, bool], ir.Axis] = {}
+    models = {}
+    for axis in (axis for axis in kernel.axes if axis.size_name):
+        kind = replace(axis, name="", size_name=re.sub(r"_\d+$", "", axis.size_name)), axis in with_vectors
+        if firsts.setdefault(kind, axis) != axis and axis.size_name not in spelled:
+            models[axis] = firsts[kind]
+    return models
 
 
 def _by_stride(frame: Frame) -> list[ir.Axis]:

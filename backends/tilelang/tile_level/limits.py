@@ -10,6 +10,7 @@ from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tile_level.boxes import Boxes
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide, unsigned_subscripts
+from dslc.backends.tilelang.tile_level.lanes import Lanes
 from dslc.backends.tilelang.tile_level.layouts import Frame, counts_threads, widest_frames
 from dslc.backends.tilelang.tile_level.reductions import (
     by_item,
@@ -28,7 +29,7 @@ from dslc.tile import ir, walking
 from dslc.tile.runs import Runs
 
 _ASSUMED_ALIGNMENT = 16
-_MORE_INSTRUCTIONS = 5  # for each address, whose offset has 64 bits; as counted in the examples' SASS
+_WIDE_OFFSET, _WIDE_SUM = 3, 2  # more instructions to make an offset in 64 bits, and to add it to an address
 _ORDERED_BITS = 5  # more for each element than `max.NaN` takes
 _PLAIN_TEST = 2  # more for each element that a division tests by itself, than by a thread's extremes
 _CLEARED_BYTES = 8  # by one instruction
@@ -88,7 +89,7 @@ def _is_slower(stage: Stage, kernel: ir.Kernel, spelled: ir.Kernel) -> bool:
     # With no known stride it is a general variant, which is slow in any form.
     is_planned = any(isinstance(stride, Const) for view in kernel.views for stride in view.strides)
     is_weighed = is_planned or once + per_access > 0
-    per_access += _MORE_INSTRUCTIONS * _share_with_own_address(spelled)
+    per_access += _address_instructions(spelled)
     once -= _choices_left_to_loads(kernel)
     return is_weighed and stage.forecast.slowdown(per_access, per_thread=once) > _MOST_SLOWDOWN
 
@@ -112,16 +113,17 @@ def _per_thread(access: ir.Access) -> float:
     return ir.held(ir.axes_in(access.offset)) / access.width
 
 
-def _share_with_own_address(spelled: ir.Kernel) -> float:
-    """Of 64 bits. Accesses to one tensor share one if their last subscripts differ by a constant at most."""
+def _address_instructions(spelled: ir.Kernel) -> float:
+    """More for each access, on average. Those whose last subscripts differ only by a constant share an offset."""
     accesses = [each for each in _accesses(walking.instructions(spelled.body)) if each.offset.children]
     boxes, views = Boxes(spelled), {view.buffer: view for view in spelled.views}
-    distinct = {
-        (each.buffer, *each.offset.children[:-1], ir.split_shift(each.offset.children[-1])[0]): each
-        for each in accesses
-        if not unsigned_subscripts(each, views.get(each.buffer)) or boxes.of(each, spelled.axes_of(each.offset))
-    }
-    return sum(map(_per_thread, distinct.values())) / max(sum(map(_per_thread, accesses)), 1)
+    addresses, offsets = {}, {}
+    for each in (each for each in accesses if len(each.offset.children) > 1):  # a lone subscript is the offset
+        if not unsigned_subscripts(each, views[each.buffer]) or boxes.of(each, spelled.axes_of(each.offset)):
+            place = *each.offset.children[:-1], ir.split_shift(each.offset.children[-1])[0]
+            addresses[each.buffer, place] = offsets[views[each.buffer].strides, place] = _per_thread(each)
+    total = _WIDE_OFFSET * sum(offsets.values()) + _WIDE_SUM * sum(addresses.values())
+    return total / max(sum(map(_per_thread, accesses)), 1)
 
 
 def _detours(body: Sequence[ir.Instruction], definitions: dict[Expr, Expr]) -> int:
@@ -144,8 +146,9 @@ def _detours(body: Sequence[ir.Instruction], definitions: dict[Expr, Expr]) -> i
 def _reasons(kernel: ir.Kernel, spelled: ir.Kernel) -> Iterator[str]:
     steps, frames = list(walking.instructions(kernel.body)), widest_frames(kernel)
     lanes = {lane for step in steps if isinstance(step, ir.Unpack) for lane in step.results}
+    alone = lanes & Lanes(kernel.body).read_alone
     computed = (set(step.values) - lanes for step in steps if isinstance(step, ir.Pack))
-    if len(lanes) > _MOST_LANES or any(len(copies) > _MOST_COPIES for copies in computed):
+    if len(alone) > _MOST_LANES or any(len(copies) > _MOST_COPIES for copies in computed):
         yield "neighbouring points share their work"
     for step in steps:
         yield from _against_step(step, steps, frames)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dslc.backends.tilelang.tile_level.boxes import Box
 from dslc.backends.tilelang.tile_level.layouts import Frame
 from dslc.program.expr import TRUE, Expr
 from dslc.tile import ir, walking
@@ -21,7 +22,7 @@ class Copy:
     """A box of a tensor, into a fragment or out of one."""
 
     access: ir.Access
-    corner: tuple[Expr, ...]
+    box: Box
     fragment: ir.Value
     is_load: bool
     is_zeroed: bool = False

@@ -55,8 +55,8 @@ def _fragments_of(line: Line) -> list[Expr]:
     match line:
         case Reduction(_, terms, _, _):
             return [terms]
-        case Copy(_, corner, fragment):
-            return [*corner, fragment]
+        case Copy(_, box, fragment):
+            return [*box.corner, fragment]
         case ir.Let(result):
             return [result]
     return []

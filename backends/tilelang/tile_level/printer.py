@@ -14,9 +14,9 @@ from dslc.backends.tilelang.tile_level.body import Body
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.interface import is_contiguous, read_sizes, unchecked_dimensions, without_views
 from dslc.backends.tilelang.tile_level.layouts import Layouts
-from dslc.backends.wrapping import INDENT, LINE_LENGTH, filled, wrap
+from dslc.backends.wrapping import INDENT, listing, wrap
 from dslc.program.depth import deep_recursion
-from dslc.program.expr import Expr, Op
+from dslc.program.expr import Const, Expr, Op
 from dslc.tile import ir, walking
 
 
@@ -83,6 +83,7 @@ class _Printer:
             'T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers',
             *[f"T.annotate_restrict_buffers({', '.join(written)})  # these may alias"] * _revisits_memory(kernel),
             *(f"T.assume({body.name(each.value)} % {each.multiple} == 0)" for each in scalars),
+            *sorted(f"T.assume({body.spell.operand(test)})" for test in body.assumed),
         ]
         outside = [*entry, with_kernel(kernel, self._names, launch)]
         return [
@@ -111,10 +112,8 @@ class _Printer:
 
 
 def _annotated_passes(kernel: ir.Kernel) -> list[str]:
-    passes, indent = [f'"tl.{name}": True' for name in _passes(kernel)], INDENT * 2
-    line = f"{indent}T.annotate_pass_configs({{{', '.join(passes)}}})"
-    broken = [f"{indent}T.annotate_pass_configs({{", *filled(passes, indent + INDENT), f"{indent}}})"]
-    return [line] if len(line) <= LINE_LENGTH else broken
+    passes = [f'"tl.{name}": True' for name in _passes(kernel)]
+    return listing("T.annotate_pass_configs({", passes, "})", INDENT * 2)
 
 
 def _passes(kernel: ir.Kernel) -> Iterator[str]:
@@ -127,9 +126,14 @@ def _passes(kernel: ir.Kernel) -> Iterator[str]:
 
 
 def _could_collide(store: ir.Store, kernel: ir.Kernel) -> bool:
-    """Unless each axis has a subscript that plainly counts along it."""
+    """Unless each axis has a subscript that plainly counts along it, be it in runs that another axis fills."""
 
     def counts(subscript: Expr, axis: ir.Axis) -> bool:
+        if isinstance(subscript, Op) and subscript.name == "index_add":
+            match [definitions.get(term, term) for term in subscript.args]:
+                case [Op(name="index_mul", args=(run, Const(value=length))), ir.Position(inner)]:
+                    if inner.size <= length and inner not in ir.axes_in(run):
+                        return inner == axis or counts(run, axis)
         if isinstance(subscript, Op) and subscript.name in ("index_add", "cast"):
             varying = [arg for arg in subscript.args if ir.axes_in(arg)]
             return len(varying) == 1 and counts(varying[0], axis)

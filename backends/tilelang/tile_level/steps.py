@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeGuard
 
-from dslc.backends.outlining import Unrolled
+from dslc.backends.outlining import Call, Unrolled
 from dslc.backends.tidying import WHY_DIVISIONS_BRANCH, with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
@@ -71,7 +71,7 @@ class Steps:
                 self._add(ir.Load(byte, access))
                 self._let(result, op("ne", cast(byte, I32), 0))
             case ir.Load(result, access) if box := self._box_to_load(access, result.axes):
-                copy = Copy(access, box.corner, result, True, instruction.zeroed)
+                copy = Copy(access, box, result, True, instruction.zeroed)
                 self.held[result] = self._place(Step("load", (), box.guard), copy)
             case ir.Load(result, access):
                 self.held[result] = self._place(Step("load", result.axes, access.mask), instruction)
@@ -196,12 +196,15 @@ class Steps:
         if value.dtype == BOOL:
             value = cast(cast(value, I32), stored_type(BOOL))
         wish = f"{access.buffer.name.removesuffix('_ptr')}_new"
+        is_narrowed = _is_float_cast(value) and value.dtype != F32
         if box := self._boxes.of(access, frame):
-            is_narrowed = _is_float_cast(value) and value.dtype != F32
             fragment = self._in_fragment(wish, value.children[0] if is_narrowed else value, frame)
-            self._append(Step("copy", (), box.guard), Copy(access, box.corner, fragment, False))
+            self._append(Step("copy", (), box.guard), Copy(access, box, fragment, False))
         else:
-            value = self._in_fragment(wish, value, frame) if frame else value
+            if is_narrowed and access.along and (value, frame) not in self._converted:
+                value = value.map(lambda wide: self._in_fragment(wish, wide, frame))
+            elif frame:
+                value = self._in_fragment(wish, value, frame)
             self._append(Step("store", frame, access.mask), ir.Store(access, value))
 
     def _without_shared_totals(self, store: ir.Store) -> ir.Store:
@@ -228,8 +231,14 @@ class Steps:
         assert operation and identity
         if not any(self._is_fragment(node, frame) for node in walk(term)):
             term = self._in_fragment(f"{result.name}_terms", term, frame)
-        self.held[result] = self._append(Step("fold", frame), ir.Let(result, identity))
+        if not self._is_like(self.steps[-1], wanted := Step("fold", frame)) or self._reads_last_step(term):
+            self.steps.append(wanted)
+        self.held[result] = len(self.steps) - 1
+        self._join(self.steps[-1], ir.Let(result, identity))
         self.steps[-1].lines.append(Update(result, replace(operation, args=(result, term))))
+
+    def _reads_last_step(self, value: Expr) -> bool:
+        return any(self.held.get(node) == len(self.steps) - 1 for node in walk(value) if isinstance(node, ir.Value))
 
     def _mark(self, step: Step) -> None:
         self.steps.append(step)
@@ -302,8 +311,8 @@ class Steps:
 
     def _pack(self, pack: ir.Pack) -> None:
         *frame, lanes = pack.result.axes
-        if stretched := self._lanes.stretched(pack):
-            self._move(pack.result, *stretched)
+        if moved := self._lanes.moved(pack):
+            self._move(pack.result, *moved)
             return
         held = {value: self._in_fragment(pack.result.name, value, tuple(frame)) for value in dict.fromkeys(pack.values)}
         self._hold(pack.result, chosen_by_lane([held[value] for value in pack.values], ir.Position(lanes)))
@@ -335,6 +344,8 @@ class Steps:
             first = max(
                 [first, *(at + 1 for at, step in enumerate(self.steps) if step.kind in ("store", "copy", "barrier"))]
             )
+        if any(isinstance(node, Call) and node.routine.is_handwritten for node in walk(*operands_of(line))):
+            first = max(first, len(self.steps) - 1)  # random bits wait for no load, and would only take registers
         if wanted.kind == "convert":  # widened any earlier, it would take twice the registers while threads meet
             first = max([first, *(at + 1 for at, step in enumerate(self.steps) if step.kind == "reduce")])
         for at in range(first, len(self.steps)):
@@ -346,7 +357,7 @@ class Steps:
     def _append(self, wanted: Step, line: Line) -> int:
         """Stores share a loop only if each element keeps its order of them, as those to different places do."""
         last = self.steps[-1] if self.steps else None
-        is_apart = wanted.kind in ("fold", "move") or (wanted.kind == "load" and not wanted.frame)
+        is_apart = wanted.kind == "move" or (wanted.kind == "load" and not wanted.frame)
         if last is None or not self._is_like(last, wanted) or is_apart:
             self.steps.append(last := wanted)
         self._join(last, line)
