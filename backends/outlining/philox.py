@@ -186,8 +186,8 @@ def _low_half(value: Expr) -> Expr:
 
 def _chosen_word(word: Expr) -> Expr:
     """A remainder by 4 that only chooses among the numbers up to 3 is itself the choice."""
-    for rest in walk(word):
-        if isinstance(rest, Op) and rest.name == "mod" and rest.args[1] == const(4, rest.dtype):
-            if all(rewriter(folded, {rest: const(at, rest.dtype)})(word) == const(at, I32) for at in range(4)):
-                return rest
+    for rest in (node for node in walk(word) if isinstance(node, Op) and node.name == "mod"):
+        chosen = (rewriter(folded, {rest: const(at, rest.dtype)})(word) == const(at, I32) for at in range(4))
+        if rest.args[1] == const(4, rest.dtype) and all(chosen):
+            return rest
     return word

@@ -69,9 +69,8 @@ def _word(parameter: Buffer | Scalar, argument: torch.Tensor | int | float) -> b
 def _build(cuda: Cuda) -> bytes:
     arguments = ", ".join(f"emulation::Argument{{{number}}}" for number in range(len(cuda.parameters)))
     entry = f"void emulation::run_kernel() {{ ::{cuda.entry}({arguments}); }}\n"
-    code = _DYNAMIC_SHARED.sub(
-        r"\1 *\2 = (\1 *)emulation::own_shared();", _ONE_INSTRUCTION.sub("", cuda.without_includes)
-    )
+    code = _ONE_INSTRUCTION.sub("", cuda.without_includes)
+    code = _DYNAMIC_SHARED.sub(r"\1 *\2 = (\1 *)emulation::own_shared();", code)
     code = _STATIC_SHARED.sub(r"static emulation::Shared<\1[\3]> \2_all; auto &\2 = \2_all.own();", code)
     text = "".join([_math_declarations(), packaged_text("cpu.h"), packaged_text("types.h"), code, entry])
 

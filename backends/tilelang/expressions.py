@@ -250,6 +250,8 @@ def _could_fold(expr: Op, operand: Expr) -> bool:
             return expr.dtype != BOOL
         case Const(value=1 | -1):
             return expr.name == "mul" or (expr.name == "div" and operand == expr.args[1])
+        case Op(name="cast", args=[Op(name="seal")]):
+            return False
         case Op(name="cast", args=[source]):
             return not source.dtype.is_float or isinstance(source, Const | Op)
     return False

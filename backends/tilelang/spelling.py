@@ -184,7 +184,7 @@ class Speller:
         return None
 
     def _adds_to_a_field(self, total: Op) -> bool:
-        """Such as a few random bits. The simplifier could fold those only to 0, and is then right about the sum."""
+        """Such as a few random bits. The simplifier cannot know them, so they need no hiding."""
         match total.args:
             case Op(name="cast", args=(Op(name="and", args=(Op(name="shr", args=(bits, _)), Const())),)), Const() as c:
                 return c.value != 0 and bits in (self._held or ())

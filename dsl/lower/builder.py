@@ -57,8 +57,8 @@ class Builder(Naming):
             size, threads = math.prod(t.size for t in tiles.values()), math.prod(t.threads for t in tiles.values())
             return dict.fromkeys(tiles, self.axis("point", size // threads, threads))
         return {
-            index: self.axis(name_of(index), tile.registers, tile.threads, tile.vector, tile.stride, named=True)
-            for index, tile in tiles.items()
+            index: self.axis(name_of(index, self.stage), t.registers, t.threads, t.vector, t.stride, named=True)
+            for index, t in tiles.items()
         }
 
     def tile_size(self, index: Index, dtype: DType) -> Const:

@@ -62,11 +62,11 @@ def bind(lowering: Lowering, scope: Scope, index: Index, first: Expr) -> None:
     elif value.dtype == I64 and tile.size > 1 and data_in(index.start, index.stop):
         # Only the tile's start needs 64 bits.
         left = op("min", op("max", index_op("sub", lowering.wide(index.stop, outer), value), 0), tile.size)
-        valid = op("lt", position, builder.hinted(f"{name_of(index)}_left", convert(left, I32)))
+        valid = op("lt", position, builder.hinted(f"{name_of(index, lowering.stage)}_left", convert(left, I32)))
         start = convert(value, I32) if fits(lowering.context.intervals(index), I32) else value
     else:
         valid = op("lt", *common(index_op("add", value, position), lowering.wide(index.stop, outer)))
-    name = name_of(index)
+    name = name_of(index, lowering.stage)
     values = builder.labelled(name, index_op("add", start, position))
     scope.coordinates[index] = Coordinate(values, builder.hinted(f"{name}_ok", valid), value)
 

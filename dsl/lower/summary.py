@@ -15,17 +15,21 @@ def summary(stages: Sequence[Stage]) -> str:
         return f"Writes {written} in {len(stages)} steps. A block takes a ticket, and waits for earlier blocks."
     [stage] = stages
     taken = [
-        f"{'all of' if tile.resident else 'one' if tile.size == 1 else 'a tile of'} {name_of(index)}"
+        f"{'all of' if tile.resident else 'one' if tile.size == 1 else 'a tile of'} {name_of(index, stage)}"
         for index, tile in stage.tiles.items()
         if tile.resident or index in stage.group.grid
     ]
-    looped = [name_of(i) for i, tile in stage.tiles.items() if not tile.resident and i not in stage.group.grid]
+    looped = [name_of(i, stage) for i, tile in stage.tiles.items() if not (tile.resident or i in stage.group.grid)]
     doings = [f"takes {_listed(taken)}"] * bool(taken) + [f"loops over {_listed(looped)}"] * bool(looped)
     return f"Writes {written}." + f" A block {', and '.join(doings)}." * bool(doings)
 
 
-def name_of(index: Index) -> str:
-    return index.name if index.name.strip(".") else "row"
+def name_of(index: Index, stage: Stage) -> str:
+    """Where the pieces of an index are cut again, `n_piece` counts the outer ones and `n_subpiece` the inner."""
+    if not index.name.endswith("_piece") or index not in stage.tiles:
+        return index.name if index.name.strip(".") else "row"
+    namesakes = [other for other in stage.tiles if other.name == index.name]
+    return f"{index.name.removesuffix('piece')}{'sub' * namesakes.index(index)}piece"
 
 
 def _listed(words: Sequence[str]) -> str:

@@ -24,7 +24,7 @@ def rmsnorm_kernel(BLOCK_M, BLOCK_N, THREADS_M, THREADS_N, VECTOR_N):
             inv_sum, inv = map(T.alloc_fragment, 2 * [(BLOCK_M,)], 2 * [T.float32])
             w_bf16 = T.alloc_fragment((BLOCK_N,), T.bfloat16)
             w_f32 = T.alloc_fragment((BLOCK_N,), T.float32)
-            T.annotate_layout(dict.fromkeys([x_bf16, x_local, inv_sum_terms, y_new], layout))
+            T.annotate_layout({x_bf16: layout})
             T.copy(x[block * BLOCK_M, 0], x_bf16)
             T.copy(w[0], w_bf16)
             T.copy(x_bf16, x_local)

@@ -24,7 +24,7 @@ def rope_kernel(BLOCK_H, BLOCK_D, THREADS_H, THREADS_D, VECTOR_D):
             a_bf16, b_bf16 = map(T.alloc_fragment, 2 * [tile], 2 * [T.bfloat16])
             c, s = map(T.alloc_fragment, 2 * [(BLOCK_D,)], 2 * [T.float32])
             a, b, y_new, y_new_2 = map(T.alloc_fragment, 4 * [tile], 4 * [T.float32])
-            T.annotate_layout(dict.fromkeys([a_bf16, b_bf16, a, b, y_new, y_new_2], layout))
+            T.annotate_layout({a_bf16: layout, b_bf16: layout})
             h_tiles = T.alloc_var(T.uint32, init=T.ceildiv(H, BLOCK_H))
             t, h_block = T.int32(block // h_tiles), T.int32(block % h_tiles)
             pos_local = T.alloc_var(T.int64, init=pos[t])

@@ -121,8 +121,14 @@ class Body:
             for line in (line for line in step.lines if not isinstance(line, Update)):
                 self._line(self._statement(line) + "  # of this thread's elements" * isinstance(line, ir.Let), 0)
             self._loop(step.frame)
-            for update in updates:
-                self._line(self._statement(update), 1)
+            for line in updates:
+                self._line(self._statement(line), 1)
+        elif step.lanes:
+            start, update = map(self._statement, step.lines)
+            self._loop(step.frame)
+            self._line(start, 1)
+            self._line(f"for {self._counters[step.lanes]} in T.unroll({step.lanes.size}):", 1)
+            self._line(update, 2)
         elif step.kind != "end":
             self._guarded(step, earlier)
 

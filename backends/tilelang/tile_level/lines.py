@@ -43,7 +43,7 @@ class Update(ir.Let):
 
 
 Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction | Copy | Move
-Work = Literal["load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "fold", "move"]
+Work = Literal["load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "fold", "lanes", "move"]
 
 
 @dataclass
@@ -55,6 +55,7 @@ class Step:
     mask: Expr = TRUE
     lines: list[Line] = field(default_factory=list)
     loop: ir.Loop | None = None
+    lanes: ir.Axis | None = None  # of a fold for each element of `frame`, in a loop within the other
 
 
 def operands_of(line: Line) -> list[Expr]:

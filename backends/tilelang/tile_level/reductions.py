@@ -54,22 +54,29 @@ def goes_by_bits(reduce: ir.TileReduce) -> bool:
     return operation is not None and operation.dtype == F32 and operation.name in ("max", "min")
 
 
+def is_in_lanes(reduce: ir.TileReduce) -> bool:
+    """Whether it is such an extreme of a run's lanes. A thread has all of them, and so needs no `T.reduce_*`."""
+    is_whole = ir.axes_in(*reduce.values) == {*reduce.results[0].axes, reduce.axis}
+    are_lanes = not reduce.axis.size_name and reduce.axis.vector == reduce.axis.size
+    return goes_by_bits(reduce) and are_lanes and is_whole and bool(reduce.results[0].axes)
+
+
 def needs_ordered_bits(reduce: ir.TileReduce, definitions: Mapping[Expr, Expr]) -> bool:
     """The bits of magnitudes are in order as they are, with NaN on top."""
-    how = reduction_of(reduce) if goes_by_bits(reduce) else None
+    how = reduction_of(reduce) if goes_by_bits(reduce) and not is_in_lanes(reduce) else None
     return how == "min" or (how == "max" and not _is_magnitude(reduce.values[0], definitions))
 
 
 def note_reduction(reduce: ir.TileReduce, definitions: dict[Expr, Expr]) -> None:
     """The greatest of some magnitudes is one too."""
-    if reduction_of(reduce) == "max" and goes_by_bits(reduce) and not needs_ordered_bits(reduce, definitions):
+    if reduction_of(reduce) == "max" and goes_by_bits(reduce) and _is_magnitude(reduce.values[0], definitions):
         definitions[reduce.results[0]] = Op(F32, "abs", reduce.values)
 
 
 def partial_totals(body: tuple[ir.Instruction, ...]) -> set[Expr]:
     """The results that only go on into the same reduction along another axis."""
     steps = list(walking.instructions(body))
-    reductions = [step for step in steps if isinstance(step, ir.TileReduce) and reduction_of(step)]
+    reductions = [s for s in steps if isinstance(s, ir.TileReduce) and reduction_of(s) and not is_in_lanes(s)]
     kinds: dict[Expr, str | None] = {step.results[0]: reduction_of(step) for step in reductions}
     onward = [step for step in reductions if kinds.get(step.values[0]) == reduction_of(step)]
     others = (operand for step in steps if step not in onward for operand in walking.operands(step))

@@ -19,6 +19,7 @@ from dslc.backends.tilelang.tile_level.reductions import (
     by_item,
     goes_by_bits,
     identity_of,
+    is_in_lanes,
     needs_ordered_bits,
     note_reduction,
     partial_totals,
@@ -82,7 +83,7 @@ class Steps:
                 self._store(instruction)
             case ir.TileReduce():
                 for part in by_item(instruction):
-                    (self._fold if part.each_thread else self._reduce)(part)
+                    (self._fold if part.each_thread else self._fold_lanes if is_in_lanes(part) else self._reduce)(part)
             case ir.If():
                 self._branch(instruction)
             case ir.Loop():
@@ -236,6 +237,14 @@ class Steps:
         self.held[result] = len(self.steps) - 1
         self._join(self.steps[-1], ir.Let(result, identity))
         self.steps[-1].lines.append(Update(result, replace(operation, args=(result, term))))
+
+    def _fold_lanes(self, reduce: ir.TileReduce) -> None:
+        [result], [value], operation = reduce.results, reduce.values, reduce.function.sole_operation
+        identity, term = identity_of(reduce), self._prepared(result, value)
+        assert operation and identity
+        lines: list[Line] = [ir.Let(result, identity), Update(result, replace(operation, args=(result, term)))]
+        self.held[result] = len(self.steps)
+        self.steps.append(Step("lanes", result.axes, lines=lines, lanes=reduce.axis))
 
     def _reads_last_step(self, value: Expr) -> bool:
         return any(self.held.get(node) == len(self.steps) - 1 for node in walk(value) if isinstance(node, ir.Value))
