@@ -1,6 +1,7 @@
 """The variants that a printed module has for rows of other widths than the planned one."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from dslc.runtime.variants import Choice, Variants, backend_named
 _WIDTHS = (256, 512, 1024, 2048, 4096, 6144, 8192, 12288, 16384)
 _NARROW_WIDTHS = (128, 512, 2048)  # for tiles that are at least four times as long
 _WIDE_WIDTHS = (32768, 65536)  # as of vocabularies; these get a rung only where no other serves them
+_NEAR_WIDTH = 8192  # a plan that loops over its rows serves those up to this in any case
 _LONG_ROWS = 1 << 17  # the rung for these takes all that no other does
 _MOST_SLOWDOWN = 1.08  # predicted, of a rung that serves another width than its own
 
@@ -65,14 +67,13 @@ class Ladder:
 
     def _with_wider(self, width: str, planned: Variant, plan: Plan) -> list[Variant]:
         """A loop is right for any width. But long rows are few, and so need more threads each to fill the card."""
-        limit, long = _WIDTHS[-1], next(self._rungs(width, [_LONG_ROWS]), None)
+        limit, long = _NEAR_WIDTH, next(self._rungs(width, [_LONG_ROWS]), None)
         if long is None or self._serves(plan, long):
             return [planned]
-        for rung in self._rungs(width, _WIDE_WIDTHS):
-            if not self._serves(plan, rung):
-                break
+        lengths = [_WIDTHS[-1], *_WIDE_WIDTHS]
+        for rung in itertools.takewhile(partial(self._serves, plan), self._rungs(width, lengths)):
             limit = rung.length
-        lengths = [length for length in _WIDE_WIDTHS if length > limit]
+        lengths = [length for length in lengths if length > limit]
         return [replace(planned, limit=(width, limit)), *self._variants(width, self._needed(width, lengths, long))]
 
     def _needed(self, width: str, lengths: Iterable[int], long: _Rung) -> list[_Rung]:
