@@ -31,16 +31,26 @@ def with_tiles_for_lanes(kernel: ir.Kernel, *, wholly: bool) -> ir.Kernel:
         body = _renamed(_Roller(reducing).body(), reducing)
     except _Entangled:
         return kernel
-    is_better = _lanes_in(body) < _lanes_in(kernel.body) and len(body) <= len(kernel.body)
+    is_better = _lanes_in(body) < _lanes_in(kernel.body) and len(body) <= len(reducing.body) + _moves_in(body)
     if wholly:
         before, after = ([type(step) for step in steps] for steps in (kernel.body, body))
         is_better &= ir.Pack not in after and after.count(ir.Unpack) < before.count(ir.Unpack)
     return replace(kernel, body=body) if is_better else kernel
 
 
+def _unpacked(body: Sequence[ir.Instruction]) -> set[Expr]:
+    return {lane for step in body if isinstance(step, ir.Unpack) for lane in step.results}
+
+
+def _moves_in(body: Sequence[ir.Instruction]) -> int:
+    """The Packs that only rearrange the lanes of a run."""
+    unpacked = _unpacked(body)
+    return sum(isinstance(step, ir.Pack) and unpacked.issuperset(step.values) for step in body)
+
+
 def _lanes_in(body: Sequence[ir.Instruction]) -> int:
     """Those that are unpacked, or computed to be packed."""
-    unpacked = {lane for step in body if isinstance(step, ir.Unpack) for lane in step.results}
+    unpacked = _unpacked(body)
     return len(unpacked) + sum(len(set(step.values) - unpacked) for step in body if isinstance(step, ir.Pack))
 
 

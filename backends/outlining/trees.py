@@ -1,10 +1,11 @@
-"""Turns the maximum or minimum of a term for each lane of a run, which planning wrote out, back into a reduction."""
+"""Turns a written-out maximum or minimum of f32 terms, one for each lane of a run, back into a reduction."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dslc.backends.outlining.routines import replacing
 from dslc.backends.tidying import definitions_of, without_unused
+from dslc.dtypes import F32
 from dslc.lower.names import Names, names_in
 from dslc.program.expr import Expr, Op, walk
 from dslc.tile import ir, walking
@@ -20,7 +21,7 @@ def with_reductions_over_lanes(kernel: ir.Kernel) -> ir.Kernel:
     body: list[ir.Instruction] = []
 
     def reduced(node: Expr) -> Expr | None:
-        if not (isinstance(node, Op) and node.name in ("max", "min")):
+        if not (isinstance(node, Op) and node.name in ("max", "min") and node.dtype == F32):
             return None
         terms = tuple(_terms(node, node.name, definitions))
         tile = runs.get(tuple(part for term in terms for part in walk(term) if part in lanes))

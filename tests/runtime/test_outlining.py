@@ -15,7 +15,7 @@ from dslc.check import read
 from dslc.plan.schedule import UNPINNED, LaunchSchedule, Schedule, Shape
 from dslc.runtime import Kernel
 from dslc.runtime.emulation import EMULATED_CARD
-from dslc.runtime.modules import exports_of
+from dslc.runtime.modules import exports_of, kernel_source
 from dslc.runtime.printed import emulated_module
 from dslc.runtime.variants import Choice, Variants
 
@@ -128,7 +128,7 @@ def test_a_repeated_value_may_be_named_like_a_combiner(backend):
 def test_philox_is_one_call_for_the_lanes_of_a_run(given, backend):
     text = f"kernel f(x: f32[M, N], seed: i64) -> (y: f32[M, N]) {{ y[m, n] = x[m, n] * uniform({given}) }}"
     source, run = printed(text, backend, copying(4))
-    assert source.definition.count("_philox(") == 1
+    assert len(re.findall(r'_philox\(|"random_word"', source.definition)) == 1
     x = torch.ones(3, N)
     assert torch.equal(run(x, -5), Kernel(read(text, "f.k").kernels["f"], backend="reference")(x, -5))
 
@@ -234,3 +234,28 @@ def test_a_looped_sum_takes_strided_tensors(backend):
     module = emulated_module([export], BACKENDS[backend])
     x, at = torch.arange(35.0).view(7, 5).T, torch.arange(12, dtype=torch.int32).view(4, 3).T % 5
     assert torch.equal(module.f(x, at), x[at].sum(1)) and "general" in module.launched[-1]
+
+
+def test_a_sum_or_a_difference_is_one_named_call():
+    text = """kernel f(x: bf16[M, N]) -> (y: bf16[M, N]) {
+        forall m, n {
+            a = exp(x[m, n])
+            b = tanh(x[m, n]) / (a + 1)
+            y[m, n] = where(n % 2 == 0, a + b, a - b) * where(x[m, n] < 0, b - a, b + a)
+        }
+    }"""
+    source, run = printed(text, "triton")
+    assert "_plus_if(" in source.definition and "_minus_if(" in source.definition and "0x" not in source.definition
+    x = (values() / 20).bfloat16()
+    expected = Kernel(read(text, "f.k").kernels["f"], backend="triton")(x)
+    torch.testing.assert_close(run(x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_the_pieces_of_a_piece_have_a_name_of_their_own():
+    text = "kernel f(x: f32[M, N]) -> (y: f32[M]) { y[m] = sum(x[m, n] * x.clamp[m, n + 1] for n) }"
+    launches = (LaunchSchedule(("y_value_part",), copies=(("n", 4),)),)
+    schedule = Schedule(choices=(("chunks of dimension 1 of x", 4096),), launches=launches)
+    code = kernel_source(
+        [(Variants(read(text, "f.k").kernels["f"]), {"N": 65536}, Choice("triton", schedule))], "sm_90"
+    )
+    assert re.search(r"A block takes .*\bn_piece\b.*\bn_subpiece\b", code) and "n_piece_1" not in code

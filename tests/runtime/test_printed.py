@@ -29,20 +29,15 @@ from dslc.tile import ir
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
 SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
-SOURCES |= {"expert_combine": "experts", "fake_quantize": "fake_quant"}
+SOURCES |= {"expert_combine": "experts", "fake_quantize": "fake_quant", "add_rmsnorm_inplace": "add_rmsnorm"}
+SOURCES |= {"dequantize_nf4": "nf4", "nvfp4": "block_scaled", "mxfp8": "block_scaled"}
 SHORT_ON_BOTH = [
     *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "greedy", "hadamard", "kv_write", "merge_attention"],
     *["norm", "rmsnorm_fp8", "rope_inplace", "rotate", "softmax", "swiglu", "transpose", "expert_combine"],
+    *["adamw", "add_rmsnorm_inplace", "dropout_add_norm", "fake_quantize", "qk_norm_rope", "rope_qk", "silu_mul_quant"],
 ]
-SHORT_ON_TRITON = [
-    "adamw",
-    "cross_entropy_grad",
-    "dropout_add_norm",
-    "qk_norm_rope",
-    "resize",
-    "rope_qk",
-    "silu_mul_quant",
-]
+SHORT_ON_TRITON = ["cross_entropy_grad", "resize"]
+SEVERAL_LAUNCHES = ["dequantize_nf4", "mxfp8", "nvfp4"]
 
 
 def request(name, backend, **defines):
@@ -67,7 +62,14 @@ def test_the_printed_examples_are_short():
     [*((name, "tilelang") for name in SHORT_ON_BOTH), *((name, "triton") for name in SHORT_ON_BOTH + SHORT_ON_TRITON)],
 )
 def test_a_row_or_pointwise_kernel_is_short(name, backend_name):
-    assert len(modules.kernel_source([request(name, backend_name)], "sm_100").splitlines()) <= 90
+    text = modules.kernel_source([request(name, backend_name)], "sm_100")
+    assert len(text.splitlines()) <= 90 and "written for one thread" not in " ".join(text.split())
+
+
+@pytest.mark.parametrize("name", SHORT_ON_TRITON + SEVERAL_LAUNCHES)
+def test_a_longer_row_or_pointwise_kernel_is_still_at_tile_level(name):
+    text = modules.kernel_source([request(name, "tilelang")], "sm_100")
+    assert "T.Parallel" in text and "written for one thread" not in " ".join(text.split())
 
 
 def test_a_module_prints_equal_kernels_and_helpers_once():
@@ -109,7 +111,7 @@ def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
 
 @pytest.mark.parametrize(("name", "why"), [("cumsum_rows", "it scans"), ("rmsnorm", "its instructions bound it")])
 def test_a_per_thread_kernel_says_why(name, why, monkeypatch):
-    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", 1)
+    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", 0)
     text = " ".join(modules.kernel_source([request(name, "tilelang")], "sm_100").split())
     assert "T.Parallel" not in text and f"written for one thread, since {why}" in text
 
@@ -168,11 +170,23 @@ def test_each_usual_width_takes_a_planned_variant(backend):
     for variant in export.cases[0].planned[:-1]:
         [launch] = variant.pipeline.launches
         assert max(axis.size for axis in launch.kernel.axes) < 2 * variant.limit[1]
+    assert backend == "triton" or export.cases[0].planned[-2].limit[1] >= 32768  # a cluster holds such a row
     module = emulated_module([export], BACKENDS[backend])
     for width in (128, 5120, 20480):
         x, w = torch.randn(2, width), torch.randn(width)
         torch.testing.assert_close(module.rmsnorm(x, w), functional.rms_norm(x, [width], w, 1e-6))
         assert "general" not in module.launched[-1]
+
+
+def test_long_rows_get_more_threads_than_a_loop_was_planned_with(backend):
+    source = "kernel f(x: bf16[M, N]) -> (y: i64[M]) { y[m] = argmax(x[m, n] for n) }"
+    [export] = exports_of([(Variants(read(source, "f.k").kernels["f"]), {}, Choice(backend))], EMULATED_CARD)
+    *others, long = export.cases[0].planned
+    planned = next(variant for variant in others if variant.limit[1] > 4096)
+    threads = [max(a.threads for a in variant.pipeline.launches[0].kernel.axes) for variant in (planned, long)]
+    assert long.limit is None and threads[1] >= 4 * threads[0]
+    module, x = emulated_module([export], BACKENDS[backend]), torch.randn(1, 70000).bfloat16()
+    assert torch.equal(module.f(x), x.argmax(1)) and "general" not in module.launched[-1]
 
 
 def test_short_rows_do_not_take_the_tiles_of_long_ones(backend):
@@ -250,17 +264,21 @@ def arguments_to_paste(name):
         "block_fp8": [some(130, 160)],
         "cast": [some(4160, dtype=f32)],
         "dequantize_int4": [some(3, 32, dtype=torch.int32) * 0x1234567, some(3, 2, dtype=torch.float16)],
+        "dequantize_nf4": [some(2080, dtype=torch.uint8) * 37, some(65, dtype=f32)],
+        "dropout_add_norm": [some(3, 160), some(3, 160), some(160), -(2**40) - 5, 0.5],
         "expert_combine": [some(9, 1040), some(3, 8, dtype=torch.int32).abs(), some(3, 8, dtype=f32)],
         "fake_quantize": [some(3, 160, dtype=f32), torch.tensor([0.3, 0.0, 2.0])],
         "greedy": [some(3, 1600)],
         "hadamard": [some(19, 128)],
         "kv_write": [some(3, 5, 128), torch.tensor([17, -1, 40]), torch.tensor(0.3), pages],
         "norm": [some(3, 1, 160), some(160), 1e-5],
+        "nvfp4": [some(130, 192), torch.tensor(3.0)],
         "resize": [some(3, 5, 8, dtype=f32), 7, 70],
         "rmsnorm": [some(3, 160), some(160)],
         "rmsnorm_fp8": [some(3, 160), some(160)],
         "rope": [some(3, 70, 128), positions - 3, some(7, 128)],
         "rope_inplace": [some(3, 70, 128), positions, some(7, 128)],
+        "rope_qk": [some(3, 5, 160), some(3, 2, 160), positions, some(7, 128)],
         "silu_mul_quant": [some(3, 512)],
         "softmax": [some(3, 160).clamp(min=0) * -1000],
         "swiglu": [some(3, 2, 160), some(3, 2, 160)],
@@ -276,17 +294,21 @@ def arguments_to_paste(name):
         "block_fp8",
         "cast",
         "dequantize_int4",
+        "dequantize_nf4",
+        "dropout_add_norm",
         "expert_combine",
         "fake_quantize",
         "greedy",
         "hadamard",
         "kv_write",
         "norm",
+        "nvfp4",
         "resize",
         "rmsnorm",
         "rmsnorm_fp8",
         "rope",
         "rope_inplace",
+        "rope_qk",
         "silu_mul_quant",
         "softmax",
         "swiglu",

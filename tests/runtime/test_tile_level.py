@@ -14,8 +14,9 @@ from dslc.backends.tilelang.tile_level import limits
 from dslc.check import read
 from dslc.plan.cost.cards import card_for
 from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
+from dslc.runtime import Kernel
 from dslc.runtime.emulation import EMULATED_CARD
-from dslc.runtime.modules import exports_of
+from dslc.runtime.modules import exports_of, kernel_source
 from dslc.runtime.printed import emulated_module
 from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
@@ -279,3 +280,72 @@ def test_a_widened_integer_is_shifted_in_64_bits():
     function, text = printed(source, "tilelang")
     x = torch.randint(-(2**31), 2**31, (5, 96), dtype=torch.int32)
     assert "T.Parallel" in text and torch.equal(function(x), (x.long() >> 63) ^ (x.long() >> torch.arange(96) % 64))
+
+
+def reference(source):
+    return Kernel(read(source, "f.k").kernels["f"], backend="reference")
+
+
+def test_a_shifted_box_stays_wide_where_the_row_is_known_to_be_long_enough():
+    source = """kernel f(x: f32[M, D]) -> (y: f32[M, 64]) {
+        require D >= 128
+        y[m, d] = x[m, d + 64] * 2
+    }"""
+    request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang")
+    [export] = exports_of([request], EMULATED_CARD)
+    text, kernel = first_text(export, "tilelang"), export.cases[0].planned[0].pipeline.launches[0].kernel
+    assert "T.assume(D >= 128)" in text and "T.copy(x[" in text
+    assert not re.search(r"(?<!&\()\bx\[", BACKENDS["tilelang"].emit(kernel, EMULATED_CARD.arch, "cuda"))
+    x = torch.randn(5, 128)
+    assert torch.equal(emulated_module([export], BACKENDS["tilelang"]).f(x), x[:, 64:] * 2)
+
+
+def test_copies_that_share_only_random_bits_are_a_vector():
+    source = """kernel f(x: f32[1024], seed: i64, step: i64) -> (y: bf16[1024]) {
+        y[n] = bf16(sqrt(x[n] / x.clamp[step]), random=random_bits(seed, n, step))
+    }"""
+    schedule = Schedule(launches=(LaunchSchedule(copies=(("n", 4),), flatten=False),))
+    request = Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang", schedule)
+    [export] = exports_of([request], EMULATED_CARD)
+    text, function = first_text(export, "tilelang"), emulated_module([export], BACKENDS["tilelang"]).f
+    assert "T.copy(x[" in text and '"random_word", seed, ' in text and "T.sqrt(" in text and "_unsigned" not in text
+    x = torch.rand(1024) + 1
+    x[1:7] = torch.tensor([0.0, -0.0, 1e-42, torch.inf, torch.nan, -1.0])
+    for seed, step in [(-(2**40) - 5, -3), (7, 2**33 + 1)]:
+        expected = reference(source)(x, seed, step)
+        torch.testing.assert_close(function(x, seed, step), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_lanes_are_reduced_and_taken_in_pairs_within_their_thread(monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", torch.inf)
+    source = """kernel f(x: f32[4096]) -> (top: f32[1024], y: f32[2048]) {
+        forall g in 0..1024 {
+            top[g] = max(max(x[4 * g], x[4 * g + 1]), max(x[4 * g + 2], x[4 * g + 3]))
+            first = x[4 * g] - x[4 * g + 1] * 3
+            second = x[4 * g + 2] - x[4 * g + 3] * 3
+            y[2 * g] = first
+            y[2 * g + 1] = second
+        }
+    }"""
+    function, text = printed(source, "tilelang", g=Shape(2, 32, 1))
+    assert "T.unroll(4):" in text and " * 2 + 1]" in text
+    x = torch.randn(4096)
+    x[1], x[4:8], x[11] = torch.nan, -torch.inf, torch.inf
+    for result, expected in zip(function(x), reference(source)(x), strict=True):
+        torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_tile_of_less_than_a_warp_is_padded():
+    source = "kernel f(x: f32[16]) -> (y: f32[16]) { y[n] = x[n] * 2 }"
+    function, text = printed(source, "tilelang", n=Shape(1, 4, 4))
+    x = before_a_locked_page(torch.randn(16))
+    assert "T.Parallel" in text and torch.equal(function(x), x * 2)
+
+
+def test_a_pasted_kernel_tests_once_for_faults_with_one_cause(backend):
+    source = """kernel f(inout a: f32[M, A, 64], inout b: f32[M, B, 64], s: f32[P], at: i64[M]) {
+        a[m, h, d] = a[m, h, d] * s[at[m]]
+        b[m, h, d] = b[m, h, d] * s[at[m]]
+    }"""
+    text = kernel_source([(Variants(read(source, "f.k").kernels["f"]), {}, Choice(backend))], "sm_100")
+    assert len(re.findall(r"fault\[0\] =|store\(fault_ptr", text)) == text.count('"""Writes')
