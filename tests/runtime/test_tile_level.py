@@ -349,3 +349,11 @@ def test_a_pasted_kernel_tests_once_for_faults_with_one_cause(backend):
     }"""
     text = kernel_source([(Variants(read(source, "f.k").kernels["f"]), {}, Choice(backend))], "sm_100")
     assert len(re.findall(r"fault\[0\] =|store\(fault_ptr", text)) == text.count('"""Writes')
+
+
+def test_single_lanes_are_taken_from_a_computed_tile(monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", torch.inf)
+    source = "kernel f(q: i16[256, 4]) -> (y: i32[256]) { y[g] = i32(q[g, 0]) * i32(q[g, 1]) - i32(q[g, 2] ^ q[g, 3]) }"
+    function, text = printed(source, "tilelang", g=Shape(2, 32, 1))
+    q = torch.randint(-99, 99, (256, 4), dtype=torch.int16)
+    assert re.search(r"\[\w+, 1\]", text) and "T.Parallel" in text and torch.equal(function(q), reference(source)(q))

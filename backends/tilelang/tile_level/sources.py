@@ -8,9 +8,15 @@ from dslc.tile import ir
 
 
 def layout_sources(steps: Sequence[Step], is_fragment: Callable[[ir.Value], bool]) -> set[ir.Value]:
-    """Those that are loaded or moved, and the first result of a loop that reads no fragment with the same axes."""
+    """Those that are loaded or moved, and the first result of a loop that reads no fragment with the same axes.
+
+    TileLang also wants the layout beforehand of a fragment that is read in other places than the loop's own.
+    """
     known, sources = set[ir.Value](), set[ir.Value]()
     for step in steps:
+        if step.kind in ("move", "lanes"):
+            operands = (operand for line in step.lines for operand in operands_of(line))
+            sources.update(node for node in walk(*operands) if isinstance(node, ir.Value))
         for results, inputs in _flows(step):
             frames = {value.axes for value in inputs if value in known}
             for result in (result for result in results if is_fragment(result) and result not in known):
