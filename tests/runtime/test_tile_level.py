@@ -357,3 +357,13 @@ def test_single_lanes_are_taken_from_a_computed_tile(monkeypatch):
     function, text = printed(source, "tilelang", g=Shape(2, 32, 1))
     q = torch.randint(-99, 99, (256, 4), dtype=torch.int16)
     assert re.search(r"\[\w+, 1\]", text) and "T.Parallel" in text and torch.equal(function(q), reference(source)(q))
+
+
+def test_the_lanes_of_a_smaller_tile_keep_a_kernel_per_thread(monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_SLOWDOWN", torch.inf)
+    source = """kernel f(x: f32[8, 64, 2], w: f32[64, 2]) -> (y: f32[8, 64]) {
+        y[m, n] = x[m, n, 0] * w[n, 1] - x[m, n, 1] / w[n, 0]
+    }"""
+    function, text = printed(source, "tilelang", n=Shape(1, 32, 1), m=Shape(1, 4, 1))
+    x, w = torch.randn(8, 64, 2), torch.randn(64, 2)
+    assert "lanes of a smaller tile" in " ".join(text.split()) and torch.equal(function(x, w), reference(source)(x, w))

@@ -203,6 +203,8 @@ def _against_step(step: ir.Instruction, steps: Sequence[ir.Instruction], frames:
             yield "TileLang lacks one of its reductions"
         case ir.Load(access=access) | ir.Store(access=access) if access.buffer.dtype == I16 and access.width == 16:
             yield "TileLang has no vector of sixteen i16"
+        case ir.Unpack(_, tile) if set(tile.axes) not in map(set, frames):
+            yield "TileLang may find no layout for the lanes of a smaller tile"
         case ir.Swap(result, _, axis, distance):
             in_reach = distance < axis.vector * min(axis.threads, max(WARP // axis.stride, 1))
             if not in_reach or result.axes not in frames:
