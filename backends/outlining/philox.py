@@ -186,8 +186,13 @@ def _low_half(value: Expr) -> Expr:
 
 def _chosen_word(word: Expr) -> Expr:
     """A remainder by 4 that only chooses among the numbers up to 3 is itself the choice."""
-    for rest in (node for node in walk(word) if isinstance(node, Op) and node.name == "mod"):
-        chosen = (rewriter(folded, {rest: const(at, rest.dtype)})(word) == const(at, I32) for at in range(4))
-        if rest.args[1] == const(4, rest.dtype) and all(chosen):
-            return rest
+
+    def unsealed(node: Expr) -> Expr:
+        return node.args[0] if isinstance(node, Op) and node.name == "seal" else folded(node)
+
+    for rest in reversed(list(walk(word))):
+        match _low_half(rest):
+            case Op(name="mod", args=(_, Const(value=4))) | Op(name="and", args=(_, Const(value=3))):
+                if all(rewriter(unsealed, {rest: const(at, rest.dtype)})(word) == const(at, I32) for at in range(4)):
+                    return rest
     return word

@@ -1,9 +1,8 @@
 """Restates a plan for a backend that prints whole tiles where it can. Each thread keeps its elements and accesses."""
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
 
 from dslc.backends.base import Backend
 from dslc.lower.pipeline import Pipeline
@@ -12,20 +11,23 @@ from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import WARP
 from dslc.plan.ir import Stage
 from dslc.plan.schedule import LaunchSchedule, ScheduleError, Shape
-from dslc.program.expr import Const, Expr, Index, Op, Scan, walk
-from dslc.program.ir import nodes_in, reads_in
+from dslc.program.expr import Const, Expr, Index, Op, Read, Scan
+from dslc.program.ir import nodes_in
+from dslc.program.poly import poly
 
 
 def lowered_plainly(
     planned: Plan, arguments: ArgumentClass, backend: Backend, lower: Callable[[Plan], Pipeline]
 ) -> Pipeline:
-    """`lower` gets the restated plan, and then `planned` unless each restated launch came out with views."""
-    if backend.against_views and (restated := _restated(planned, arguments)):
-        pipeline, pairs = lower(restated), zip(planned.stages, restated.stages, strict=True)
-        changed = (old.schedule != new.schedule for old, new in pairs)
-        if all(launch.kernel.views for launch, is_new in zip(pipeline.launches, changed, strict=True) if is_new):
-            return pipeline
-    return lower(planned)
+    """The restated plan is taken if each launch that changed has views, and the kernels are shorter."""
+    pipeline = lower(planned)
+    if not (backend.against_views and (restated := _restated(planned, arguments))):
+        return pipeline
+    plain, pairs = lower(restated), zip(planned.stages, restated.stages, strict=True)
+    changed = (old.schedule != new.schedule for old, new in pairs)
+    if not all(launch.kernel.views for launch, is_new in zip(plain.launches, changed, strict=True) if is_new):
+        return pipeline
+    return min(pipeline, plain, key=lambda each: sum(len(str(backend.source(step.kernel))) for step in each.launches))
 
 
 def _restated(planned: Plan, arguments: ArgumentClass) -> Plan | None:
@@ -41,7 +43,7 @@ def _restated(planned: Plan, arguments: ArgumentClass) -> Plan | None:
     if len(restated.launches) != len(launches):
         return None
     pairs = list(zip(planned.stages, restated.stages, strict=True))
-    if not all(_has_same_accesses(old, new) for old, new in pairs if old.schedule.copies != new.schedule.copies):
+    if not all(_shares_as_much(old, new) for old, new in pairs if old.schedule.copies != new.schedule.copies):
         return None
     return replace(restated, stages=tuple(replace(new, forecast=old.forecast) for old, new in pairs))
 
@@ -57,19 +59,35 @@ def _with_vector_for_copies(stage: Stage) -> LaunchSchedule:
     return replace(launch, copies=(), tiles=tuple(vector if tile[0] == pieces else tile for tile in tiles.items()))
 
 
-def _has_same_accesses(copied: Stage, folded: Stage) -> bool:
-    """Not if the copies line up shifted or interleaved elements. Lanes that read one element share the load."""
+def _shares_as_much(copied: Stage, folded: Stage) -> bool:
+    """Whether a compiler will share among the lanes what the copies share.
+
+    It sees that `n // 4` is alike for four lanes, but not `(n + 4 * k) // 4`. It then shares integer arithmetic, and
+    loads from a tensor with one dimension. Floats that it shares take more registers, and it lines up no accesses.
+    """
     [(name, count)], repeats = copied.schedule.copies or (), 0
     lanes = {index for index, tile in folded.tiles.items() if index.name == name and tile.vector == count}
-    is_alike = partial(_is_alike_in_runs, indices=lanes, count=count)
-    for read in reads_in(*folded.group.statements):
-        if not lanes.isdisjoint(read.free) and lanes.isdisjoint(walk(*read.subscripts, stop=is_alike)):
-            held = math.prod(folded.tiles[index].registers * folded.tiles[index].vector for index in read.free)
+    unshared: set[Expr] = set(lanes)
+    for node in (node for node in nodes_in(*folded.group.statements) if lanes & node.free and node not in lanes):
+        if _divides_a_shifted_index(node, lanes):
+            return False
+        if not (unshared.isdisjoint(node.children) or _is_alike_in_runs(node, lanes, count)):
+            unshared.add(node)
+        elif isinstance(node, Op) and node.dtype.is_float:
+            return False
+        elif isinstance(node, Read) and len(node.subscripts) == 1:
+            held = math.prod(folded.tiles[index].registers * folded.tiles[index].vector for index in node.free)
             repeats += held - held // count
     return folded.forecast.for_class().accesses - repeats <= copied.forecast.for_class().accesses
 
 
-def _is_alike_in_runs(value: Expr, indices: Container[Expr], count: int) -> bool:
+def _divides_a_shifted_index(value: Expr, indices: Collection[Expr]) -> bool:
+    if not (isinstance(value, Op) and value.name in ("floordiv", "mod", "shr") and value.dtype.kind == "int"):
+        return False
+    return value.args[0] not in indices and any((index,) in dict(poly(value.args[0]).terms) for index in indices)
+
+
+def _is_alike_in_runs(value: Expr, indices: Collection[Expr], count: int) -> bool:
     match value:
         case Op(name="floordiv", args=(Index(start=Const(value=0)) as index, Const(value=int(divisor)))):
             return index in indices and divisor % count == 0

@@ -367,3 +367,10 @@ def test_the_lanes_of_a_smaller_tile_keep_a_kernel_per_thread(monkeypatch):
     function, text = printed(source, "tilelang", n=Shape(1, 32, 1), m=Shape(1, 4, 1))
     x, w = torch.randn(8, 64, 2), torch.randn(64, 2)
     assert "lanes of a smaller tile" in " ".join(text.split()) and torch.equal(function(x, w), reference(source)(x, w))
+
+
+def test_copies_stay_where_no_compiler_would_find_what_they_share():
+    source = "kernel f(x: f32[1024], k: i64) -> (y: f32[1024]) { y[n] = x[n] * uniform(k, n + 4 * k, k) }"
+    schedule = Schedule(launches=(LaunchSchedule(copies=(("n", 4),), flatten=False),))
+    text = kernel_source([(Variants(read(source, "f.k").kernels["f"]), {}, Choice("tilelang", schedule))], "sm_100")
+    assert "n_piece" in text
