@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
+from dslc.backends.outlining.trees import with_reductions_over_lanes
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.names import names_in
@@ -26,19 +27,31 @@ def with_tiles_for_lanes(kernel: ir.Kernel, *, wholly: bool) -> ir.Kernel:
     if not is_straight or not any(isinstance(step, ir.Pack) for step in kernel.body):
         return kernel
     try:
-        body = _renamed(_Roller(kernel).body(), kernel)
+        reducing = kernel if wholly else with_reductions_over_lanes(kernel)
+        body = _renamed(_Roller(reducing).body(), reducing)
     except _Entangled:
         return kernel
-    is_better = _lanes_in(body) < _lanes_in(kernel.body) and len(body) <= len(kernel.body)
+    is_better = _lanes_in(body) < _lanes_in(kernel.body) and len(body) <= len(reducing.body) + _moves_in(body)
     if wholly:
         before, after = ([type(step) for step in steps] for steps in (kernel.body, body))
         is_better &= ir.Pack not in after and after.count(ir.Unpack) < before.count(ir.Unpack)
     return replace(kernel, body=body) if is_better else kernel
 
 
+def _unpacked(body: Sequence[ir.Instruction]) -> set[Expr]:
+    return {lane for step in body if isinstance(step, ir.Unpack) for lane in step.results}
+
+
+def _moves_in(body: Sequence[ir.Instruction]) -> int:
+    """The Packs that only rearrange the lanes of a run."""
+    unpacked = _unpacked(body)
+    return sum(isinstance(step, ir.Pack) and unpacked.issuperset(step.values) for step in body)
+
+
 def _lanes_in(body: Sequence[ir.Instruction]) -> int:
-    packed = sum(len(set(step.values)) for step in body if isinstance(step, ir.Pack))
-    return packed + sum(len(step.results) for step in body if isinstance(step, ir.Unpack))
+    """Those that are unpacked, or computed to be packed."""
+    unpacked = _unpacked(body)
+    return len(unpacked) + sum(len(set(step.values) - unpacked) for step in body if isinstance(step, ir.Pack))
 
 
 class _Entangled(Exception):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dslc.backends.tilelang.tile_level.boxes import Box
 from dslc.backends.tilelang.tile_level.layouts import Frame
 from dslc.program.expr import TRUE, Expr
 from dslc.tile import ir, walking
@@ -21,7 +22,7 @@ class Copy:
     """A box of a tensor, into a fragment or out of one."""
 
     access: ir.Access
-    corner: tuple[Expr, ...]
+    box: Box
     fragment: ir.Value
     is_load: bool
     is_zeroed: bool = False
@@ -42,7 +43,7 @@ class Update(ir.Let):
 
 
 Line = ir.Comment | ir.Let | ir.Load | ir.Store | ir.Barrier | Reduction | Copy | Move
-Work = Literal["load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "fold", "move"]
+Work = Literal["load", "compute", "convert", "store", "copy", "fault", "reduce", "barrier", "fold", "lanes", "move"]
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Step:
     mask: Expr = TRUE
     lines: list[Line] = field(default_factory=list)
     loop: ir.Loop | None = None
+    lanes: ir.Axis | None = None  # of a fold for each element of `frame`, in a loop within the other
 
 
 def operands_of(line: Line) -> list[Expr]:
