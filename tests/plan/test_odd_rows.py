@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from plan.planning import described, pinned, planned, random, run, whole_numbers
 
-from dslc.plan.schedule import Schedule, Shape
+from dslc.plan.schedule import LaunchSchedule, Schedule, Shape
 
 PEEL = "peel the ends of rows"
 PEELED = Schedule(choices=((PEEL, True),))
@@ -106,3 +106,16 @@ def test_a_row_is_reversed_in_vectors(backend, device):
     assert widths(described(source, sizes, backend, schedule=schedule), "x") == {8}
     x = random(3, 88, device=device).bfloat16()
     assert torch.equal(run(source, backend, x, schedule=schedule), x.flip(1))
+
+
+def test_a_row_in_shared_memory_is_not_aligned_like_its_tensor(device):
+    source = """kernel f(x: i32[M, N]) -> (y: i32[M, N]) { y[m, n] = cummax(x[m, n], along=n) }"""
+    schedule = pinned(source, sizes := {"M": 6, "N": 63}, "tilelang", taking=["no"])
+    schedule = Schedule(choices=(*(pair for pair in schedule.choices if pair[0] != PEEL), (PEEL, True)))
+    members = [
+        name for stage in planned(source, sizes, "tilelang", schedule=schedule).stages for name in stage.group.members
+    ]
+    schedule = Schedule(None, schedule.choices, (LaunchSchedule(tuple(members)),))
+    assert widths(described(source, sizes, "tilelang", schedule=schedule).replace("_shared", "_ptr"), "y_value") == {1}
+    x = whole_numbers(6, 63, device=device).int()
+    assert torch.equal(run(source, "tilelang", x, schedule=schedule), x.cummax(1).values)

@@ -31,7 +31,8 @@ def aligned_elements(tensor: Tensor, subscripts: Sequence[Expr], context: Contex
     passed = context.layout(tensor).passed(len(tensor.shape))
     parts = [poly(at) * poly(stride_of(tensor, dim, context)) for dim, at in enumerate(subscripts) if dim not in passed]
     apart = math.gcd(widest(tensor, context), *(context.facts.multiple(part.expr()) for part in parts))
-    if apart == widest(tensor, context) or len(parts) < 2:
+    # The terms may also make up for each other, but not in a temporary, which has other strides in shared memory.
+    if apart == widest(tensor, context) or len(parts) < 2 or tensor.role == "temporary":
         return apart
     return max(apart, math.gcd(widest(tensor, context), context.facts.multiple(sum(parts, Poly()).expr())))
 

@@ -83,12 +83,12 @@ def _row_of(store: Statement, context: Context) -> _Row | None:
     if not is_rectangular(axis) or axis.start != const(0) or not node.free <= set(store.axes):
         return None
     places = [(tensor, subscripts) for tensor, subscripts in accesses([store]) if axis in free_in(subscripts)]
-    if any(subscripts[-1] != axis for _, subscripts in places):
+    if any(at[-1] != axis or context.layout(tensor).unit != len(at) - 1 for tensor, at in places):
         return None  # a window or a transposition, which no cut aligns
     rows = [
         _Row(axis, tensor, (*subscripts[:-1], const(0)))
         for tensor, subscripts in places
-        if len(subscripts) > 1 and context.layout(tensor).dense == len(subscripts)
+        if tensor.role != "temporary" and len(subscripts) > 1 and context.layout(tensor).dense == len(subscripts)
         if all(at in store.axes and at != axis for at in subscripts[:-1]) and widest(tensor, context) > 1
     ]
     return max(rows, key=lambda row: context.points(free_in(row.subscripts)) * row.tensor.dtype.size, default=None)
