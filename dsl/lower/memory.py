@@ -183,6 +183,9 @@ def _is_inside(lowering: Lowering, read: Read) -> bool:
     shape, facts, known = read.tensor.shape, lowering.context.facts, lowering.uses.get(read, ())
     if inside(tested_subscripts(lowering, read), shape, facts) == TRUE:
         return True
+    # A backend with its own layout clears a masked load for nothing, and then schedules it better.
+    if lowering.context.target.features.own_layout and _has_zero_fill(read):
+        return False
     return bool(known) and all(test in known for test in conjuncts(inside(read.subscripts, shape, facts)))
 
 

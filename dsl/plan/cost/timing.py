@@ -132,7 +132,9 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)
     jumps = k.piece * counts.pieces + k.written_piece * counts.written_pieces + k.torn * counts.torn
     lost = (k.stalled * counts.stalled + jumps) / (moved + 1)
-    wasted = moved / (counts.read + counts.written + 1) + lost + spread
+    # Data that fit the second-level cache tend to be in it, and then each read of them costs as much as the first.
+    again = most(counts.cache_read - counts.read, 0) * (counts.read + counts.written < card.cache_bytes)
+    wasted = (moved + again) / (counts.read + counts.written + 1) + lost + spread
     wasted = wasted + k.small_blocks / warps
     return {"memory": _streaming_time(counts.read, counts.written, card, k) * wasted, **times}
 
