@@ -1,7 +1,7 @@
 """The rows of the set "fresh". Each size is given in full, and then small for the tests. They have no goals."""
 
 from benchmarks.row import sized
-from benchmarks.workloads.fresh import assorted, layers, neighbours, norms, sequences
+from benchmarks.workloads.fresh import assorted, layers, mixed, neighbours, norms, sequences
 
 GROUPS = {
     "Fresh norms": (
@@ -57,5 +57,27 @@ GROUPS = {
         sized("fr_sobel", assorted.SOBEL, B=(32, 2), H=(1080, 9), W=(1920, 37)),
         sized("fr_drawdown", assorted.DRAWDOWN, S=(4096, 3), T=(20000, 331)),
         sized("fr_gptq_dequant", assorted.GPTQ_DEQUANT, K=(8192, 256), N=(14336, 24)),
+    ),
+    "Fresh programs of mixed kinds": (
+        sized("fr_instance_norm", mixed.INSTANCE_NORM, B=(16, 2), C=(64, 3), H=(224, 7), W=(224, 11)),
+        sized("fr_masked_cumsum", mixed.MASKED_CUMSUM, M=(4096, 3), N=(20480, 331)),
+        sized("fr_triplet_loss", mixed.TRIPLET_LOSS, B=(32768, 19), D=(1536, 67)),
+        sized("fr_maxpool3d", mixed.MAXPOOL3D, B=(8, 2), C=(32, 2), D=(48, 5), H=(112, 6), W=(112, 9)),
+        sized("fr_norm_group_int8", mixed.NORM_GROUP_INT8, T=(8192, 5), N=(7168, 384)),
+        sized("fr_sectioned_rope", mixed.SECTIONED_ROPE, T=(24576, 7), H=(28, 3), P=(4096, 11)),
+        sized("fr_grammar_mask", mixed.GRAMMAR_MASK, B=(512, 3), V=(201088, 331)),
+        sized("fr_causal_softmax_bwd", mixed.CAUSAL_SOFTMAX_BWD, H=(96, 2), T=(1024, 37)),
+        sized("fr_gated_lru", mixed.GATED_LRU, B=(4, 2), T=(4096, 37), C=(2560, 11)),
+        sized("fr_layer_scale_bwd", mixed.LAYER_SCALE_BWD, B=(256, 3), T=(257, 19), N=(1152, 35)),
+        sized("fr_frobenius_norm", mixed.FROBENIUS_NORM, B=(16, 2), C=(64, 3), H=(256, 7), W=(256, 11)),
+        sized("fr_avgpool1d", mixed.AVGPOOL1D, B=(16, 2), C=(128, 3), L=(32768, 37)),
+        sized("fr_transmittance", mixed.TRANSMITTANCE, R=(131072, 5), S=(192, 37)),
+        sized("fr_adafactor", mixed.ADAFACTOR, M=(14336, 19), N=(4096, 35)),
+        sized("fr_draft_residual", mixed.DRAFT_RESIDUAL, B=(320, 3), V=(128256, 331)),
+        sized("fr_pixel_shuffle", mixed.PIXEL_SHUFFLE, B=(8, 2), C=(64, 3), H=(180, 5), W=(320, 7)),
+        sized("fr_embed_norm", mixed.EMBED_NORM, B=(256, 2), T=(512, 5), V=(30522, 11), D=(768, 35)),
+        sized("fr_total_variation", mixed.TOTAL_VARIATION, T=(2048, 3), V=(50257, 331)),
+        sized("fr_upsample_bwd", mixed.UPSAMPLE_BWD, B=(32, 2), H=(64, 3), W=(64, 5), C=(320, 11)),
+        sized("fr_dispatch_fp8", mixed.DISPATCH_FP8, T=(16384, 5), D=(5120, 67)),
     ),
 }
