@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import permutations
 
 from dslc.plan.analysis.accesses import LOAD_COST, accesses, most_points
@@ -31,6 +31,7 @@ from dslc.program.expr import (
 )
 from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import count_of, may_wrap, poly
+from dslc.program.prove import Facts
 from dslc.program.simplify import Rewrite, normalizer
 from dslc.program.text import show
 
@@ -96,38 +97,40 @@ def split_groups(statements: list[Statement], context: Context) -> list[Statemen
                 rows.setdefault(axis.stop, split.axes[statement.axes.index(axis) + 1].stop)
                 note(statement := split.map(rewriter(partial(_unchecked, context))))
         result.append(statement)
-    parts: dict[Index, tuple[Index, Index, Expr, Expr]] = {}  # the items of one tuple share theirs
-    return [_reduced_in_groups(statement, rows, parts, context) for statement in result]
+    return _reduced_in_groups(result, rows, context) if rows else result
 
 
-def _reduced_in_groups(
-    statement: Statement,
-    rows: Mapping[Expr, Expr],
-    parts: dict[Index, tuple[Index, Index, Expr, Expr]],
-    context: Context,
-) -> Statement:
+def _reduced_in_groups(statements: list[Statement], rows: Mapping[Expr, Expr], context: Context) -> list[Statement]:
     """A reduction over a whole row takes the row's groups too, so that one tile and one load serve both."""
-    node = statement.value
-    if not (isinstance(node, Reduce) and len(node.axes) == 1 and (axis := node.axes[0]).start == const(0)):
-        return statement
-    combiner, length = combiner_of(node), rows.get(axis.stop)
-    if not (isinstance(length, Const) and context.facts.multiple(axis.stop) % int(length.value) == 0):
-        return statement
-    is_free = combiner.commutative and not (combiner.paired or combiner.serial)
-    if not is_free or any(isinstance(part, Scan | Exchange) for part in walk(node)) or axis not in _rows_read(node):
-        return statement
-    again = Work(instructions=context.points({*statement.axes, axis}) * LOAD_COST)
-    if not context.opts_in(f"reduce rows in groups of {show(length)}", Work(), again):
-        return statement
-    if axis not in parts:
-        parts[axis] = pieces(axis, int(length.value), context)
-    outer, inner, old, _ = parts[axis]
-    keep, *values = map(context.substitution({axis: old}), (node.filter, *node.values))
-    return replace(statement, value=replace(node, axes=(outer, inner), values=tuple(values), filter=keep))
+    # Not this class of arguments' facts, since a schedule that names the choice serves all.
+    required = Facts(requirement.condition for requirement in context.program.requirements)
+    cut = cache(lambda axis, length: pieces(axis, length, context))  # the items of one tuple share theirs
+
+    def regrouped(store: Statement) -> Statement:
+        if not (isinstance(node := store.value, Reduce) and _is_over_a_row(node)):
+            return store
+        (axis,), length = node.axes, rows.get(node.axes[0].stop)
+        if not isinstance(length, Const) or required.multiple(axis.stop) % int(length.value):
+            return store
+        again = Work(instructions=context.points({*store.axes, axis}) * LOAD_COST)
+        if not context.opts_in(f"reduce rows in groups of {show(length)}", Work(), again):
+            return store
+        outer, inner, old, _ = cut(axis, int(length.value))
+        keep, *values = map(context.substitution({axis: old}), (node.filter, *node.values))
+        return replace(store, value=replace(node, axes=(outer, inner), values=tuple(values), filter=keep))
+
+    return list(map(regrouped, statements))
 
 
-def _rows_read(node: Reduce) -> set[Expr]:
-    return {part.subscripts[-1] for part in walk(node) if isinstance(part, Read) and part.subscripts}
+def _is_over_a_row(node: Reduce) -> bool:
+    """In any order, and along the last dimension of something that it reads."""
+    (axis, *others), combiner, parts = node.axes, combiner_of(node), list(walk(node))
+    if others or axis.start != const(0) or not combiner.commutative or combiner.paired or combiner.serial:
+        return False
+    reads = (part for part in parts if isinstance(part, Read))
+    return any(read.subscripts[-1:] == (axis,) for read in reads) and not any(
+        isinstance(part, Scan | Exchange) for part in parts
+    )
 
 
 def _unchecked(context: Context, node: Expr) -> Expr:
