@@ -33,7 +33,8 @@ def store_loose_run(lowering: Lowering, run: Run, statements: Sequence[Statement
         return packed_store(lowering, tensor, lanes_of(lowering, statements, scope), target)
     # A thread that has read an element counts on being the one that overwrites it.
     is_read = any(read.tensor == tensor for read in reads_in(*lowering.stage.group.statements))
-    if is_read or not (axis and sees_threads(lowering) and lowering.stage.tiles[run.loose].can_trade(run.width)):
+    can_trade = sees_threads(lowering) and lowering.stage.tiles[run.loose].can_trade(run.width)
+    if is_read or not (axis and can_trade and axis.threads <= lowering.stage.threads):
         return [store(lowering, statement, scope) for statement in statements]
     # These bits of a thread's position change places with those of the lane.
     step = min(axis.threads, WARP) // run.width

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dslc.plan.context import Context
+from dslc.plan.estimates import data_in
 from dslc.program.bounds import inside
 from dslc.program.build import conjuncts, op
 from dslc.program.combiners import combiner_of
@@ -20,8 +21,9 @@ def conditions_of_use(statements: Sequence[Statement], context: Context) -> Uses
         uses[used] = [test for test in uses.get(used, conditions) if test in conditions]
 
     for store in statements:
-        stored = inside(store.subscripts, store.tensor.shape, context.facts)
-        use(store.value, [*conjuncts(store.guard), *conjuncts(stored)])
+        # Not a scatter's own bounds, for which the load of its values would have to wait.
+        bounds = conjuncts(inside(store.subscripts, store.tensor.shape, context.facts))
+        use(store.value, [*conjuncts(store.guard), *(test for test in bounds if not data_in(test))])
         for expr in (*store.axes, store.guard, *store.subscripts):
             use(expr, [])
     for node in reversed(nodes_in(*statements)):

@@ -108,7 +108,9 @@ def add_fills(statements: list[Statement], context: Context) -> list[Statement]:
 def _unwritten(tensor: Tensor, stores: list[Statement], context: Context) -> tuple[list[Index], list[Expr]]:
     """Axes and subscripts for all of a tensor, or for the margins that one of these stores leaves."""
     axes = list(context.axes_for(tensor))
-    bands = (written_band(store, context.facts) for store in stores[:_MOST_PIECES] if context.target.fuse)
+    # A padded temporary keeps its whole fill, so that it can be recomputed where it is read.
+    pieces = stores[:_MOST_PIECES] if context.target.fuse and tensor.role == "output" else []
+    bands = (written_band(store, context.facts) for store in pieces)
     if band := next(filter(None, bands), None):
         dim, start, stop = band
         length, size = context.op("sub", stop, start), context.elements(tensor) * tensor.dtype.size
