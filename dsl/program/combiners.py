@@ -241,8 +241,10 @@ def linear_scan(node: Scan) -> Scan:
     factor, term, initial = node.values
     first = (poly(node.along.stop) - 1).expr() if node.reverse else node.along.start
     starts = op("or", op("eq", node.along, first), node.reset)
-    kept = op("where", starts, const(0, node.dtype), factor)
-    values = (kept, op("where", starts, op("add", op("mul", factor, initial), term), term), op("mul", kept, 0))
+    kept, from_init = op("where", starts, const(0, node.dtype), factor), op("mul", factor, initial)
+    # From a zero, a first factor that is not finite gives NaN anyway, so one product serves twice.
+    of_zero = from_init if initial == const(0, node.dtype) else op("mul", kept, 0)
+    values = (kept, op("where", starts, op("add", from_init, term), term), of_zero)
     return replace(node, how=_linear(node.dtype), values=values, item=1)
 
 

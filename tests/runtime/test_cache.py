@@ -36,12 +36,14 @@ def test_another_ptxas_is_another_toolchain(monkeypatch):
     assert BACKENDS["triton"].toolchain() != before
 
 
-@pytest.mark.parametrize(("name", "file"), [("triton", "compiler.py"), ("tilelang", "compilers.py")])
+@pytest.mark.parametrize(
+    ("name", "file"), [("triton", "compiler.py"), ("tilelang", "compilers.py"), ("triton", "../registers.py")]
+)
 def test_a_change_to_dslcs_own_compile_step_is_another_toolchain(name, file, tmp_path, monkeypatch):
     backend = BACKENDS[name]
     module, before = sys.modules[type(backend).__module__], backend.toolchain()
-    for copy, addition in [(tmp_path / "same", ""), (tmp_path / "mended", "mended = True\n")]:
-        shutil.copytree(Path(module.__file__).parent, copy)
+    for copy, addition in [(tmp_path / "same" / name, ""), (tmp_path / "mended" / name, "mended = True\n")]:
+        shutil.copytree(Path(module.__file__).parents[1], copy.parent)
         (copy / file).write_text((copy / file).read_text() + addition)
         monkeypatch.setattr(module, "__file__", str(copy / "backend.py"))
         assert (backend.toolchain() == before) == (not addition)

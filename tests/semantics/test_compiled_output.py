@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pytest
 import triton
-from plan.planning import planned
+from plan.planning import pinned, planned
 from shipped import CORE, EXAMPLES
 
 import dslc
-from dslc.backends import BACKENDS
-from dslc.backends.tilelang import compilers, registers
+from dslc.backends import BACKENDS, registers
+from dslc.backends.tilelang import compilers
 from dslc.backends.triton import expressions, printer
 from dslc.check import read
+from dslc.lower import lower
 from dslc.plan.cost.cards import card_for
+from dslc.plan.schedule import Shape
 
 KERNELS = [(path, name) for path in CORE for name in read(path.read_text(), path.name).kernels]
 TOOLS = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
@@ -169,7 +171,29 @@ def test_registers_and_stack_are_read_as_cuobjdump_reads_them(arch, tmp_path):
     [(256, 82, 0, 3), (256, 138, 0, 2), (32, 197, 0, 12), (256, 82, 8, None), (256, 170, 0, None), (128, 64, 0, None)],
 )
 def test_few_resident_blocks_become_more_unless_that_spills(threads, used, spilled, blocks, monkeypatch):
-    code = dslc.compile("kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }", backend="tilelang").emit("cuda")
-    monkeypatch.setattr(registers, "usage_of", lambda made: registers.Usage(used, spilled * (made != code.encode())))
-    made = registers.with_room_for_a_block(code, threads, card_for("sm_90"), str.encode).decode()
-    assert f"__launch_bounds__({threads}, {blocks})" in made if blocks else made == code
+    monkeypatch.setattr(registers, "usage_of", lambda made: registers.Usage(used, spilled * (made != b"first")))
+    made = registers.with_room_for_a_block(b"first", threads, card_for("sm_90"), lambda count: b"%d" % count)
+    assert made == (b"%d" % blocks if blocks else b"first")
+
+
+@pytest.mark.parametrize(("used", "spilled", "blocks"), [(24, 0, 8), (24, 8, None), (48, 0, None)])
+def test_a_thread_gets_room_for_its_loads_unless_that_spills(used, spilled, blocks, monkeypatch):
+    source, sizes = "kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }", {"N": 1 << 20}
+    schedule = pinned(source, sizes, "triton", tiles=(("i", Shape(8, 128, 4)),))  # 32 words in flight
+    (launch,) = lower(planned(source, sizes, "triton", schedule=schedule)).launches
+    monkeypatch.setattr(registers, "usage_of", lambda made: registers.Usage(used, spilled * (made != b"first")))
+    made = registers.with_room_for_loads(b"first", launch.kernel, card_for("sm_90"), lambda count: b"%d" % count)
+    assert made == (b"%d" % blocks if blocks else b"first")
+
+
+def test_each_backend_passes_the_number_of_blocks_to_its_assembler(backend, monkeypatch):
+    source = "kernel f(x: f32[M, 4096]) -> (y: f32[M, 4096]) { y[m, n] = x[m, n] - max(x[m, j] for j) }"
+    sizes = {"M": 99}
+    schedule = pinned(source, sizes, backend, tiles=(("n", Shape(8, 128, 4)),))
+    kernel = lower(planned(source, sizes, backend, schedule=schedule)).launches[0].kernel
+    rule = {"triton": "triton.compiler.with_room_for_loads", "tilelang": "tilelang.backend.with_room_for_a_block"}
+    used = []
+    for threads in (1024, 2048):
+        monkeypatch.setattr(f"dslc.backends.{rule[backend]}", lambda *given, n=threads: given[-1](n // kernel.threads))
+        used.append(registers.usage_of(BACKENDS[backend].compile(kernel, "sm_90").cubin).registers)
+    assert used[0] > 32 >= used[1]

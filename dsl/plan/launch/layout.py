@@ -34,6 +34,11 @@ class Layout:
     loads_ahead: bool = False
 
 
+def _worth_covering(longest: int | None, must_fit: bool) -> int:
+    """A range's bound, if tiles should reach that and not only its likely length."""
+    return longest if longest and (must_fit or longest <= SMALL_BATCH) else 1
+
+
 class Layouts:
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
@@ -43,7 +48,7 @@ class Layouts:
         self._longest = [context.longest(index) for index in indices]
         self._least = [max(survey.partners.get(index, 1), survey.held.get(index, 1)) for index in indices]
         self._spans = [
-            power_above(max(context.length(index), least, longest if longest and longest <= SMALL_BATCH else 1))
+            power_above(max(context.length(index), least, _worth_covering(longest, index in survey.whole)))
             for index, longest, least in zip(indices, self._longest, self._least, strict=True)
         ]
         self._trees = [min(survey.paired.get(index, [math.inf])) for index in indices]

@@ -293,7 +293,7 @@ class _Chunks:
         )
         passes = store.tensor in self._passing
         if passes and not combiner.paired:
-            totals = replace(totals, how=exclusive(combiner), values=(*combiner.identity, *total))
+            totals = replace(totals, how=exclusive(combiner.of_totals), values=(*combiner.identity, *total))
         wanted = (_carried_items(other) for _, other in self._scans.values() if first_item(other) == whole)
         seed: list[Expr] = list(combiner.identity)
         stores = []
