@@ -132,8 +132,10 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     spread = k.spread * counts.block_bytes / (counts.block_bytes + k.spread_bytes)
     jumps = k.piece * counts.pieces + k.written_piece * counts.written_pieces + k.torn * counts.torn
     lost = (k.stalled * counts.stalled + jumps) / (moved + 1)
-    # Data that fit the second-level cache tend to be in it, and then each read of them costs as much as the first.
-    again = most(counts.cache_read - counts.read, 0) * (counts.read + counts.written < card.cache_bytes)
+    # Data that fit the second-level cache tend to be in it, and then a second read costs as much as the first.
+    # Further ones are bound by that cache alone.
+    fitting = 1 - _share_beyond(counts.read + counts.written, card.cache_bytes)
+    again = least(most(counts.cache_read - counts.read, 0), counts.read) * fitting
     wasted = (moved + again) / (counts.read + counts.written + 1) + lost + spread
     wasted = wasted + k.small_blocks / warps
     return {"memory": _streaming_time(counts.read, counts.written, card, k) * wasted, **times}
