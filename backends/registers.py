@@ -9,7 +9,7 @@ from dslc.plan.cost.cards import REGISTER_UNIT, SCHEDULERS, WARP, Card
 from dslc.tile.ir import Instruction, Kernel, Load, Loop, Value, held
 
 _FEW_THREADS = 1 / 3  # of a multiprocessor's; more of them hide memory's latency anyway
-_LEAST_SHARE = 0.8  # of its registers, below which a kernel nearly always spills
+_MOST_SAVED = 28  # registers; a kernel that must give up as many nearly always spills
 _OWN_REGISTERS = 8  # that a thread needs beside its data
 _ROOMY = 64  # registers, with which a multiprocessor still holds half of its threads
 _REGISTER_COUNT, _FRAME_SIZE, _SIZED = 0x2F, 0x11, 4  # in a cubin's table of attributes
@@ -50,7 +50,7 @@ def with_room_for_a_block(cubin: bytes, threads: int, card: Card, assemble: Asse
     """If few blocks fit, and a few registers less would let in another, it is made again, unless that spills."""
     usage = usage_of(cubin)
     blocks = resident_blocks(usage.registers, threads, card)
-    fewer = range(usage.registers, int(usage.registers * _LEAST_SHARE), -1)
+    fewer = range(usage.registers, usage.registers - _MOST_SAVED, -1)
     more = next((found for count in fewer if (found := resident_blocks(count, threads, card)) > blocks), None)
     if more is None or blocks * threads > card.threads * _FEW_THREADS:
         return cubin

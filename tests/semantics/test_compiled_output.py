@@ -168,7 +168,15 @@ def test_registers_and_stack_are_read_as_cuobjdump_reads_them(arch, tmp_path):
 
 @pytest.mark.parametrize(
     ("threads", "used", "spilled", "blocks"),
-    [(256, 82, 0, 3), (256, 138, 0, 2), (32, 197, 0, 12), (256, 82, 8, None), (256, 170, 0, None), (128, 64, 0, None)],
+    [
+        (256, 82, 0, 3),
+        (256, 138, 0, 2),
+        (32, 197, 0, 12),
+        (256, 82, 8, None),
+        (256, 105, 0, 3),
+        (256, 170, 0, None),
+        (128, 64, 0, None),
+    ],
 )
 def test_few_resident_blocks_become_more_unless_that_spills(threads, used, spilled, blocks, monkeypatch):
     monkeypatch.setattr(registers, "usage_of", lambda made: registers.Usage(used, spilled * (made != b"first")))
