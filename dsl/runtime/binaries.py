@@ -37,8 +37,11 @@ def binaries_for(backend: Backend, kernels: Sequence[Kernel], arch: str) -> list
         return [binary_for(backend, kernel, arch) for kernel in kernels]
     # Only the assemblers run side by side, so the longest kernel goes first.
     order = sorted(range(len(kernels)), key=lambda number: -len(list(instructions(kernels[number].body))))
+    compiling = {}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        compiling = {number: pool.submit(binary_for, backend, kernels[number], arch) for number in order}
+        for number in order:
+            backend.source(kernels[number])  # here, or shorter kernels would overtake while it is printed
+            compiling[number] = pool.submit(binary_for, backend, kernels[number], arch)
         return [compiling[number].result() for number in range(len(kernels))]
 
 

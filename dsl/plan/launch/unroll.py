@@ -31,6 +31,7 @@ Moves = Sequence[tuple[Rewrite, Expr]]  # for each copy: its version of an expre
 MOST_NODES = 2400  # of a phase after unrolling, which bounds compile time
 _COUNTS = (2, 4, 8)
 _SCAN_COUNTS = (4, 8, 16)
+_MOST_LOADS = 64  # of a thread's copies along a scan, which all wait in registers
 _STEP_COUNTS = (4, 8)  # of a recurrence, whose loads then wait together
 
 
@@ -68,7 +69,10 @@ def unrollings(group: Group, context: Context) -> dict[Index, list[int]]:
             counts = _along_row(group, reads, axis, context)
         else:
             scanned = any(isinstance(node, Scan) and node.along == axis for node in nodes)
-            counts = list(_SCAN_COUNTS if scanned else _COUNTS if _slides(reads, axis) or axis == ignored else ())
+            counts = list(_COUNTS if _slides(reads, axis) or axis == ignored else ())
+            if scanned:  # whose points may be the totals of written-out steps already
+                loads = sum(axis in read.free for read in reads)
+                counts = [count for count in _SCAN_COUNTS if count * loads <= _MOST_LOADS]
         counts = [count for count in counts if count <= context.length(axis)]
         if counts and not why_not_unrolled(group, axis):
             found[axis] = counts
