@@ -113,6 +113,19 @@ def test_a_sum_over_states_is_a_loop_where_a_block_holds_each_scan(backend, devi
     assert torch.equal(run(source, backend, x, rate.sign(), read, schedule=schedule), (read * h).sum(1).float())
 
 
+def test_a_reduction_may_share_its_index_with_scans_outside_it(backend, device):
+    source = """kernel f(x: f32[B, T, C], z: f32[B, C]) -> (y: f32[B, T, C], total: f32[C]) {
+        y[b, t, c] = cumsum(x[b, t, c], along=t)
+        total[c] = sum(z[b, c] for b)
+    }"""
+    members = ("y_value", "y", "total_value", "total")
+    schedule = Schedule(launches=(LaunchSchedule(members, grid=("c",)),))
+    assert len(planned(source, {"B": 1024, "T": 8192, "C": 4}, backend, schedule=schedule).stages) == 1
+    x, z = whole_numbers(3, 20, 4, device=device), whole_numbers(3, 4, device=device)
+    y, total = run(source, backend, x, z, schedule=schedule)
+    assert torch.equal(y, x.cumsum(1)) and torch.equal(total, z.sum(0))
+
+
 @pytest.mark.parametrize(("reverse", "chunks"), [(False, "no"), (True, "no"), (False, 16), (True, 16)])
 def test_a_previous_state_does_not_pass_through_memory(backend, device, reverse, chunks):
     source = f"""kernel f(a: f32[C, T], b: f32[C, T]) -> (y: f32[C, T]) {{

@@ -44,8 +44,9 @@ def _scans(statements: Sequence[Statement]) -> list[Scan]:
 
 
 def _reductions_of_states(statements: Sequence[Statement]) -> list[Reduce]:
-    scans, reductions = _scans(statements), (node for node in nodes_in(*statements) if isinstance(node, Reduce))
-    return [node for node in reductions if any(_has_states(node, scan) for scan in scans)]
+    """Only a reduction's own scans count, since others may share its indices."""
+    scans, reductions = set(_scans(statements)), (node for node in nodes_in(*statements) if isinstance(node, Reduce))
+    return [node for node in reductions if scans and any(_has_states(node, scan) for scan in scans & set(walk(node)))]
 
 
 def _bounding(statements: Sequence[Statement]) -> set[Index]:
