@@ -119,8 +119,10 @@ def test_a_reduction_may_share_its_index_with_scans_outside_it(backend, device):
         total[c] = sum(z[b, c] for b)
     }"""
     members = ("y_value", "y", "total_value", "total")
-    schedule = Schedule(launches=(LaunchSchedule(members, grid=("c",)),))
-    assert len(planned(source, {"B": 1024, "T": 8192, "C": 4}, backend, schedule=schedule).stages) == 1
+    sizes = {"B": 1 << 16, "T": 1 << 14, "C": 4}
+    choices = pinned(source, sizes, backend, taking=["no"]).choices
+    schedule = Schedule(None, choices, (LaunchSchedule(members, grid=("c",)),))
+    assert len(planned(source, sizes, backend, schedule=schedule).stages) == 1
     x, z = whole_numbers(3, 20, 4, device=device), whole_numbers(3, 4, device=device)
     y, total = run(source, backend, x, z, schedule=schedule)
     assert torch.equal(y, x.cumsum(1)) and torch.equal(total, z.sum(0))
