@@ -337,9 +337,9 @@ def test_conformance_sees_bits_that_depend_on_the_batch(monkeypatch, device):
         return try_steadiness(dslc.compile(ROWS).definition, 0, {}, [subject], device)[subject]
 
     def plan(program, arguments, target):
-        """A lone row is summed in another order."""
-        is_alone = arguments.sizes[0].hint <= 16
-        return planner.plan(dslc.compile(ROWS).definition.program({}) if is_alone else program, arguments, target)
+        """A lone row's last bits are off. Another order of one sum would often give the same."""
+        is_alone, off = arguments.sizes[0].hint <= 16, ROWS.replace("for n)", "for n) * 1.0000002")
+        return planner.plan(dslc.compile(off).definition.program({}) if is_alone else program, arguments, target)
 
     assert verdict().status == "pass"
     monkeypatch.setattr("dslc.runtime.variants.plan", plan)
