@@ -9,7 +9,7 @@ from dslc.plan.cost.cards import REGISTER_UNIT, SCHEDULERS, WARP, Card
 from dslc.tile.ir import Instruction, Kernel, Load, Loop, Value, held
 
 _FEW_THREADS = 1 / 3  # of a multiprocessor's; more of them hide memory's latency anyway
-_MOST_SAVED = 28  # registers; a kernel that must give up as many nearly always spills
+_MOST_SAVED = 30  # registers; a kernel that must give up as many nearly always spills
 _OWN_REGISTERS = 8  # that a thread needs beside its data
 _ROOMY = 64  # registers, with which a multiprocessor still holds half of its threads
 _REGISTER_COUNT, _FRAME_SIZE, _SIZED = 0x2F, 0x11, 4  # in a cubin's table of attributes
