@@ -10,10 +10,14 @@ from dslc.check import read
 from dslc.lower import lower
 from dslc.plan import explain, plan
 from dslc.plan.classes import classify
+from dslc.plan.context import Context
 from dslc.plan.cost.cards import card_for
+from dslc.plan.passes import rewritten, starting_point
+from dslc.plan.rewrite.rereads import CHAIN
 from dslc.plan.schedule import LaunchSchedule, Schedule
 from dslc.plan.target import Target
 from dslc.program.build import evaluate
+from dslc.program.runaway import without_runaways
 from dslc.runtime import Kernel
 from dslc.tile.text import show_kernel
 
@@ -49,14 +53,22 @@ def run(source, backend, *arguments, name=None, **options):
 
 def pinned(source, sizes, backend, name=None, *, taking=(), **launch):
     """A schedule that takes these options wherever they are offered. With `launch`, it has one launch of that form."""
-    choices = {}
-    while True:
-        plan = planned(source, sizes, backend, name, schedule=Schedule(choices=tuple(choices.items())))
-        offered = [(site, option) for site, options in plan.context.choices.offered.items() for option in options]
+    choices, program = {}, without_runaways(program_of(source, name))
+    base = Context(program, class_of(program, sizes), Target(card_for("sm_90"), BACKENDS[backend].features))
+
+    def takes_another(context):
+        offered = [(site, option) for site, options in context.choices.offered.items() for option in options]
         pending = [(site, option) for site, option in offered if option in taking and site not in choices]
-        if not pending:
-            break
         choices.update(pending[:1])
+        return bool(pending)
+
+    while True:
+        # The rewrites alone show most sites, and take far less time than a search.
+        rewritten(starting_point(base), context := base.fork({CHAIN: False, **choices}))
+        if not takes_another(context):
+            plan = planned(source, sizes, backend, name, schedule=Schedule(choices=tuple(choices.items())))
+            if not takes_another(plan.context):
+                break
     members = tuple(member for stage in plan.stages for member in stage.group.members)
     return Schedule(None, plan.schedule.choices, (LaunchSchedule(members, **launch),) if launch else ())
 
