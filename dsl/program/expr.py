@@ -217,6 +217,11 @@ class Combiner:
     levelled: Levelled | None = None  # the cheaper way of an exponential sum
 
     @property
+    def fixes_grouping(self) -> bool:
+        """Whether the points must meet in one way, which no rewrite may change."""
+        return self.serial or bool(self.paired)
+
+    @property
     def of_totals(self) -> Combiner:
         """For operands that each stand for several points."""
         return replace(self, step=())

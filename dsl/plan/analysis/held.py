@@ -39,5 +39,5 @@ def rows_fit(
 def _limits_tiles(node: Expr) -> bool:
     if isinstance(node, Reduce):
         combiner = combiner_of(node)
-        return combiner.serial or bool(combiner.paired) or not combiner.commutative
+        return combiner.fixes_grouping or not combiner.commutative
     return isinstance(node, Scan) or (isinstance(node, Index) and not is_rectangular(node))

@@ -63,7 +63,7 @@ def _tile_holds_scans(statements: Sequence[Statement], context: Context) -> bool
     """Then nothing is carried, and the reduction can be the loop."""
     scans = _scans(statements)
     along = {scan.along for scan in scans}
-    if len(along) > 1 or any(combiner_of(scan).serial or combiner_of(scan).paired for scan in scans):
+    if len(along) > 1 or any(combiner_of(scan).fixes_grouping for scan in scans):
         return False
     is_free = context.target.fuse and along.isdisjoint(_bounding(statements)) and not spans(statements)
     return is_free and all(_fits_a_block(axis, context) for axis in along)

@@ -75,7 +75,7 @@ def _row_of(store: Statement, context: Context) -> _Row | None:
         return None
     if isinstance(node, Reduce):
         combiner = combiner_of(node)
-        if len(node.axes) > 1 or not combiner.commutative or combiner.paired or combiner.serial:
+        if len(node.axes) > 1 or not combiner.commutative or combiner.fixes_grouping:
             return None
     elif store.accumulate or store.checked or not store.axes or store.axes[-1] not in store.subscripts:
         return None

@@ -23,7 +23,7 @@ def _split(store: Statement, context: Context) -> Statement:
     if not (isinstance(scan, Scan) and scan.along in store.axes and all(map(is_rectangular, store.axes))):
         return store
     parts = list(walk(*scan.values))
-    if combiner_of(scan).serial or combiner_of(scan).paired or any(isinstance(part, Scan | Exchange) for part in parts):
+    if combiner_of(scan).fixes_grouping or any(isinstance(part, Scan | Exchange) for part in parts):
         return store
     divisors = (part.args[1] for part in parts if isinstance(part, Op) and part.name == "mod" and part.dtype == I64)
     periods = sorted({int(by.value) for by in divisors if isinstance(by, Const) and by.value > 1})

@@ -30,7 +30,7 @@ def _is_plain_scan(store: Statement) -> bool:
     node = store.value
     if not (isinstance(node, Scan) and store.tensor.role == "temporary" and store.subscripts == store.axes):
         return False
-    is_free = not (combiner_of(node).serial or combiner_of(node).paired or node.seed or node.exclusive)
+    is_free = not (combiner_of(node).fixes_grouping or node.seed or node.exclusive)
     return is_free and store.guard == TRUE and all(map(is_rectangular, store.axes)) and node.along in store.axes
 
 

@@ -77,7 +77,7 @@ def _ragged_axis(axes: Sequence[Index], store: Statement) -> Index | None:
 
 def _reduced_axis(node: Reduce, store: Statement) -> Index | None:
     combiner = combiner_of(node)
-    if combiner.serial or combiner.paired or not all(map(is_rectangular, store.axes)):
+    if combiner.fixes_grouping or not all(map(is_rectangular, store.axes)):
         return None
     return _ragged_axis(node.axes if combiner.commutative else node.axes[:1], store)
 

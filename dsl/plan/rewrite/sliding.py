@@ -108,7 +108,7 @@ def _in_blocks(node: Reduce, point: Index, position: Index, first: Expr, size: i
 def _positions(node: Reduce) -> list[Index]:
     """What a window's first offset slides with, if the window's points can be computed in another pass."""
     parts, combiner = list(walk(*node.children)), combiner_of(node)
-    if may_fault(node) or combiner.serial or combiner.paired or any(isinstance(part, Scan) for part in parts):
+    if may_fault(node) or combiner.fixes_grouping or any(isinstance(part, Scan) for part in parts):
         return []
     if not all(map(is_rectangular, (*node.free, node.axes[0]))):
         return []

@@ -125,7 +125,7 @@ def _reduced_in_groups(statements: list[Statement], rows: Mapping[Expr, Expr], c
 def _is_over_a_row(node: Reduce) -> bool:
     """In any order, and along the last dimension of something that it reads."""
     (axis, *others), combiner, parts = node.axes, combiner_of(node), list(walk(node))
-    if others or axis.start != const(0) or not combiner.commutative or combiner.paired or combiner.serial:
+    if others or axis.start != const(0) or not combiner.commutative or combiner.fixes_grouping:
         return False
     reads = (part for part in parts if isinstance(part, Read))
     return any(read.subscripts[-1:] == (axis,) for read in reads) and not any(
