@@ -1,6 +1,6 @@
 """Finds the rounds of Philox4x32, which the checker wrote out, and calls a helper that has them as a loop."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -58,7 +58,9 @@ def with_philox(kernel: ir.Kernel) -> ir.Kernel:
     kernel = without_unused(rewritten(kernel, rewriter(_with_chosen_word)))
     if not kernel.views:
         return kernel
-    return without_unused(rewritten(kernel, rewriter(partial(_as_in_the_source, definitions_of(kernel)))))
+    lines = definitions_of(kernel)
+    written_out = inliner({name: value for name, value in lines.items() if not name.dtype.is_float})
+    return without_unused(rewritten(kernel, rewriter(partial(_as_in_the_source, lines, written_out))))
 
 
 def _normal(node: Expr) -> Expr:
@@ -150,9 +152,8 @@ def _with_chosen_word(node: Expr) -> Expr:
     return node
 
 
-def _as_in_the_source(definitions: Mapping[Expr, Expr], node: Expr) -> Expr:
+def _as_in_the_source(definitions: Mapping[Expr, Expr], written_out: Callable[[Expr], Expr], node: Expr) -> Expr:
     """Undoes what the checker made of a call's arguments. No compiler takes its result for a choice, to be sealed."""
-    written_out = inliner({name: value for name, value in definitions.items() if not name.dtype.is_float})
     match node:
         case Call(args=(c0, c1, c2, c3, key0, key1, rounds, word)) if rounds == const(PHILOX_ROUNDS, I32):
             wholes = [_joined(*map(written_out, pair)) for pair in ((key0, key1), (c0, c1), (c2, c3))]
