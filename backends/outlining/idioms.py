@@ -7,7 +7,7 @@ from functools import cache, partial
 from dslc.backends.outlining.routines import Call, Routine, definitions_in, is_logic, replacing, steering, with_lines
 from dslc.backends.tidying import Body, with_bodies, without_unused
 from dslc.dtypes import BOOL, F32, I8, I16, I32, I64, U8, DType
-from dslc.lower import arithmetic, division, newton, signs
+from dslc.lower import arithmetic, division, logarithm, newton, signs
 from dslc.lower.float_seals import seal_floats
 from dslc.lower.names import Names, Naming, names_in
 from dslc.program.build import const, op
@@ -67,6 +67,7 @@ def _idioms() -> list[_Idiom]:
             "sigmoid", "1 / (1 + exp(-x)), as an estimate and a Newton step. It needs no branch.", newton.sigmoid, x=F32
         ),
         _idiom("sqrt", "The correctly rounded root, as an estimate and a Newton step.", _square_root, x=F32),
+        _idiom("log", "CUDA's logarithm, for a value that is normal and positive.", logarithm.log_of_normal, x=F32),
         _idiom(
             "divide_coarsely",
             "Correctly rounded for a quotient from 2^-30 to 2^40. Elements with one divisor share most of the work.",

@@ -11,6 +11,7 @@ from dslc.lower.combining import key_of, lower_reduce, lower_scan
 from dslc.lower.conversions import cheaply_converted
 from dslc.lower.division import batches_of_quotients, calmly_used, coarsely_used, divide, together
 from dslc.lower.exchange import lower_exchange
+from dslc.lower.logarithm import is_normal, log_of_normal
 from dslc.lower.memory import is_filled, load, tested_subscripts
 from dslc.lower.portable import portable
 from dslc.lower.scope import Scope
@@ -176,9 +177,15 @@ class Lowering:
             return _BY_NEWTON[node.name](self.builder, args[0])
         if self.context.program.order == "reproducible" and not OPERATIONS[node.name].exact:
             return portable(self.builder, node, args, sees_parameters=scope.takes_steps)
+        if node.name == "log" and self._has_plain_log(node):
+            return log_of_normal(self.builder, args[0])
         if args[0].dtype.is_float:
             return arithmetic.float_operation(node.name, args)
         return arithmetic.integer_operation(node, args, bounds, self.context.intervals(node))
+
+    def _has_plain_log(self, node: Op) -> bool:
+        is_exact = node.dtype == F32 and not self.context.target.fast_math
+        return is_exact and is_normal(node.args[0], self.context.intervals) and self.is_worth_speeding(node)
 
     def _against_shifted_limit(self, node: Op) -> Expr:
         """`i + 3 < N` as `i < N - 3`, so that the points of a window need no addition each for their masks."""

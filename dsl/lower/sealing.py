@@ -40,6 +40,8 @@ def _origins(node: Op) -> Sequence[Expr] | None:
             return ()  # their operands are sealed
         case "add" | "index_add":
             return node.args
+        case "shr" if _leaves_16_bits(node):
+            return ()  # and so is its operand
         case "floordiv" | "mod" | "shr":
             return [first]
         case "sub" | "index_sub" if isinstance(last, Const):

@@ -8,6 +8,7 @@ from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.collisions import settle_collisions
 from dslc.plan.rewrite.common import share_common_values
+from dslc.plan.rewrite.compaction import clear_while_compacting
 from dslc.plan.rewrite.digits import split_digits
 from dslc.plan.rewrite.edges import fill_with_edges
 from dslc.plan.rewrite.ends import catch_passing_values
@@ -68,6 +69,7 @@ FUSED: tuple[Pass, ...] = (
     resolve_accumulation,
     invert_row_scatters,
     claim_rows,
+    clear_while_compacting,
     merge_branches,
     add_fills,
     drop_dead_stores,

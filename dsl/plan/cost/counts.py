@@ -11,7 +11,7 @@ from dslc.plan.cost.cards import LINE, PAGE, SECTOR, VIRTUAL_PAGE, WARP
 from dslc.plan.cost.compiling import compile_seconds
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, Swap
 from dslc.plan.cost.strides import pages_touched, pieces_touched
-from dslc.plan.ir import Bins
+from dslc.plan.ir import Bins, Tile
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import is_persistent, persistent_blocks
 from dslc.program.expr import Tensor, free_in
@@ -189,9 +189,23 @@ class Counting:
         layout, is_open = self._layout, sum(size > 1 for size in self._sizes) > 2
         return self._target.features.own_layout and is_open and layout.threads > WARP and number != layout.order[0]
 
+    def _tiles_of(self, collective: Collective) -> Sequence[Tile]:
+        """A backend's own layouts come from accesses. A tile with more axes than any access gets threads last first."""
+        if not self._target.features.own_layout or collective.scan:
+            return self._layout.tiles
+        tiled = {number for number in (*collective.kept, *collective.axes) if self._sizes[number] > 1}
+        loops = self._profile.loops(self._layout.looped)
+        if any(tiled.issubset(stream.free) for loop in loops for stream in loop.streams.values()):
+            return self._layout.tiles
+        tiles, stride = list(self._layout.tiles), 1
+        for number in sorted(tiled, reverse=True):
+            threads = min(self._sizes[number], self._layout.threads // stride)
+            tiles[number], stride = Tile(self._sizes[number] // threads, threads, 1, stride), stride * threads
+        return tiles
+
     def _collective(self, collective: Collective, passes: float) -> None:
-        counts, tiles = self.counts, self._layout.tiles
-        lines = self._points(collective.kept)
+        counts, tiles = self.counts, self._tiles_of(collective)
+        lines = prod([tiles[number].registers * tiles[number].vector for number in collective.kept])
         for number in collective.axes:
             tile = tiles[number]
             if tile.size == 1:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 
 from dslc.plan.analysis.accesses import accesses, fastest_overall, power_above
 from dslc.plan.choices import Work
@@ -32,6 +32,7 @@ from dslc.program.poly import poly
 _LONGEST_CHUNK = 1 << 22  # a block walks all of its chunk, even where the range is far shorter than was guessed
 _OFFERED = 5  # lengths
 _WHOLE = "no"
+_FirstPasses = tuple[list[Statement], list[Statement]]  # of a scan: its chunks' totals, and the scan of those
 
 
 def cut_into_chunks(statements: list[Statement], context: Context) -> list[Statement]:
@@ -64,6 +65,7 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
                 riding.setdefault(store, {})[axis] = length
     result: list[Statement] = []
     shared: dict[object, list[Statement]] = {}  # the items of one tuple share their first passes, if they lie alike
+    scans: list[_FirstPasses] = []
     for store in statements:
         parts, streaming, node = [store], [store], store.value
         if cuts := {axis: lengths[names[axis]] for axis in cuttable.get(store, ()) if names[axis] in lengths}:
@@ -76,9 +78,26 @@ def cut_into_chunks(statements: list[Statement], context: Context) -> list[State
             last = shared[key][node.item - count]
             parts.append(replace(store, axes=last.axes, subscripts=last.subscripts, value=last.value, guard=last.guard))
             streaming = parts[:-1][:count] + parts[-1:] * isinstance(node, Scan)
-        result += [_over_chunks(part, riding.get(store, {}), context) for part in parts]
+        result += (parts := [_over_chunks(part, riding.get(store, {}), context) for part in parts])
+        if isinstance(node, Scan) and len(parts) > 1:
+            scans.append((parts[: len(node.values)], parts[len(node.values) : -1]))
         if _runs_along(store, chained, names):
             context.streaming |= set(map(name_of, streaming))
+    abreast = _abreast(result, scans)
+    return abreast if abreast != result and context.opts_in("cut scans abreast", Work(), Work(1)) else result
+
+
+def _abreast(statements: list[Statement], scans: Sequence[_FirstPasses]) -> list[Statement]:
+    """Moves the first passes of independent scans together, so that all of them take three launches."""
+    result = list(statements)
+    for (totals, carries), (next_totals, next_carries) in pairwise(scans):
+        moved, at = [*next_totals, *next_carries], result.index(totals[-1]) + 1
+        passed = {store.tensor for store in result[at : result.index(moved[0])]}
+        if passed.isdisjoint(read.tensor for read in reads_in(*moved)):
+            result = [store for store in result if store not in moved]
+            result[at:at] = next_totals
+            at = result.index(carries[-1]) + 1
+            result[at:at] = next_carries
     return result
 
 
