@@ -26,13 +26,13 @@ def _fastest(record: Results, labels: Iterable[str]) -> float | None:
     return min((record["times"][label] for label in labels if label in record["times"]), default=None)
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
 
 
 def _time(record: Results, label: str) -> str:
     return (
-        "failed" if label in record["errors"] else _number(record["times"][label]) if label in record["times"] else ""
+        "failed" if label in record["errors"] else number(record["times"][label]) if label in record["times"] else ""
     )
 
 
@@ -41,15 +41,30 @@ def _table(header: Sequence[str], lines: Iterable[Sequence[str]], texts: int) ->
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
 
-def _goal(results: Results, name: str) -> str:
+def time_and_goal(results: Results, name: str) -> tuple[float, ...]:
+    """Of the faster backend, in microseconds. Empty if the row has no goal, or what that refers to was not timed."""
     row, record = ROWS[name], results["rows"][name]
     best = _fastest(record, results["backends"])
     peers = PEERS[:2] if row.goal_of == "PyTorch" else [row.goal_of]
     base = _floor(results, record) if row.goal_of == "floor" else _fastest(record, peers)
-    if row.goal is None or best is None or base is None:
+    return () if row.goal is None or best is None or base is None else (best, row.goal * base)
+
+
+def _misses_goal(results: Results, name: str) -> bool:
+    times, goal = time_and_goal(results, name), ROWS[name].goal
+    return bool(times and goal and round(goal * times[0] / times[1], 2) > round(goal, 2))
+
+
+def missing_their_goals(results: Results) -> list[str]:
+    return [name for name in _measured(results, ROWS) if _misses_goal(results, name)]
+
+
+def _goal(results: Results, name: str) -> str:
+    row = ROWS[name]
+    if not time_and_goal(results, name):
         return ""
     goal = f"{row.goal:g}" if row.goal_of == "floor" else f"{row.goal:.2g} of {row.goal_of}"
-    return goal if round(best / base, 2) <= round(row.goal, 2) else f"{goal}, missed"
+    return f"{goal}, missed" if _misses_goal(results, name) else goal
 
 
 def _measured(results: Results, names: Iterable[str]) -> list[str]:
@@ -62,7 +77,7 @@ def _line(results: Results, name: str, labels: Sequence[str]) -> list[str]:
     memory = max((record["memory"].get(backend, 0) for backend in results["backends"]), default=0)
     times = [_time(record, label) for label in labels]
     ratio = f"{best / floor:.2f}" if best else ""
-    return [name, record["sizes"], _number(floor), *times, ratio, _goal(results, name), _number(memory / 2**20)]
+    return [name, record["sizes"], number(floor), *times, ratio, _goal(results, name), number(memory / 2**20)]
 
 
 def progress(results: Results, name: str) -> str:
@@ -74,7 +89,7 @@ def progress(results: Results, name: str) -> str:
     *_, ratio, goal, _ = _line(results, name, labels)
     times = "  ".join(f"{label} {_time(record, label)}" for label in labels)
     return (
-        f"{name:26} floor {_number(_floor(results, record))}  {times}  x{ratio} (goal {goal or '-'}){''.join(errors)}"
+        f"{name:26} floor {number(_floor(results, record))}  {times}  x{ratio} (goal {goal or '-'}){''.join(errors)}"
     )
 
 
@@ -134,7 +149,7 @@ def markdown(results: Results) -> str:
 
 
 def _cost(figure: float | str | None) -> str:
-    return "" if figure is None else "failed" if isinstance(figure, str) else _number(figure)
+    return "" if figure is None else "failed" if isinstance(figure, str) else number(figure)
 
 
 def tunings(results: Results) -> str:
