@@ -31,9 +31,7 @@ def number(value: float) -> str:
 
 
 def _time(record: Results, label: str) -> str:
-    return (
-        "failed" if label in record["errors"] else number(record["times"][label]) if label in record["times"] else ""
-    )
+    return "failed" if label in record["errors"] else number(record["times"][label]) if label in record["times"] else ""
 
 
 def _table(header: Sequence[str], lines: Iterable[Sequence[str]], texts: int) -> str:
@@ -88,9 +86,7 @@ def progress(results: Results, name: str) -> str:
     labels = [label for label in (*PEERS, *results["backends"]) if _time(record, label)]
     *_, ratio, goal, _ = _line(results, name, labels)
     times = "  ".join(f"{label} {_time(record, label)}" for label in labels)
-    return (
-        f"{name:26} floor {number(_floor(results, record))}  {times}  x{ratio} (goal {goal or '-'}){''.join(errors)}"
-    )
+    return f"{name:26} floor {number(_floor(results, record))}  {times}  x{ratio} (goal {goal or '-'}){''.join(errors)}"
 
 
 def _set_means(results: Results, set_name: str, backend: str) -> list[str]:

@@ -126,6 +126,8 @@ class Writer(Expressions):
 
     def rearranged(self):
         """A scatter that takes an index apart, and in which no points meet."""
+        if self.chance(0.5):
+            return self.compacted()
         size, (row, column) = self.pick([2, 3, 4]), map(self.whole, "MN")
         tensor = self.tensor("y", self.pick(KINDS[:-1]), [f"M * {size}", f"(N + {size - 1}) // {size}"])
         self.outputs.append(tensor)
@@ -133,6 +135,17 @@ class Writer(Expressions):
         left = f"{tensor.name}[{first.format(m=row.name, n=column.name, size=size)}, {column.name} // {size}]"
         value = self.value(tensor.kind, self.scope([row, column]), 1)
         return braced(forall([row, column]), [f"{left} {self.pick(['+=', '+=', '='])} {value}"])
+
+    def compacted(self):
+        """The points that pass a test move to the front, along either axis."""
+        row, column = indices = [self.whole("M"), self.whole("N")]
+        along, tensor = self.pick(indices), self.tensor("y", self.pick(KINDS), ["M", "N"])
+        self.outputs.append(tensor)
+        keep = f"{self.input('bool', ['M', 'N']).name}[{row.name}, {column.name}]"
+        at = self.pick(["cumsum({}, along={}, exclusive=true)", "cumsum({}, along={}) - 1"]).format(keep, along.name)
+        name, value = self.name("p"), self.value(tensor.kind, self.scope(indices).conditioned, 1)
+        store = f"{tensor.name}[{', '.join(name if index is along else index.name for index in indices)}] = {value}"
+        return braced(forall(indices), [f"{name} = {at}", *braced(f"if {keep}", [store])])
 
     def row_statistics(self):
         """The shape of a softmax or a norm, which a planner treats specially."""

@@ -129,6 +129,28 @@ def busy(monkeypatch):
     monkeypatch.setattr("dslc.lower.expressions._NOTABLE_SLOWDOWN", 0)
 
 
+def test_the_logarithm_of_a_fraction_made_from_bits_skips_the_special_cases(busy, backend, device):
+    source = """kernel f(k: i32[N]) -> (y: f32[N], z: f32[N]) {
+        forall i { u = (f32(k[i] & 0x7fffff) + 0.5) / 8388608; y[i] = log(u); z[i] = log(-log(u)) }
+    }"""
+    code = described(source, {"N": 4096}, backend).split("kernel f_kernel")[1].splitlines()
+    assert [line for line in code if "log(" in line and "#" not in line] == []
+    k = torch.arange(1 << 23, dtype=torch.int32, device=device)
+    k = k if k.is_cuda else torch.cat([k[:9], k[::4099], k[-9:]])
+    y, z = run(source, backend, k)
+    # On a card, these are the bits of CUDA's own logarithm.
+    for result, expected in ((y, ((k + 0.5) / 2**23).log()), (z, (-y).log())):
+        torch.testing.assert_close(result, expected, rtol=0 if k.is_cuda else 2**-22, atol=0)
+
+
+@pytest.mark.parametrize(
+    "value", ["f32(k[i] & 255)", "f32(k[i] & 255) + 1e-40", "log(f32(k[i] & 255) + 1)", "f32(k[i])"]
+)
+def test_a_logarithm_that_may_meet_a_special_case_stays_whole(busy, value):
+    source = f"kernel f(k: i32[N]) -> (y: f32[N]) {{ y[i] = 2 * log({value}) }}"
+    assert "store 2.0 * log(" in described(source, {"N": 4096}, "triton")
+
+
 def test_a_float_becomes_an_integer_in_one_instruction(busy, device):
     types = {"i8": torch.int8, "u8": torch.uint8, "i16": torch.int16, "i32": torch.int32}
     forms = {

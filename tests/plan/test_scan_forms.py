@@ -141,3 +141,20 @@ def test_a_previous_state_does_not_pass_through_memory(backend, device, reverse,
     before[:, -1 if reverse else 0] = 7
     schedule = Schedule(choices=(("keep the previous state of h_value", True), ("chunks of dimension 1 of a", chunks)))
     assert torch.equal(run(source, backend, a, b, schedule=schedule), before * 3 + h)
+
+
+ABREAST = """kernel f(x: f32[N]) -> (y: f32[N], z: f32[N]) {
+    total[i] = cumsum(x[i], along=i)
+    y[i] = cummax(x[i], along=i) - total[i] + cummin(x[i], along=i)
+    z[i] = cummax(total[i], along=i)
+}"""
+
+
+def test_long_scans_of_one_input_share_their_passes(backend, device):
+    source = "kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = cummax(x[i], along=i) - cumsum(x[i], along=i) }"
+    assert len(planned(source, {"N": 1 << 26}, backend, schedule=Schedule(choices=(("chain", False),))).launches) == 3
+    schedule = Schedule(choices=(("chunks of dimension 0 of x", 16), ("cut scans abreast", True)))
+    x = whole_numbers(100, device=device)
+    y, z = run(ABREAST, backend, x, schedule=schedule)
+    assert torch.equal(y, x.cummax(0).values - x.cumsum(0) + x.cummin(0).values)
+    assert torch.equal(z, x.cumsum(0).cummax(0).values)

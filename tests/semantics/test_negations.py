@@ -31,6 +31,7 @@ WRAPPED = {
     ("bool", "i16(-z[i]) < 5"): lambda z: -z < 5,
     ("i32", "(-z[i] << 16) >> 16"): lambda z: (-z).int(),
     ("i32", "(z[i] * -65536) >> 16"): lambda z: (-z).int(),
+    ("bool", "((z[i] * -65536) >> 16 & 0xffff) >= 0x8000"): lambda z: -z < 0,
     ("bool", "(abs(z[i]) & 0x8000) != 0"): lambda z: z.abs() < 0,
     ("i32", "((abs(z[i]) & 0xffff) ^ 0x8000) - 0x8000"): lambda z: z.abs().int(),
     ("i32", "bitcast(bitcast(i16(-z[i]), bf16), i16)"): lambda z: (-z).int(),

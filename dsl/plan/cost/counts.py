@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from dslc.plan.cost.cards import LINE, PAGE, SECTOR, VIRTUAL_PAGE, WARP
@@ -87,8 +87,9 @@ def count(profile: Profile, layout: Layout, tables: Mapping[Tensor, Bins] | None
 
 class Counting:
     def __init__(self, profile: Profile, layout: Layout, tables: Mapping[Tensor, Bins]) -> None:
-        self._profile, self._layout, self._tables = profile, layout, tables
         self._target = target = profile.context.target
+        layout = _with_default_layouts(profile, layout) if target.features.own_layout else layout
+        self._profile, self._layout, self._tables = profile, layout, tables
         lengths = profile.lengths
         self._sizes = sizes = [tile.size for tile in layout.tiles]
         self._held = [tile.registers * tile.vector for tile in layout.tiles]
@@ -154,7 +155,7 @@ class Counting:
             addresses += accesses
             counts.elements += elements * passes
             counts.masked += accesses * passes * (not self._overhanging.isdisjoint(stream.free))
-            if stream.kind == "load":
+            if stream.kind == "load" and not (loop.collectives and accesses == elements and self._is_weight(stream)):
                 loaded += max(elements * stream.tensor.dtype.size / 4, accesses)
                 waiting += elements * (not met.isdisjoint(stored.intersection(stream.free)))
         for collective in loop.collectives:
@@ -180,6 +181,11 @@ class Counting:
         counts.addresses = max(counts.addresses, addresses)
         return outer_loaded + loaded, kept
 
+    def _is_weight(self, stream: Stream) -> bool:
+        """If a reduced row has vectors and its weights have none, the assembler loads those only as it needs them."""
+        has_vectors = stream.along >= 0 and self._vectors[stream.along] > 1
+        return has_vectors and self._profile.bytes_of(stream.tensor) <= self._target.card.near_bytes
+
     @property
     def _looping(self) -> Numbers:
         return self._profile.numbered(self._layout.looped)
@@ -189,23 +195,9 @@ class Counting:
         layout, is_open = self._layout, sum(size > 1 for size in self._sizes) > 2
         return self._target.features.own_layout and is_open and layout.threads > WARP and number != layout.order[0]
 
-    def _tiles_of(self, collective: Collective) -> Sequence[Tile]:
-        """A backend's own layouts come from accesses. A tile with more axes than any access gets threads last first."""
-        if not self._target.features.own_layout or collective.scan:
-            return self._layout.tiles
-        tiled = {number for number in (*collective.kept, *collective.axes) if self._sizes[number] > 1}
-        loops = self._profile.loops(self._layout.looped)
-        if any(tiled.issubset(stream.free) for loop in loops for stream in loop.streams.values()):
-            return self._layout.tiles
-        tiles, stride = list(self._layout.tiles), 1
-        for number in sorted(tiled, reverse=True):
-            threads = min(self._sizes[number], self._layout.threads // stride)
-            tiles[number], stride = Tile(self._sizes[number] // threads, threads, 1, stride), stride * threads
-        return tiles
-
     def _collective(self, collective: Collective, passes: float) -> None:
-        counts, tiles = self.counts, self._tiles_of(collective)
-        lines = prod([tiles[number].registers * tiles[number].vector for number in collective.kept])
+        counts, tiles = self.counts, self._layout.tiles
+        lines = self._points(collective.kept)
         for number in collective.axes:
             tile = tiles[number]
             if tile.size == 1:
@@ -330,7 +322,7 @@ class Counting:
         width = min(longest, share, sizes[stream.along]) if stream.along >= 0 else 1
         lanes, spacing, left = [1] * len(sizes), [1] * len(sizes), WARP
         spacing[stream.along] = width
-        for number in dict.fromkeys([stream.along, *self._layout.order] if longest > 1 else self._layout.order):
+        for number in dict.fromkeys([stream.along, *self._layout.order]):
             if number in stream.free:
                 lanes[number] = min(left, sizes[number] // spacing[number])
                 left //= lanes[number]
@@ -404,6 +396,18 @@ class Counting:
                 extra = self.traffic[stream.tensor, False].whole * (copies - 1)
                 counts.far_reread += extra
                 self.rereads.append((stream, extra))
+
+
+def _with_default_layouts(profile: Profile, layout: Layout) -> Layout:
+    """A backend's own layouts come from accesses. A tile with more axes than any access gets its threads last first."""
+    loops, tiles = profile.loops(layout.looped), list(layout.tiles)
+    for collective in (each for loop in loops for each in loop.collectives if not each.scan):
+        tiled, stride = {number for number in (*collective.kept, *collective.axes) if tiles[number].size > 1}, 1
+        if not any(tiled.issubset(stream.free) for loop in loops for stream in loop.streams.values()):
+            for number in sorted(tiled, reverse=True):
+                threads = min(tiles[number].size, layout.threads // stride)
+                tiles[number], stride = Tile(tiles[number].size // threads, threads, 1, stride), stride * threads
+    return layout if tuple(tiles) == layout.tiles else replace(layout, tiles=tuple(tiles))
 
 
 def _trips(length: int, size: int, unevenness: float) -> float:

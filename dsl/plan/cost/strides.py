@@ -9,10 +9,12 @@ from dslc.plan.cost.cards import SECTOR, VIRTUAL_PAGE
 from dslc.plan.estimates import data_in
 from dslc.program.build import on_host
 from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
+from dslc.program.intervals import Intervals
 
 Estimate = Callable[[Expr], int]
 _FAR = 1 << 32
 _USUAL_RUN = 8
+_MOST_COUNTED = 64
 
 
 class Motion(NamedTuple):
@@ -56,8 +58,8 @@ class Paths:
         if not node.free:
             return Path(self._estimate(node) if node.dtype.kind == "int" and on_host(node) else 1)
         if isinstance(node, Reduce | Scan):
-            counted = node.along if isinstance(node, Scan) else None  # a running count moves in small steps
-            return Path(0, tuple((i, Motion(scattered=i != counted)) for i in sorted(node.free, key=_serial)))
+            counted = {node.along: Motion(_step_of(node))} if isinstance(node, Scan) else {}
+            return Path(0, tuple((i, counted.get(i, Motion(scattered=True))) for i in sorted(node.free, key=_serial)))
         if isinstance(node, Read):
             inner = dict(motion for subscript in node.subscripts for motion in self(subscript).motions)
             motions = tuple(
@@ -67,6 +69,12 @@ class Paths:
             return Path(self._reads.setdefault(node, len(self._reads)) * _FAR, motions)
         parts = [self(child) for child in node.children]
         return _path_of_operation(node.name, parts) if isinstance(node, Op) else parts[0]
+
+
+def _step_of(count: Scan) -> int:
+    """A running count moves in small steps: by 1, or by one for each of the points that a thread has counted."""
+    most = Intervals()(count.values[-1])[1]
+    return most if 1 < most <= _MOST_COUNTED else 1
 
 
 def _serial(index: Index) -> int:

@@ -5,12 +5,14 @@ There are as many dropped points as places left over. So each dropped point clea
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
-from dslc.dtypes import I64
+from dslc.dtypes import I32, I64
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.program.build import cast, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Scan, rewriter, walk
+from dslc.program.intervals import fits
 from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import poly
 
@@ -40,8 +42,10 @@ def _with_zeros(store: Statement, context: Context) -> Statement | None:
     size = context.elements(store.tensor) * store.tensor.dtype.size
     if not context.opts_in(f"dropped points clear {store.tensor.name}", Work(size), Work(2 * size)):
         return None
-    from_the_end = op("sub", op("sub", scan.along.stop, 1), op("sub", scan.along, scan))
-    subscripts = (*store.subscripts[:dim], op("where", store.guard, place, from_the_end), *store.subscripts[dim + 1 :])
+    narrow = partial(cast, dtype=I32 if fits(context.intervals(scan.along.stop), I32) else I64)  # no count is larger
+    from_the_end = op("add", narrow(op("sub", op("sub", scan.along.stop, 1), scan.along)), narrow(scan))
+    own_place = cast(op("where", store.guard, narrow(place), from_the_end), I64)
+    subscripts = (*store.subscripts[:dim], own_place, *store.subscripts[dim + 1 :])
     context.unfilled.add(store.tensor)
     value = op("where", store.guard, store.value, const(0, store.value.dtype))
     return replace(store, guard=TRUE, subscripts=subscripts, value=value, checked=False)
