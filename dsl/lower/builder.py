@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from dslc.dtypes import I32, I64, DType
@@ -12,14 +12,16 @@ from dslc.lower.arithmetic import index_op
 from dslc.lower.names import Names, Naming
 from dslc.lower.pipeline import FaultBase, FaultRecord, Source, Stride
 from dslc.lower.summary import name_of
+from dslc.plan.analysis.accesses import accesses
 from dslc.plan.analysis.alignment import stride_of
 from dslc.plan.classes import NARROW_SIZE
 from dslc.plan.context import Context
 from dslc.plan.ir import Stage
 from dslc.plan.launch.shared import SHARED_ACCESS_BYTES, shape_of
 from dslc.program.build import cast, const, op
-from dslc.program.expr import Const, Expr, Index, Tensor, Var
+from dslc.program.expr import Const, Expr, Index, Reduce, Tensor, Var, free_in
 from dslc.program.intervals import fits
+from dslc.program.ir import nodes_in
 from dslc.program.text import fault_message
 from dslc.tile.ir import Access, Axis, Buffer, Position, Scalar, Store, TileSize, Value, View
 
@@ -58,6 +60,9 @@ class Builder(Naming):
         if self.stage.flat:
             size, threads = math.prod(t.size for t in tiles.values()), math.prod(t.threads for t in tiles.values())
             return dict.fromkeys(tiles, self.axis("point", size // threads, threads))
+        if self.context.target.features.own_layout and _has_outer_product(self.stage, tiles.keys()):
+            # No access decides such a tile's layout, and by default the last axis gets the first threads.
+            tiles = dict(sorted(tiles.items(), key=lambda pair: (pair[1].threads > 1, -pair[1].stride)))
         return {
             index: self.axis(name_of(index, self.stage), t.registers, t.threads, t.vector, t.stride, named=True)
             for index, t in tiles.items()
@@ -192,3 +197,11 @@ class Builder(Naming):
         number = self._faults.setdefault(fault_message(tensor, span), len(self._faults))
         code = index_op("add", self._scalar(FaultBase(), "fault_base", I32), number)
         return Store(Access(record, const(0, I32), self.labelled(f"{tensor.name}_fault", mask)), code)
+
+
+def _has_outer_product(stage: Stage, tiled: Set[Index]) -> bool:
+    """Whether a reduction's tile has more axes than any access has."""
+    statements = stage.group.statements
+    accessed = [free_in(subscripts) for _, subscripts in accesses(statements)]
+    points = ({*node.free, *node.axes} & tiled for node in nodes_in(*statements) if isinstance(node, Reduce))
+    return any(len(axes) > 1 and not any(axes <= free for free in accessed) for axes in points)

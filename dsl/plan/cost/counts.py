@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 from dslc.plan.cost.cards import LINE, PAGE, SECTOR, VIRTUAL_PAGE, WARP
 from dslc.plan.cost.compiling import compile_seconds
 from dslc.plan.cost.profile import Collective, Loop, Numbers, Profile, Stream, Swap
 from dslc.plan.cost.strides import pages_touched, pieces_touched
-from dslc.plan.ir import Bins, Tile
+from dslc.plan.ir import Bins
 from dslc.plan.launch.layout import Layout
 from dslc.plan.launch.private import is_persistent, persistent_blocks
 from dslc.program.expr import Tensor, free_in
@@ -87,9 +87,8 @@ def count(profile: Profile, layout: Layout, tables: Mapping[Tensor, Bins] | None
 
 class Counting:
     def __init__(self, profile: Profile, layout: Layout, tables: Mapping[Tensor, Bins]) -> None:
-        self._target = target = profile.context.target
-        layout = _with_default_layouts(profile, layout) if target.features.own_layout else layout
         self._profile, self._layout, self._tables = profile, layout, tables
+        self._target = target = profile.context.target
         lengths = profile.lengths
         self._sizes = sizes = [tile.size for tile in layout.tiles]
         self._held = [tile.registers * tile.vector for tile in layout.tiles]
@@ -322,7 +321,7 @@ class Counting:
         width = min(longest, share, sizes[stream.along]) if stream.along >= 0 else 1
         lanes, spacing, left = [1] * len(sizes), [1] * len(sizes), WARP
         spacing[stream.along] = width
-        for number in dict.fromkeys([stream.along, *self._layout.order]):
+        for number in dict.fromkeys([stream.along, *self._layout.order] if longest > 1 else self._layout.order):
             if number in stream.free:
                 lanes[number] = min(left, sizes[number] // spacing[number])
                 left //= lanes[number]
@@ -396,18 +395,6 @@ class Counting:
                 extra = self.traffic[stream.tensor, False].whole * (copies - 1)
                 counts.far_reread += extra
                 self.rereads.append((stream, extra))
-
-
-def _with_default_layouts(profile: Profile, layout: Layout) -> Layout:
-    """A backend's own layouts come from accesses. A tile with more axes than any access gets its threads last first."""
-    loops, tiles = profile.loops(layout.looped), list(layout.tiles)
-    for collective in (each for loop in loops for each in loop.collectives if not each.scan):
-        tiled, stride = {number for number in (*collective.kept, *collective.axes) if tiles[number].size > 1}, 1
-        if not any(tiled.issubset(stream.free) for loop in loops for stream in loop.streams.values()):
-            for number in sorted(tiled, reverse=True):
-                threads = min(tiles[number].size, layout.threads // stride)
-                tiles[number], stride = Tile(tiles[number].size // threads, threads, 1, stride), stride * threads
-    return layout if tuple(tiles) == layout.tiles else replace(layout, tiles=tuple(tiles))
 
 
 def _trips(length: int, size: int, unevenness: float) -> float:

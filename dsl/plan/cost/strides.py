@@ -8,7 +8,7 @@ from dslc.dtypes import BOOL
 from dslc.plan.cost.cards import SECTOR, VIRTUAL_PAGE
 from dslc.plan.estimates import data_in
 from dslc.program.build import on_host
-from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan
+from dslc.program.expr import Const, Expr, Index, Op, Read, Reduce, Scan, walk
 from dslc.program.intervals import Intervals
 
 Estimate = Callable[[Expr], int]
@@ -74,7 +74,13 @@ class Paths:
 def _step_of(count: Scan) -> int:
     """A running count moves in small steps: by 1, or by one for each of the points that a thread has counted."""
     most = Intervals()(count.values[-1])[1]
-    return most if 1 < most <= _MOST_COUNTED else 1
+    is_sparse = any(_is_match(node) for node in walk(count.values[-1], stop=lambda node: node.dtype == BOOL))
+    return most if 1 < most <= _MOST_COUNTED and not is_sparse else 1
+
+
+def _is_match(node: Expr) -> bool:
+    """Such a test rarely holds."""
+    return isinstance(node, Op) and node.name == "eq"
 
 
 def _serial(index: Index) -> int:
