@@ -20,6 +20,7 @@ from dslc.program.expr import TRUE, Expr
 from dslc.program.steering import KINKED, steered
 from dslc.syntax import tree
 
+_SHIFTED = "z[m, n] = x[m, n] - max(x[m, k] for k)"
 _FOREIGN_FUNCTIONS = {
     "range": "a range is `0..n`",
     "len": "use the sizes that the signature names",
@@ -29,8 +30,12 @@ _FOREIGN_FUNCTIONS = {
     "gelu": "write `0.5 * v * (1 + erf(v * sqrt(0.5)))`",
     "softplus": "write `max(v, 0) + log1p(exp(-abs(v)))`",
     **dict.fromkeys(["logsigmoid", "log_sigmoid"], "write `min(v, 0) - log1p(exp(-abs(v)))`"),
-    "softmax": "write `y[m, n] = exp(x[m, n] - logsumexp(x[m, k] for k))`",
-    "log_softmax": "write `y[m, n] = x[m, n] - logsumexp(x[m, k] for k)`",
+    # Beside a huge maximum, as in a row that is all masked, `logsumexp` would round the sum away.
+    "softmax": f"write `{_SHIFTED}`, then `y[m, n] = exp(z[m, n]) / sum(exp(z[m, k]) for k)`",
+    "log_softmax": f"write `{_SHIFTED}`, then `y[m, n] = z[m, n] - log(sum(exp(z[m, k]) for k))`",
+    **dict.fromkeys(["var", "std"], "the variance is `mean((x[m, n] - mean(x[m, k] for k)) ** 2 for n)`"),
+    "norm": "write `sqrt(sum(x[m, n] ** 2 for n))`",
+    "logcumsumexp": "define `fn logaddexp(a, b)`, and write `scan(logaddexp, x[t], along=t, identity=-inf)`",
     "atomicAdd": "write `h[k] += v`",
     **dict.fromkeys(["rand", "random", "rand_like"], "write `uniform(seed, n)`, with another `n` for each value"),
     **dict.fromkeys(["randn", "randn_like"], "write `normal(seed, n)`, with another `n` for each value"),

@@ -11,7 +11,7 @@ from dslc.program import build
 from dslc.program.expr import Expr, Index
 from dslc.syntax import tree
 
-_ONCE = "a value is named once; choose another name, or pick between values with `where`"
+_ONCE = "a value is named once: choose another name, pick with `where`, or keep a loop's state in a tensor"
 
 
 def inline(name: tree.Name, arguments: Sequence[Value | Storage], context: Context) -> Value:

@@ -38,8 +38,9 @@ def missing_name(name: tree.Name, context: Context, what: str = "name") -> Mista
     if name.name in context.library.functions:
         return Mistake(f"`{name.name}` is a function", f"call it: `{name.name}(...)`", name.span)
     mistake = unknown_name(name, [*context.scope, *context.library.constants], what)
-    if not mistake.hint and what == "name" and len(name.name) == 1:
-        mistake.hint = f"an index is bound by the left side, by `forall`, or by a reduction: `sum(... for {name.name})`"
+    if what == "name" and len(name.name) == 1 and (name.name.islower() or not mistake.hint):
+        binding = f"an index is bound by the left side, by `forall`, or by a reduction: `sum(... for {name.name})`"
+        mistake.hint = f"{binding}; or {mistake.hint}" if mistake.hint else binding
     return mistake
 
 

@@ -10,9 +10,12 @@ from dslc.check.mistakes import Excess, Mistake
 from dslc.check.names import descendants
 from dslc.check.temporaries import widen
 from dslc.check.values import constant
+from dslc.dtypes import Number
+from dslc.errors import Diagnostic
 from dslc.program import build
-from dslc.program.expr import FALSE, Expr
+from dslc.program.expr import FALSE, Expr, Var
 from dslc.program.loop_pass import Loop, NotRollable
+from dslc.program.poly import poly
 from dslc.syntax import limits, tree
 
 _FEW_PASSES = 8  # which are better written out, since their state can then be spread over threads
@@ -29,6 +32,7 @@ def run_loop(node: tree.For, context: Context, run: Run) -> None:
         run(node.body, inside)  # so that what it stores is not reported as missing
         raise
     first, last = constant(start), constant(stop)
+    _warn_of_counting_down(node.binder, start, last, context)
     is_long = first is not None and last is not None and last - first > _FEW_PASSES
     may_roll = is_long or not (context.is_compile_time(start) and context.is_compile_time(stop))
     if may_roll and context.live and not context.in_rolled_loop and node.span not in state.written_out:
@@ -37,6 +41,17 @@ def run_loop(node: tree.For, context: Context, run: Run) -> None:
         _write_out(
             node, specialised(start, node.binder, context), specialised(stop, node.binder, context), context, run
         )
+
+
+def _warn_of_counting_down(binder: tree.Binder, start: Expr, stop: Number | None, context: Context) -> None:
+    """From a size down to 0, as in `T - 1..0`."""
+    terms = [(atoms, factor) for atoms, factor in poly(start).terms if atoms]
+    grows = all(factor > 0 and all(isinstance(a, Var) and a.is_size for a in atoms) for atoms, factor in terms)
+    if terms and grows and stop is not None and poly(start).offset >= -1 and stop <= 1:
+        name = binder.index.name
+        hint = f"to go backward, write `for step in 0..N {{ {name} = N - 1 - step; ... }}`"
+        message = "a range only counts up, so this one is empty"
+        context.state.warnings.append(Diagnostic(binder.span, message, hint, severity="warning"))
 
 
 def _roll(node: tree.For, start: Expr, stop: Expr, context: Context, run: Run) -> None:

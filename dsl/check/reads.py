@@ -46,6 +46,7 @@ def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[
         if isinstance(subscript, tree.Binder):
             hint = "give the range where the index is bound: on the left side, in `forall`, or after `for`"
             raise Mistake("a read cannot give an index its range", hint, subscript.span)
+        _check_not_a_tensor(subscript, context)
         if _is_ellipsis(subscript) != (extent == LEADING):
             raise Mistake(
                 "`...` goes with the leading dimensions, and nothing else does", _spelling(name, storage), node.span
@@ -55,6 +56,15 @@ def subscripts(node: tree.Element, storage: Storage, context: Context) -> tuple[
             context.state.ranges.note(index, Use(extent, name, subscript.span, weight))
         result.append(context.integer(subscript, "a subscript"))
     return tuple(result)
+
+
+def _check_not_a_tensor(subscript: tree.Node, context: Context) -> None:
+    known = context.scope.get(subscript.name) if isinstance(subscript, tree.Name) else None
+    if known and isinstance(known.meaning, Storage) and known.meaning.tensor.shape:
+        assert isinstance(subscript, tree.Name)
+        hint = f"give the index another name, or to gather, {_spelling(subscript.name, known.meaning)}"
+        notes = ((known.span, "it is defined here"),)
+        raise Mistake(f"`{subscript.name}` is a tensor, not an index", hint, subscript.span, notes)
 
 
 def _is_ellipsis(node: tree.Node) -> bool:

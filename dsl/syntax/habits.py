@@ -90,7 +90,7 @@ _HABITS = (
     _Habit(
         r" ((?:\*\*?|//?|[%&|^]|<<|>>) »=) ",
         "there is no `{0}`",
-        "a store accumulates with `+=`, `-=`, `max=` or `min=`",
+        "write it out, as in `h[m] = h[m] * v`; a store accumulates only with `+=`, `-=`, `max=` or `min=`",
     ),
     _Habit(r"(\+ \+) »¶", "there is no `++`", "write `+= 1`"),
     _Habit(r"^(?:if|require) .*»= ", "`=` does not compare", "write `==`"),

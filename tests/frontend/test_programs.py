@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+import torch
 from shipped import EXAMPLES
 
 from dslc.check import read
@@ -12,6 +13,7 @@ from dslc.program.build import evaluate, unnamed
 from dslc.program.expr import FALSE, TRUE, Read, Reduce, Scan, walk
 from dslc.program.signature import LEADING
 from dslc.program.text import show, show_program
+from dslc.runtime import Kernel
 
 VECTOR = "(x: f32[N]) -> (y: f32[N])"
 
@@ -210,6 +212,26 @@ def test_every_name_that_is_not_reserved_is_the_users():
 def test_the_warning_for_a_recurrence(store, warns):
     warnings = read(f"kernel k(x: f32[N], inout h: f32[N]) {{ {store} }}", "k.k").warnings
     assert [(warning.severity, "linrec" in warning.hint) for warning in warnings] == [("warning", True)] * warns
+
+
+@pytest.mark.parametrize(
+    ("span", "warns"),
+    [("N - 1..0", True), ("N - 1..=0", True), ("N..-1", True), ("1 - N..0", False), ("N - 4..2", False)],
+)
+def test_the_warning_for_a_loop_that_counts_down(span, warns):
+    warnings = read(f"kernel k(x: f32[N], inout h: f32[]) {{ for t in {span} {{ h += x.clamp[t] }} }}", "k.k").warnings
+    assert ["counts up" in warning.message for warning in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize("function", ["softmax", "log_softmax"])
+def test_the_hint_for_a_softmax_holds_for_a_masked_row(function):
+    header = "kernel k(x: f32[M, N]) -> (y: f32[M, N])"
+    with pytest.raises(CompileError) as raised:
+        read(f"{header} {{ y[m, n] = {function}(x[m, k] for k) }}", "k.k")
+    statements = raised.value.diagnostics[0].hint.split("`")[1::2]
+    kernel = Kernel(read(f"{header} {{ {'; '.join(statements)} }}", "k.k").kernels["k"])
+    x = torch.tensor([[-1e9] * 4, [1.0, 2.0, -3.0, 0.0]])
+    torch.testing.assert_close(kernel(x), getattr(torch, function)(x, 1))
 
 
 def test_a_fill_never_faults():

@@ -8,7 +8,7 @@ kernel k(x: f32[N]) -> (y: f32[N]) {
 #> cuda_compound.k:4:10: error: there is no `*=`
 #>         y[i] *= 2
 #>              ^^
-#>   hint: a store accumulates with `+=`, `-=`, `max=` or `min=`
+#>   hint: write it out, as in `h[m] = h[m] * v`; a store accumulates only with `+=`, `-=`, `max=` or `min=`
 #> cuda_compound.k:5:9: error: there is no `++`
 #>         y[i]++
 #>             ^^

@@ -16,7 +16,7 @@ kernel k(x: f32[N], s: f32[1]) -> (y: f32[N], z: f32[N]) {
 #> python_activations.k:4:12: error: unknown function `softmax`
 #>         z[i] = softmax(x[k] for k)
 #>                ^^^^^^^
-#>   hint: write `y[m, n] = exp(x[m, n] - logsumexp(x[m, k] for k))`
+#>   hint: write `z[m, n] = x[m, n] - max(x[m, k] for k)`, then `y[m, n] = exp(z[m, n]) / sum(exp(z[m, k]) for k)`
 #> python_activations.k:5:19: error: `s` takes 1 subscript, not 0
 #>         z[i] = x[i] / s
 #>                       ^

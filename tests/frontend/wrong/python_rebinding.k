@@ -12,4 +12,4 @@ kernel k(x: f32[N]) -> (y: f32[N]) {
 #> python_rebinding.k:3:9: note: it is defined here
 #>             v = x[i]
 #>             ^
-#>   hint: a value is named once; choose another name, or pick between values with `where`
+#>   hint: a value is named once: choose another name, pick with `where`, or keep a loop's state in a tensor

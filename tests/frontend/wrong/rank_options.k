@@ -20,4 +20,4 @@ kernel k(x: f32[N]) -> (a: f32[], b: f32[], c: f32[], d: f32[]) {
 #> rank_options.k:5:30: error: unknown name `n`
 #>         d = max(x[n] for n, rank=n)
 #>                                  ^
-#>   hint: did you mean `N`?
+#>   hint: an index is bound by the left side, by `forall`, or by a reduction: `sum(... for n)`; or did you mean `N`?
