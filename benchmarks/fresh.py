@@ -1,7 +1,7 @@
 """The rows of the set "fresh". Each size is given in full, and then small for the tests. They have no goals."""
 
 from benchmarks.row import sized
-from benchmarks.workloads.fresh import assorted, layers, mixed, neighbours, norms, sequences
+from benchmarks.workloads.fresh import assorted, layers, mixed, neighbours, norms, sequences, varied
 
 GROUPS = {
     "Fresh norms": (
@@ -79,5 +79,17 @@ GROUPS = {
         sized("fr_total_variation", mixed.TOTAL_VARIATION, T=(2048, 3), V=(50257, 331)),
         sized("fr_upsample_bwd", mixed.UPSAMPLE_BWD, B=(32, 2), H=(64, 3), W=(64, 5), C=(320, 11)),
         sized("fr_dispatch_fp8", mixed.DISPATCH_FP8, T=(16384, 5), D=(5120, 67)),
+    ),
+    "Fresh programs of varied kinds": (
+        sized("fr_huber_loss", varied.HUBER_LOSS, M=(32768, 19), N=(4096, 67)),
+        sized("fr_strided_depthwise", varied.STRIDED_DEPTHWISE, B=(64, 2), C=(96, 3), H=(112, 7), W=(112, 12)),
+        sized("fr_whiten", varied.WHITEN, B=(4096, 3), T=(12288, 331)),
+        sized("fr_geglu_int8", varied.GEGLU_INT8, T=(8192, 5), N=(12288, 67)),
+        sized("fr_token_rank", varied.TOKEN_RANK, T=(1024, 3), V=(151665, 331)),
+        sized("fr_lightning_step", varied.LIGHTNING_STEP, B=(96, 2), H=(64, 3), D=(96, 12)),
+        sized("fr_prelu_bwd", varied.PRELU_BWD, B=(128, 3), C=(128, 5), H=(56, 5), W=(56, 7)),
+        sized("fr_two_way_smoothing", varied.TWO_WAY_SMOOTHING, B=(32, 2), C=(512, 3), T=(3000, 37)),
+        sized("fr_temporal_shift", varied.TEMPORAL_SHIFT, B=(16, 2), T=(8, 3), C=(256, 16), H=(56, 3), W=(56, 5)),
+        sized("fr_fp8_cache_write", varied.FP8_CACHE_WRITE, T=(131072, 19), H=(8, 3), D=(128, 24)),
     ),
 }

@@ -1,125 +1,117 @@
 """Programs that the planner was neither changed nor fitted for."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, bfloat16, float8_e4m3fn, float16, int8
+from torch import Tensor, bfloat16, float16
 
-from benchmarks.workloads.base import Arguments, Data, Workload, user_program
-from benchmarks.workloads.field.training import doubling_scan
+from benchmarks.workloads.base import Arguments, Data, Workload, ragged_offsets, user_program
+
+_PADDED_LENGTH, _CODES = 2048, 8192  # the programs' defaults
 
 
 def _program(name: str, arguments: Callable[..., Arguments], eager: Callable[..., object], error: float) -> Workload:
     return user_program("unseen", f"un_{name}", name, arguments, eager, error)
 
 
-def _guesses(data: Data, M: int, N: int) -> Arguments:
-    return data.normal(M, N), data.normal(M, N)
-
-
-def _filters(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
-    return tuple(data.normal(*shape, dtype=float16) for shape in ((B, C, H, W), (C, 3, 3), (C,)))
-
-
-def _strided_depthwise(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-    return F.relu6(F.conv2d(x, w[:, None], bias, stride=2, padding=1, groups=len(bias)))
-
-
-def _advantages(data: Data, B: int, T: int) -> Arguments:
-    return data.normal(B, T) + 1, data.uniform(B, T) < 0.8
-
-
-def _whiten(x: Tensor, counts: Tensor) -> Tensor:
-    count = counts.sum(1, keepdim=True)
-    centred = (x - (x * counts).sum(1, keepdim=True) / count) * counts
-    return centred * (centred.square().sum(1, keepdim=True) / count + 1e-8).rsqrt()
-
-
-def _projections(data: Data, T: int, N: int) -> Arguments:
-    return (data.normal(T, 2 * N, dtype=bfloat16),)
-
-
-def _geglu_int8(x: Tensor) -> tuple[Tensor, Tensor]:
-    gate, up = x.float().chunk(2, 1)
-    y = F.gelu(gate, approximate="tanh") * up
-    scale = y.abs().amax(1) / 127
-    return (y / scale[:, None]).round().to(int8), scale
-
-
-def _samples(data: Data, T: int, V: int) -> Arguments:
+def _logits(data: Data, T: int, V: int) -> Arguments:
     return data.normal(T, V, dtype=bfloat16), data.integers(V, T)
 
 
-def _token_rank(logits: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
-    own = logits.gather(1, token[:, None])
-    return own[:, 0] - logits.float().logsumexp(1), (logits >= own).sum(1)
+def _smoothed_loss_grad(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    logs = logits.float().log_softmax(1)
+    is_target = torch.arange(logits.shape[1], device=logits.device) == target[:, None]
+    loss = -0.9 * logs.gather(1, target[:, None])[:, 0] - 0.1 * logs.mean(1)
+    return loss, (logs.exp() - 0.9 * is_target - 0.1 / logits.shape[1]).bfloat16()
 
 
-def _states(data: Data, B: int, H: int, D: int) -> Arguments:
-    return *(data.normal(B, H, D, dtype=bfloat16) for _ in "qkv"), data.uniform(H), data.normal(B, H, D, D)
+def _filters(data: Data, outputs: int, inputs: int) -> Arguments:
+    return data.normal(outputs, inputs, 3, 3), data.normal(outputs)
 
 
-def _lightning_step(q: Tensor, k: Tensor, v: Tensor, rate: Tensor, state: Tensor) -> Tensor:
-    state.mul_((-rate).exp()[:, None, None]).addcmul_(k.float()[..., None], v.float()[:, :, None])
-    return (q.float()[..., None] * state).sum(2).bfloat16()
+def _weight_standardize(w: Tensor, gain: Tensor) -> Tensor:
+    variance, centre = torch.var_mean(w, (1, 2, 3), correction=0, keepdim=True)
+    return ((w - centre) * ((variance * w[0].numel()).clamp(min=1e-4).rsqrt() * gain[:, None, None, None])).bfloat16()
 
 
-def _activations(data: Data, B: int, C: int, H: int, W: int) -> Arguments:
-    return *(data.normal(B, C, H, W, dtype=bfloat16) for _ in "dx"), data.uniform(C)
+def _modulated(data: Data, B: int, T: int, C: int) -> Arguments:
+    return *(data.normal(B, T, C, dtype=bfloat16) for _ in "dx"), data.normal(B, C), data.normal(B, C)
 
 
-def _prelu_bwd(dy: Tensor, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.where(x > 0, dy, dy * slope[:, None, None]).bfloat16(), (dy.float() * x.clamp(max=0)).sum((0, 2, 3))
+def _film_bwd(dy: Tensor, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, ...]:
+    gain = 1 + scale[:, None]
+    dz = torch.ops.aten.silu_backward(dy.float(), torch.addcmul(shift[:, None], x, gain))
+    return (dz * gain).bfloat16(), (dz * x).sum(1), dz.sum(1)
 
 
-def _signals(data: Data, B: int, C: int, T: int) -> Arguments:
-    return data.normal(B, C, T), data.uniform(C)
+def _packed(data: Data, B: int, T: int, D: int) -> Arguments:
+    return data.normal(T, D, dtype=bfloat16), ragged_offsets(data, B, T)
 
 
-def _two_way_smoothing(x: Tensor, keep: Tensor) -> Tensor:
-    fresh = (1 - keep) * x.mT
-    factors = keep.expand_as(fresh)
-    return (doubling_scan(factors, fresh) + doubling_scan(factors, fresh.flip(1)).flip(1)).mT
+def _pad_sequences(x: Tensor, start: Tensor) -> Tensor:
+    rows = start[:-1, None] + torch.arange(_PADDED_LENGTH, device=x.device)
+    return torch.where((rows < start[1:, None])[..., None], x[rows.clamp(max=len(x) - 1)], 0)
 
 
-def _clips(data: Data, B: int, T: int, C: int, H: int, W: int) -> Arguments:
-    return (data.normal(B, T, C, H, W, dtype=float16),)
+def _assigned(data: Data, N: int, D: int) -> Arguments:
+    return data.normal(N, D), data.integers(_CODES, N)
 
 
-def _temporal_shift(x: Tensor) -> Tensor:
-    eighth, quarter = x.shape[2] // 8, x.shape[2] // 4
-    y = torch.zeros_like(x)
-    y[:, :-1, :eighth] = x[:, 1:, :eighth]
-    y[:, 1:, eighth:quarter] = x[:, :-1, eighth:quarter]
-    y[:, :, quarter:] = x[:, :, quarter:]
-    return y
+def _cluster_sums(x: Tensor, code: Tensor) -> tuple[Tensor, Tensor]:
+    count = x.new_zeros(_CODES).index_add_(0, code, x.new_ones(len(x)))
+    return count, x.new_zeros(_CODES, x.shape[1]).index_add_(0, code, x)
 
 
-def _keys(data: Data, T: int, H: int, D: int) -> Arguments:
-    cache = data.full(0, 2 * T, H, D, dtype=int8).view(float8_e4m3fn)
-    return data.normal(T, H, D, dtype=bfloat16), data.permutation(2 * T)[:T], cache, data.full(0, 2 * T, H)
+def _images(data: Data, B: int, H: int, W: int) -> Arguments:
+    return data.uniform(B, H, W), data.normal(5).softmax(0)
 
 
-def _fp8_cache_write(key: Tensor, slot: Tensor, cache: Tensor, scale: Tensor) -> None:
-    scale[slot] = step = key.abs().amax(2).float() / 448
-    cache.view(int8)[slot] = (key / step[..., None]).to(float8_e4m3fn).view(int8)
+def _unsharp_mask(x: Tensor, taps: Tensor) -> Tensor:
+    padded, (height, width) = F.pad(x, (2, 2, 2, 2), "replicate"), x.shape[1:]
+    across = sum(taps[k] * padded[:, :, k : k + width] for k in range(5))
+    blurred = sum(taps[k] * across[:, k : k + height] for k in range(5))
+    return (x + 1.5 * (x - blurred)).clamp(0, 1)
 
 
-def _written_bytes(key: Tensor, slot: Tensor, _cache: Tensor, scale: Tensor) -> int:
-    return key.nbytes + slot.nbytes + key.numel() + len(slot) * scale[0].nbytes
+def _halves(data: Data, **sizes: int) -> Arguments:
+    return (data.normal(*sizes.values(), dtype=float16),)
 
 
-HUBER_LOSS = _program("huber_loss", _guesses, F.huber_loss, 1e-4)
-STRIDED_DEPTHWISE = _program("strided_depthwise", _filters, _strided_depthwise, 1e-3)
-WHITEN = _program("whiten", _advantages, _whiten, 1e-5)
-GEGLU_INT8 = _program("geglu_int8", _projections, _geglu_int8, 1e-3)
-TOKEN_RANK = _program("token_rank", _samples, _token_rank, 1e-5)
-LIGHTNING_STEP = replace(_program("lightning_step", _states, _lightning_step, 1e-3), written=(4,))
-PRELU_BWD = _program("prelu_bwd", _activations, _prelu_bwd, 1e-3)
-TWO_WAY_SMOOTHING = _program("two_way_smoothing", _signals, _two_way_smoothing, 1e-5)
-TEMPORAL_SHIFT = _program("temporal_shift", _clips, _temporal_shift, 0)
-FP8_CACHE_WRITE = replace(
-    _program("fp8_cache_write", _keys, _fp8_cache_write, 1e-2), written=(2, 3), traffic=_written_bytes
-)
+def _cumulative_softmax(x: Tensor) -> Tensor:
+    return x.softmax(1, dtype=torch.float32).cumsum(1).half()
+
+
+def _haar(x: Tensor) -> Tensor:
+    p, q, r, s = (x[:, i::2, j::2].float() for i in (0, 1) for j in (0, 1))
+    return (torch.stack([p + q + r + s, p + q - r - s, p - q + r - s, p - q - r + s], 1) / 2).half()
+
+
+def _frames(data: Data, B: int, C: int, T: int) -> Arguments:
+    return data.normal(B, C, T) + 1, data.normal(B, C, T)
+
+
+def _stats_pool(x: Tensor, score: Tensor) -> tuple[Tensor, Tensor]:
+    weight = score.softmax(2)
+    centre = (weight * x).sum(2)
+    return centre, ((weight * (x - centre[..., None]).square()).sum(2) + 1e-6).sqrt()
+
+
+def _layers(data: Data, L: int, T: int, D: int) -> Arguments:
+    return data.normal(L, T, D, dtype=bfloat16), data.normal(T, L)
+
+
+def _mix_layers(h: Tensor, score: Tensor) -> Tensor:
+    return (score.softmax(1).T[..., None] * h).sum(0).bfloat16()
+
+
+SMOOTHED_LOSS_GRAD = _program("smoothed_loss_grad", _logits, _smoothed_loss_grad, 1e-3)
+WEIGHT_STANDARDIZE = _program("weight_standardize", _filters, _weight_standardize, 1e-3)
+FILM_BWD = _program("film_bwd", _modulated, _film_bwd, 1e-3)
+PAD_SEQUENCES = _program("pad_sequences", _packed, _pad_sequences, 0)
+CLUSTER_SUMS = _program("cluster_sums", _assigned, _cluster_sums, 1e-5)
+UNSHARP_MASK = _program("unsharp_mask", _images, _unsharp_mask, 1e-5)
+CUMULATIVE_SOFTMAX = _program("cumulative_softmax", _halves, _cumulative_softmax, 1e-3)
+HAAR = _program("haar", _halves, _haar, 0)
+STATS_POOL = _program("stats_pool", _frames, _stats_pool, 1e-5)
+MIX_LAYERS = _program("mix_layers", _layers, _mix_layers, 1e-3)
