@@ -1,7 +1,7 @@
 """Both backends' own maximum drops NaN. It will do where a NaN term spoils the row's results in any case."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
@@ -10,9 +10,8 @@ from dslc.dtypes import BOOL, F32
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
 from dslc.tile import ir, walking
 
-_KEEP_NAN = frozenset(
-    {"abs", "add", "cast", "div", "exp", "exp2", "fma", "log", "log2", "mul", "neg", "rsqrt", "sqrt", "sub"}
-)
+_KEEP_NAN = {"abs", "add", "cast", "div", "fma", "mul", "neg", "sub"}
+_KEEP_NAN |= {"exp", "exp2", "log", "log2", "rough_exp2", "rsqrt", "sqrt"}
 
 
 class _Nan(NamedTuple):
@@ -76,7 +75,7 @@ def _may_drop(reduce: ir.TileReduce, kernel: ir.Kernel) -> bool:
         mask, term, _ = term.args
     counted = conditions_in(mask, definitions)
     # What is NaN if the extreme keeps it, and what is if the extreme drops it.
-    kept, dropped = (_Spread({seed: _Nan(seed == top)}, reduce.axis, counted, kernel) for seed in (top, term))
+    spreads = [_Spread({seed: _Nan(seed == top)}, reduce.axis, counted, kernel) for seed in (top, term)]
     affected: set[Expr] = {top}
     for step in walking.instructions(kernel.body):
         is_affected = not affected.isdisjoint(walk(*walking.operands(step)))
@@ -84,13 +83,26 @@ def _may_drop(reduce: ir.TileReduce, kernel: ir.Kernel) -> bool:
             if not affected.isdisjoint(walk(step.access.offset, step.access.mask)):
                 return False
             masks = conditions_in(step.access.mask, definitions)
-            if not all(nan and nan.in_row and nan.masks <= masks for nan in (kept(step.value), dropped(step.value))):
+            nans = (spread(arm) for arm in _affected_arms(step.value, affected, definitions) for spread in spreads)
+            if not all(nan and nan.in_row and nan.masks <= masks for nan in nans):
                 return False
         elif not _is_plain(step) and (is_affected or isinstance(step, ir.Loop)):
             return False
         if is_affected or (isinstance(step, ir.If) and step.merged):
             affected.update(walking.results(step))
     return True
+
+
+def _affected_arms(value: Expr, affected: Set[Expr], definitions: Mapping[Expr, Expr]) -> set[Expr]:
+    """What a stored value may be, of that which the extreme affects. It must not affect the choice."""
+    if affected.isdisjoint(walk(value)):
+        return set()
+    match definitions.get(value, value):
+        case Op(name="cast", args=(wide,)) if value.dtype.is_float:
+            return _affected_arms(wide, affected, definitions)
+        case Op(name="where", args=(test, chosen, Const())) if affected.isdisjoint(walk(test)):
+            return _affected_arms(chosen, affected, definitions)
+    return {value}
 
 
 def _is_plain(step: ir.Instruction) -> bool:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeGuard
 
-from dslc.dtypes import BOOL, I32, I64
+from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.lower.arithmetic import index_op
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import all_of, conjuncts, const, op
@@ -43,6 +44,7 @@ def tidied(kernel: ir.Kernel) -> ir.Kernel:
     kernel = _without_anonymous_tests(_without_anonymous_scalars(without_unused(kernel)))
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
     kernel = rewritten(kernel, rewriter(lambda node: _as_written(_one_shift(_low_word(_unsealed(node, parameters))))))
+    kernel = rewritten(kernel, rewriter(partial(_less_a_plain_choice, definitions=definitions_of(kernel))))
     return with_bodies(_without_second_names(kernel), _explaining_branches)
 
 
@@ -118,6 +120,17 @@ def _unsealed(node: Expr, parameters: Container[Expr]) -> Expr:
             sources = (each.args[0] if isinstance(each, Op) and each.name == "cast" else each for each in factors)
             if all(source in parameters and source.dtype.kind == "int" for source in sources):
                 return product
+    return node
+
+
+def _less_a_plain_choice(node: Expr, definitions: Mapping[Expr, Expr]) -> Expr:
+    """A choice of 1.0 or 0.0 is sealed for the sign of a negated 0. That cannot show beside a power, never -0.0."""
+    match node:
+        case Op(name="sub", args=(first, Op(name="bitcast", args=(Op(name="seal", args=(choice,)),)))):
+            match definitions.get(first, first), choice:
+                case Op(name="exp" | "exp2"), Op(name="where", args=(test, Const(value=0x3F800000), Const(value=0))):
+                    if node.dtype == F32:
+                        return replace(node, args=(first, op("where", test, const(1, F32), const(0, F32))))
     return node
 
 
