@@ -29,7 +29,8 @@ _FLAGS = ("-std=c++17", "-O0", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=
 _ARITHMETIC_FLAGS = ("-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing", "-fsigned-char")
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ __align__\(\d+\) (.+) (\w+)\[\];")
 _STATIC_SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?(.+) (\w+)\[(\d+)\];")
-_ONE_INSTRUCTION = re.compile(r"^__device__ float \w+\(.*\) { asm\(.*$", re.MULTILINE)  # `cpu.h` has its own of each
+# `cpu.h` has its own of each.
+_ONE_INSTRUCTION = re.compile(r"^__device__ (float|int) \w+\(.*\) {.* asm\(.*$", re.MULTILINE)
 _FORMATS = {I32: "i4x", I64: "q", F32: "f4x", F64: "d"}
 
 

@@ -108,7 +108,7 @@ def code_of(
         case "e2m1", _:
             return call("_to_e2m1", *args)
         case name, _ if name in SATURATING:
-            return call("_saturated", Code(f'"{name}"'), *args)
+            return c_call(name, expr.dtype, args)
         case "where", "bool":
             return call("T.Select", *args)
         case "where", _:

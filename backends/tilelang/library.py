@@ -164,10 +164,6 @@ def _max(*values):
     return T.call_extern(values[0].dtype, "max_nan", _max(*values[:-1]), values[-1]) if values[1:] else values[0]
 
 
-def _saturated(name, value):
-    return T.call_extern(T.int32, name, value)
-
-
 def _to_e2m1(value):
     return T.call_extern(T.int32, "to_e2m1", value)
 

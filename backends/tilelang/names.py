@@ -27,7 +27,7 @@ _SHORT_MACROS = """
     unix ushort
 """
 _PRELUDES = "".join(text for text in vars(preludes).values() if isinstance(text, str))
-_INTRINSICS = [*re.findall(r"__device__ [\w ]*?(\w+)\(", _PRELUDES), *ESTIMATES, *sorted(ir.SATURATING)]
+_INTRINSICS = [*re.findall(r"__device__ [\w ]*?(\w+)\(", _PRELUDES), *ESTIMATES]
 _CALLED = [*_INTRINSICS, *(name + suffix for name in MATH_FUNCTIONS.values() for suffix in ("", "f"))]
 _TAKEN = frozenset([*_CPP_WORDS.split(), *_SHORT_MACROS.split(), *_CALLED])
 

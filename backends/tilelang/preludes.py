@@ -42,16 +42,44 @@ _ROUGH_RSQRT = '__device__ float rough_rsqrt(float x) { asm("rsqrt.approx.ftz.f3
 
 _ROUGH_EXP2 = '__device__ float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }\n'
 
-# Floats to integers, with the nearest end for what does not fit and 0 for NaN.
-_SATURATING = """
-#ifdef __CUDACC__
-#define SATURATING(NAME, PTX) \\
-  __device__ inline int NAME(float x) { int whole; asm(PTX " %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
-SATURATING(round_i8, "cvt.rni.s8.f32") SATURATING(trunc_i8, "cvt.rzi.s8.f32")
-SATURATING(round_u8, "cvt.rni.u8.f32") SATURATING(trunc_u8, "cvt.rzi.u8.f32")
-SATURATING(round_i16, "cvt.rni.s16.f32") SATURATING(trunc_i16, "cvt.rzi.s16.f32")
-SATURATING(round_i32, "cvt.rni.s32.f32") SATURATING(trunc_i32, "cvt.rzi.s32.f32")
-#endif
+# Rounds, with the nearest end for what does not fit and 0 for NaN.
+_ROUND_I8 = """
+__device__ int round_i8(float x) { int whole; asm("cvt.rni.s8.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Truncates, with the nearest end for what does not fit and 0 for NaN.
+_TRUNC_I8 = """
+__device__ int trunc_i8(float x) { int whole; asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Rounds, with the nearest end for what does not fit and 0 for NaN.
+_ROUND_U8 = """
+__device__ int round_u8(float x) { int whole; asm("cvt.rni.u8.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Truncates, with the nearest end for what does not fit and 0 for NaN.
+_TRUNC_U8 = """
+__device__ int trunc_u8(float x) { int whole; asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Rounds, with the nearest end for what does not fit and 0 for NaN.
+_ROUND_I16 = """
+__device__ int round_i16(float x) { int whole; asm("cvt.rni.s16.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Truncates, with the nearest end for what does not fit and 0 for NaN.
+_TRUNC_I16 = """
+__device__ int trunc_i16(float x) { int whole; asm("cvt.rzi.s16.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Rounds, with the nearest end for what does not fit and 0 for NaN.
+_ROUND_I32 = """
+__device__ int round_i32(float x) { int whole; asm("cvt.rni.s32.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
+"""
+
+# Truncates, with the nearest end for what does not fit and 0 for NaN.
+_TRUNC_I32 = """
+__device__ int trunc_i32(float x) { int whole; asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(whole) : "f"(x)); return whole; }
 """
 
 _E2M1 = """

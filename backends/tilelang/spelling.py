@@ -20,9 +20,9 @@ from dslc.backends.tilelang.expressions import (
 )
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.operations import OPERATIONS
-from dslc.program.build import conjuncts
+from dslc.program.build import conjuncts, const
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
-from dslc.tile.ir import Position, TileSize, Value
+from dslc.tile.ir import Position, TileSize, Value, axes_in
 
 # In f32, TileLang turns each into the function of CUDA's math library that the per-thread form calls.
 _FUNCTIONS = {name: f"T.{name}" for name in ("abs", "cos", "exp", "exp2", "log", "log2", "rsqrt", "sin", "sqrt")}
@@ -66,10 +66,11 @@ def with_named_arms(value: Expr, name: Callable[[Expr, str], Expr]) -> Expr:
     return rewriter(rule)(value)
 
 
-def _is_clamp(expr: Op) -> bool:
+def is_clamp(expr: Expr) -> bool:
+    """Of an f32 by a constant, which a choice can make. Not by NaN, nor by -0.0."""
     match expr:
-        case Op(name="max" | "min", args=(Value(), Const(value=limit))):
-            return abs(limit) > 0  # neither NaN nor a zero, whose sign would count
+        case Op(name="max" | "min", args=(_, Const(value=limit))) if expr.dtype == F32:
+            return abs(limit) > 0 or expr.args[1] == const(0, F32)
     return False
 
 
@@ -183,12 +184,27 @@ class Speller:
                 return left and right and infix(left, OPERATIONS[name].symbol, right)
         return None
 
-    def _adds_to_a_field(self, total: Op) -> bool:
-        """Such as a few random bits. The simplifier cannot know them, so they need no hiding."""
-        match total.args:
-            case Op(name="cast", args=(Op(name="and", args=(Op(name="shr", args=(bits, _)), Const())),)), Const() as c:
-                return c.value != 0 and bits in (self._held or ())
+    def _converts_an_unknown(self, value: Expr) -> bool:
+        """An integer that the simplifier cannot find to be a constant, and which so needs no hiding."""
+        match value.args[0] if isinstance(value, Op) and value.name == "cast" else None:
+            case Op(name="and", args=(Op(name="shr", args=(bits, _)), Const())) | (Value() as bits):
+                return bits in (self._held or ())
+            case Op(name="index_add", args=(start, Position())):
+                return not axes_in(start)
         return False
+
+    def _needs_no_hiding(self, total: Op) -> bool:
+        plain = [arg for arg in total.args if not self._converts_an_unknown(arg)]
+        return len(plain) == 1 and not needs_hiding(total, *plain)
+
+    def _wrapping_sum(self, total: Op) -> Code | None:
+        """Of a held value and a number. The simplifier does not look into a reinterpretation."""
+        match total:
+            case Op(name="add" | "sub" as name, args=(Value() as value, Const(value=int(number)))):
+                if total.dtype == I32 and number > 0 and value in (self._held or ()) and not self._is_hot(total):
+                    bits = call("T.reinterpret", self._code(value), "T.uint32")
+                    return call("T.reinterpret", infix(bits, OPERATIONS[name].symbol, Code(str(number))), "T.int32")
+        return None
 
     def _own(self, expr: Expr, args: list[Code]) -> Code | None:
         if isinstance(expr, TileSize):
@@ -218,13 +234,15 @@ class Speller:
         if expr.name == "isnan" and expr.args[0].dtype == F32:
             return call("T.isnan", *args)
         if expr.dtype != F32:
-            return None
+            return self._wrapping_sum(expr)
         if expr.name == "bitcast" and _wraps(bits := expr.args[0]) and (unsigned := self._unsigned(bits)):
             return call("T.reinterpret", unsigned, type_name(F32))
-        if expr.name == "add" and self._adds_to_a_field(expr):
-            return typed_infix(args[0], "+", args[1])
-        if _is_clamp(expr) and not self._is_hot(expr):  # one instruction more, and NaN passes without a helper
-            beyond = typed_infix(args[0], "<" if expr.name == "max" else ">", args[1])
+        if expr.name in ("add", "sub") and self._needs_no_hiding(expr):
+            return typed_infix(args[0], OPERATIONS[expr.name].symbol, args[1])
+        if is_clamp(expr) and isinstance(expr.args[0], Value) and not self._is_hot(expr):
+            # One instruction more, and NaN passes without a helper. Of the two zeros, 0.0 is the greater.
+            below = "<=" if expr.args[1] == const(0, F32) else "<"
+            beyond = typed_infix(args[0], below if expr.name == "max" else ">", args[1])
             return call("T.if_then_else", beyond, untyped(args[1]), args[0])
         if expr.name == "pow" and not isinstance(expr.args[1], Const):  # TileLang multiplies out a constant power
             return call("T.pow", *args)

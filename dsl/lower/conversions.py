@@ -9,6 +9,7 @@ from dslc.lower.arithmetic import reinterpret
 from dslc.lower.scope import Scope
 from dslc.program.build import op, unnamed
 from dslc.program.expr import Const, Expr, Op
+from dslc.program.floats import finite_range
 
 if TYPE_CHECKING:
     from dslc.lower.expressions import Lowering
@@ -19,12 +20,14 @@ _WIDEST_FIELD = 8  # bits, which fit the mantissa wherever in a half word they s
 
 
 def cheaply_converted(lowering: Lowering, node: Op, scope: Scope) -> Expr | None:
-    """The cast `node`, if it has a cheaper form than the plain one."""
+    """The cast `node`, if it has a cheaper form than the plain one, and that pays."""
     source = unnamed(node.args[0])
     if source.dtype == F32 and node.dtype in (I8, U8, I16, I32) and lowering.context.target.features.saturates:
-        whole = _before_rounding(source)
-        return Op(I32, f"{'round' if whole else 'trunc'}_{node.dtype}", (lowering.wide(whole or source, scope),))
-    if node.dtype == F32 and source.dtype in (I32, I64):
+        is_plainer = lowering.builder.views is not None and not finite_range(source)  # than the tests that it replaces
+        if is_plainer or lowering.is_worth_speeding(node):
+            whole = _before_rounding(source)
+            return Op(I32, f"{'round' if whole else 'trunc'}_{node.dtype}", (lowering.wide(whole or source, scope),))
+    if node.dtype == F32 and source.dtype in (I32, I64) and lowering.is_worth_speeding(node):
         return _field_as_float(lowering, source, scope)
     return None
 

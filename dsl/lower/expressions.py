@@ -157,7 +157,7 @@ class Lowering:
             return Op(I32, "e2m1", (self.wide(value, scope),))
         if (test := self._against_shifted_limit(node)) != node:
             return self.wide(test, scope)
-        if node.name == "cast" and self.is_worth_speeding(node) and (value := cheaply_converted(self, node, scope)):
+        if node.name == "cast" and (value := cheaply_converted(self, node, scope)):
             return value
         if (signed := as_signed_sum(node)) and self.is_worth_speeding(node):
             return self.wide(signed, scope)

@@ -34,10 +34,12 @@ def _origins(node: Op) -> Sequence[Expr] | None:
     """The operands without which the result is no negation, or None if it may be one whatever they are."""
     first, last = node.args[0], node.args[-1]
     if node.dtype.is_float:  # arithmetic on converted integers may be done in integers
-        return None if first.dtype.kind == "int" else node.args
+        return None if first.dtype.kind == "int" else () if _adds_a_fraction(node) else node.args
     match node.name:
         case "min" | "max":
             return ()  # their operands are sealed
+        case name if name in ir.SATURATING:
+            return node.args
         case "add" | "index_add":
             return node.args
         case "floordiv" | "mod" | "shr":
@@ -51,6 +53,11 @@ def _origins(node: Op) -> Sequence[Expr] | None:
         case "cast" | "bitcast" if node.dtype.size >= 4:  # but 65535 is -1 in 16 bits
             return [first]
     return None
+
+
+def _adds_a_fraction(node: Op) -> bool:
+    fractions = (arg for arg in node.args if isinstance(arg, Const) and 0 < arg.value % 1 < 1)
+    return node.name in ("add", "sub") and any(fractions)
 
 
 def _expressions(function: ir.Function) -> list[Expr]:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from dslc.backends.base import Backend
 from dslc.backends.standalone.exports import Case, Export, Training, Variant
 from dslc.backends.standalone.launcher import print_launchers
 from dslc.backends.standalone.module import print_module
@@ -16,9 +17,11 @@ from dslc.plan.schedule import UNPINNED, ScheduleError
 from dslc.program.fresh import fresh_name
 from dslc.program.ir import Program
 from dslc.runtime.derivatives import check_wrt, passes_of, standing_alone
+from dslc.runtime.held_rows import with_plain_logsumexps
 from dslc.runtime.ladders import Ladder
-from dslc.runtime.restating import lowered_plainly
+from dslc.runtime.restating import lowered_plainly, printed_length
 from dslc.runtime.samples import Sample, sample_call
+from dslc.runtime.scalar_sizes import with_scalars_as_sizes
 from dslc.runtime.variants import Choice, Variants, backend_named
 
 Request = tuple[Variants, Mapping[str, object], Choice]  # a kernel, with its own defines and schedule
@@ -60,9 +63,19 @@ def kernel_source(kernels: Sequence[Request], arch: str) -> str:
         sizes = zip(sample.program.sizes, exact.sizes, sample.with_any_rows(open_rows).sizes, strict=True)
         wide = replace(exact, sizes=tuple(own if size.name in defines else other for size, own, other in sizes))
         arguments, plan = _plan_for_class(variants, sample, wide, card, choice)
-        planned = Variant(arguments, lowered_plainly(plan, arguments, backend, backend.lower_to_paste))
-        exports.append(_with_cases(variants, defines, sample, [Case(sample.program, frozenset(), (planned,), None)]))
+        plans = [plan]
+        if backend.against_views and not (choice.schedule.choices or choice.schedule.launches):
+            plans += filter(None, [with_plain_logsumexps(arguments, plan)])
+        cases = (_to_paste(arguments, each, backend) for each in plans)
+        shortest = min(cases, key=lambda case: printed_length(case.planned[0].pipeline, backend))
+        exports.append(_with_cases(variants, defines, sample, [shortest]))
     return print_launchers(exports, backend)
+
+
+def _to_paste(arguments: ArgumentClass, plan: Plan, backend: Backend) -> Case:
+    arguments, plan = with_scalars_as_sizes(arguments, plan)
+    planned = Variant(arguments, lowered_plainly(plan, arguments, backend, backend.lower_to_paste))
+    return Case(plan.context.program, frozenset(), (planned,), None)
 
 
 def _one_backend(kernels: Sequence[Request]) -> str:

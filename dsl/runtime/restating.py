@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from dslc.backends.base import Backend
 from dslc.lower.pipeline import Pipeline
@@ -27,7 +28,11 @@ def lowered_plainly(
     changed = (old.schedule != new.schedule for old, new in pairs)
     if not all(launch.kernel.views for launch, is_new in zip(plain.launches, changed, strict=True) if is_new):
         return pipeline
-    return min(pipeline, plain, key=lambda each: sum(len(str(backend.source(step.kernel))) for step in each.launches))
+    return min(pipeline, plain, key=partial(printed_length, backend=backend))
+
+
+def printed_length(pipeline: Pipeline, backend: Backend) -> int:
+    return sum(len(str(backend.source(launch.kernel))) for launch in pipeline.launches)
 
 
 def _restated(planned: Plan, arguments: ArgumentClass) -> Plan | None:

@@ -61,7 +61,7 @@ def saturated(x):
         ("_sigmoid", "f32", "sigmoid(x[m, n])", lambda x, s: x.double().sigmoid().float(), 8),
         ("_divide_by_constant", "f32", "x[m, n] / 9", lambda x, s: x / torch.full_like(x, 9), 0),
         ("_divide_(coarsely|tamed)", "f16", "x[m, n] / s[m]", lambda x, s: (x / s).half(), 0),
-        ("_saturate_i32", "i32", "i32(x[m, n])", lambda x, s: saturated(x), 0),
+        (r'(_saturate_i32|call_extern(?=.*"trunc_i32"))', "i32", "i32(x[m, n])", lambda x, s: saturated(x), 0),
     ],
 )
 def test_a_named_helper_gives_pytorchs_values(helper, dtype, value, expected, ulps, backend):
@@ -104,9 +104,9 @@ def test_a_helper_may_stand_in_a_condition(backend):
 
 
 def test_a_helper_may_be_given_scalar_parameters(backend):
-    text = "kernel f(x: i32[M, N], a: f32, b: f32) -> (y: i32[M, N]) { y[m, n] = x[m, n] + i32(a) * 1000 + i32(b) }"
+    text = "kernel f(x: i32[M, N], a: f32, b: f32) -> (y: i32[M, N]) { y[m, n] = x[m, n] + i64(a) * 1000 + i64(b) }"
     source, run = printed(text, backend)
-    assert "_saturate_i32(" in source.definition
+    assert "_saturate_i64(" in source.definition
     x = torch.arange(N, dtype=torch.int32).repeat(3, 1)
     assert torch.equal(run(x, 5.5, 100.5), x + 5100)
 

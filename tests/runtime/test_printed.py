@@ -31,12 +31,12 @@ SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkey
 SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
 SOURCES |= {"expert_combine": "experts", "fake_quantize": "fake_quant", "add_rmsnorm_inplace": "add_rmsnorm"}
 SOURCES |= {"dequantize_nf4": "nf4", "nvfp4": "block_scaled", "mxfp8": "block_scaled"}
-SHORT_ON_BOTH = [
+SHORT = [
     *["add_rmsnorm", "block_fp8", "cast", "dequantize_int4", "greedy", "hadamard", "kv_write", "merge_attention"],
     *["norm", "rmsnorm_fp8", "rope_inplace", "rotate", "softmax", "swiglu", "transpose", "expert_combine"],
     *["adamw", "add_rmsnorm_inplace", "dropout_add_norm", "fake_quantize", "qk_norm_rope", "rope_qk", "silu_mul_quant"],
+    *["cross_entropy_grad", "resize"],
 ]
-SHORT_ON_TRITON = ["cross_entropy_grad", "resize"]
 SEVERAL_LAUNCHES = ["dequantize_nf4", "mxfp8", "nvfp4"]
 
 
@@ -57,16 +57,14 @@ def test_the_printed_examples_are_short():
     assert max(len(golden.read_text().splitlines()) for golden in GOLDENS) <= 70
 
 
-@pytest.mark.parametrize(
-    ("name", "backend_name"),
-    [*((name, "tilelang") for name in SHORT_ON_BOTH), *((name, "triton") for name in SHORT_ON_BOTH + SHORT_ON_TRITON)],
-)
+@pytest.mark.parametrize("backend_name", ["tilelang", "triton"])
+@pytest.mark.parametrize("name", SHORT)
 def test_a_row_or_pointwise_kernel_is_short(name, backend_name):
     text = modules.kernel_source([request(name, backend_name)], "sm_100")
     assert len(text.splitlines()) <= 90 and "written for one thread" not in " ".join(text.split())
 
 
-@pytest.mark.parametrize("name", SHORT_ON_TRITON + SEVERAL_LAUNCHES)
+@pytest.mark.parametrize("name", SEVERAL_LAUNCHES)
 def test_a_longer_row_or_pointwise_kernel_is_still_at_tile_level(name):
     text = modules.kernel_source([request(name, "tilelang")], "sm_100")
     assert "T.Parallel" in text and "written for one thread" not in " ".join(text.split())
@@ -204,17 +202,18 @@ def test_short_rows_do_not_take_the_tiles_of_long_ones(backend):
 def pasted(monkeypatch):
     """The launchers of `--emit kernel`, on CPU tensors."""
 
-    def load(name, **defines):
-        backend, kernels = BACKENDS["triton"], []
+    def load(name, backend_name="triton", **defines):
+        backend, kernels = BACKENDS[backend_name], []
 
         def launch_source(kernel, blocks, arguments):
             kernels.append(kernel)
             return f"_emulate({len(kernels) - 1}, {blocks}, {', '.join(arguments)})"
 
         monkeypatch.setattr(backend, "launch_source", launch_source, raising=False)
+        monkeypatch.setattr("dslc.backends.tilelang.backend.taking_tensors", lambda launch: launch)
         monkeypatch.setattr(launcher, "_RECORD", launcher._RECORD.replace("pin_memory=True", "pin_memory=False"))
         module = load_module(
-            modules.kernel_source([request(name, "triton", **defines)], "sm_90").replace("is_cuda", "is_cpu")
+            modules.kernel_source([request(name, backend_name, **defines)], "sm_90").replace("is_cuda", "is_cpu")
         )
         module._emulate = lambda at, blocks, *arguments: emulator_for(backend, kernels[at])(blocks, arguments)
         return getattr(module, name)
@@ -250,6 +249,29 @@ def test_a_launcher_reads_leading_and_solved_sizes(pasted):
         quantize(x[:, :128].clone())
 
 
+def test_a_scalar_that_is_an_outputs_dimension_is_asserted_to_be_small(pasted, backend):
+    resize, image = pasted("resize", backend), torch.randn(3, 5, 8)
+    assert torch.equal(resize(image, 7, 70), dslc.load(str(EXAMPLES["resize"]), backend="reference")(image, 7, 70))
+    with pytest.raises(AssertionError):
+        resize(image, 2**30 + 1, 0)
+
+
+def test_a_held_logsumexp_keeps_nan_and_infinities(pasted):
+    logits, target = torch.randn(7, 48) * 30, torch.tensor([3, 3, 3, 3, 47, -100, -100])
+    logits[0, 5], logits[1], logits[2, 9], logits[3, 4:], logits[5, 0] = (
+        *[torch.nan] * 2,
+        torch.inf,
+        -torch.inf,
+        torch.nan,
+    )
+    logits[4] = -torch.inf
+    reference = dslc.load(str(EXAMPLES["cross_entropy"]), name="cross_entropy_grad", backend="reference")
+    results = pasted("cross_entropy_grad", "tilelang", E="f32")(logits, target)
+    torch.testing.assert_close(results, reference(logits, target), equal_nan=True)
+    with pytest.raises(AssertionError):
+        pasted("cross_entropy_grad", "tilelang")(torch.zeros(7, 8192).bfloat16(), target)
+
+
 def arguments_to_paste(name):
     """Small whole numbers, whose sums are exact in any order."""
     generator = torch.Generator().manual_seed(0)
@@ -263,6 +285,7 @@ def arguments_to_paste(name):
         "adamw": [some(160), some(160, dtype=f32), some(160, dtype=f32).abs(), some(160), 3, 7],
         "block_fp8": [some(130, 160)],
         "cast": [some(4160, dtype=f32)],
+        "cross_entropy_grad": [(torch.eye(3, 160).bfloat16() - 1) * 1000, positions],
         "dequantize_int4": [some(3, 32, dtype=torch.int32) * 0x1234567, some(3, 2, dtype=torch.float16)],
         "dequantize_nf4": [some(2080, dtype=torch.uint8) * 37, some(65, dtype=f32)],
         "dropout_add_norm": [some(3, 160), some(3, 160), some(160), -(2**40) - 5, 0.5],
@@ -293,6 +316,7 @@ def arguments_to_paste(name):
         "adamw",
         "block_fp8",
         "cast",
+        "cross_entropy_grad",
         "dequantize_int4",
         "dequantize_nf4",
         "dropout_add_norm",

@@ -22,6 +22,8 @@ from dslc.runtime.samples import sample_call
 from dslc.runtime.variants import Choice, Variants
 from dslc.tile import ir, walking
 
+FIRST = torch.tensor([0])
+
 
 def printed(source, backend, **tiles):
     """The function of a printed module, on CPU tensors, and its first kernel's text."""
@@ -73,6 +75,12 @@ def rows_with_specials():
     [
         ("e[m, n] / sum(e[m, k] for k)", lambda x, top: x.softmax(1), True),
         ("x[m, n] - top[m] - log(sum(e[m, k] for k))", lambda x, top: x.log_softmax(1), True),
+        ("where(m > 0, e[m, n] / sum(e[m, k] for k), 0.0)", lambda x, top: x.softmax(1).index_fill(0, FIRST, 0), True),
+        (
+            "where(top[m] < 9, e[m, n] / sum(e[m, k] for k), 0.0)",
+            lambda x, top: torch.where(top < 9, x.softmax(1), 0.0),
+            False,
+        ),
         ("e[m, n]", lambda x, top: (x - top).exp(), False),
         ("where(x[m, n] < top[m], 1.0, e[m, n])", lambda x, top: torch.where(x < top, 1.0, (x - top).exp()), False),
         (
@@ -81,7 +89,7 @@ def rows_with_specials():
             False,
         ),
     ],
-    ids=["softmax", "log_softmax", "no_sum", "compared", "partial_sum"],
+    ids=["softmax", "log_softmax", "chosen_rows", "choosing", "no_sum", "compared", "partial_sum"],
 )
 def test_a_maximum_drops_nan_only_where_no_result_shows_it(result, expected, drops_nan, backend):
     source = f"""kernel f(x: f32[M, 96]) -> (y: f32[M, 96]) {{
@@ -258,6 +266,19 @@ def test_gathers_of_single_elements_have_offsets_of_32_bits():
     function, text = printed(source, "tilelang", c=Shape(8, 1, 1), a=Shape(1, 2, 1), b=Shape(1, 32, 1))
     x, i, j = torch.randn(11, 5, 8), torch.arange(-2, 7, dtype=torch.int32), torch.arange(-9, 31, dtype=torch.int32)
     assert "T.uint32(c_block" in text and torch.equal(function(x, i, j), x[:, i.clamp(0, 4)][:, :, j.clamp(0, 7)])
+
+
+def test_a_rows_subscript_is_clamped_truncated_and_wrapped_without_helpers():
+    source = """kernel f(x: f32[R, 96], at: f32[M]) -> (y: f32[M, 96]) {
+        v[m] = max(at[m] * 2, 0)
+        i[m] = i32(v[m])
+        y[m, n] = x.clamp[i[m] + 1, n] / v[m]
+    }"""
+    function, text = printed(source, "tilelang", n=Shape(1, 32, 4), m=Shape(1, 4, 1))
+    assert "T.Parallel" in text and "_max(" not in text and "_unsigned(" not in text
+    x, at = torch.randn(5, 96), torch.tensor([torch.nan, torch.inf, -0.0, -3.0, 0.7, 1.3, 2e9, 9.0])
+    expected = reference(source)(x, at + 0.0)  # the card's maximum takes 0.0 over -0.0
+    torch.testing.assert_close(function(x, at), expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_pasted_matrix_of_any_size_has_offsets_of_64_bits():

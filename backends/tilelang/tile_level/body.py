@@ -32,6 +32,7 @@ class Body:
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
         self.assumed = {line.box.assumed for line in lines if isinstance(line, Copy)} - {TRUE}
+        self.moves_runs = any(isinstance(line, ir.Load | ir.Store | Copy) and _is_run(line) for line in lines)
         self.routines = routines_in(*(operand for line in lines for operand in operands_of(line)))
         self._spellings: dict[str, str] = {}
         self.tensors = self._tensor_names()
@@ -259,6 +260,11 @@ def _allocations(names: list[str], shape: str, dtype: str) -> Iterator[str]:
                 break
         yield line
         names = names[count:]
+
+
+def _is_run(line: ir.Load | ir.Store | Copy) -> bool:
+    """Whether it gains from what divides the sizes."""
+    return isinstance(line, Copy) or line.access.along is not None
 
 
 def _is_otherwise(step: Step, earlier: Step) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from dslc.backends.tidying import inliner, rewritten, scalar_definitions, with_bodies, without_lets
 from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.tile_level.indices import unsigned_subscripts
 from dslc.dtypes import BOOL, F32, I32
 from dslc.program.build import all_of, conjuncts, const
 from dslc.program.expr import TRUE, Const, Expr, Op, rewriter, walk
@@ -34,6 +35,8 @@ class Boxes:
         view, places = self._views.get(access.buffer), access.offset.children
         if view is None or not 0 < len(frame) <= len(view.shape) or access.buffer.dtype == BOOL:
             return None
+        if unsigned_subscripts(access, view):
+            return None  # a copy would work out each element's offset in 64 bits
         outer, tiled = places[: -len(frame)], places[-len(frame) :]
         starts = [_start(at, axis) for at, axis in zip(tiled, frame, strict=True)]
         if ir.axes_in(*outer) or None in starts:

@@ -7,7 +7,6 @@ from dslc.backends.outlining import Unrolled
 from dslc.backends.reading import readable
 from dslc.backends.tidying import with_zeroed_loads
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.tile_level.boxes import Boxes
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.indices import spelled_out, stays_wide, unsigned_subscripts
 from dslc.backends.tilelang.tile_level.lanes import Lanes
@@ -116,10 +115,10 @@ def _per_thread(access: ir.Access) -> float:
 def _address_instructions(spelled: ir.Kernel) -> float:
     """More for each access, on average. Those whose last subscripts differ only by a constant share an offset."""
     accesses = [each for each in _accesses(walking.instructions(spelled.body)) if each.offset.children]
-    boxes, views = Boxes(spelled), {view.buffer: view for view in spelled.views}
+    views = {view.buffer: view for view in spelled.views}
     addresses, offsets = {}, {}
     for each in (each for each in accesses if len(each.offset.children) > 1):  # a lone subscript is the offset
-        if not unsigned_subscripts(each, views[each.buffer]) or boxes.of(each, spelled.axes_of(each.offset)):
+        if not unsigned_subscripts(each, views[each.buffer]):
             place = *each.offset.children[:-1], ir.split_shift(each.offset.children[-1])[0]
             addresses[each.buffer, place] = offsets[views[each.buffer].strides, place] = _per_thread(each)
     total = _WIDE_OFFSET * sum(offsets.values()) + _WIDE_SUM * sum(addresses.values())

@@ -79,6 +79,7 @@ class _Printer:
         launch += preludes(kernel, "\n".join([*entry, *self.macros, *body.lines]))
         written = [name for buffer, name in body.tensors.items() if buffer.written]
         scalars = [each for each in kernel.parameters if isinstance(each, ir.Scalar) and each.multiple > 1]
+        scalars *= body.moves_runs
         inside = [
             'T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers',
             *[f"T.annotate_restrict_buffers({', '.join(written)})  # these may alias"] * _revisits_memory(kernel),

@@ -7,7 +7,7 @@ from dslc.backends.outlining import Call, Unrolled
 from dslc.backends.tidying import WHY_DIVISIONS_BRANCH, with_zeroed_loads
 from dslc.backends.tilelang.memory import stored_type
 from dslc.backends.tilelang.names import Names
-from dslc.backends.tilelang.spelling import is_choice, is_division, with_named_arms
+from dslc.backends.tilelang.spelling import is_choice, is_clamp, is_division, with_named_arms
 from dslc.backends.tilelang.tile_level.boxes import Box, Boxes, with_widened_boxes
 from dslc.backends.tilelang.tile_level.fragments import for_fragments
 from dslc.backends.tilelang.tile_level.indices import Variable, spelled_out
@@ -113,6 +113,7 @@ class Steps:
             value = Op(value.dtype, "cast", (self._in_fragment(result.name, narrow, result.axes),))
         value = self._prepared(result, value)
         is_exact = (not result.dtype.is_float and result.dtype.size >= 4) or result.dtype == BOOL
+        is_exact &= not (isinstance(value, Op) and value.name in ir.SATURATING)
         is_copy = result.axes and _is_float_cast(value) and self._is_fragment(value.children[0], result.axes)
         at = self._place(Step("convert", ()) if is_copy else Step("compute", result.axes), ir.Let(result, value))
         if is_exact and not result.axes and result not in self.unsigned and self._carried.isdisjoint(walk(value)):
@@ -126,10 +127,10 @@ class Steps:
         self.held[result] = self._place(Step("compute", result.axes), ir.Let(result, value))
 
     def _prepared(self, result: ir.Value, value: Expr) -> Expr:
-        """With lines of their own for the parts of a tile that need one."""
+        """With lines of their own for the parts that need one."""
 
         def line(part: Expr, word: str) -> Expr:
-            if not ir.axes_in(part):
+            if result.axes and not ir.axes_in(part):
                 return part
             self._let(named := self._value(f"{result.name}_{word}", part.dtype, result.axes), part)
             return named
@@ -139,14 +140,27 @@ class Steps:
             is_long = is_choice(node) and all(ir.axes_in(part) for part in node.children)
             return line(node, "choice") if is_long and node.dtype.is_float and node in factors else node
 
-        if not result.axes:
-            return value
-        value = self._with_widened_fragments(value)
-        if set(result.axes) not in self._widest:
-            return value
+        def one_clamp(node: Expr) -> Expr:
+            """The choice that it becomes spells its operand twice."""
+            is_long = is_clamp(node) and isinstance(node.children[0], Op) and ir.axes_in(node) == set(result.axes)
+            return node.map(lambda part: line(part, "unclamped") if part.children else part) if is_long else node
+
+        value = self._with_widened_fragments(value) if result.axes else value
+        if not result.axes or set(result.axes) not in self._widest:
+            named = rewriter(lambda node: node if node == value else self._with_named_ratio(node))(value)
+            return rewriter(one_clamp)(named)
         value = with_named_arms(value, line)
         factors = {arg for node in walk(value) if isinstance(node, Op) and node.name == "mul" for arg in node.args}
         return rewriter(one_choice)(value)
+
+    def _with_named_ratio(self, node: Expr) -> Expr:
+        """Of two sizes or integer scalars. It is the same for all elements."""
+        match node:
+            case Op(name="div", args=(Op(args=(ir.Value(axes=()) as a,)), Op(args=(ir.Value(axes=()) as b,)))):
+                if a.dtype.kind == b.dtype.kind == "int":
+                    self._let(ratio := self._value(f"{a.name}_over_{b.name}", node.dtype, ()), node)
+                    return ratio
+        return node
 
     def _with_widened_fragments(self, value: Expr) -> Expr:
         """Within a loop, CUDA would take each narrow float out of its word before it converts it."""
