@@ -22,7 +22,11 @@ def wrap(statement: str, indent: str) -> list[str]:
     body = value.removesuffix(":")
     if len(_split(body)) > 1:
         statement = f"{head}{equals}({body}){value[len(body) :]}"
-    return _open_brackets(statement, indent)
+    lines, targets = _open_brackets(statement, indent), head.split(", ")
+    if len(lines[0]) > LINE_LENGTH and len(targets) > 1 and all(map(str.isidentifier, targets)):
+        first, *rest = wrap(f"_ = {value}", indent)
+        return [f"{indent}(", *filled(targets, indent + INDENT), first.replace("_", ")", 1), *rest]
+    return lines
 
 
 def summary_lines(summary: str, indent: str) -> list[str]:

@@ -222,7 +222,7 @@ class _Printer:
         self._assign(scan.results, self._combine("tl.associative_scan", _SCANS, scan.function, tiles, dim, *keywords))
         for result in scan.results if flip else ():
             self._assign([result], call("tl.flip", result.name, dim))
-        final = op("eq", ir.Position(scan.axis), 0 if scan.reverse else scan.axis.size - 1)
+        final = op("eq", ir.Position(scan.axis), 0 if scan.reverse else _last_position(scan.axis))
         for total, result in totals.items():
             self._assign([total], self._pick(result, final, dim))
 
@@ -322,6 +322,11 @@ class _Printer:
         if other:
             self._line("else:")
             self._suite(other)
+
+
+def _last_position(axis: ir.Axis) -> Expr:
+    """For a comparison, which binds more loosely than its spelling."""
+    return ir.TileSize(I32, axis.size - 1, f"{axis.size_name} - 1") if axis.size_name else const(axis.size - 1, I32)
 
 
 def _header(kernel: ir.Kernel) -> list[str]:
