@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from dslc.backends.outlining import routines_of
 from dslc.backends.reading import readable
 from dslc.backends.tidying import with_kernels, with_one_fault
+from dslc.backends.zeros import with_zeroed_temporaries
 from dslc.lower import Pipeline, lower
 from dslc.plan.ir import Plan, Stage
 from dslc.plan.target import Features
@@ -28,6 +30,7 @@ class Source:
     definition: str
     settings: tuple[tuple[str, int | bool], ...] = ()  # the keywords that a launch gives, such as the tiles' sizes
     multiples: tuple[int, ...] = ()  # what divides each argument, where only the launch tells the compiler
+    nested: tuple[str, ...] = ()  # definitions within `definition` that could as well stand at the top level
 
     def __str__(self) -> str:
         settings = [f"# Launched with {dict(self.settings)}, on multiples of {self.multiples}."] * bool(self.settings)
@@ -64,10 +67,12 @@ class Backend(ABC):
     # For a backend that prints kernels with `views` where it can: a sentence on why it cannot, or nothing.
     against_views: Callable[[Stage, Kernel], str] | None = None
 
-    def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
-        """The kernels for a standalone module, which people read."""
-        pipeline = lower(plan, prefix, self.against_views)
-        return with_kernels(pipeline, partial(readable, on_tiles=self.features.own_layout))
+    def lower_to_print(self, plan: Plan, prefix: str = "", beside: Sequence[Pipeline] = ()) -> Pipeline:
+        """The kernels for a standalone module, which people read. They may call what those `beside` them do."""
+        kernels = (launch.kernel for other in beside for launch in other.launches if not self.features.own_layout)
+        known = [routine for kernel in kernels for routine in routines_of(kernel) if not routine.purpose]
+        pipeline = with_zeroed_temporaries(lower(plan, prefix, self.against_views), plan)
+        return with_kernels(pipeline, partial(readable, on_tiles=self.features.own_layout, known=known))
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from dslc.backends.outlining.trees import with_reductions_over_lanes
+from dslc.backends.tidying import Body
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.names import names_in
@@ -26,16 +27,23 @@ def with_tiles_for_lanes(kernel: ir.Kernel, *, wholly: bool) -> ir.Kernel:
     is_straight = not any(isinstance(step, ir.Loop | ir.If) for step in kernel.body)
     if not is_straight or not any(isinstance(step, ir.Pack) for step in kernel.body):
         return kernel
-    try:
-        reducing = kernel if wholly else with_reductions_over_lanes(kernel)
-        body = _renamed(_Roller(reducing).body(), reducing)
-    except _Entangled:
+    reducing = kernel if wholly else with_reductions_over_lanes(kernel)
+    if (body := rolled_body(reducing.body, reducing)) is None:
         return kernel
     is_better = _lanes_in(body) < _lanes_in(kernel.body) and len(body) <= len(reducing.body) + _moves_in(body)
     if wholly:
         before, after = ([type(step) for step in steps] for steps in (kernel.body, body))
         is_better &= ir.Pack not in after and after.count(ir.Unpack) < before.count(ir.Unpack)
     return replace(kernel, body=body) if is_better else kernel
+
+
+def rolled_body(body: Body, kernel: ir.Kernel) -> Body | None:
+    """One of the kernel's bodies, which has no control flow, with tiles for all lanes that do alike."""
+    own = replace(kernel, body=body)
+    try:
+        return _renamed(_Roller(own).body(), own, names_in(kernel) | names_in(own))
+    except _Entangled:
+        return None
 
 
 def _unpacked(body: Sequence[ir.Instruction]) -> set[Expr]:
@@ -195,7 +203,7 @@ def _as_progression(numbers: Lanes, axis: ir.Axis) -> Expr | None:
     return convert(index_op("add", index_op("mul", lane, step), start), numbers[0].dtype)
 
 
-def _renamed(body: list[ir.Instruction], kernel: ir.Kernel) -> tuple[ir.Instruction, ...]:
+def _renamed(body: list[ir.Instruction], kernel: ir.Kernel, taken: set[str]) -> Body:
     """A tile takes the name of its first lane if that is free now, and otherwise that of a later one or a new one."""
     defined = [value for step in body for value in walking.results(step)]
     before = {value.name for step in kernel.body for value in walking.results(step)}
@@ -204,7 +212,6 @@ def _renamed(body: list[ir.Instruction], kernel: ir.Kernel) -> tuple[ir.Instruct
     wishes |= {
         s.value: s.results[0].name for s in kernel.body if isinstance(s, ir.Unpack) and s.results[0].name in free
     }
-    taken = names_in(kernel)
     names: dict[Expr, ir.Value] = {}
     for value in (value for value in defined if value in wishes):
         name = next(name for name in _candidates(wishes[value]) if name in free or name not in taken)

@@ -1,4 +1,4 @@
-"""Copies the definitions that a module uses out of `support` and `overlap`."""
+"""Copies the definitions that a module uses out of `support`, `overlap` and `faultless`."""
 
 import ast
 import re
@@ -35,10 +35,11 @@ def global_names(code: str) -> set[str]:
 
 
 @cache
-def excerpts() -> dict[str, Excerpt]:
+def excerpts(*, has_faults: bool = True) -> dict[str, Excerpt]:
     """By the name that each defines, in the order written."""
-    found = {}
-    for file in ("overlap.py", "support.py"):
+    found: dict[str, Excerpt] = {}
+    later = ["faultless.py", "support.py"] if has_faults else ["support.py", "faultless.py"]  # the last of a name counts
+    for file in ("overlap.py", *later):
         source = Path(__file__).with_name(file).read_text(encoding="utf-8")
         source = _PUBLIC_FUNCTION.sub(r"_\1", source)
         lines, previous_end = source.splitlines(), 0
@@ -46,6 +47,7 @@ def excerpts() -> dict[str, Excerpt]:
             # From the end of the previous one, to take comments and decorators along.
             text = "\n".join(lines[previous_end : node.end_lineno]).strip()
             previous_end = node.end_lineno or 0
+            found.pop(getattr(node, "name", ""), None)
             match node:
                 case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]):
                     found[alias.name] = Excerpt(text, frozenset(), is_import=True)
@@ -59,9 +61,9 @@ def excerpts() -> dict[str, Excerpt]:
     return found
 
 
-def needed_by(names: Iterable[str], supplied: Set[str]) -> list[Excerpt]:
+def needed_by(names: Iterable[str], supplied: Set[str], *, has_faults: bool = True) -> list[Excerpt]:
     """The excerpts that define these names, and all that those use in turn, apart from `supplied` ones."""
-    available = excerpts()
+    available = excerpts(has_faults=has_faults)
     needed: set[str] = set()
     waiting = list(names)
     while waiting:

@@ -37,7 +37,6 @@ class HostPrinter:
         self._new_variable = new_variable
         self._spelled: dict[Expr, tuple[str, str]] = {}
         self._counted: dict[Expr, frozenset[Expr] | None] = {}
-        self.may_call_max = False  # a function's parameter could hide it
         self.definitions: list[str] = []  # which must run before the texts given so far
 
     def __call__(self, expr: Expr, above: str = "") -> str:
@@ -88,8 +87,8 @@ class HostPrinter:
                 return f"{self(node.args[1], 'if')} if {self(first, 'if')} else {self(last)}", "if"
             case "isnan" | "isinf":
                 return f"math.{node.name}({self(first)})", "atom"
-            case "max" if self.may_call_max and node.dtype.kind == "int":
-                return f"max({self(first)}, {self(last)})", "atom"
+            case "min" | "max" if node.dtype.kind == "int" and node.name not in self._names.values():  # not hidden
+                return f"{node.name}({self(first)}, {self(last)})", "atom"
             case "not" if node.dtype == BOOL:
                 return f"not {self(first, 'not')}", "not"
             case "not" | "neg":

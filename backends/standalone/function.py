@@ -97,7 +97,7 @@ class Body:
         self.inputs = [parameter for parameter in case.program.parameters if isinstance(parameter, Tensor)]
 
     def lines(self) -> list[str]:
-        checks, launches = [*self._check_sizes(), *self._outputs()], self._launches()
+        checks, launches = [*self._check_sizes(), *self._outputs()], self._variants()
         uses_record = any(FaultRecord() in step.arguments for p in self.case.pipelines for step in p.launches)
         lines = [
             *self._check_tensors(),
@@ -211,15 +211,18 @@ class Body:
             others = [tensor.name for tensor in (*self.inputs, *outputs[:count])]
             yield from indented(call_lines("_claim", [self._label(output), *self._by_name(others)]))
 
-    def _launches(self) -> list[str]:
+    def _variants(self) -> list[str]:
         flattened = [tensor for tensor in self.program.interface if has_leading(tensor)]
         lines = [
             f"{self.flat[t.name]} = {self.names[t.name]}.reshape({', '.join(map(self.text, t.shape))})"
             for t in flattened
         ]
         assert self.case.general
-        general = list(self.pipeline(self.case.general))
-        planned = [(self._conditions(each), list(self.pipeline(each.pipeline))) for each in self.case.planned]
+        allocations = [list(self.temporaries(pipeline)) for pipeline in self.case.pipelines]
+        if all(each == allocations[0] for each in allocations):
+            lines, allocations = lines + allocations[0], [[]] * len(allocations)
+        *own, general = ([*a, *self.launches(p)] for a, p in zip(allocations, self.case.pipelines, strict=True))
+        planned = list(zip(map(self._conditions, self.case.planned), own, strict=True))
         lines += self._choice(planned, general) if any(launches for _, launches in planned) else general
         lines += [f"_copy_back({self.names[t.name]}, {self.flat[t.name]})" for t in flattened if t.role != "input"]
         return lines or ["pass"]
@@ -260,8 +263,11 @@ class Body:
         for size, promised in zip(self.program.sizes, variant.arguments.sizes, strict=True):
             name = self.names[size.name]
             conditions += [f"{name} % {promised.multiple} == 0"] * (promised.multiple > 1)
-            conditions += [f"{name} >= {promised.least}"] * (promised.least > 0)
-            conditions += [f"{name} <= 2**{NARROW_SIZE.bit_length() - 1}"] * (bounded and not promised.wide)
+            if bounded and not promised.wide:
+                least = f"{promised.least} <= " * (promised.least > 0)
+                conditions.append(f"{least}{name} <= 2**{NARROW_SIZE.bit_length() - 1}")
+            elif promised.least > 0:
+                conditions.append(f"{name} >= {promised.least}")
         return conditions + [self.text(condition, "and") for condition in variant.pipeline.assumptions]
 
     def _tensor(self, tensor: Tensor) -> str:
@@ -270,11 +276,14 @@ class Body:
     def _stored(self, tensor: Tensor) -> str:
         return self._tensor(tensor) + f".view({torch_name(tensor.dtype)})" * bool(tensor.coded)
 
-    def pipeline(self, pipeline: Pipeline) -> Iterator[str]:
+    def temporaries(self, pipeline: Pipeline) -> Iterator[str]:
         for temporary in pipeline.temporaries:
             shape = tuple_text([self.text(dim) for dim in temporary.shape])
             details = [shape, f"dtype={torch_name(temporary.dtype)}", f"device={self.device}"]
-            yield from call_lines(f"{self.names[temporary.name]} = torch.empty", details)
+            function = "zeros" if temporary in pipeline.zeroed else "empty"
+            yield from call_lines(f"{self.names[temporary.name]} = torch.{function}", details)
+
+    def launches(self, pipeline: Pipeline) -> Iterator[str]:
         for launch in pipeline.launches:
             arguments = self.arguments(launch, pipeline)
             if not isinstance(launch.blocks, Const):

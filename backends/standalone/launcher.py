@@ -58,7 +58,6 @@ class _Asserting(Body):
 
     def lines(self) -> list[str]:
         [variant], program, names = self.case.planned, self.program, self.names
-        self.text.may_call_max = True
         sizes = list(self._sizes())
         checks = [*_asserted(self._shapes_and_types(sizes)), *self._placement(), *_asserted(self._size_tests())]
         device = f"{names[self.inputs[0].name]}.device" if self.inputs else '"cuda"'
@@ -71,7 +70,7 @@ class _Asserting(Body):
             )
         ]
         self.device, self.flat, self.record = device, {}, "_fault_record()"
-        launches = list(self.pipeline(variant.pipeline))
+        launches = [*self.temporaries(variant.pipeline), *self.launches(variant.pipeline)]
         if any(FaultRecord() in launch.arguments for launch in variant.pipeline.launches):
             checks.append(f'assert not {self.record}.item(), "an earlier call met a subscript out of range"')
         returned = [f"return {', '.join(names[tensor.name] for tensor in program.outputs)}"] * bool(program.outputs)

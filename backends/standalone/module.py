@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
+import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -51,7 +53,7 @@ class Module:
                 for each in (each for pipeline in case.pipelines for each in pipeline.launches):
                     self._add_kernel(each.kernel, case.program)
         self.imports = {line for source in self._sources for line in source.imports}
-        self.definitions = [source.definition for source in self._sources]
+        self.definitions = list(_with_nested_shared(self._sources))
         self.helpers = list(dict.fromkeys(helper for source in self._sources for helper in source.helpers))
 
     def launch(self, kernel: Kernel, blocks: str, arguments: Sequence[str]) -> str:
@@ -66,7 +68,8 @@ class Module:
     def text(self, arch: str) -> str:
         imports, public = set(self.imports), self.public_names()
         functions = [text for export in self.exports for text in self._functions(export, public)]
-        support = needed_by(names_used("\n".join(functions)) | {"synchronize"}, supplied={"_FAULTS"})
+        used = names_used("\n".join(functions)) | {"synchronize"}
+        support = needed_by(used, supplied={"_FAULTS"}, has_faults=bool(self._faults))
         imports |= {"import functools"} if "functools.partial(" in "\n".join(functions) and self._passes else set()
         imports |= {excerpt.text for excerpt in support if excerpt.is_import}
         synchronize = free_identifier("synchronize", public)
@@ -76,8 +79,8 @@ class Module:
             import_block(imports),
             "\n".join(_assignment("__all__", "[]", sorted([*public, synchronize]))),
         ]
-        faults = "\n".join(_assignment("_FAULTS", "()", self._faults))
-        parts = ["\n\n".join(head), *self.definitions, *functions, *_aliases(public), faults, *self.helpers, *copied]
+        faults = ["\n".join(_assignment("_FAULTS", "()", self._faults))] * bool(self._faults)
+        parts = ["\n\n".join(head), *self.definitions, *functions, *_aliases(public), *faults, *self.helpers, *copied]
         return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
 
     def _add_kernel(self, kernel: Kernel, program: Program) -> None:
@@ -211,6 +214,20 @@ class Header:
 
 def definition(name: str, parameters: Sequence[str], body: Sequence[str]) -> str:
     return "\n".join([*call_lines(f"def {name}", parameters, ":"), *indented(body)])
+
+
+def _with_nested_shared(sources: Sequence[Source]) -> Iterator[str]:
+    """The definitions. What several of them hold alike comes once, before the first."""
+    counts = Counter(text for source in sources for text in source.nested)
+    shared = {text.partition("(")[0]: text for text, count in counts.items() if count > 1}.values()  # one of a name
+    waiting = set(shared)
+    for source in sources:
+        definition = source.definition
+        for text in (text for text in source.nested if text in shared):
+            yield from [textwrap.dedent(text)] * (text in waiting)
+            waiting.discard(text)
+            definition = definition.replace(f"\n{text}\n", "\n")
+        yield definition
 
 
 def _case_name(function: str, case: Case) -> str:

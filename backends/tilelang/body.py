@@ -6,11 +6,12 @@ from functools import partial
 
 from dslc.backends.code import Code
 from dslc.backends.tilelang import expressions
+from dslc.backends.tilelang.allocations import allocation
 from dslc.backends.tilelang.expressions import type_name
 from dslc.backends.tilelang.leaders import needed_axes
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.tiles import Nest, Tile, layout, nest_over
-from dslc.backends.wrapping import INDENT, wrap
+from dslc.backends.wrapping import INDENT, LINE_LENGTH, wrap
 from dslc.dtypes import BOOL, I32
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.threads import cached_property
@@ -49,6 +50,7 @@ class Body:
         self.positioned: set[Axis] = set()  # the axes whose Position is read
         self._depth = depth
         self._hoisted: dict[Expr, Value] = {}
+        self._allocated: dict[tuple[str, str], list[str]] = {}  # by shape and type, the names on one line
         self._open: tuple[Nest, int] | None = None  # loops that end the text and may take more, and their first line
 
     def line(self, text: str) -> None:
@@ -62,7 +64,7 @@ class Body:
     @contextmanager
     def block(self, *headers: str) -> Iterator[None]:
         """Nested compound statements. What is hoisted inside them ends with them."""
-        hoisted = dict(self._hoisted)
+        hoisted, allocated, self._allocated = dict(self._hoisted), self._allocated, {}
         for header in headers:
             self.line(header)
             self._depth += 1
@@ -71,21 +73,37 @@ class Body:
         if all(line.lstrip().startswith("#") for line in self.lines[start:]):
             self.line("pass")
         self._depth -= len(headers)
-        self._hoisted, self._open = hoisted, None
+        self._hoisted, self._allocated, self._open = hoisted, allocated, None
 
     def declare(self, value: Value, axes: Iterable[Axis] | None = None, *, array: bool = False) -> Tile:
         """Allocates a value, in the order of `axes`. It is a variable where it can be, unless `array`."""
         order = layout(value.axes if axes is None else axes)
         tile = self.tiles[value] = Tile(self.names.of(value.name), order, array or bool(order))
         dtype = type_name(value.dtype)
-        allocation = f"T.alloc_local(({held(order)},), {dtype})" if tile.is_array else f"T.alloc_var({dtype})"
-        if self._open is None or not order:
-            self.line(f"{tile.name} = {allocation}")
-        else:
-            nest, start = self._open
-            self.lines.insert(start, f"{INDENT * self._depth}{tile.name} = {allocation}")
-            self._open = nest, start + 1
+        if not tile.is_array:
+            self.line(f"{tile.name} = T.alloc_var({dtype})")
+        elif not self._joins_an_allocation(tile.name, shape := f"({held(order)},)", dtype):
+            self._allocated[shape, dtype] = [tile.name]
+            line = self._allocation([tile.name], shape, dtype)
+            if self._open is None or not order:
+                self.line(line.strip())
+            else:
+                nest, start = self._open
+                self.lines.insert(start, line)
+                self._open = nest, start + 1
         return tile
+
+    def _allocation(self, names: list[str], shape: str, dtype: str) -> str:
+        return INDENT * self._depth + allocation("T.alloc_local", names, shape, dtype)
+
+    def _joins_an_allocation(self, name: str, shape: str, dtype: str) -> bool:
+        """Adds it to the block's last line for such arrays, if there is room."""
+        names = self._allocated.get((shape, dtype), [])
+        if not names or len(longer := self._allocation([*names, name], shape, dtype)) > LINE_LENGTH:
+            return False
+        self.lines[self.lines.index(self._allocation(names, shape, dtype))] = longer
+        names.append(name)
+        return True
 
     def allocated_by(self, value: Value, axes: tuple[Axis, ...], call: str, *, array: bool = False) -> Tile:
         """`call` is one of the library's. It gives an array in the order of `axes`, or a variable as `declare` does."""
@@ -117,7 +135,8 @@ class Body:
     def array_of(self, expr: Expr, axes: tuple[Axis, ...], wish: str) -> Tile:
         """An array that holds `expr` in the order of `axes`, only to be read."""
         known = self.tiles.get(self._hoisted.get(expr, expr))
-        if known and known.is_array and known.axes == axes and known.lanes == self._uniform_run(expr, known) == 1:
+        is_whole = known and known.is_array and not known.is_part
+        if known and is_whole and known.axes == axes and known.lanes == self._uniform_run(expr, known) == 1:
             return known
         return self.tiles[self.temporary(wish, expr, axes, array=True)]
 

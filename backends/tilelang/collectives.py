@@ -20,6 +20,10 @@ def _tiles(tiles: Sequence[Tile]) -> str:
     return tuple_text([tile.name for tile in tiles])
 
 
+def _leaves_its_warp(axis: Axis) -> bool:
+    return axis.threads > 1 and axis.threads * axis.stride > _WARP
+
+
 def _is_symmetric(function: Function) -> bool:
     """Whether swapping the operands is known to leave every bit of the result as it is."""
     bodies: dict[Expr, Expr] = {let.result: let.value for let in function.body}
@@ -54,9 +58,13 @@ class Collectives:
         results = [body.declare(result, lines, array=True) for result in reduce.results]
         axis = reduce.meeting
         own = replace(axis, threads=min(axis.threads, body.kernel.threads // axis.stride))
-        group, combiner = self._group(own, reduce.function, held(lines)), self._combiner(reduce.function)
-        symmetric = ", symmetric=True" if _is_symmetric(reduce.function) else ""
-        body.line(f"_reduce({combiner}, {_tiles(values)}, {_tiles(results)}, {group}{symmetric})")
+        combiner, symmetric = self._combiner(reduce.function), ", symmetric=True" * _is_symmetric(reduce.function)
+        operands = f"{combiner}, {_tiles(values)}, {_tiles(results)}"
+        if _leaves_its_warp(own):
+            body.line(f"_reduce({operands}, {self._group(own, reduce.function, held(lines))}{symmetric})")
+        else:
+            stride = f", stride={own.stride}" * (own.stride > 1)
+            body.line(f"_reduce_in_warp({operands}, lanes={own.threads}{stride}{symmetric})")
         if self.leaves(reduce):
             if before_leaving:
                 body.line(before_leaving)
@@ -66,10 +74,16 @@ class Collectives:
     def scan(self, scan: TileScan) -> None:
         body, axis = self._body, scan.axis
         axes = layout(scan.results[0].axes, axis)
-        pairs = zip(scan.results, scan.values, strict=True)
+        pairs = list(zip(scan.results, scan.values, strict=True))
+        length = axis.vector if axis.threads > 1 else axis.held
+        if (axis.threads, axis.stride, held(axes)) == (_WARP, 1, length) and not (scan.totals or scan.step):
+            values = [body.array_of(value, axes, f"{result.name}_terms") for result, value in pairs]
+            results = [body.declare(result, axes, array=True) for result in scan.results]
+            operands = f"{self._combiner(scan.function)}, {_tiles(values)}, {_tiles(results)}"
+            body.line(f"_scan_in_warp({operands}{', reverse=True' * scan.reverse})")
+            return
         results = [body.define(result, value, axes, array=True) for result, value in pairs]
         totals = [body.declare(total, array=True) for total in scan.totals]
-        length = axis.vector if axis.threads > 1 else axis.held
         group = self._group(axis, scan.function, held(axes) // length, scan.reverse)
         shape = f"runs={axis.held // length}, length={length}, group={group}"
         combine = self._combiner(scan.function)
@@ -105,7 +119,7 @@ class Collectives:
     def _group(self, axis: Axis, function: Function, traded: int, reverse: bool = False) -> str:
         """The threads of `axis`. Each has `traded` tuples that other warps may need."""
         arguments = [str(axis.threads), f"stride={axis.stride}"]
-        if axis.threads > 1 and axis.threads * axis.stride > _WARP:
+        if _leaves_its_warp(axis):
             slots = self._body.kernel.threads // max(_WARP // axis.stride, 1)
             fitting = _TRADE_BYTES // (slots * sum(value.dtype.size for value in function.earlier))
             size = slots * min(traded, 1 << max(fitting.bit_length() - 1, 0))

@@ -13,6 +13,7 @@ from dslc.operations import ESTIMATES
 from dslc.program.expr import Op, walk
 from dslc.tile import ir, walking
 
+_ALIASING = "  # these may alias"
 # The C code that the library's functions need, and that of the functions which a kernel calls itself.
 _PRELUDES = {
     "_CHOICE": {"_where"},
@@ -30,6 +31,14 @@ _PRELUDES = {
     "_CLUSTERS": {"_reduce_blocks", "_cluster"},
     "_LAST_USES": {"_load_last", "_store_last"},
 }
+# TileLang would promise CUDA that one block a multiprocessor is enough.
+SPARING_REGISTERS = 'T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers'
+
+
+def may_alias(buffers: Iterable[str]) -> list[str]:
+    """Despite its name, the annotation takes __restrict__ away."""
+    *lines, last = wrap(f"T.annotate_restrict_buffers({', '.join(buffers)})", INDENT * 3 + " " * len(_ALIASING))
+    return [line[len(INDENT * 3 + _ALIASING) :] for line in (*lines, last + _ALIASING)]
 
 
 def compile_flags(kernel: ir.Kernel) -> list[str]:
@@ -77,7 +86,8 @@ def preludes(kernel: ir.Kernel, code: str) -> list[str]:
     """The keyword for `T.Kernel`, if the kernel's `code` needs one."""
     called = private_names(code) | set(re.findall(r'call_extern\(\s*T\.\w+,\s*"(\w+)"', code))
     needed = [name for name, users in _PRELUDES.items() if users & called]
-    is_wide = any(isinstance(each, ir.Buffer) and each.alignment >= 32 for each in kernel.parameters)
+    accesses = (step.access for step in walking.instructions(kernel.body) if isinstance(step, ir.Load | ir.Store))
+    is_wide = any(each.along and each.width * each.buffer.dtype.size >= 32 for each in accesses)
     needed += ["_WIDE_ACCESSES"] * (is_wide and not kernel.views)
     atomics = (step for step in walking.instructions(kernel.body) if isinstance(step, ir.Atomic))
     needed += ["_LONG_ATOMICS"] * any(each.how != "add" and each.access.buffer.dtype == I64 for each in atomics)

@@ -42,9 +42,9 @@ def _known(passes):
     return {name: value for name, value in passes.items() if name in known}
 
 
-def _memory(address, dtype):
+def _memory(address):
     """Flat memory. Its extent is never used."""
-    return T.Tensor((1,), dtype, data=address)
+    return T.Tensor((1,), address.type_annotation.element_type.dtype, data=address)
 
 
 def _shared(shape, dtype):
@@ -61,19 +61,9 @@ def _variable(value, dtype=None):
     return variable
 
 
-def _spare_registers():
-    """TileLang would promise CUDA that one block a multiprocessor is enough, and each would take all registers."""
-    return T.attr(None, "tl.min_blocks_per_sm", 0)
-
-
-def _may_alias(*buffers):
-    """Despite its name, the annotation takes __restrict__ away. What is written may have other views."""
-    T.annotate_restrict_buffers(*buffers)
-
-
 @T.macro
 def _named(value):
-    """A macro's assignment binds the value to a variable."""
+    """A macro's assignment binds the value to a variable, or gives an array the name that TileLang 0.1.9 needs."""
     base = value
     return base
 
@@ -91,18 +81,30 @@ def _clear(tile):
         T.buffer_store(words, T.cast(0, words.dtype), word)
 
 
-def _load(memory, offset, count=1, mask=None, clear=None):
+def _load(memory, offset, count=None, mask=None, clear=None):
     """A variable, or an array of `count`, read in one access. Without `clear`, a false `mask` leaves anything in it."""
-    loaded = T.alloc_var(memory.dtype) if count == 1 else T.alloc_local((count,), memory.dtype)
+    loaded = T.alloc_local((count,), memory.dtype) if count else T.alloc_var(memory.dtype)
     if clear:
         clear(loaded)
-    at = _at(offset, count)  # out here: TileLang 0.1.9 cannot end a branch in which a variable was bound
+    elif count == 1:  # a variable starts as 0 too. Without that, CUDA would branch around the load
+        T.buffer_store(loaded, T.cast(0, memory.dtype), 0)
+    at = _at(offset, count or 1)  # out here: TileLang 0.1.9 cannot end a branch in which a variable was bound
     with contextlib.ExitStack() as frames:
         if mask is not None:
             frames.enter_context(T.If(mask))
             frames.enter_context(T.Then())
-        T.buffer_store(loaded, memory[at], 0 if count == 1 else T.Ramp(0, 1, count))
+        T.buffer_store(loaded, memory[at], 0 if count in (None, 1) else T.Ramp(0, 1, count))
     return loaded
+
+
+def _load_row(memory, start, runs, mask=None):
+    """A window's row, as one array. Each run is an offset from `start` and a count, and is read in one access."""
+    parts = [(_named(_load(memory, start + offset, count, mask)), count) for offset, count in runs]
+    items = [part[at] for part, count in parts for at in range(count)]
+    row = T.alloc_local((len(items),), memory.dtype)
+    for at, item in enumerate(items):
+        T.buffer_store(row, item, at)
+    return row
 
 
 def _opaque(value):
@@ -225,15 +227,8 @@ def _put(arrays, values, *index):
         T.buffer_store(array, value, index)
 
 
-@T.macro
-def _array(size, dtype):
-    """The assignment gives it a name, which TileLang 0.1.9 needs."""
-    items = T.alloc_local((size,), dtype)
-    return items
-
-
 def _arrays_like(arrays, size):
-    return [_array(size, array.dtype) for array in arrays]
+    return [_named(T.alloc_local((size,), array.dtype)) for array in arrays]
 
 
 def _picked(values, item, length, inner, rank, threads, stride):
@@ -317,7 +312,7 @@ def _reduce_warps(combine, arrays, group):
 
 
 @T.macro
-def _reduce(combine, values, results, group, symmetric=False):
+def _reduce_in_warp(combine, values, results, lanes, stride=1, symmetric=False):
     """Combines each line of `values`. Unless combine(a, b) has the bits of combine(b, a), one lane's result is kept."""
     lines = int(results[0].shape[0])
     length = int(values[0].shape[0]) // lines
@@ -325,11 +320,20 @@ def _reduce(combine, values, results, group, symmetric=False):
         _put(results, _get(values, line * length), line)
         for item in T.unroll(1, length):
             _put(results, combine(*_get(results, line), *_get(values, line * length + item)), line)
-        _reduce_lanes(combine, results, line, group.lanes, group.stride)
-    if group.warps > 1:
-        _reduce_warps(combine, results, group)
-    if group.lanes > 1 and not symmetric:
+        _reduce_lanes(combine, results, line, lanes, stride)
+    if lanes > 1 and not symmetric:
         for line in T.unroll(lines):
+            first = T.get_thread_binding() % stride
+            _put(results, [T.shfl_sync(value, first, lanes * stride) for value in _get(results, line)], line)
+
+
+@T.macro
+def _reduce(combine, values, results, group, symmetric=False):
+    """As `_reduce_in_warp`, for a group of several warps."""
+    _reduce_in_warp(combine, values, results, group.lanes, group.stride, symmetric=True)
+    _reduce_warps(combine, results, group)
+    if group.lanes > 1 and not symmetric:
+        for line in T.unroll(int(results[0].shape[0])):
             _put(results, group.from_lane(_get(results, line), 0), line)
 
 
@@ -383,6 +387,28 @@ def _reduce_blocks(combine, results, peers, symmetric=False):
                 _put(tree, readers.from_lane(_get(tree, 1), 0), 1)
             _put(results, _get(tree, 1), part * peers.batch + item)
         peers.turn[0] += 1
+
+
+@T.macro
+def _scan_in_warp(combine, values, results, reverse=False):
+    """Scans one line, of which each thread of a warp holds one run of neighbours."""
+    size = int(values[0].shape[0])
+    first, step, shift = (size - 1, -1, T.shfl_down) if reverse else (0, 1, T.shfl_up)
+    rank = 31 - T.get_thread_binding() % 32 if reverse else T.get_thread_binding() % 32
+    _put(results, _get(values, first), first)
+    for item in T.unroll(1, size):
+        at = first + step * item
+        _put(results, combine(*_get(results, at - step), *_get(values, at)), at)
+    sums = _arrays_like(values, 2)  # of the runs up to this thread's, and what an earlier thread has
+    _put(sums, _get(results, size - 1 - first), 0)
+    for level in T.unroll(5):
+        _put(sums, [shift(value, 1 << level) for value in _get(sums, 0)], 1)
+        if rank >= 1 << level:
+            _put(sums, combine(*_get(sums, 1), *_get(sums, 0)), 0)
+    _put(sums, [shift(value, 1) for value in _get(sums, 0)], 1)
+    if rank > 0:
+        for item in T.unroll(size):
+            _put(results, combine(*_get(sums, 1), *_get(results, item)), item)
 
 
 @T.macro

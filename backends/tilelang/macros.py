@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from dslc.backends.outlining import Routine, routines_of
+from dslc.backends.outlining import Routine, routines_in, routines_of
 from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.expressions import macro_name
@@ -22,16 +22,21 @@ def combiner_macro(function: ir.Function, name: str, kernel: ir.Kernel, names: N
     return "\n".join(["@T.macro", *body.lines])
 
 
-def own_macros(kernel: ir.Kernel, names: Names) -> list[str]:
-    """The lines of the routines that serve only this kernel, for the function that makes it."""
-    lines = []
+def own_macros(kernel: ir.Kernel, names: Names) -> dict[Routine, str]:
+    """The routines that serve only this kernel, for the function that makes it. Each follows an empty line."""
+    macros = {}
     for routine in (routine for routine in routines_of(kernel) if not routine.purpose):
         body = Body(kernel, names, depth=1)
         with body.block(_header(body, macro_name(routine), routine.parameters)):
             [result] = _result_texts(body, routine.body, [routine.result])
             body.line(f"return {result}")
-        lines += ["", f"{INDENT}@T.macro", *body.lines]
-    return lines
+        macros[routine] = "\n".join(["", f"{INDENT}@T.macro", *body.lines])
+    return macros
+
+
+def stands_alone(routine: Routine) -> bool:
+    """Whether it calls none of a kernel's own routines."""
+    return all(called.purpose for called in routines_in(*(let.value for let in routine.body), routine.result))
 
 
 def shared_macros(routines: Iterable[Routine]) -> list[str]:

@@ -2,16 +2,28 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from dslc.backends.base import Source
-from dslc.backends.outlining import Unrolled, routines_of
+from dslc.backends.outlining import Unrolled, routines_of, rows_in
+from dslc.backends.tilelang.allocations import in_few_lines
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.collectives import Collectives
-from dslc.backends.tilelang.heading import compile_flags, element_type, factory, preludes, with_kernel
-from dslc.backends.tilelang.macros import own_macros, shared_macros
+from dslc.backends.tilelang.heading import (
+    SPARING_REGISTERS,
+    compile_flags,
+    element_type,
+    factory,
+    may_alias,
+    preludes,
+    with_kernel,
+)
+from dslc.backends.tilelang.macros import own_macros, shared_macros, stands_alone
 from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
+from dslc.backends.tilelang.rows import print_row
 from dslc.backends.tilelang.source import with_library
 from dslc.backends.tilelang.swaps import print_pick, print_repeat, print_swap
 from dslc.backends.tilelang.tiles import Tile, lanes_of, layout, weighted_sum
@@ -26,8 +38,9 @@ from dslc.tile import ir, walking
 @deep_recursion()
 def print_kernel(kernel: ir.Kernel) -> Source:
     """The function's first parameter is the number of blocks; the kernel's own follow."""
-    shared = shared_macros(routines_of(kernel))
-    return with_library(_Printer(kernel).definition(shared), macros=shared)
+    shared, printer = shared_macros(routines_of(kernel)), _Printer(kernel)
+    source = with_library(printer.definition(shared), macros=shared)
+    return replace(source, nested=tuple(text for routine, text in printer.own.items() if stands_alone(routine)))
 
 
 def _spent_loads(kernel: ir.Kernel) -> set[Expr]:
@@ -47,6 +60,11 @@ def _spent_loads(kernel: ir.Kernel) -> set[Expr]:
     return {load for load in spent if uses[load] == 1}
 
 
+def _as_memory(names: Sequence[str]) -> str:
+    listed = ", ".join(names)
+    return f"{listed} = _memory({listed})" if len(names) == 1 else f"{listed} = map(_memory, ({listed}))"
+
+
 class _Printer:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.kernel = kernel
@@ -60,6 +78,7 @@ class _Printer:
         self.carried = {value for loop in loops for value in walking.results(loop)}
         self.spent = _spent_loads(kernel)
         self.collectives = Collectives(self.body)
+        self.own = own_macros(kernel, self.names)
         scalars = [parameter.value for parameter in kernel.parameters if isinstance(parameter, ir.Scalar)]
         for value in (*scalars, kernel.block, self.thread):
             self.body.tiles[value] = Tile(self.names.of(value.name))
@@ -69,7 +88,7 @@ class _Printer:
             self.in_cluster(self.kernel.body)
         else:
             self.instructions(self.kernel.body)
-        macros, own = self.collectives.macros(), own_macros(self.kernel, self.names)
+        macros, own = self.collectives.macros(), list(self.own.values())
         prelude = preludes(self.kernel, "\n".join([*shared, *macros, *own, *self.body.lines]))
         lines = [
             *(text for line in self.entry(prelude) for text in wrap(line, INDENT * 2)),
@@ -97,9 +116,8 @@ class _Printer:
     def entry(self, prelude: list[str]) -> list[str]:
         flags = ", ".join(f'"{flag}"' for flag in compile_flags(self.kernel))
         lines = ["T.annotate_pass_configs(_known(_PASSES))", f"T.annotate_compile_flags([{flags}])"]
-        for buffer in self.buffers:
-            name = self.names.of(buffer.name)
-            lines.append(f"{name} = _memory({name}, {element_type(buffer)})")
+        names = [self.names.of(buffer.name) for buffer in self.buffers]
+        lines += in_few_lines(names, _as_memory, INDENT * 2)
         launch = [self.blocks, f"threads={self.kernel.threads}"]
         if self.kernel.cluster > 1:
             launch += [f"cluster_dims={self.kernel.cluster}", *prelude]
@@ -107,9 +125,9 @@ class _Printer:
         return [*lines, with_kernel(self.kernel, self.names, [*launch, *prelude])]
 
     def prologue(self) -> list[str]:
-        lines = ["_spare_registers()"]
+        lines = [SPARING_REGISTERS]
         if written := [self.names.of(buffer.name) for buffer in self.buffers if buffer.written]:
-            lines += wrap(f"_may_alias({', '.join(written)})", "")
+            lines += may_alias(written)
         first = len(lines)
         for buffer in self.kernel.shared:
             lines.append(f"{self.names.of(buffer.name)} = _shared(({buffer.size},), {element_type(buffer)})")
@@ -146,8 +164,13 @@ class _Printer:
         return [allocation, f"for {i} in T.unroll({axis.held}):", f"    {name}[{i}] = {position}"]
 
     def instructions(self, instructions: tuple[ir.Instruction, ...]) -> None:
+        rows = {step: row for row in rows_in(instructions) for step in row.steps}
+        columns: dict[str, str] = {}
         for instruction in instructions:
-            self.instruction(instruction)
+            if not (row := rows and rows.get(instruction)):
+                self.instruction(instruction)
+            elif instruction == row.last:
+                print_row(self.body, row, columns)
 
     def instruction(self, instruction: ir.Instruction) -> None:
         match instruction:

@@ -26,6 +26,7 @@ class Tile:
     """A flat local array, in row-major order of `axes`; or a variable.
 
     With `lanes`, the array has that many elements for each of the tile's, of which the tile is the one at `lane`.
+    One that `is_part` of a longer array starts at `lane`.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Tile:
     is_array: bool = False
     lanes: int = 1
     lane: int = 0
+    is_part: bool = False
 
 
 def lanes_of(whole: Tile) -> list[Tile]:

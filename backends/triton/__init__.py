@@ -37,8 +37,8 @@ class TritonBackend(Backend):
     features = Features(histogram=True, own_layout=True, access_bytes=ACCESS_BYTES, reserved=RESERVED)
     forms = ("ptx", "ttgir")
 
-    def lower_to_print(self, plan: Plan, prefix: str = "") -> Pipeline:
-        return with_kernels(super().lower_to_print(plan, prefix), joined)
+    def lower_to_print(self, plan: Plan, prefix: str = "", beside: Sequence[Pipeline] = ()) -> Pipeline:
+        return with_kernels(super().lower_to_print(plan, prefix, beside), joined)
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         return with_kernels(super().lower_to_paste(plan), lambda kernel: Pasted(**vars(kernel)))

@@ -43,3 +43,4 @@ class Pipeline:
     launches: tuple[Launch, ...]
     faults: tuple[str, ...]  # the message of each IndexError
     assumptions: tuple[Expr, ...]  # conditions on sizes that `classify` implies, and any other caller must check
+    zeroed: tuple[Tensor, ...] = ()  # only in printed code: the temporaries that the host does fill, with zeros

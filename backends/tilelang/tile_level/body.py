@@ -1,10 +1,12 @@
 """The statements of a tile-level kernel, and the names of its tensors, fragments and loops."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 from dslc.backends.outlining import Unrolled, routines_in
+from dslc.backends.tilelang.allocations import allocation, in_few_lines
 from dslc.backends.tilelang.expressions import needs_hiding, type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import Speller, is_division
@@ -14,7 +16,7 @@ from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction,
 from dslc.backends.tilelang.tile_level.locals import cannot_fold, loop_locals
 from dslc.backends.tilelang.tile_level.sources import layout_sources
 from dslc.backends.tilelang.tile_level.steps import Steps
-from dslc.backends.wrapping import INDENT, LINE_LENGTH, listing, wrap
+from dslc.backends.wrapping import INDENT, listing, wrap
 from dslc.dtypes import BOOL, I32, DType
 from dslc.operations import OPERATIONS
 from dslc.program.expr import TRUE, Expr, Op
@@ -93,7 +95,8 @@ class Body:
                 annotated |= {self.name(value): layout} if value in sources else {}
             alike[shape, value.dtype].append(self.name(value))
         for (shape, dtype), names in alike.items():
-            self.lines += _allocations(names, shape, type_name(dtype))
+            line = partial(allocation, "T.alloc_fragment", shape=shape, dtype=type_name(dtype))
+            self.lines += (_INSIDE + text for text in in_few_lines(names, line, _INSIDE))
         if annotated:
             pairs = [f"{name}: {layout}" for name, layout in annotated.items()]
             self.lines += listing("T.annotate_layout({", pairs, "})", _INSIDE)
@@ -248,18 +251,6 @@ class Body:
         if self._is_fragment(leaf):
             return f"{self.name(leaf)}[{', '.join(self._counters[axis] for axis in leaf.axes) or 0}]"
         return self.name(leaf)
-
-
-def _allocations(names: list[str], shape: str, dtype: str) -> Iterator[str]:
-    """As many on a line as fit. In TileLang 0.1.9, a comprehension over a `range` does not work within a kernel."""
-    while names:
-        for count in range(len(names), 0, -1):
-            several = f"map(T.alloc_fragment, {count} * [{shape}], {count} * [{dtype}])"
-            value = several if count > 1 else f"T.alloc_fragment({shape}, {dtype})"
-            if len(line := f"{_INSIDE}{', '.join(names[:count])} = {value}") <= LINE_LENGTH or count == 1:
-                break
-        yield line
-        names = names[count:]
 
 
 def _is_run(line: ir.Load | ir.Store | Copy) -> bool:

@@ -6,7 +6,16 @@ from dataclasses import replace
 from dslc.backends.base import Source, TakingTensors
 from dslc.backends.standalone.text import tuple_text
 from dslc.backends.tidying import definitions_of
-from dslc.backends.tilelang.heading import compile_flags, declaration, element_type, factory, preludes, with_kernel
+from dslc.backends.tilelang.heading import (
+    SPARING_REGISTERS,
+    compile_flags,
+    declaration,
+    element_type,
+    factory,
+    may_alias,
+    preludes,
+    with_kernel,
+)
 from dslc.backends.tilelang.macros import shared_macros
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.source import with_library
@@ -81,8 +90,8 @@ class _Printer:
         scalars = [each for each in kernel.parameters if isinstance(each, ir.Scalar) and each.multiple > 1]
         scalars *= body.moves_runs
         inside = [
-            'T.attr(None, "tl.min_blocks_per_sm", 0)  # or each block would take all registers',
-            *[f"T.annotate_restrict_buffers({', '.join(written)})  # these may alias"] * _revisits_memory(kernel),
+            SPARING_REGISTERS,
+            *may_alias(written) * _revisits_memory(kernel),
             *(f"T.assume({body.name(each.value)} % {each.multiple} == 0)" for each in scalars),
             *sorted(f"T.assume({body.spell.operand(test)})" for test in body.assumed),
         ]

@@ -141,8 +141,10 @@ class Steps:
             return line(node, "choice") if is_long and node.dtype.is_float and node in factors else node
 
         def one_clamp(node: Expr) -> Expr:
-            """The choice that it becomes spells its operand twice."""
-            is_long = is_clamp(node) and isinstance(node.children[0], Op) and ir.axes_in(node) == set(result.axes)
+            """The choice that it becomes spells its operand twice. Beside another extreme it stays a call."""
+            inner = node.children[0] if is_clamp(node) else node
+            is_long = inner != node and isinstance(inner, Op) and inner.name not in ("min", "max")
+            is_long &= ir.axes_in(node) == set(result.axes)
             return node.map(lambda part: line(part, "unclamped") if part.children else part) if is_long else node
 
         value = self._with_widened_fragments(value) if result.axes else value
