@@ -22,6 +22,7 @@ from dslc.runtime.ladders import Ladder
 from dslc.runtime.restating import lowered_plainly, printed_length
 from dslc.runtime.samples import Sample, sample_call
 from dslc.runtime.scalar_sizes import with_scalars_as_sizes
+from dslc.runtime.simpler import with_one_outer_value, with_single_points, with_single_warps
 from dslc.runtime.variants import Choice, Variants, backend_named
 
 Request = tuple[Variants, Mapping[str, object], Choice]  # a kernel, with its own defines and schedule
@@ -64,8 +65,9 @@ def kernel_source(kernels: Sequence[Request], arch: str) -> str:
         wide = replace(exact, sizes=tuple(own if size.name in defines else other for size, own, other in sizes))
         arguments, plan = _plan_for_class(variants, sample, wide, card, choice)
         plans = [plan]
-        if backend.against_views and not (choice.schedule.choices or choice.schedule.launches):
-            plans += filter(None, [with_plain_logsumexps(arguments, plan)])
+        if backend.against_views and not _is_pinned(choice):
+            others = (simpler(arguments, plan) for simpler in (with_plain_logsumexps, with_one_outer_value))
+            plans += [other for other in others if other is not plan]
         cases = (_to_paste(arguments, each, backend) for each in plans)
         shortest = min(cases, key=lambda case: printed_length(case.planned[0].pipeline, backend))
         exports.append(_with_cases(variants, defines, sample, [shortest]))
@@ -125,11 +127,24 @@ def _export(variants: Variants, defines: Mapping[str, object], choice: Choice, c
             # A schedule is written for the kernel with all of its optional tensors.
             own = unpinned if absent else choice
             arguments, plan = _plan_for_class(variants, sample, sample.roomy_class(access_bytes), card, own)
-            is_free = 1 << len(optional) <= _MOST_LADDERS and not (own.schedule.choices or own.schedule.launches)
+            is_free = 1 << len(optional) <= _MOST_LADDERS and not _is_pinned(own)
             rungs = Ladder(variants, defines, unpinned, absent, card).around(arguments, plan, is_free=is_free)
-            general = variants.plan(sample.program, any_arguments(sample.program, arguments), card, unpinned)
-            cases.append(Case(sample.program, absent, tuple(rungs), lower(general, "general")))
+            general = _general_plan(variants, sample.program, arguments, card, unpinned)
+            beside = [rung.pipeline for rung in rungs]
+            cases.append(Case(sample.program, absent, tuple(rungs), lower(general, "general", beside)))
     return _with_cases(variants, defines, sample, cases)
+
+
+def _general_plan(variants: Variants, program: Program, like: ArgumentClass, card: Card, choice: Choice) -> Plan:
+    arguments = any_arguments(program, like)
+    plan = variants.plan(program, arguments, card, choice)
+    if backend_named(choice.backend).features.own_layout:
+        return plan
+    return with_single_points(arguments, with_single_warps(arguments, plan))
+
+
+def _is_pinned(choice: Choice) -> bool:
+    return bool(choice.schedule.choices or choice.schedule.launches)
 
 
 def _with_cases(variants: Variants, defines: Mapping[str, object], sample: Sample, cases: Sequence[Case]) -> Export:
@@ -147,5 +162,7 @@ def _plan_for_class(
     # What is only the model's choice gives way to the wider class, and what the user pinned does not.
     for wanted in (Choice(choice.backend, shown.schedule), choice):
         with contextlib.suppress(ScheduleError):
-            return wide, variants.plan(sample.program, wide, card, wanted)
+            plan = variants.plan(sample.program, wide, card, wanted)
+            stays = _is_pinned(choice) or backend_named(choice.backend).features.own_layout
+            return wide, plan if stays else with_single_warps(wide, plan)
     return exact, shown

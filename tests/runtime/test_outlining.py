@@ -1,5 +1,6 @@
 """Printed kernels call named functions for exact divisions and the like, and for what each of their points repeats."""
 
+import ast
 import functools
 import re
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from dslc.backends import BACKENDS
 from dslc.backends.code import integer_text
+from dslc.backends.standalone.module import print_module
 from dslc.backends.wrapping import LINE_LENGTH, wrap
 from dslc.check import read
 from dslc.plan.schedule import UNPINNED, LaunchSchedule, Schedule, Shape
@@ -259,3 +261,48 @@ def test_the_pieces_of_a_piece_have_a_name_of_their_own():
         [(Variants(read(text, "f.k").kernels["f"]), {"N": 65536}, Choice("triton", schedule))], "sm_90"
     )
     assert re.search(r"A block takes .*\bn_piece\b.*\bn_subpiece\b", code) and "n_piece_1" not in code
+
+
+def test_windows_slide_over_rows_and_the_general_variant_calls_the_same_macros():
+    source = """kernel f(x: f32[H, W]) -> (best: i64[]) {
+        counts: i32[256] = 0
+        forall i in 0..H, j in 0..W {
+            v = sum(x.clamp[i + a, j + b] * (3 * a + b + 5) for a in -1..=1, b in -1..=1)
+            if v > 9 {
+                counts[i32(v) & 255] += 1
+            }
+        }
+        above[b] = cumsum(counts[b], along=b, reverse=true)
+        below[b] = cumsum(counts[b], along=b)
+        best = argmax(below[b] * above[b + 1] for b in 0..255)
+    }"""
+    definition, backend = read(source, "f.k").kernels["f"], BACKENDS["tilelang"]
+    tiles = (("j_piece", Shape(threads=64)),)
+    window = LaunchSchedule(("counts.2",), copies=(("j", 4),), tables=True, tiles=tiles)
+    [export] = exports_of([(Variants(definition), {}, Choice("tilelang", Schedule(launches=(window,))))], EMULATED_CARD)
+    text, module = print_module([export], backend, "sm_90"), emulated_module([export], backend)
+    planned, _, general = text.partition("def f_general")
+    assert "x_row[j + 2]" in planned and planned.count("T.atomic_add(counts_table") == 1 and "x_row[2]" in general
+    assert text.count("def _v_of(") == 1 and "_v_of(" in general and "_scan_in_warp(" in general
+    assert "torch.zeros((256,)" in text and "_FAULTS" not in text
+    for width, is_general in [(40, False), (13, True)]:
+        x = torch.randint(9, (5, width), generator=torch.Generator().manual_seed(0)).float()
+        torch.testing.assert_close(module.f(x), Kernel(definition, backend="reference")(x), rtol=0, atol=0)
+        assert any("general" in name for name in module.launched) == is_general
+
+
+def test_many_targets_of_one_assignment_are_wrapped():
+    statement = f"{', '.join(f'earlier_carry_{at}' for at in range(9))} = tl.associative_scan((a, b), 0, _combine)"
+    lines = wrap(statement, "")
+    assert max(map(len, lines)) <= LINE_LENGTH and ast.dump(ast.parse("\n".join(lines))) == ast.dump(
+        ast.parse(statement)
+    )
+
+
+def test_a_scans_last_position_is_named_after_its_tile():
+    source = "kernel f(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = cumsum(x[m, n], along=n) }"
+    printed_source, run = printed(
+        source, "triton", Schedule(launches=(LaunchSchedule(tiles=(("n", Shape(1, 32, 4)),)),))
+    )
+    assert "== BLOCK_N - 1" in printed_source.definition
+    assert torch.equal(run(torch.ones(3, N)), torch.ones(3, N).cumsum(1))

@@ -64,15 +64,20 @@ def test_a_row_or_pointwise_kernel_is_short(name, backend_name):
     assert len(text.splitlines()) <= 90 and "written for one thread" not in " ".join(text.split())
 
 
+@pytest.mark.parametrize(("name", "most"), [("kv_write", 90), ("qk_norm_rope", 90), ("resize", 90), ("rope", 70)])
+def test_a_kernel_for_sm_90_is_short_too(name, most):
+    assert len(modules.kernel_source([request(name, "tilelang")], "sm_90").splitlines()) <= most
+
+
 @pytest.mark.parametrize("name", SEVERAL_LAUNCHES)
 def test_a_longer_row_or_pointwise_kernel_is_still_at_tile_level(name):
     text = modules.kernel_source([request(name, "tilelang")], "sm_100")
     assert "T.Parallel" in text and "written for one thread" not in " ".join(text.split())
 
 
-def test_a_module_prints_equal_kernels_and_helpers_once():
-    text = modules.module_source([request("binarize", "triton")], "sm_100")
-    bodies = re.findall(r"^@triton.jit\ndef \w+(.*?)\n\n\n", text, re.MULTILINE | re.DOTALL)
+def test_a_module_prints_equal_kernels_and_helpers_once(backend):
+    text = modules.module_source([request("binarize", backend)], "sm_100")
+    bodies = re.findall(r"^ *@(?:triton.jit|T.macro)\n *def \w+(.*?)\n\n", text, re.MULTILINE | re.DOTALL)
     assert len(set(bodies)) == len(bodies) > 0 and len(text.splitlines()) < 900
     assert set(re.findall(r"\b_?binarize_\w+", text)) <= vars(load_module(text)).keys()
 
@@ -268,8 +273,7 @@ def test_a_held_logsumexp_keeps_nan_and_infinities(pasted):
     reference = dslc.load(str(EXAMPLES["cross_entropy"]), name="cross_entropy_grad", backend="reference")
     results = pasted("cross_entropy_grad", "tilelang", E="f32")(logits, target)
     torch.testing.assert_close(results, reference(logits, target), equal_nan=True)
-    with pytest.raises(AssertionError):
-        pasted("cross_entropy_grad", "tilelang")(torch.zeros(7, 8192).bfloat16(), target)
+    assert modules.kernel_source([request("cross_entropy_grad", "tilelang")], "sm_100").count("(v < V, ") == 1
 
 
 def arguments_to_paste(name):
