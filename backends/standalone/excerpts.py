@@ -38,7 +38,7 @@ def global_names(code: str) -> set[str]:
 def excerpts(*, has_faults: bool = True) -> dict[str, Excerpt]:
     """By the name that each defines, in the order written."""
     found: dict[str, Excerpt] = {}
-    later = ["faultless.py", "support.py"] if has_faults else ["support.py", "faultless.py"]  # the last of a name counts
+    later = ["faultless.py", "support.py"] if has_faults else ["support.py", "faultless.py"]  # the last one wins
     for file in ("overlap.py", *later):
         source = Path(__file__).with_name(file).read_text(encoding="utf-8")
         source = _PUBLIC_FUNCTION.sub(r"_\1", source)
