@@ -1,10 +1,12 @@
 """The statements of a tile-level kernel, and the names of its tensors, fragments and loops."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 from dslc.backends.outlining import Unrolled, routines_in
+from dslc.backends.tilelang.allocations import allocation, in_few_lines
 from dslc.backends.tilelang.expressions import needs_hiding, type_name
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.spelling import Speller, is_division
@@ -14,7 +16,7 @@ from dslc.backends.tilelang.tile_level.lines import Copy, Line, Move, Reduction,
 from dslc.backends.tilelang.tile_level.locals import cannot_fold, loop_locals
 from dslc.backends.tilelang.tile_level.sources import layout_sources
 from dslc.backends.tilelang.tile_level.steps import Steps
-from dslc.backends.wrapping import INDENT, LINE_LENGTH, listing, wrap
+from dslc.backends.wrapping import INDENT, listing, wrap
 from dslc.dtypes import BOOL, I32, DType
 from dslc.operations import OPERATIONS
 from dslc.program.expr import TRUE, Expr, Op
@@ -32,6 +34,7 @@ class Body:
         lines = [line for step in self._steps.steps for line in step.lines]
         self._reduced = {line.result for line in lines if isinstance(line, Reduction)}
         self.assumed = {line.box.assumed for line in lines if isinstance(line, Copy)} - {TRUE}
+        self.moves_runs = any(isinstance(line, ir.Load | ir.Store | Copy) and _is_run(line) for line in lines)
         self.routines = routines_in(*(operand for line in lines for operand in operands_of(line)))
         self._spellings: dict[str, str] = {}
         self.tensors = self._tensor_names()
@@ -92,7 +95,8 @@ class Body:
                 annotated |= {self.name(value): layout} if value in sources else {}
             alike[shape, value.dtype].append(self.name(value))
         for (shape, dtype), names in alike.items():
-            self.lines += _allocations(names, shape, type_name(dtype))
+            line = partial(allocation, "T.alloc_fragment", shape=shape, dtype=type_name(dtype))
+            self.lines += (_INSIDE + text for text in in_few_lines(names, line, _INSIDE))
         if annotated:
             pairs = [f"{name}: {layout}" for name, layout in annotated.items()]
             self.lines += listing("T.annotate_layout({", pairs, "})", _INSIDE)
@@ -249,16 +253,9 @@ class Body:
         return self.name(leaf)
 
 
-def _allocations(names: list[str], shape: str, dtype: str) -> Iterator[str]:
-    """As many on a line as fit. In TileLang 0.1.9, a comprehension over a `range` does not work within a kernel."""
-    while names:
-        for count in range(len(names), 0, -1):
-            several = f"map(T.alloc_fragment, {count} * [{shape}], {count} * [{dtype}])"
-            value = several if count > 1 else f"T.alloc_fragment({shape}, {dtype})"
-            if len(line := f"{_INSIDE}{', '.join(names[:count])} = {value}") <= LINE_LENGTH or count == 1:
-                break
-        yield line
-        names = names[count:]
+def _is_run(line: ir.Load | ir.Store | Copy) -> bool:
+    """Whether it gains from what divides the sizes."""
+    return isinstance(line, Copy) or line.access.along is not None
 
 
 def _is_otherwise(step: Step, earlier: Step) -> bool:
