@@ -344,13 +344,23 @@ def arguments_to_paste(name):
     ],
 )
 def test_a_pasted_kernel_gives_the_runtimes_bits_on_the_current_stream(name, backend):
+    assert_pasted_bits(name, backend, "sm_100")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["kv_write", "resize", "rope", "rope_inplace"])
+def test_a_pasted_kernel_with_a_simpler_plan_gives_the_runtimes_bits(name):
+    assert_pasted_bits(name, "tilelang", "sm_90")
+
+
+def assert_pasted_bits(name, backend, arch):
     def results(function):
         given = [each.cuda() if torch.is_tensor(each) else each for each in arguments_to_paste(name)]
         returned = function(*given)
         everything = [*given, *(returned if isinstance(returned, tuple) else [returned])]
         return [each.reshape(-1).view(torch.uint8).tolist() for each in everything if torch.is_tensor(each)]
 
-    module = load_module(modules.kernel_source([request(name, backend)], "sm_100"))
+    module = load_module(modules.kernel_source([request(name, backend)], arch))
     expected = results(dslc.load(str(EXAMPLES[SOURCES.get(name, name)]), name=name, backend=backend))
     with torch.cuda.stream(torch.cuda.Stream()):
         assert results(getattr(module, name)) == expected
