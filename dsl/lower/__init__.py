@@ -16,6 +16,8 @@ from dslc.tile.verify import verify
 
 __all__ = ["Pipeline", "lower"]
 
+_OF_SEVERAL_STAGES = "It is written for one thread, since its blocks do different work."
+
 
 @deep_recursion()
 def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Stage, Kernel], str] | None = None) -> Pipeline:
@@ -36,6 +38,8 @@ def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Stage, Kernel]
             counters, *both = lower_chain(stages, plan, own_name, faults, names)
             scratch.append(counters)
             launches += both
+        if against_shapes and len(stages) > 1:
+            launches[-1] = _with_reason(launches[-1], _OF_SEVERAL_STAGES)
     for launch in launches:
         verify(launch.kernel)
     return Pipeline(tuple(scratch), tuple(launches), tuple(faults), tuple(plan.context.assumptions))
@@ -45,4 +49,8 @@ def _with_shapes(flat: Launch, shaped: Callable[[], Launch], against_shapes: Cal
     reason = against_shapes(flat.kernel)
     if not reason and not (reason := against_shapes((launch := shaped()).kernel)):
         return launch
-    return replace(flat, kernel=replace(flat.kernel, summary=f"{flat.kernel.summary} {reason}"))
+    return _with_reason(flat, reason)
+
+
+def _with_reason(launch: Launch, reason: str) -> Launch:
+    return replace(launch, kernel=replace(launch.kernel, summary=f"{launch.kernel.summary} {reason}"))

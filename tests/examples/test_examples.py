@@ -1,5 +1,6 @@
 """Every example against PyTorch, at sizes that are 0, 1, odd, and larger than a tile."""
 
+import fcntl
 from functools import cache
 
 import pytest
@@ -183,9 +184,11 @@ def test_rope_in_place_leaves_the_rest_of_a_packed_projection(backend, device):
         pytest.param(pointwise.KV_WRITE, {}, (2**21 + 3,), id="kv_write"),
     ],
 )
-def test_more_than_2_to_the_31_elements(workload, keywords, sizes, backend):
-    assert_matches(workload, backend, lambda: workload.arguments(Data("cuda"), *sizes), **keywords)
-    torch.cuda.empty_cache()
+def test_more_than_2_to_the_31_elements(workload, keywords, sizes, backend, tmp_path_factory):
+    with (tmp_path_factory.getbasetemp().parent / "large.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # several at once, from parallel workers, would not fit the card
+        assert_matches(workload, backend, lambda: workload.arguments(Data("cuda"), *sizes), **keywords)
+        torch.cuda.empty_cache()
 
 
 def test_compare_notices_what_it_should():

@@ -18,6 +18,7 @@ from dslc.backends.tilelang.tile_level import limits
 from dslc.check import read
 from dslc.cli import main
 from dslc.conform import assert_conforms
+from dslc.plan.schedule import Schedule
 from dslc.runtime import modules
 from dslc.runtime.emulation import EMULATED_CARD, emulator_for
 from dslc.runtime.modules import exports_of
@@ -28,7 +29,8 @@ from dslc.tile import ir
 
 GOLDENS = sorted(Path("examples/printed").glob("*.py"))
 SOURCES = dict.fromkeys(["rmsnorm", "softmax", "greedy"], "rows") | dict.fromkeys(["norm", "rotate", "swiglu"], "llama")
-SOURCES |= {"cross_entropy_grad": "cross_entropy", "cumsum_rows": "scans", "dropout_add_norm": "dropout"}
+SOURCES |= {"cross_entropy_grad": "cross_entropy", "dropout_add_norm": "dropout"}
+SOURCES |= dict.fromkeys(["cumsum_1d", "cumsum_rows"], "scans")
 SOURCES |= {"expert_combine": "experts", "fake_quantize": "fake_quant", "add_rmsnorm_inplace": "add_rmsnorm"}
 SOURCES |= {"dequantize_nf4": "nf4", "nvfp4": "block_scaled", "mxfp8": "block_scaled"}
 SHORT = [
@@ -110,6 +112,14 @@ def test_tile_level_kernels_conform(name, seed):
 @pytest.mark.parametrize("path", CORE, ids=lambda path: path.stem)
 def test_each_printed_example_conforms_through_its_backends_jit(path, backend):
     assert_conforms(path, backends=[backend], cases=[0], compile_for_sm_100=False, gradients=False, printed=True)
+
+
+def test_a_chain_says_why_it_is_written_for_one_thread():
+    variants, defines, _ = request("cumsum_1d", "tilelang")
+    choice = Choice("tilelang", Schedule(choices=(("chain", True),)))
+    assert "since its blocks do different work" in " ".join(
+        modules.kernel_source([(variants, defines, choice)], "sm_100").split()
+    )
 
 
 @pytest.mark.parametrize(("name", "why"), [("cumsum_rows", "it scans"), ("rmsnorm", "its instructions bound it")])
