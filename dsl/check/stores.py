@@ -49,7 +49,12 @@ def _write(
     node: tree.Assign, name: tree.Name, storage: Storage, where: tuple[Expr, ...], value: Scalar, context: Context
 ) -> None:
     dtype, accumulate = storage.tensor.dtype, _ACCUMULATIONS.get(node.operator)
-    check_storable(value, dtype, name.name)
+    try:
+        check_storable(value, dtype, name.name)
+    except Mismatch as mismatch:
+        if storage.tensor.role == "temporary" and not storage.declared and value.dtype.is_float:
+            mismatch.hint = f"`{name.name}` has the type of its first value: write `0.0` there, say, in place of `0`"
+        raise
     stored = convert(value, dtype.widened if accumulate else dtype)
     if accumulate and dtype.is_coded and (accumulate != "add" or dtype.is_packed or dtype.is_float):
         hint = "accumulate in a temporary of a wider type, and store that"
