@@ -58,11 +58,11 @@ def _busy_microseconds(launch: Launch, bandwidth: float) -> dict[str, float]:
     return {"Memory": figure(_BYTES) / bandwidth * 1e6, **busy}
 
 
-def line(results: report.Results, name: str, launches: Sequence[Launch]) -> str:
+def cells(results: report.Results, name: str, launches: Sequence[Launch]) -> list[str]:
     busy = [_busy_microseconds(launch, results["bandwidth"]) for launch in launches]
     totals = [sum(each[unit] for each in busy) for unit in busy[0]]
     times = [*report.time_and_goal(results, name), sum(max(each.values()) for each in busy), *totals]
-    return f"| {name} | {len(launches)} | {' | '.join(map(report.number, times))} |"
+    return [name, str(len(launches)), *map(report.number, times)]
 
 
 def main(words: list[str] | None = None) -> int:
@@ -83,8 +83,8 @@ def main(words: list[str] | None = None) -> int:
     done = subprocess.run(["ncu", *_OPTIONS.split(), "--metrics", metrics, *calls], stdout=subprocess.PIPE, text=True)
     if done.returncode or len(rows := launches_by_row(done.stdout)) != len(names):
         raise SystemExit(f"ncu did not profile all rows:\n{done.stdout[-2000:]}")
-    print(f"| Workload | Launches | Time | Goal | Bound | Memory | {' | '.join(_BUSY)} |\n|---|{'--:|' * 8}")
-    print("\n".join(line(results, name, launches) for name, launches in zip(names, rows, strict=True)))
+    lines = (cells(results, name, launches) for name, launches in zip(names, rows, strict=True))
+    print(report.table(["Workload", "Launches", "Time", "Goal", "Bound", "Memory", *_BUSY], lines, 1))
     return 0
 
 

@@ -34,7 +34,7 @@ def _time(record: Results, label: str) -> str:
     return "failed" if label in record["errors"] else number(record["times"][label]) if label in record["times"] else ""
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]], texts: int) -> str:
+def table(header: Sequence[str], lines: Iterable[Sequence[str]], texts: int) -> str:
     rule = ["---"] * texts + ["--:"] * (len(header) - texts)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
@@ -136,11 +136,11 @@ def markdown(results: Results) -> str:
             ran = [label for label in PEERS if any(_time(results["rows"][name], label) for name in names)]
             labels = [*ran, *results["backends"]]
             header = ["Workload", "Sizes", "Floor", *map(_TITLES.get, labels, labels), "Best / floor", "Goal", "MiB"]
-            parts += [f"### {title}", _table(header, (_line(results, name, labels) for name in names), 2)]
+            parts += [f"### {title}", table(header, (_line(results, name, labels) for name in names), 2)]
     if costs := results["costs"]:
         labels = [*PEERS[:2], *results["backends"]]
         lines = [[what, *[_cost(figures.get(label)) for label in labels]] for what, figures in costs.items()]
-        parts += ["### Other costs", _table(["Cost", *map(_TITLES.get, labels, labels)], lines, 1)]
+        parts += ["### Other costs", table(["Cost", *map(_TITLES.get, labels, labels)], lines, 1)]
     return "\n\n".join(parts)
 
 

@@ -11,8 +11,7 @@ from dslc.plan.schedule import UNPINNED
 from dslc.program.build import named, op
 from dslc.program.expr import Expr, Reduce, rewriter
 from dslc.program.fresh import Fresh
-
-_MOST_SLOWDOWN = 1.03
+from dslc.runtime.simpler import PASTED_SLOWDOWN
 
 
 def with_plain_logsumexps(arguments: ArgumentClass, planned: Plan) -> Plan:
@@ -25,7 +24,7 @@ def with_plain_logsumexps(arguments: ArgumentClass, planned: Plan) -> Plan:
     own = plan(plain, arguments, replace(planned.context.target, schedule=UNPINNED))
     stage, *others = own.stages
     is_held = not others and all(tile.resident or index in stage.group.grid for index, tile in stage.tiles.items())
-    return own if is_held and own.microseconds <= planned.microseconds * _MOST_SLOWDOWN else planned
+    return own if is_held and own.microseconds <= planned.microseconds * PASTED_SLOWDOWN else planned
 
 
 def _in_two_steps(node: Expr, fresh: Fresh) -> Expr:

@@ -35,17 +35,24 @@ def printed_length(pipeline: Pipeline, backend: Backend) -> int:
     return sum(len(str(backend.source(launch.kernel))) for launch in pipeline.launches)
 
 
-def _restated(planned: Plan, arguments: ArgumentClass) -> Plan | None:
-    """Its stages keep their forecasts. The cost model does not know that a vector's lanes share their work."""
-    launches = tuple(_filling_a_warp(_with_vector_for_copies(stage)) for stage in planned.stages)
-    if launches == tuple(stage.schedule for stage in planned.stages) or len(planned.launches) < len(launches):
+def with_launches(planned: Plan, arguments: ArgumentClass, launches: tuple[LaunchSchedule, ...]) -> Plan | None:
+    """The plan with these launches pinned. None if they are its own, or are not legal."""
+    if launches == tuple(stage.schedule for stage in planned.stages):
         return None
     target = replace(planned.context.target, schedule=replace(planned.schedule, launches=launches))
     try:
-        restated = plan(planned.context.program, arguments, target)
+        return plan(planned.context.program, arguments, target)
     except ScheduleError:
         return None
-    if len(restated.launches) != len(launches):
+
+
+def _restated(planned: Plan, arguments: ArgumentClass) -> Plan | None:
+    """Its stages keep their forecasts. The cost model does not know that a vector's lanes share their work."""
+    launches = tuple(_filling_a_warp(_with_vector_for_copies(stage)) for stage in planned.stages)
+    if len(planned.launches) < len(launches):
+        return None
+    restated = with_launches(planned, arguments, launches)
+    if restated is None or len(restated.launches) != len(launches):
         return None
     pairs = list(zip(planned.stages, restated.stages, strict=True))
     if not all(_shares_as_much(old, new) for old, new in pairs if old.schedule.copies != new.schedule.copies):

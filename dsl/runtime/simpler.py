@@ -6,17 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dslc.plan import Plan, plan
+from dslc.plan import Plan
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import WARP
 from dslc.plan.ir import Stage
-from dslc.plan.schedule import LaunchSchedule, ScheduleError, Shape
+from dslc.plan.schedule import LaunchSchedule, Shape
 from dslc.program.expr import Reduce, Scan
 from dslc.program.ir import nodes_in, reads_in
+from dslc.runtime.restating import with_launches
 
 _MOST_HELD = 8  # elements in a thread of the one warp
 _UNNOTICED_SLOWDOWN = 1.01
-_MOST_SLOWDOWN = 1.03
+PASTED_SLOWDOWN = 1.03
 _GENERAL_SLOWDOWN = 2.0
 
 
@@ -33,22 +34,15 @@ def with_single_points(arguments: ArgumentClass, planned: Plan) -> Plan:
 def with_one_outer_value(arguments: ArgumentClass, planned: Plan) -> Plan:
     """Of three or more indices, a block takes one value of the outermost. What hangs on it alone is then a scalar."""
     changes = (partial(_without_outer_tile, keeps_threads=keeps) for keeps in (False, True))
-    plans = [_replanned(arguments, planned, change, _MOST_SLOWDOWN) for change in changes]
+    plans = [_replanned(arguments, planned, change, PASTED_SLOWDOWN) for change in changes]
     return min((each for each in plans if each is not planned), key=lambda each: each.microseconds, default=planned)
 
 
 def _replanned(
     arguments: ArgumentClass, planned: Plan, change: Callable[[Stage], LaunchSchedule], most_slowdown: float
 ) -> Plan:
-    launches = tuple(map(change, planned.stages))
-    if launches == tuple(stage.schedule for stage in planned.stages):
-        return planned
-    target = replace(planned.context.target, schedule=replace(planned.schedule, launches=launches))
-    try:
-        simpler = plan(planned.context.program, arguments, target)
-    except ScheduleError:
-        return planned
-    return simpler if simpler.microseconds <= planned.microseconds * most_slowdown else planned
+    simpler = with_launches(planned, arguments, tuple(map(change, planned.stages)))
+    return simpler if simpler and simpler.microseconds <= planned.microseconds * most_slowdown else planned
 
 
 def _combinations(stage: Stage) -> list[Reduce | Scan]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import derived, measure, model, report, reproducible, suite
+from benchmarks import derived, limits, measure, model, report, reproducible, suite
 from benchmarks.workloads.base import ROOT
 
 TINY = measure.Settings(("triton",), peers=False, tunings=False, tiny=True)
@@ -20,6 +20,27 @@ def benchmark(*words):
 def test_the_manual_holds_the_stored_results():
     results = json.loads((ROOT / "benchmarks/results.json").read_text())
     assert report.markdown(results) in (ROOT / "docs/performance.md").read_text()
+
+
+def test_a_rows_bound_adds_up_the_busiest_part_of_each_launch():
+    header = ["Kernel Name", limits._TIME, limits._BYTES, *limits._BUSY.values()]
+    table = [header, ["", "ns", "byte", "%", "%", "%"], ["a", "100,000", "60,000,000", 20, 10, 30]]
+    table += [["b", "50,000", "5,000,000", 80, 10, 10], ["spin_kernel", 1, 0, 0, 0, 0], ["c", 1, 0, 0, 0, 0]]
+    output = "\n".join(["==PROF== Connected", *(",".join(f'"{cell}"' for cell in line) for line in table)])
+    first, second = limits.launches_by_row(output)
+    results = {"bandwidth": 1e12, "backends": ["triton"], "rows": {"dilate": {"bytes": 5e7, "times": {"triton": 150}}}}
+    assert len(second) == 1 and report.missing_their_goals(results) == ["dilate"]
+    assert limits.cells(results, "dilate", first) == [
+        "dilate",
+        "2",
+        "150",
+        "65.0",
+        "100",
+        "65.0",
+        "60.0",
+        "15.0",
+        "35.0",
+    ]
 
 
 def test_a_tiny_run_gives_results_and_then_a_page(tmp_path):

@@ -10,6 +10,7 @@ from functools import partial
 from dslc.dtypes import I32, I64
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
+from dslc.plan.rewrite.owners import starts_as_zeros
 from dslc.program.build import cast, const, op, unnamed
 from dslc.program.expr import FALSE, TRUE, Expr, Index, Scan, rewriter, walk
 from dslc.program.intervals import fits
@@ -22,8 +23,8 @@ def clear_while_compacting(statements: list[Statement], context: Context) -> lis
     seen_as_zeros = {read.tensor for read in reads_in(*statements) if read.version == 0}
 
     def is_all_of_its_tensor(store: Statement) -> bool:
-        starts_as_zeros = store.tensor.role in ("output", "temporary") and store.tensor not in context.unfilled
-        return starts_as_zeros and stores[store.tensor] == 1 and store.tensor not in seen_as_zeros
+        is_filled = starts_as_zeros(store) and store.tensor not in context.unfilled
+        return is_filled and stores[store.tensor] == 1 and store.tensor not in seen_as_zeros
 
     return [(is_all_of_its_tensor(store) and _with_zeros(store, context)) or store for store in statements]
 
