@@ -13,7 +13,7 @@ from dslc.backends.reading import readable
 from dslc.backends.tidying import with_kernels, with_one_fault
 from dslc.backends.zeros import with_zeroed_temporaries
 from dslc.lower import Pipeline, lower
-from dslc.plan.ir import Plan, Stage
+from dslc.plan.ir import Plan, Prefetches, Stage
 from dslc.plan.target import Features
 from dslc.tile.ir import Kernel
 
@@ -76,7 +76,8 @@ class Backend(ABC):
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""
-        pipeline = self.lower_to_print(plan)
+        stages = tuple(replace(stage, prefetches=Prefetches()) for stage in plan.stages)
+        pipeline = self.lower_to_print(replace(plan, stages=stages))
         return replace(pipeline, launches=tuple(map(with_one_fault, pipeline.launches)))
 
     @abstractmethod

@@ -94,6 +94,13 @@ def _idioms() -> list[_Idiom]:
             **by_inverse,
         ),
         _idiom(
+            "divide_by_count",
+            "The correctly rounded quotient for a count from 0 to 65535. It needs no branch.",
+            division.by_count,
+            dividend=F32,
+            count=I32,
+        ),
+        _idiom(
             "divide_by_inverse",
             "The correctly rounded quotient, as long as no step overflows or underflows.",
             division.by_inverse,

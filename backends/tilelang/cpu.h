@@ -313,6 +313,8 @@ inline void cluster_receive(int bytes, int turn) {
   int &arrived = emulation::arrived[emulation::rank][turn & 1];
   if (threadIdx.x == 0 && (arrived -= bytes) != 0) emulation::fault = "deadlock: a gate expects other bytes than came";
 }
+// It reads, so that an address outside its tensor is caught as a load's is.
+inline void prefetch_line(const void *at) { (void)*(const volatile char *)at; }
 inline void load_last(void *run, const void *from) { *(int4 *)run = *(const int4 *)from; }
 inline void store_last(void *to, const void *run) { *(int4 *)to = *(const int4 *)run; }
 

@@ -29,6 +29,7 @@ _PRELUDES = {
     "_RANDOM_WORD": {"random_word"},
     "_COUNTERS": {"_ticket", "_release", "_wait"},
     "_CLUSTERS": {"_reduce_blocks", "_cluster"},
+    "_PREFETCH": {"_prefetch"},
     "_LAST_USES": {"_load_last", "_store_last"},
 }
 # TileLang would promise CUDA that one block a multiprocessor is enough.

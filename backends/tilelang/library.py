@@ -195,6 +195,10 @@ def _cluster(step, *arguments):
     return T.call_extern("handle", f"cluster_{step}", *arguments)
 
 
+def _prefetch(element):
+    return T.call_extern("handle", "prefetch_line", T.access_ptr(element, "r"))
+
+
 def _load_last(run, source):
     return T.call_extern("handle", "load_last", T.address_of(run), T.address_of(source))
 

@@ -8,7 +8,7 @@ from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
 from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
 from dslc.program.build import all_of, cast, op
 from dslc.program.expr import FALSE, TRUE, Expr
-from dslc.tile.ir import Access, Atomic, Axis, Load, Store, Ticket, Value, Wait, held
+from dslc.tile.ir import Access, Atomic, Axis, Load, Prefetch, Store, Ticket, Value, Wait, held
 
 _HINTED_BYTES = 16  # of the accesses that can say that they are the last
 
@@ -42,6 +42,12 @@ def print_load(body: Body, load: Load) -> None:
             body.line(f"_load_last({nest.element(tile)}, {_place(body, access, offset, nest, 1)})")
         else:
             body.line(f"{_run(access, tile, nest, width)} = {_place(body, access, offset, nest, width)}")
+
+
+def print_prefetch(body: Body, prefetch: Prefetch) -> None:
+    offset, mask = exprs = [body.prepared(prefetch.access.offset), body.prepared(prefetch.access.mask)]
+    with _each_access(body, layout(body.kernel.axes_of(offset, mask)), exprs) as nest:
+        body.line(f"_prefetch({_place(body, prefetch.access, offset, nest, 1)})")
 
 
 def print_write(body: Body, write: Store | Atomic, thread: Value) -> None:

@@ -195,6 +195,12 @@ __device__ __forceinline__ void store_last(void *to, const void *run) {
 #endif
 """
 
+_PREFETCH = """
+#ifdef __CUDACC__
+__device__ __forceinline__ void prefetch_line(const void *at) { asm volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
+#endif
+"""
+
 # An older TileLang moves 256 bits only on sm_100 and later. On earlier cards, these overloads win over its own.
 _WIDE_ACCESSES = """
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 1000

@@ -21,7 +21,7 @@ from dslc.backends.tilelang.heading import (
     with_kernel,
 )
 from dslc.backends.tilelang.macros import own_macros, shared_macros, stands_alone
-from dslc.backends.tilelang.memory import print_load, print_ticket, print_wait, print_write
+from dslc.backends.tilelang.memory import print_load, print_prefetch, print_ticket, print_wait, print_write
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.rows import print_row
 from dslc.backends.tilelang.source import with_library
@@ -183,6 +183,8 @@ class _Printer:
                 self.body.define(result, value, self.body.needed(result))
             case ir.Load():
                 print_load(self.body, instruction)
+            case ir.Prefetch():
+                print_prefetch(self.body, instruction)
             case ir.Store() | ir.Atomic():
                 print_write(self.body, instruction, self.thread)
             case ir.Ticket():

@@ -11,7 +11,7 @@ from dslc.operations import ESTIMATES, Operation
 _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
 SEALS = {I32: "_sealed", I64: "_sealed_i64"}
-WAIT = "_wait"
+WAIT, PREFETCH = "_wait", "_prefetch"
 MUL_IMPORT = "from triton.language.extra.libdevice import mul_rn as _mul  # never fused into an FMA"
 TO_E2M1, ROUND_TO_E2M1 = "_to_e2m1", "_round_to_e2m1"
 IS_BLACKWELL = "tl.target_info.cuda_capability_geq(10)"
@@ -82,6 +82,13 @@ def {WAIT}(counters, least):
     }}"""
     tl.inline_asm_elementwise(poll, "=&r,l,r", [counters, least], tl.int32, False, 1)
     tl.debug_barrier()'''
+
+
+_PREFETCH = f"""@triton.jit
+def {PREFETCH}(pointers, mask):
+    # Asks the second-level cache for these elements' lines, and does not wait for them.
+    ask: tl.constexpr = "{{ .reg .pred p; setp.ne.s32 p, $2, 0; @p prefetch.global.L2 [$1]; mov.b32 $0, 0; }}"
+    tl.inline_asm_elementwise(ask, "=r,l,r", [pointers, mask.to(tl.int32)], tl.int32, False, 1)"""
 
 
 _TO_E2M1 = f"""@triton.jit
@@ -155,6 +162,7 @@ HELPERS = dict(
         ),
         *map(_estimate, ESTIMATES.values()),
         (WAIT, _WAIT),
+        (PREFETCH, _PREFETCH),
         _function(
             "_swapped(tile, outer: tl.constexpr, inner: tl.constexpr)",
             "# Of a pair's sum, the other's bits are left once its own are taken out.",

@@ -9,7 +9,7 @@ from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
 from dslc.backends.outlining import Routine, Unrolled, routines_of
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
-from dslc.backends.triton.helpers import HELPERS, WAIT, definitions, join_name, split_name
+from dslc.backends.triton.helpers import HELPERS, PREFETCH, WAIT, definitions, join_name, split_name
 from dslc.backends.triton.interface import (
     launch_settings,
     misleading_addresses,
@@ -119,6 +119,10 @@ class _Printer:
                 self._assign([result], self._spell.tile(value, result.axes))
             case ir.Load():
                 self._load(instruction)
+            case ir.Prefetch(access):
+                frame = self._kernel.axes_of(access.offset, access.mask)
+                pointers = self._access(ir.Access(access.buffer, access.offset), frame)
+                self._line(self._spell.call(PREFETCH, *pointers, self._spell.tile(access.mask, frame)))
             case ir.Store() | ir.Atomic():
                 self._write(instruction)
             case ir.Ticket(result, access):

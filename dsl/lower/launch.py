@@ -18,9 +18,10 @@ from dslc.lower.loops import bind, bind_tile, lowered_tile_count, tile_count
 from dslc.lower.loose_runs import store_loose_run
 from dslc.lower.names import comment_lines
 from dslc.lower.pipeline import Launch
-from dslc.lower.prefetch import load_ahead
+from dslc.lower.prefetch import load_ahead, with_prefetches
 from dslc.lower.scope import Coordinate, Scope
 from dslc.lower.sealing import seal_negations
+from dslc.lower.staging import with_turned_loads
 from dslc.lower.summary import summary
 from dslc.lower.tables import Table
 from dslc.plan.analysis.footprint import determined, disjoint
@@ -51,7 +52,7 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
         if tile.resident:
             bind(lowering, root, index, lowering.wide(index.start, root))
     root.coordinates |= {index: Coordinate(value, TRUE, value) for index, value in given.items()}
-    grid = [index for index in stage.tiles if index in lowering.counted and index not in given]
+    grid = [index for index in stage.forecast.survey.block_order if index in lowering.counted and index not in given]
     blocks = product(tile_count(lowering, index) for index in grid)
     if is_persistent(stage.private):
         blocks = _persistent(lowering, root, grid, block, blocks)
@@ -67,6 +68,8 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
     body = tuple(root.body)
     if lowering.context.target.fuse and sees_threads(lowering):
         body = join_reductions(body, lowering)
+    if lowering.builder.views is None:  # a kernel with views is there to be read
+        body = with_prefetches(with_turned_loads(body, lowering.builder), lowering, block, blocks)
     return load_ahead(body, lowering.builder) if stage.loads_ahead else body, blocks
 
 

@@ -114,7 +114,10 @@ def _stage(stage: Stage, plan: Plan) -> list[str]:
     lines.append(f"{stage.threads} threads per block" + f", in clusters of {stage.cluster}" * (stage.cluster > 1))
     lines += [_axis(index, tile, index in stage.group.grid, index in reduced) for index, tile in stage.tiles.items()]
     lines += ["loops start each pass's loads in the pass before"] * stage.loads_ahead
+    lines += ["loops prefetch the loads of later passes"] * stage.prefetches.in_loops
     lines += [
+        *(f"each block turns its tile of `{tensor.name}` in shared memory" for tensor in stage.turns),
+        *(f"each block prefetches a part of `{tensor.name}` for later blocks" for tensor in stage.prefetches.sweeps),
         *(f"{count} neighbouring values of {name} share their work" for name, count in stage.schedule.copies or ()),
         *(f"each block counts `{tensor.name}` in a table of its own" for tensor in stage.private),
         *(f"each block keeps its part of `{tensor.name}` in shared memory" for tensor in stage.shared),

@@ -109,6 +109,32 @@ class Bins:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """A tile that passes through shared memory, in rows that run as the tensor's memory does."""
+
+    along: Index
+    pitch: int  # elements from one row to the next
+    elements: int
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Each block has an equal part of a tensor, and asks the cache for the part that lies so far ahead of it."""
+
+    ahead: int  # elements
+    lines: int  # that a thread asks for, at most
+
+
+@dataclass(frozen=True)
+class Prefetches:
+    sweeps: Mapping[Tensor, Sweep] = field(default_factory=dict)
+    in_loops: bool = False  # each pass asks the cache for the loads of a later one
+
+    def __bool__(self) -> bool:
+        return bool(self.sweeps) or self.in_loops
+
+
+@dataclass(frozen=True)
 class Stage:
     """One launch, one link of a chain, or one of several companions that share a kernel."""
 
@@ -123,6 +149,8 @@ class Stage:
     loads_ahead: bool = False  # its loops start each pass's loads in the pass before
     flat: bool = False  # its tiles have one axis, which runs through the points of all indices
     cluster: int = 1  # blocks of `threads` each, which together take one tile of the grid
+    prefetches: Prefetches = field(default_factory=Prefetches)
+    turns: Mapping[Tensor, Turn] = field(default_factory=dict)
     lag: int = 0  # blocks by which a link stays behind the one before it, so that it seldom has to wait
     joins: int | None = None  # the place among the plan's stages of an earlier one, whose kernel it shares
 

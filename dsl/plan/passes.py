@@ -7,7 +7,7 @@ from dslc.plan.rewrite.accumulate import resolve_accumulation
 from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.collisions import settle_collisions
-from dslc.plan.rewrite.common import share_common_values
+from dslc.plan.rewrite.common import share_common_values, share_partial_results
 from dslc.plan.rewrite.compaction import clear_while_compacting
 from dslc.plan.rewrite.digits import split_digits
 from dslc.plan.rewrite.edges import fill_with_edges
@@ -101,6 +101,7 @@ FUSED: tuple[Pass, ...] = (
     spread_ragged_ranges,
     peel_rows,
     cut_into_chunks,
+    share_partial_results,
     split_groups,
     cut_into_sections,
     settle_exchanges,

@@ -35,6 +35,7 @@ class LaunchSchedule:
     loads_ahead: bool | None = None  # loops start each pass's loads in the pass before
     tiles: tuple[tuple[str, Shape], ...] | None = None  # neighbouring threads differ in the first index
     cluster: int | None = None  # blocks, which divide the tiles' threads; 1 if there are tiles and it is not given
+    prefetch: bool | None = None  # blocks ask the second-level cache for data that later blocks or passes need
 
 
 @dataclass(frozen=True)

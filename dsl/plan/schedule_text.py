@@ -119,6 +119,7 @@ _LAUNCH_READERS: dict[str, Callable[[object, str], Any]] = {
     "tables": _flag,
     "loads_ahead": _flag,
     "cluster": _integer,
+    "prefetch": _flag,
     "tiles": lambda value, place: _pairs(value, place, _shape),
 }
 

@@ -186,6 +186,13 @@ class Load:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """A hint that the second-level cache should fetch the lines of these elements. It has no `along`."""
+
+    access: Access
+
+
+@dataclass(frozen=True)
 class Store:
     """Offset, mask and value broadcast together. Of several values for one element, any one is kept."""
 
@@ -413,7 +420,7 @@ class Barrier:
     """The block's accesses before this, to any buffer, happen before those after it."""
 
 
-Accessing = Load | Store | Atomic | Ticket | Wait
+Accessing = Load | Prefetch | Store | Atomic | Ticket | Wait
 Rearranging = Swap | Pick | Repeat | Unpack | Pack
 Instruction = Comment | Let | Accessing | TileReduce | TileScan | Rearranging | Histogram | Loop | If | Barrier
 

@@ -60,6 +60,8 @@ def _instruction(step: ir.Instruction) -> list[str]:
             return [f"{defined} = {_show(step.value)}"]
         case ir.Load():
             return [f"{defined} = load {_access(step.access)}{' or 0' * step.zeroed}"]
+        case ir.Prefetch():
+            return [f"prefetch {_access(step.access)}"]
         case ir.Store():
             return [f"store {_show(step.value)} to {_access(step.access)}"]
         case ir.Atomic():

@@ -18,6 +18,7 @@ from dslc.tile.ir import (
     Loop,
     Pick,
     Position,
+    Prefetch,
     Repeat,
     Scalar,
     Store,
@@ -104,6 +105,11 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
             _require(set(result.axes) == axes_in(value) ^ {axis, half}, "a repeated value's axes differ", result)
         case Load():
             _access(instruction.access, instruction.result, kernel)
+        case Prefetch(access):
+            _access(access, Value(access.buffer.dtype, "line"), kernel)
+            _require(
+                access.buffer.space == "global" and not access.along, "a prefetch is shared, or wide", access.buffer
+            )
         case Store() | Atomic():
             _access(instruction.access, instruction.value, kernel)
             _require(instruction.access.buffer.written, "a read-only buffer is written", instruction.access.buffer)

@@ -20,6 +20,7 @@ from dslc.tile.ir import (
     Merged,
     Pack,
     Pick,
+    Prefetch,
     Repeat,
     Store,
     Swap,
@@ -61,7 +62,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
     match instruction:
         case Let() | Swap() | Pick() | Repeat():
             return replace(instruction, value=change(instruction.value))
-        case Load() | Ticket():
+        case Load() | Prefetch() | Ticket():
             return replace(instruction, access=place(instruction.access))
         case Wait():
             return Wait(place(instruction.access), change(instruction.least))

@@ -29,6 +29,7 @@ from dslc.errors import CompileError
 from dslc.plan import plan
 from dslc.plan.choices import Work
 from dslc.plan.classes import classify
+from dslc.plan.cost.prefetching import prefetches
 from dslc.plan.schedule import Schedule, ScheduleError
 from dslc.plan.search.judge import Judge
 
@@ -84,11 +85,12 @@ def started_at_random(seed):
 
 
 def in_small_clusters():
-    """Short rows then take clusters wherever those are legal, and every launch the forms that spare instructions."""
+    """Short rows then take clusters wherever those are legal, and every launch the forms that save time."""
     stack, score = ExitStack(), Judge.score
     stack.enter_context(patch("dslc.plan.launch.layout._CLUSTER_STARTS", ((32, 1), (32, 4), (64, 16))))
     stack.enter_context(patch.object(Judge, "score", lambda judge, of: score(judge, of) / (1 + of.cluster_doublings)))
     stack.enter_context(patch("dslc.lower.expressions._NOTABLE_SLOWDOWN", 0))
+    stack.enter_context(patch("dslc.plan.search.launch.prefetches", lambda *launch: prefetches(*launch[:2], True)))
     return stack
 
 

@@ -45,6 +45,7 @@ _NEEDS: dict[type, str] = {
     ir.Loop: "",
     ir.Pack: "",
     ir.Pick: "its threads exchange elements",
+    ir.Prefetch: "",  # lowering with views makes none
     ir.Store: "",
     ir.Swap: "",
     ir.TileReduce: "",

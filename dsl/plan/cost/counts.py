@@ -103,7 +103,9 @@ class Counting:
         if is_persistent(tables):
             counts.blocks = min(self._tiles, persistent_blocks(profile.survey.group, tables, layout.threads, target))
         self._shared = profile.survey.in_shared_memory(layout.tiles, layout.cluster)
-        counts.shared_bytes = sum(self._shared.values())
+        self._turns = profile.turns(layout.tiles)
+        turned = sum(turn.elements * tensor.dtype.size for tensor, turn in self._turns.items())
+        counts.shared_bytes = sum(self._shared.values()) + turned
         self._rounds = self._tiles / counts.blocks
         for length, ratio, size, trips in zip(lengths, profile.unevenness, sizes, self._trips, strict=True):
             counts.straggling = max(counts.straggling, math.ceil(length * ratio / size) / trips - 1)
@@ -123,7 +125,7 @@ class Counting:
             counts.atomic_sectors += counts.blocks * bins.count * 4 / SECTOR
             counts.collisions = max(counts.collisions, counts.blocks / profile.context.points(free_in(bins.row)))
             counts.accesses += 3 * bins.count / layout.threads  # it is cleared, read and added
-        counts.barriers += 2 * bool(tables)
+        counts.barriers += 2 * bool(tables) + bool(self._turns)
         # Up to here, a cluster has counted as one block.
         counts.blocks, counts.block_bytes = counts.blocks * layout.cluster, counts.block_bytes / layout.cluster
         counts.cluster_doublings = math.log2(layout.cluster)
@@ -257,6 +259,10 @@ class Counting:
         spacing: Sequence[int] = self._vectors
         if self._target.features.own_layout:
             points, vector, lanes, spacing = self._own_layout(stream, points, vector, passes)
+        elif tensor in self._turns:
+            lanes = [min(length, WARP) if number == stream.along else 1 for number, length in enumerate(self._sizes)]
+            spacing = [1] * len(lanes)
+            counts.shuffles += 2 * points  # a store to shared memory and a load cost about as much
         accesses = elements = sectors = 0.0
         for (run, longest), number in stream.accesses.items():
             width = min(vector, longest)

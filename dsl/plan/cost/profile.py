@@ -13,8 +13,9 @@ from dslc.plan.analysis.demand import shares
 from dslc.plan.analysis.lanes import Run, read_runs, store_runs
 from dslc.plan.cost.instructions import Unit, cost_of, unit_of
 from dslc.plan.cost.strides import Estimate, Path, Paths, Stride, strides_of
-from dslc.plan.ir import Phase
+from dslc.plan.ir import Phase, Tile, Turn
 from dslc.plan.launch.riders import Host, riders_in
+from dslc.plan.launch.staging import transposed_reads, turns
 from dslc.plan.launch.survey import Survey
 from dslc.program.combiners import arguments_of, combine, combiner_of, first_item, folds_each_pass
 from dslc.program.expr import (
@@ -113,11 +114,12 @@ class Profile:
         self.lengths = [self.estimate(extent(index)) for index in survey.indices]
         self.multiples = [context.facts.multiple(extent(index)) for index in survey.indices]
         self.unevenness = [context.estimate.unevenness(extent(index)) for index in survey.indices]
-        self.grid = tuple(number for index, number in self.numbers.items() if index in survey.grid)
+        self.grid = tuple(self.numbers[index] for index in survey.block_order)
         self.shares = shares(survey.group.statements, context)
         self.paths = Paths(self.estimate)
         self.runs = read_runs(reads_in(*survey.group.statements), context) if context.target.fuse else {}
         self.stores = {phase: store_runs(phase.statements, context) for phase in survey.group.phases}
+        self._transposed = transposed_reads(survey)
         self._loops: dict[frozenset[Index], list[Loop]] = {}
         self._numbered: dict[frozenset[Index], Numbers] = {}
         self._bytes: dict[Tensor, int] = {}
@@ -128,6 +130,12 @@ class Profile:
         if looped not in self._loops:
             self._loops[looped] = _Walk(self, looped).loops
         return self._loops[looped]
+
+    def turns(self, tiles: Sequence[Tile]) -> dict[Tensor, Turn]:
+        if not self._transposed:
+            return {}
+        by_index = dict(zip(self.survey.indices, tiles, strict=True))
+        return turns(self._transposed, by_index, self.context.target.card.shared_bytes)
 
     def numbered(self, indices: frozenset[Index]) -> Numbers:
         if indices not in self._numbered:

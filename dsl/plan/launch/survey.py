@@ -53,6 +53,19 @@ class Survey:
         return self._weights[index] * self.is_fast(index), max(dims, default=0)
 
     @cached_property
+    def block_order(self) -> list[Index]:
+        """The grid's indices. Neighbouring blocks take neighbouring tiles of the last.
+
+        Where misaligned stores run along an index, two blocks share the sector between their tiles. It is cheap to fill
+        only while it is in the cache, so those blocks should be neighbours.
+        """
+        order = [index for index in self.indices if index in self.grid]
+        stores = (self.vector_of(store) for store in self.group.statements if not store.accumulate)
+        ways = {along: run for along, run in stores if along in order and self.is_fast(along)}
+        is_transposed = bool(order) and order[-1] not in ways
+        return sorted(order, key=lambda index: is_transposed and ways.get(index) == 1)
+
+    @cached_property
     def serial(self) -> dict[Index, str]:
         """The indices that a block takes one value at a time, each with the reason."""
         reasons = {outer: f"the range of {i.name} depends on it" for i in self.indices for outer in i.free - {i}}

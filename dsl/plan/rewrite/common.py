@@ -25,6 +25,13 @@ def share_common_values(statements: list[Statement], context: Context) -> list[S
     return _merge_equal_temporaries(statements, context)
 
 
+def share_partial_results(statements: list[Statement], context: Context) -> list[Statement]:
+    """A reduction and a scan over the same values have the same totals for their chunks."""
+    if len(context.partial) < 2 or len(merged := _merge_equal_temporaries(statements, context)) == len(statements):
+        return statements
+    return merged if context.opts_in("share the totals of chunks", Work(), Work(1)) else statements
+
+
 def _common_values(statements: list[Statement], numbering: Numbering, context: Context) -> set[int]:
     """The numbers of the largest pointwise values that are computed in several places and might be worth storing."""
     places: dict[int, set[tuple[int, tuple[Index, ...]]]] = defaultdict(set)

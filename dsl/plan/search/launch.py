@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from dslc.plan.context import Context
 from dslc.plan.cost.forecast import Forecast
-from dslc.plan.ir import Group, Stage
+from dslc.plan.cost.prefetching import prefetches
+from dslc.plan.ir import Group, Prefetches, Stage
 from dslc.plan.launch.flatten import flatten_rows
 from dslc.plan.launch.private import possible_tables
 from dslc.plan.launch.riders import riders_in
@@ -151,6 +152,7 @@ class LaunchSearch:
             tiling.layout.loads_ahead,
             form.tiles.layouts.named(tiling.layout),
             tiling.layout.cluster if tiling.layout.cluster > 1 else None,
+            self._pinned.prefetch,
         )
 
     def ranked(self) -> Iterator[tuple[float, LaunchSchedule]]:
@@ -172,6 +174,9 @@ class LaunchSearch:
             for size, length in zip(tensor.shape, part, strict=True):
                 if isinstance(length, int):
                     context.assume(size, length)
+        ahead = (
+            Prefetches() if group.link or search.tables else prefetches(search.profile, layout, self._pinned.prefetch)
+        )
         return Stage(
             replace(group, reason=reason),
             search.layouts.settled(layout),
@@ -184,4 +189,6 @@ class LaunchSearch:
             layout.loads_ahead,
             search.layouts.is_flat(layout),
             layout.cluster,
+            ahead,
+            search.profile.turns(layout.tiles),
         )
