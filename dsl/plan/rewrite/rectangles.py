@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.estimates import data_in
+from dslc.plan.rewrite.owners import starts_as_zeros
 from dslc.plan.rewrite.split import with_axis_replaced
 from dslc.program.bounds import is_rectangular, restrict_faults
 from dslc.program.build import all_of, const, on_host, op, unnamed
@@ -58,7 +59,7 @@ def enclose_ranges(statements: list[Statement], context: Context) -> list[Statem
 def _around(
     axis: Index, roots: Sequence[Expr], stores: Sequence[Statement], context: Context, *, may_shift: bool
 ) -> _Rectangle | None:
-    if is_rectangular(axis) or any(map(data_in, axis.children)) or any(map(_is_scalar, walk(*axis.children))):
+    if is_rectangular(axis) or any(map(_is_scalar, walk(*axis.children))):
         return None
     nodes = list(walk(*roots))
     if any(isinstance(node, Scan) or (isinstance(node, Index) and axis in node.free - {node}) for node in nodes):
@@ -67,7 +68,11 @@ def _around(
     bounds = [*_bounds(axis.start, "max"), *_bounds(axis.stop, "min")]
     if not all(map(context.facts.is_exact, bounds)):
         return None
-    spans = [*(_windows(axis) if may_shift else ()), *_dimensions(axis, accesses, context)]
+    if any(map(data_in, axis.children)):
+        # Data may leave most of a rectangle empty. That costs nothing where the rest has to be zeroed anyway.
+        spans = [*_dimensions(axis, [store for store in stores if _pads_an_output(store)], context)]
+    else:
+        spans = [*(_windows(axis) if may_shift else ()), *_dimensions(axis, accesses, context)]
     if not spans:
         return None
     first, length = min(spans, key=lambda span: context.estimate(span[1]))
@@ -81,6 +86,10 @@ def _around(
     tests += [op("lt", old, stop) for stop in _bounds(axis.stop, "min")]
     real = all_of(test for test in tests if not context.facts.holds(test))
     return _Rectangle(new, context.substitution({axis: old}), real)
+
+
+def _pads_an_output(store: Statement) -> bool:
+    return starts_as_zeros(store) and not store.accumulate and set(store.subscripts) == set(store.axes)
 
 
 def _is_scalar(node: Expr) -> bool:
