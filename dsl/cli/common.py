@@ -48,6 +48,16 @@ def add_kernel_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--schedule", type=Path, metavar="FILE", help="pin the plan, as --emit schedule prints it")
 
 
+def add_gradient_options(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument("--grad", action="store_true", help=effect)
+    parser.add_argument(
+        "--wrt",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        metavar="X,W",
+        help="the inputs that get gradients (default: every float tensor)",
+    )
+
+
 class Numerics(TypedDict):
     fast_math: bool
     reproducible: bool

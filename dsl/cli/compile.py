@@ -5,7 +5,14 @@ import sys
 from pathlib import Path
 
 from dslc.backends import BACKENDS
-from dslc.cli.common import STANDARD_STREAM, add_kernel_options, check_output, numerics, write_output
+from dslc.cli.common import (
+    STANDARD_STREAM,
+    add_gradient_options,
+    add_kernel_options,
+    check_output,
+    numerics,
+    write_output,
+)
 from dslc.cli.kernels import picked_kernels, source_paths
 from dslc.cli.terminal import UsageError, show_code
 from dslc.plan.cost.cards import DEFAULT_ARCH, card_for
@@ -44,17 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=list(BACKENDS), help=f"default: the schedule's, or {next(iter(BACKENDS))}")
     parser.add_argument("--arch", default=DEFAULT_ARCH, help="the GPU to compile for (default: %(default)s)")
     parser.add_argument("--emit", choices=forms(), default="source", help="default: %(default)s")
-    parser.add_argument(
-        "--grad",
-        action="store_true",
-        help="make the module's functions differentiable, or explain both passes of training",
-    )
-    parser.add_argument(
-        "--wrt",
-        type=lambda text: [name.strip() for name in text.split(",")],
-        metavar="X,W",
-        help="the inputs that get gradients, for --grad and --emit grad (default: every float tensor)",
-    )
+    add_gradient_options(parser, "make the module's functions differentiable, or explain both passes of training")
     parser.add_argument("--launch", type=int, metavar="N", help="emit only the Nth launch, counting from 1")
     parser.add_argument("-o", "--output", metavar="PATH", default=STANDARD_STREAM, help="default: standard output")
 

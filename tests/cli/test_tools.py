@@ -1,6 +1,8 @@
 """`dslc run`, `bench` and `doctor`."""
 
 import argparse
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,6 +122,32 @@ def test_bench_relates_bytes_to_time_and_bandwidth(monkeypatch, capsys):
     options = argparse.Namespace(backend="triton", fast_math=False, reproducible=False, tune=False, printed=False)
     bench.bench(dslc.load("examples/quantization/cast.k").definition, {"N": "2000"}, options, 20e9, "cpu")
     assert capsys.readouterr().out.split()[-6:] == ["triton", "2.0", "us", "10,000", "5", "25%"]
+
+
+def test_bench_times_both_passes_of_training(dslc_command, monkeypatch):
+    calls, on_card = [], bench.bench_training
+    monkeypatch.setattr(bench, "bench_training", lambda *given: on_card(*given[:-1], "cpu"))
+    monkeypatch.setattr(
+        bench, "torch", SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: 1, get_device_name=str))
+    )
+    monkeypatch.setattr(timing, "copy_bandwidth", lambda: 1e9)
+    monkeypatch.setattr(timing, "time_call", lambda fn: calls.append(fn.keywords) or 1.0)
+    source = b"""kernel whole(k: i32[N]) -> (y: i32[N]) { y[n] = k[n] }
+    kernel share(x: f32[M, N], w: f32[N]) -> (y: f32[M, N]) {
+        total[m] = sum(x[m, n] for n)
+        y[m, n] = w[n] / total[m]
+    }"""
+    done = dslc_command("bench", "-", "--grad", "--wrt", "w", "--backend", "triton", "-DM=2", "-DN=50", stdin=source)
+    assert re.findall(r"(\w+): M", done.out) == ["share_forward", "share_backward"]
+    assert re.findall(r" us +(\S+)", done.out) == ["1,008", "608"]
+    torch.testing.assert_close(calls[1]["total"], calls[0]["x"].sum(1))
+
+
+@pytest.mark.parametrize("words", ["--wrt x", "--grad --tune", "--grad --schedule cast.toml", "--grad --wrt z"])
+def test_bench_refuses_what_does_not_suit_training(dslc_command, words):
+    done = dslc_command("bench", "examples/quantization/cast.k", *words.split())
+    assert done.status == 2
+    assert words.split()[-2].lstrip("-") in done.err or "--grad" in done.err
 
 
 def test_doctor_tries_each_backend_and_says_what_to_install(dslc_command, monkeypatch):
