@@ -13,6 +13,7 @@ from dslc.check.loops import run_loop
 from dslc.check.mistakes import Mismatch, Mistake
 from dslc.check.names import free_names, starts_with_sign
 from dslc.check.operators import select
+from dslc.check.running import running_values
 from dslc.check.stores import store
 from dslc.check.temporaries import declare
 from dslc.check.values import Literal
@@ -103,7 +104,10 @@ def _forall(node: tree.Forall, context: Context) -> None:
             inside = replace(inside, axes=(*inside.axes, inside.bind_index(binder)))
             continue
         inside.scope[binder.index.name] = Binding(None, binder.span)
+    state = context.state
+    before = len(state.statements) - len(state.tables)  # a table's statement goes to the very start
     _block(node.body, inside)
+    state.warnings += running_values(inside.axes[len(context.axes) :], state.statements[before + len(state.tables) :])
 
 
 def _branch(node: tree.If, context: Context) -> None:

@@ -12,11 +12,12 @@ from dslc.check.mistakes import Mismatch, Mistake, given_twice
 from dslc.check.names import descendants, free_names
 from dslc.check.reads import subscripts
 from dslc.check.recurrence import check_not_recursive, warn_of_recurrence
+from dslc.check.running import loop_hint
 from dslc.check.temporaries import define, emit, widen_for
 from dslc.check.values import Scalar, check_storable, convert
 from dslc.dtypes import BY_NAME
 from dslc.program import build
-from dslc.program.expr import Expr
+from dslc.program.expr import Expr, walk
 from dslc.syntax import tree
 
 _ACCUMULATIONS: dict[str, Literal["add", "max", "min"]] = {"+=": "add", "-=": "add", "max=": "max", "min=": "min"}
@@ -37,7 +38,7 @@ def store(node: tree.Assign, outer: Context) -> None:
     where = subscripts(target, storage, context) if storage else ()
     value = context.scalar(node.value)
     if node.operator == "=":
-        _check_one_value_an_element(node, target, context)
+        _check_one_value_an_element(node, target, context, _is_update(storage, value))
     with located(node.value.span):
         if storage is None:
             define(node, target, value, context)
@@ -129,9 +130,16 @@ def _binders(target: tree.Element, context: Context) -> Iterator[tree.Binder]:
         yield binders.pop(next(ready, next(iter(binders))))
 
 
-def _check_one_value_an_element(node: tree.Assign, target: tree.Element, context: Context) -> None:
+def _is_update(storage: Storage | None, value: Scalar) -> bool:
+    return storage is not None and isinstance(value, Expr) and not storage.reads.keys().isdisjoint(walk(value))
+
+
+def _check_one_value_an_element(node: tree.Assign, target: tree.Element, context: Context, is_update: bool) -> None:
     loose = context.indices_in(node.value) - context.indices_in(*target.subscripts)
     if index := next((axis for axis in context.axes if axis in loose), None):
         name = tree.ELLIPSIS if context.index_named(tree.Name(tree.ELLIPSIS, span=node.span)) == index else index.name
         message = f"the value depends on `{name}`, but the place that it is stored to does not"
-        raise Mistake(message, f"to add the values up, write `+=`; otherwise subscript with `{name}`", target.span)
+        hint = f"to add the values up, write `+=`; otherwise subscript with `{name}`"
+        if is_update and name != tree.ELLIPSIS:
+            hint = f"{loop_hint(name)}; {hint}"
+        raise Mistake(message, hint, target.span)

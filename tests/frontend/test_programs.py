@@ -215,6 +215,32 @@ def test_the_warning_for_a_recurrence(store, warns):
 
 
 @pytest.mark.parametrize(
+    ("block", "warns"),
+    [
+        ("forall t { h[m] += x[m, t]; y[m, t] = h[m] }", True),
+        ("forall m, t { h[m] max= x[m, t]; y[m, t] = h[m] / (t + 1) }", True),
+        ("forall t { y[m, t] = h[m] + x[m, t]; h[m] += x[m, t] }", True),
+        ("forall t { h[m] += x[m, t] - h[m] / 2 }", True),
+        ("forall t { forall m { half = h[m] / 2; h[m] = half; y[m, t] = h[m] } }", True),
+        ("forall step in 0..20 { h[m] = sqrt(h[m]) }", True),
+        ("forall t { h[m] += x[m, t] }; y[m, t] = h[m]", False),
+        ("forall m, t { h[m] += x[m, t]; y[m, t] = x[m, t] / h[m] }", False),
+        ("forall m, t { e[m, t] = exp(x[m, t]); h[m] += e[m, t]; y[m, t] = exp(x[m, t]) / h[m] }", False),
+        ("forall m, t { h[m] += x[m, t]; y[m, 0] = h[m] }", False),
+        ("forall m, t { h[m] = 0; h[m] += x[m, t]; y[m, t] = h[m] }", False),
+        ("forall m, t { h[m] = h[m] / 2; y[m, t] = x[m, t] * h[m] }", False),
+        ("forall t { at = i32(x[0, t]); h[at] += 1; y[0, t] = h[at] }", False),
+        ("forall t { y[m, t] = x[m, t]; if t == 0 { h[m] = h[m] + 1 } }", False),
+        ("forall t in 0..T { forall m { if 4 * t <= m < 4 * t + 2 { h[m] = -h[m] } } }", False),
+        ("forall m { for t in 0..T { h[m] += x[m, t]; y[m, t] = h[m] } }", False),
+    ],
+)
+def test_the_warning_for_a_forall_that_was_meant_as_a_loop(block, warns):
+    warnings = read(f"kernel k(x: f32[M, T], inout h: f32[M], inout y: f32[M, T]) {{ {block} }}", "k.k").warnings
+    assert ["`for " in warning.hint for warning in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(
     ("span", "warns"),
     [("N - 1..0", True), ("N - 1..=0", True), ("N..-1", True), ("1 - N..0", False), ("N - 4..2", False)],
 )
