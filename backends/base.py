@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from dslc.backends.outlining import routines_of
 from dslc.backends.reading import readable
+from dslc.backends.state_names import recurrences_in, with_state_names
 from dslc.backends.tidying import with_kernels, with_one_fault
 from dslc.backends.zeros import with_zeroed_temporaries
 from dslc.lower import Pipeline, lower
@@ -72,6 +73,7 @@ class Backend(ABC):
         kernels = (launch.kernel for other in beside for launch in other.launches if not self.features.own_layout)
         known = [routine for kernel in kernels for routine in routines_of(kernel) if not routine.purpose]
         pipeline = with_zeroed_temporaries(lower(plan, prefix, self.against_views), plan)
+        pipeline = with_kernels(pipeline, partial(with_state_names, recurrences=recurrences_in(plan)))
         return with_kernels(pipeline, partial(readable, on_tiles=self.features.own_layout, known=known))
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:

@@ -11,11 +11,12 @@ from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.cost.strides import Estimate
 from dslc.plan.cost.timing import limits, lost_rereads, memory_bytes, microseconds
 from dslc.plan.ir import Plan, Stage, Tile
-from dslc.program.build import const
+from dslc.program.build import const, unnamed
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Index, Named, Read, Reduce, Tensor, walk
 from dslc.program.ir import Program, nodes_in, reads_in
 from dslc.program.products import matrix_products
+from dslc.program.recurrences import state_name
 from dslc.program.signature import LEADING
 from dslc.program.text import show, show_tensor
 
@@ -165,7 +166,16 @@ def _temporaries(plan: Plan, estimate: Estimate) -> Sequence[str]:
     stores = [store for stage in plan.stages for store in stage.group.statements]
     lines = {plan.context.storage(store.tensor): store.span.line for store in stores}
     stored = (tensor for tensor in temporaries(plan) if tensor in lines)
-    return [f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, from line {lines[t]})" for t in stored]
+    states = _states(plan)
+    return [
+        f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, {states.get(t, '')}from line {lines[t]})" for t in stored
+    ]
+
+
+def _states(plan: Plan) -> dict[Tensor, str]:
+    """Says which temporaries hold the state of a `for` loop. They keep their names, since schedules pin those."""
+    stores = (store for stage in plan.stages for store in stage.group.statements)
+    return {store.tensor: f"the loop's `{name}`, " for store in stores if (name := state_name(unnamed(store.value)))}
 
 
 def _bytes_of(tensor: Tensor, estimate: Estimate) -> int:

@@ -215,6 +215,7 @@ class Combiner:
     paired: int = 0  # if not 0, the order is fixed as `ordering.py` says, with trees of so many points
     recurrent: bool = False  # serial, and not even associative: see `recurrences.py`
     levelled: Levelled | None = None  # the cheaper way of an exponential sum
+    item_names: tuple[str, ...] = ()  # for one step of a recurrence, as people should see them; some are empty
 
     @property
     def fixes_grouping(self) -> bool:

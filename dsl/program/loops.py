@@ -162,7 +162,11 @@ class _Rolling:
         """Each cell as each pass leaves it, and then each as the pass finds it."""
         starts, steps = self._recurrence(cells)
         found = [state(item, cell.dtype) for item, cell in enumerate(cells)]
-        return after_each_step(self._index, [*starts, *(cell.fill for cell in cells)], [*steps, *found])
+        names = [cell.tensor.name for cell in cells]
+        return after_each_step(self._index, [*starts, *(cell.fill for cell in cells)], [*steps, *found], names * 2)
+
+    def _ends(self, cells: Sequence[Read]) -> list[Reduce]:
+        return after_last_step(self._index, *self._recurrence(cells), [cell.tensor.name for cell in cells])
 
     def _without_needless_guard(self, node: Expr) -> Expr:
         """A read that cannot fault does not have to wait for the condition that it stands under."""
@@ -201,7 +205,7 @@ class _Rolling:
         last: dict[Read, Expr] = {}
         for cells in self._by_owner(cell for _, _, own in roots.values() for cell in own):
             is_scanned = self._scanned >= {cell.tensor for cell in cells}
-            results = self._scans(cells) if is_scanned else after_last_step(self._index, *self._recurrence(cells))
+            results = self._scans(cells) if is_scanned else self._ends(cells)
             last |= {
                 cell: end for cell, end in zip(cells, results, strict=False) if end.free <= {*cell.free, self._index}
             }

@@ -32,22 +32,24 @@ def with_states(roots: Sequence[Expr]) -> dict[Expr, None]:
     return found
 
 
-def after_each_step(along: Index, starts: Items, steps: Items, *, reverse: bool = False) -> list[Scan]:
+def after_each_step(
+    along: Index, starts: Items, steps: Items, names: Sequence[str] = (), *, reverse: bool = False
+) -> list[Scan]:
     """Each of `steps` gives a state its next value. Only operations may lead from a `state` to that.
 
-    A state of a narrow type comes back widened.
+    A state of a narrow type comes back widened. The `names` of the states only serve plans and printed code.
     """
-    combiner, values = _recurrence(starts, steps)
+    combiner, values = _recurrence(starts, steps, names)
     return items(Scan(values[0].dtype, combiner, along, values, reverse))[: len(steps)]
 
 
-def after_last_step(along: Index, starts: Items, steps: Items) -> list[Reduce]:
+def after_last_step(along: Index, starts: Items, steps: Items, names: Sequence[str] = ()) -> list[Reduce]:
     """Likewise. Over an empty range these are zeros."""
-    combiner, values = _recurrence(starts, steps)
+    combiner, values = _recurrence(starts, steps, names)
     return items(Reduce(values[0].dtype, combiner, (along,), values))[: len(steps)]
 
 
-def _recurrence(starts: Items, steps: Items) -> tuple[Combiner, tuple[Expr, ...]]:
+def _recurrence(starts: Items, steps: Items, names: Sequence[str]) -> tuple[Combiner, tuple[Expr, ...]]:
     varying = with_states(steps)
     operands = dict.fromkeys([*(child for node in varying for child in node.children), *steps])
     inputs = [node for node in operands if node not in varying and not isinstance(node, Const)]
@@ -60,7 +62,15 @@ def _recurrence(starts: Items, steps: Items) -> tuple[Combiner, tuple[Expr, ...]
     inside = rewriter(folded, known)
     states = (op("where", b[-1], cast(inside(step), dtypes[item]), a[item]) for item, step in enumerate(steps))
     results = (*states, *identity[count:-1], op("or", a[-1], b[-1]))
-    return Combiner("loop", results, identity, serial=True, recurrent=True), values
+    item_names = (*names, *[""] * len(inputs), "started") if names else ()
+    return Combiner("loop", results, identity, serial=True, recurrent=True, item_names=item_names), values
+
+
+def state_name(node: Expr) -> str:
+    """What the source calls an item of a recurrence, or nothing."""
+    if is_recurrence(node) and (names := combiner_of(node).item_names):
+        return names[node.item % len(names)]  # `several_steps` repeats the items
+    return ""
 
 
 def steps_of(combiner: Combiner) -> Items:

@@ -301,3 +301,26 @@ def test_a_loop_within_a_loop_on_unsigned_state(build):
     }"""
     words = [b"a recurrence", b"of two loops"]
     assert build(text)(torch.tensor(list(map(list, words)), dtype=torch.uint8)).tolist() == list(map(zlib.crc32, words))
+
+
+NAMED_STATES = """kernel f(x: f32[B, T]) -> (y: f32[B, T]) {
+    num: f32[B] = 3
+    top: f32[B] = 5
+    for t in 0..T {
+        y[b, t] = num[b] * top[b]
+        num[b] = num[b] * num[b] + x[b, t]
+        top[b] = max(top[b], x[b, t])
+    }
+}"""
+
+
+def test_printed_code_names_the_states_as_the_source_does_and_schedules_do_not(backend):
+    schedule = '[[f.launch]]\nstatements = ["y_loop", "y_loop2", "y"]\ncopies = { t = 2 }'
+    text = dslc.compile(NAMED_STATES, backend=backend, schedule=schedule).emit("kernel", defines={"B": 64, "T": 64})
+    assert "y_loop" not in text
+    assert re.search(r"started.*num_carry.*\b3\.0", text) and re.search(r"started.*top_carry.*\b5\.0", text)
+
+
+def test_a_plan_says_which_state_a_temporary_holds():
+    plan = dslc.Kernel(dslc.compile(NAMED_STATES).definition, fuse=False).emit("plan", defines={"B": 4, "T": 16})
+    assert re.findall(r"the loop's `(\w+)`", plan) == ["num", "top"]
