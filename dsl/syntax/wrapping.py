@@ -88,14 +88,30 @@ def _split(words: Sequence[Word], separators: Sequence[str]) -> list[Sequence[Wo
 
 
 def _with_parentheses(words: Sequence[Word]) -> Sequence[Word]:
-    """Encloses a right side that is a chain of operators, so that it can break at them."""
-    equals = next((start for start, _ in _outermost(words) if words[start].text in ("=", "+=", "-=")), None)
-    if equals is None or all(len(_split(words[equals + 1 :], group)) == 1 for group in _SEPARATORS):
+    """Encloses a line's expression if it is a chain of operators, so that it can break at them."""
+    start, end = _expression(words)
+    if all(len(_split(words[start:end], group)) <= 1 for group in _SEPARATORS):
         return words
-    first, last = words[equals + 1], words[-1]
+    first, last = words[start], words[end - 1]
     closer = Word(")", comments=last.comments)
     first.spaced, last.comments = False, []
-    return [*words[: equals + 1], Word("(", spaced=True), *words[equals + 1 :], closer]
+    return [*words[:start], Word("(", spaced=True), *words[start:end], closer, *words[end:]]
+
+
+def _expression(words: Sequence[Word]) -> tuple[int, int]:
+    """Where the condition, the right side or a function's result starts and ends. Other lines have an empty one."""
+    texts = [word.text for word in words]
+    if texts[-1] == "{":
+        start = 1 if texts[0] == "if" else 3 if texts[:3] == ["}", "else", "if"] else len(words) - 1
+        return start, len(words) - 1
+    if texts[0] == "require":
+        return 1, len(words) - 2 * (texts[-2] == ",")
+    return _right_side(words), len(words)
+
+
+def _right_side(words: Sequence[Word]) -> int:
+    """Where it starts, or 0 without one."""
+    return next((start + 1 for start, _ in _outermost(words) if words[start].text in ("=", "+=", "-=")), 0)
 
 
 def _header(words: Sequence[Word], depth: int) -> list[str]:
@@ -127,7 +143,11 @@ def _rows(words: Sequence[Word], depth: int, *, enclosed: bool) -> list[str]:
     groups = _groups(words)
     if not groups:
         return _row(words, depth)
-    start, end = _commented(words, groups) or max(groups, key=lambda group: group[1] - group[0])
+    # A left side stays whole if it leaves room to open a bracket of the right side.
+    right = _right_side(words)
+    opening = [(start, end) for start, end in groups if right <= start and _fits(words[: start + 1], depth)]
+    choices = opening if right and not enclosed and opening else groups
+    start, end = _commented(words, groups) or max(choices, key=lambda group: group[1] - group[0])
     while _holds_one_call(words, start, end):
         start, end = start + 2, end - 1
     body = words[start + 1 : end]

@@ -75,7 +75,51 @@ def test_layout():
     assert format_source(UNTIDY, "k.k") == TIDY
 
 
-@pytest.mark.parametrize("source", ["", "# Only a comment.\n", "fn f(v) = sum(v for i in 1. .. .5)\n", TIDY])
+LONG_LINES = """\
+fn blend(v) {
+    (
+        f32(a_rather_long_function(v)) * another_rather_long_function(v)
+        + yet_another_rather_long_function(v)
+    )
+}
+
+kernel k(x: f32[N]) -> (y: f32[N]) {
+    require (
+        min(A_RATHER_LONG_SIZE, N) % 4 == 0
+        and max(ANOTHER_RATHER_LONG_SIZE, N) % 8 == 0
+        and YET_ANOTHER_LONG_SIZE > 0
+    ), "whole vectors"
+    if (
+        i64(a_rather_long_name[i]) >= 0
+        and i64(another_rather_long_name[i] + 1) < N
+        and yet_another_long_name[i]
+    ) {
+        y[i64(a_rather_long_name[i] + 1), i64(another_rather_long_name[i]), yet_another[i]] += (
+            x[i] * 2
+        )
+    } else if (
+        i64(a_rather_long_name[i]) < 0
+        or i64(another_rather_long_name[i] + 1) >= N
+        or yet_another_long_name[i]
+    ) {
+        y[i] = 0
+    }
+}
+"""
+
+
+def test_a_long_line_breaks_at_its_operators_and_not_inside_a_cast():
+    def joined(found):
+        return " ".join(found[1].split())
+
+    source = re.sub(r"\(\n(.*?)\n *\)", joined, LONG_LINES, flags=re.DOTALL)
+    assert format_source(source, "k.k") == LONG_LINES
+    assert parse(Source(source, "k.k")) == parse(Source(LONG_LINES, "k.k"))
+
+
+@pytest.mark.parametrize(
+    "source", ["", "# Only a comment.\n", "fn f(v) = sum(v for i in 1. .. .5)\n", TIDY, LONG_LINES]
+)
 def test_left_as_it_is(source):
     assert format_source(source, "k.k") == source
 
