@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from dslc.backends.legends import with_legend
 from dslc.backends.outlining import routines_of
 from dslc.backends.reading import readable
 from dslc.backends.state_names import recurrences_in, with_state_names
@@ -74,7 +75,8 @@ class Backend(ABC):
         known = [routine for kernel in kernels for routine in routines_of(kernel) if not routine.purpose]
         pipeline = with_zeroed_temporaries(lower(plan, prefix, self.against_views), plan)
         pipeline = with_kernels(pipeline, partial(with_state_names, recurrences=recurrences_in(plan)))
-        return with_kernels(pipeline, partial(readable, on_tiles=self.features.own_layout, known=known))
+        pipeline = with_kernels(pipeline, partial(readable, on_tiles=self.features.own_layout, known=known))
+        return replace(pipeline, launches=tuple(map(with_legend, pipeline.launches)))
 
     def lower_to_paste(self, plan: Plan) -> Pipeline:
         """As `lower_to_print`, for a launcher that takes only contiguous tensors. The kernels are only printed."""

@@ -18,7 +18,13 @@ Body = tuple[ir.Instruction, ...]
 
 _CHEAP = frozenset({"index_add", "index_sub", "index_mul", "shr", "cast", "lt", "le", "gt", "ge", "eq", "ne"})
 _SHORTEST_NAMED = 2  # operations, apart from casts
-WHY_DIVISIONS_BRANCH = ir.Comment("The quick way to divide is exact unless an operand is tiny or huge.")
+WHY_DIVISIONS_BRANCH = ir.Comment(
+    "The quick way is exact for dividends of size 2^-96 to 2^64, or 0, and divisors of 2^-50 to 2^28."
+)
+_LEAST_KEY = -0x61000001
+_WHAT_KEYS_ARE = ir.Comment(
+    "Twice a float's bits plus 0x7FFFFFFF orders sizes, with 0 last, and is -0x61000001 for 2^-96."
+)
 
 
 def with_kernels(pipeline: Pipeline, change: Callable[[ir.Kernel], ir.Kernel]) -> Pipeline:
@@ -52,6 +58,8 @@ def _explaining_branches(body: Body) -> Iterator[ir.Instruction]:
     for step in body:
         if isinstance(step, ir.If) and step.merged:  # nothing else chooses between values
             yield WHY_DIVISIONS_BRANCH
+            if any(isinstance(node, Const) and node.value == _LEAST_KEY for node in walk(step.condition)):
+                yield _WHAT_KEYS_ARE
         yield step
 
 

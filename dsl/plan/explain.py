@@ -1,6 +1,7 @@
 """Tells a user what a plan does and what it costs."""
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -22,6 +23,7 @@ from dslc.program.text import show, show_tensor
 
 Values = Mapping[str, Number]
 _NOTABLE = 0.01  # the share of a launch's reads from which a second read is worth a line
+_WIDEST_LIST = 100  # columns
 
 
 @deep_recursion()
@@ -136,7 +138,7 @@ def _traffic(cost: _LaunchCost) -> list[str]:
     statements, lines = cost.statements, []
     for verb, places, size in (("reads", reads_in(*statements), cost.read), ("writes", statements, cost.written)):
         names = ", ".join(dict.fromkeys(place.tensor.name for place in places if place.tensor not in cost.shared))
-        lines += [f"{verb} {names}: {_size(size)}"] if names else []
+        lines += _wrapped(f"{verb} {names}:", _size(size)) if names else []
     again: Counter[tuple[int, str]] = Counter()
     for stream, size in cost.rereads:
         again[stream.line, stream.tensor.name] += round(size)
@@ -145,6 +147,12 @@ def _traffic(cost: _LaunchCost) -> list[str]:
     if notable and cost.cached > _NOTABLE * cost.read:
         lines.append(f"the cache serves {_size(cost.cached)} of that, which is not counted")
     return lines
+
+
+def _wrapped(listed: str, size: str) -> list[str]:
+    """No name is cut, and the size stays beside the last one."""
+    *lines, last = textwrap.wrap(listed, _WIDEST_LIST, subsequent_indent="  ", break_long_words=False)
+    return [*lines, f"{last} {size}"]
 
 
 def _read_before(plan: Plan, number: int, cost: _LaunchCost, estimate: Estimate) -> list[str]:

@@ -23,6 +23,16 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def test_a_long_list_of_tensors_is_wrapped(dslc_command):
+    names = [f"a_rather_long_name_{number}" for number in range(12)]
+    header = ", ".join(f"{name}: f32[N]" for name in names)
+    source = f"kernel k({header}) -> (y: f32[N]) {{ y[i] = {' + '.join(f'{name}[i]' for name in names)} }}"
+    plan = dslc_command("-", "--emit", "plan", "-D", "N=1000", stdin=source.encode()).out
+    [listed] = re.findall(r"  reads .*?B\n", plan, re.DOTALL)
+    assert max(map(len, listed.splitlines())) <= 120
+    assert " ".join(listed.split()) == f"reads {', '.join(names)}: 48.0 kB"
+
+
 def test_one_schedule_file_serves_all_kernels_of_a_file(folder, dslc_command):
     pair = partial(dslc_command, "pair.k", "-D", "N=1024")
     assert pair("--backend", "tilelang", "--emit", "schedule", "-o", "pair.toml").status == 0

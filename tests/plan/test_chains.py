@@ -1,5 +1,6 @@
 """Chains, in which blocks wait for each other: they are reached, give what PyTorch gives, and wait for enough."""
 
+import re
 from functools import partial
 
 import pytest
@@ -177,6 +178,17 @@ def test_a_chain_is_explained_and_its_schedule_gives_it_again():
     assert "link 3 of 3 in a chain by m, " in described(SOFTMAX, sizes, "triton")
     first = planned(SOFTMAX, sizes)
     assert lower(planned(SOFTMAX, sizes, schedule=first.schedule)).launches[1].blocks == lower(first).launches[1].blocks
+
+
+def test_a_printed_chain_says_what_each_added_parameter_is():
+    source = """kernel f(x: f32[M, N], rows: f32) -> (y: f32[M, N]) {
+        y[m, n] = x[m, n] * rows / sum(x[m, k] for k)
+    }"""
+    kernel = dslc.compile(source, backend="triton", schedule="[f.choices]\nchain = true")
+    text = kernel.emit("kernel", defines={"M": 128, "N": 2**20})
+    parameters, body = text.split("def f_kernel(")[1].split("):", 1)
+    explained = {name for names in re.findall(r"# ([\w, ]+):", body) for name in names.split(", ")}
+    assert explained == {"counters_ptr", *re.findall(r"(\w+): tl.int32", parameters)} - {"M", "N"}
 
 
 def test_a_schedule_that_names_no_chain_still_holds():

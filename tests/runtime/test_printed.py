@@ -391,3 +391,12 @@ def test_a_pasted_kernel_keeps_the_conversion_that_its_combiner_calls():
     kernel f(x: f32[M, 1024]) -> (y: f8e4m3[M, 1024]) { y[m, n] = scan(plus, x[m, n], along=n, identity=0) }"""
     text = modules.kernel_source([(Variants(read(source, "f.k").kernels["f"]), {}, Choice("triton"))], "sm_100")
     assert set(re.findall(r"\b_to_e4m3\w*", text)) == set(re.findall(r"def (_to_e4m3\w*)", text)) != set()
+
+
+def test_the_comments_give_the_bounds_that_a_division_checks():
+    text = modules.kernel_source([request("softmax", "triton")], "sm_100")
+    comments, check = re.search(r"(# The quick way.*?)if \((.*?)\):", text, re.DOTALL).groups()
+    least, *bounds = (2.0 ** int(power) for power in re.findall(r"2\^(-?\d+)", comments)[:4])
+    key, *numbers = re.findall(r"[<>]= ([^)]+)", check)
+    assert list(map(float, numbers)) == pytest.approx(bounds, rel=1e-6, abs=0)
+    assert key in comments and int(key, 16) == torch.tensor(least).view(torch.int32) * 2 + 0x7FFFFFFF
