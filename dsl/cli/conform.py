@@ -73,7 +73,7 @@ def _survey(arguments: argparse.Namespace) -> "Report":
         printed=arguments.printed,
         reproducible=arguments.reproducible,
         jobs=arguments.jobs,
-        progress=partial(_show_progress, "cases"),
+        progress=partial(_show_progress, "trials done, each with a verdict for every backend"),
     )
 
 
@@ -85,7 +85,7 @@ def _sweep(arguments: argparse.Namespace) -> "SweepReport":
     from dslc.conform.nests import probes
     from dslc.conform.sweep import sweep
 
-    progress = partial(_show_progress, "kernels")
+    progress = partial(_show_progress, "kernels run, each with many nests")
     return sweep(probes(), backends=arguments.backend, seed=arguments.seed, jobs=arguments.jobs, progress=progress)
 
 

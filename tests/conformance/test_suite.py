@@ -81,7 +81,7 @@ def test_the_command_prints_a_table_and_says_where_it_ran(double, capsys):
     assert heading.split() == ["kernel", "reference", "triton", "gradients", "sm_100", "comparison"]
     assert " ".join(row.removeprefix(f"{double}:double").split()) == "ok 2/2 ok 2/2 ok 4/4 ok 1/1 bit for bit"
     assert summary == "9 passed, 0 failed, 0 not run, in emulation on the CPU"
-    assert progress.splitlines()[-1] == "5 of 5 cases"
+    assert progress.splitlines()[-1] == "5 of 5 trials done, each with a verdict for every backend"
 
 
 def test_a_failure_is_shrunk_and_its_command_repeats_it(double, monkeypatch, capsys):
