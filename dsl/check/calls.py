@@ -19,10 +19,12 @@ from dslc.program import build
 from dslc.program.expr import TRUE, Expr
 from dslc.program.steering import KINKED, steered
 from dslc.syntax import tree
+from dslc.syntax.habits import REVERSED_HINT
 
 _SHIFTED = "z[m, n] = x[m, n] - max(x[m, k] for k)"
 _FOREIGN_FUNCTIONS = {
     "range": "a range is `0..n`",
+    **dict.fromkeys(["reversed", "flip"], REVERSED_HINT),
     "len": "use the sizes that the signature names",
     "pow": "write `a ** b`",
     "relu": "write `where(v <= 0, 0, v)`, whose gradient at 0 is PyTorch's; that of `max(v, 0)` is a half",

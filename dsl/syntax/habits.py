@@ -33,6 +33,8 @@ _COMMENT = "a comment starts with `#`"
 _BLOCK = "a block stands in braces: `{{ ... }}`"
 _RANGE = "write `0..n`, which excludes n, or `0..=n`"
 _FORALL = "for every element write `forall i in 0..N {{ ... }}`, or just `y[i] = ...`, which runs over every `i`"
+_BACKWARD = "to go backward, write `for step in 0..N {{ t = N - 1 - step; ... }}`"
+REVERSED_HINT = "subscript from the end, as in `x[N - 1 - i]`, or give a scan `reverse=true`"
 _WHERE = "write `where(condition, a, b)`"
 _DEFINITION = "a definition starts with `kernel` or `fn`"
 _GO_ON = "a statement goes on in the next line only inside parentheses"
@@ -42,6 +44,14 @@ _HABITS = (
     _Habit(rf"[(,] »({_RESERVED}) :", "`{0}` is a reserved word", "choose another name"),
     _Habit(
         r"^for [^{]*»,", "a `for` loop has one index", "to run a block at every point, write `forall i, j {{ ... }}`"
+    ),
+    _Habit(r"^for \w+ in (reversed) \(", "there is no `reversed`", _BACKWARD),
+    _Habit(r"^for \w+ in (range) \(.*, - 1 \) »?[{:]", "a range only counts up", _BACKWARD),
+    _Habit(r"\bin (reversed) \(", "there is no `reversed`", REVERSED_HINT),
+    _Habit(
+        r"\b((?:float|double|f16|bf16|f32|f64) \( »[\"'].*?\)) ",
+        "a number cannot be made from a string",
+        "write `inf`, `-inf` or `nan`",
     ),
     _Habit(r"^(for) (?:»\(|\w+ in range \()", "this `for` has no range, as in `for step in 0..4`", _FORALL),
     _Habit(r"^»while ", "there is no `while`", "a recurrence is a scan, such as `cumsum` or `linrec`"),
