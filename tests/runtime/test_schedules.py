@@ -138,3 +138,13 @@ def test_without_a_schedule_an_operator_keeps_the_name_that_exported_programs_ho
 def test_a_wrong_schedule_is_told_why(text, options, message):
     with pytest.raises(dslc.ArgumentError, match=message):
         dslc.compile(NEGATE, schedule=text, **options).emit("ir")
+
+
+@pytest.mark.parametrize(
+    ("schedule", "error"), [(None, dslc.CompileError), ("[[f.launch]]\nflatten = false", dslc.ArgumentError)]
+)
+def test_a_launch_without_legal_tiles_says_why(monkeypatch, schedule, error):
+    monkeypatch.setattr("dslc.plan.launch.layout._MOST_HELD", 0)
+    kernel = dslc.compile("kernel f(x: f32[N]) -> (y: f32[N]) { y[i] = -x[i] }", backend="triton", schedule=schedule)
+    with pytest.raises(error, match="no legal tiles: a thread would hold"):
+        kernel.emit("plan")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from math import prod
 
+from dslc.errors import CompileError, Diagnostic, Error
 from dslc.plan.context import Context
 from dslc.plan.cost.counts import Counts, count
 from dslc.plan.cost.profile import Profile
@@ -59,6 +60,8 @@ class TileSearch:
             shapes = tuple(Shape(each.registers * each.vector, each.threads) for each in self.best.layout.shapes)
             self._try(shapes, self.best.layout.order)
         if not self.tried:
+            if isinstance(reason := self.layouts.laid_out(self.layouts.smallest(), orders[0]), str):
+                raise _without_tiles(group, pinned, reason)
             self._try(self.layouts.smallest(), orders[0])
         if looped := [tiling for tiling in self.tried.values() if tiling.layout.looped]:
             layout = min(looped, key=lambda tiling: tiling.score).layout
@@ -133,6 +136,14 @@ class TileSearch:
         counts = count(self.profile, layout, self.tables)
         self._judge.effort += 6 + 4 * sum(len(loop.streams) for loop in self.profile.loops(layout.looped))
         return self.tried.setdefault(layout, Tiling(self._judge.score(counts), counts, layout))
+
+
+def _without_tiles(group: Group, pinned: LaunchSchedule, reason: str) -> Error:
+    if pinned != LaunchSchedule():
+        return ScheduleError(f"it has no legal tiles: {reason}")
+    message = f"the launch of this statement has no legal tiles: {reason}"
+    hint = "this is a limit of the planner; compute a part of the statement in another kernel"
+    return CompileError([Diagnostic(group.statements[-1].span, message, hint)])
 
 
 def _threads(shapes: Shapes) -> int:
