@@ -51,14 +51,15 @@ def tidied(kernel: ir.Kernel) -> ir.Kernel:
     parameters = {each.value for each in kernel.parameters if isinstance(each, ir.Scalar)}
     kernel = rewritten(kernel, rewriter(lambda node: _as_written(_one_shift(_low_word(_unsealed(node, parameters))))))
     kernel = rewritten(kernel, rewriter(partial(_less_a_plain_choice, definitions=definitions_of(kernel))))
-    return with_bodies(_without_second_names(kernel), _explaining_branches)
+    return with_bodies(_without_second_names(kernel), partial(_explaining_branches, with_keys=not kernel.views))
 
 
-def _explaining_branches(body: Body) -> Iterator[ir.Instruction]:
+def _explaining_branches(body: Body, *, with_keys: bool) -> Iterator[ir.Instruction]:
+    """A kernel with views has a helper for its keys, which explains them."""
     for step in body:
         if isinstance(step, ir.If) and step.merged:  # nothing else chooses between values
             yield WHY_DIVISIONS_BRANCH
-            if any(isinstance(node, Const) and node.value == _LEAST_KEY for node in walk(step.condition)):
+            if with_keys and any(isinstance(node, Const) and node.value == _LEAST_KEY for node in walk(step.condition)):
                 yield _WHAT_KEYS_ARE
         yield step
 
