@@ -1,6 +1,7 @@
 """Tells a user what a plan does and what it costs."""
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -11,16 +12,18 @@ from dslc.plan.cost.forecast import estimate_for
 from dslc.plan.cost.strides import Estimate
 from dslc.plan.cost.timing import limits, lost_rereads, memory_bytes, microseconds
 from dslc.plan.ir import Plan, Stage, Tile
-from dslc.program.build import const
+from dslc.program.build import const, unnamed
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Index, Named, Read, Reduce, Tensor, walk
 from dslc.program.ir import Program, nodes_in, reads_in
 from dslc.program.products import matrix_products
+from dslc.program.recurrences import state_name
 from dslc.program.signature import LEADING
 from dslc.program.text import show, show_tensor
 
 Values = Mapping[str, Number]
 _NOTABLE = 0.01  # the share of a launch's reads from which a second read is worth a line
+_WIDEST_LIST = 100  # columns
 
 
 @deep_recursion()
@@ -138,7 +141,7 @@ def _traffic(cost: _LaunchCost) -> list[str]:
     statements, lines = cost.statements, []
     for verb, places, size in (("reads", reads_in(*statements), cost.read), ("writes", statements, cost.written)):
         names = ", ".join(dict.fromkeys(place.tensor.name for place in places if place.tensor not in cost.shared))
-        lines += [f"{verb} {names}: {_size(size)}"] if names else []
+        lines += _wrapped(f"{verb} {names}:", _size(size)) if names else []
     again: Counter[tuple[int, str]] = Counter()
     for stream, size in cost.rereads:
         again[stream.line, stream.tensor.name] += round(size)
@@ -147,6 +150,12 @@ def _traffic(cost: _LaunchCost) -> list[str]:
     if notable and cost.cached > _NOTABLE * cost.read:
         lines.append(f"the cache serves {_size(cost.cached)} of that, which is not counted")
     return lines
+
+
+def _wrapped(listed: str, size: str) -> list[str]:
+    """No name is cut, and the size stays beside the last one."""
+    *lines, last = textwrap.wrap(listed, _WIDEST_LIST, subsequent_indent="  ", break_long_words=False)
+    return [*lines, f"{last} {size}"]
 
 
 def _read_before(plan: Plan, number: int, cost: _LaunchCost, estimate: Estimate) -> list[str]:
@@ -168,7 +177,16 @@ def _temporaries(plan: Plan, estimate: Estimate) -> Sequence[str]:
     stores = [store for stage in plan.stages for store in stage.group.statements]
     lines = {plan.context.storage(store.tensor): store.span.line for store in stores}
     stored = (tensor for tensor in temporaries(plan) if tensor in lines)
-    return [f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, from line {lines[t]})" for t in stored]
+    states = _states(plan)
+    return [
+        f"{show_tensor(t)} ({_size(_bytes_of(t, estimate))}, {states.get(t, '')}from line {lines[t]})" for t in stored
+    ]
+
+
+def _states(plan: Plan) -> dict[Tensor, str]:
+    """Says which temporaries hold the state of a `for` loop. They keep their names, since schedules pin those."""
+    stores = (store for stage in plan.stages for store in stage.group.statements)
+    return {store.tensor: f"the loop's `{name}`, " for store in stores if (name := state_name(unnamed(store.value)))}
 
 
 def _bytes_of(tensor: Tensor, estimate: Estimate) -> int:
