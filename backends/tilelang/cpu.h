@@ -301,6 +301,12 @@ inline void await_count(int *counter, int least) {
   emulation::fault = "deadlock: a block waits for one that has not started";
   emulation::pause(emulation::DONE);
 }
+inline long long peek_mail(void *mailbox) { return *(long long *)mailbox; }
+inline long long receive_mail(void *, long long seen) {
+  int is_marked = seen != 0;
+  return await_count(&is_marked, 1), seen;
+}
+inline void __syncwarp() {}
 inline void cluster_open() {}
 inline void cluster_ready() {}
 inline void cluster_sync() { emulation::pause(emulation::AT_CLUSTER); }

@@ -28,6 +28,7 @@ _PRELUDES = {
     "_PHILOX": {"_philox"},
     "_RANDOM_WORD": {"random_word"},
     "_COUNTERS": {"_ticket", "_release", "_wait"},
+    "_MAIL": {"_receive"},
     "_CLUSTERS": {"_reduce_blocks", "_cluster"},
     "_PREFETCH": {"_prefetch"},
     "_LAST_USES": {"_load_last", "_store_last"},

@@ -191,6 +191,14 @@ def _wait(counter, least):
     return T.call_extern("handle", "await_count", T.address_of(counter), least)
 
 
+def _peek(mailbox):
+    return T.call_extern(T.int64, "peek_mail", T.address_of(mailbox))
+
+
+def _receive(mailbox, seen):
+    return T.call_extern(T.int64, "receive_mail", T.address_of(mailbox), seen)
+
+
 def _cluster(step, *arguments):
     return T.call_extern("handle", f"cluster_{step}", *arguments)
 

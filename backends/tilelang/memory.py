@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dslc.backends.tilelang.body import Body
 from dslc.backends.tilelang.tiles import Nest, Tile, layout, thread_bits
 from dslc.dtypes import BOOL, F32, I16, I32, U8, DType
-from dslc.program.build import all_of, cast, op
+from dslc.program.build import all_of, cast, const, op
 from dslc.program.expr import FALSE, TRUE, Expr
-from dslc.tile.ir import Access, Atomic, Axis, Load, Prefetch, Store, Ticket, Value, Wait, held
+from dslc.tile.ir import Access, Atomic, Axis, Load, Prefetch, Receive, Store, Ticket, Value, Wait, held
 
 _HINTED_BYTES = 16  # of the accesses that can say that they are the last
 
@@ -86,6 +86,17 @@ def print_ticket(body: Body, ticket: Ticket, thread: Value) -> None:
         body.line(f"{slot}[0] = _ticket({_place(body, ticket.access, ticket.access.offset, nest, 1)})")
     body.line("T.sync_threads()")
     body.line(f"{body.declare(ticket.result).name} = {slot}[0]")
+
+
+def print_receive(body: Body, receive: Receive) -> None:
+    offset, _ = exprs = [body.prepared(receive.access.offset), body.prepared(receive.access.mask)]
+    tile = body.define(receive.result, const(0))
+    with _each_access(body, tile.axes, exprs, tile) as nest:  # all at once, since most have arrived
+        body.line(f"{nest.element(tile)} = _peek({_place(body, receive.access, offset, nest, 1)})")
+    with _each_access(body, tile.axes, exprs, tile) as nest:
+        place = _place(body, receive.access, offset, nest, 1)
+        body.line(f"{nest.element(tile)} = _receive({place}, {nest.element(tile)})")
+    body.line("T.sync_warp()")
 
 
 def print_wait(body: Body, wait: Wait) -> None:

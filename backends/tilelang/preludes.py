@@ -142,6 +142,20 @@ __device__ inline void await_count(int *counter, int least) {
 #endif
 """
 
+_MAIL = """
+#ifdef __CUDACC__
+__device__ inline long long peek_mail(void *mailbox) {
+  long long seen;
+  asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(seen) : "l"(mailbox));
+  return seen;
+}
+__device__ inline long long receive_mail(void *mailbox, long long seen) {
+  while (!seen) __nanosleep(100), seen = peek_mail(mailbox);
+  return seen;
+}
+#endif
+"""
+
 # The blocks of a cluster write to each other's shared memory. Two gates, used in turn, count the bytes that arrive.
 _CLUSTERS = """
 #ifdef __CUDACC__

@@ -21,7 +21,14 @@ from dslc.backends.tilelang.heading import (
     with_kernel,
 )
 from dslc.backends.tilelang.macros import own_macros, shared_macros, stands_alone
-from dslc.backends.tilelang.memory import print_load, print_prefetch, print_ticket, print_wait, print_write
+from dslc.backends.tilelang.memory import (
+    print_load,
+    print_prefetch,
+    print_receive,
+    print_ticket,
+    print_wait,
+    print_write,
+)
 from dslc.backends.tilelang.names import Names
 from dslc.backends.tilelang.rows import print_row
 from dslc.backends.tilelang.source import with_library
@@ -189,6 +196,8 @@ class _Printer:
                 print_write(self.body, instruction, self.thread)
             case ir.Ticket():
                 print_ticket(self.body, instruction, self.thread)
+            case ir.Receive():
+                print_receive(self.body, instruction)
             case ir.Wait():
                 print_wait(self.body, instruction)
             case ir.TileReduce():

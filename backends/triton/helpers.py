@@ -11,7 +11,7 @@ from dslc.operations import ESTIMATES, Operation
 _LONGEST_RUN = 64
 TO_FP8 = {"_to_e4m3": "float8e4nv", "_to_e5m2": "float8e5"}
 SEALS = {I32: "_sealed", I64: "_sealed_i64"}
-WAIT, PREFETCH = "_wait", "_prefetch"
+WAIT, RECEIVE, PREFETCH = "_wait", "_receive", "_prefetch"
 MUL_IMPORT = "from triton.language.extra.libdevice import mul_rn as _mul  # never fused into an FMA"
 TO_E2M1, ROUND_TO_E2M1 = "_to_e2m1", "_round_to_e2m1"
 IS_BLACKWELL = "tl.target_info.cuda_capability_geq(10)"
@@ -82,6 +82,20 @@ def {WAIT}(counters, least):
     }}"""
     tl.inline_asm_elementwise(poll, "=&r,l,r", [counters, least], tl.int32, False, 1)
     tl.debug_barrier()'''
+
+
+_RECEIVE = f'''@triton.jit
+def {RECEIVE}(mailboxes, mask):
+    # Reads each until it is not 0. Outside the mask it gives 0.
+    poll: tl.constexpr = """{{
+        .reg .pred met;
+        setp.eq.s32 met, $2, 0; mov.b64 $0, $3; @met bra done;
+        again: setp.ne.s64 met, $0, 0; @met bra done;
+        nanosleep.u32 100; ld.relaxed.gpu.global.b64 $0, [$1]; bra again;
+        done: bar.warp.sync -1;
+    }}"""
+    seen = tl.load(mailboxes, mask, 0, volatile=True)
+    return tl.inline_asm_elementwise(poll, "=&l,l,r,l", [mailboxes, mask.to(tl.int32), seen], tl.int64, False, 1)'''
 
 
 _PREFETCH = f"""@triton.jit
@@ -162,6 +176,7 @@ HELPERS = dict(
         ),
         *map(_estimate, ESTIMATES.values()),
         (WAIT, _WAIT),
+        (RECEIVE, _RECEIVE),
         (PREFETCH, _PREFETCH),
         _function(
             "_swapped(tile, outer: tl.constexpr, inner: tl.constexpr)",

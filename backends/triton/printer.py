@@ -9,7 +9,7 @@ from dslc.backends.base import Source
 from dslc.backends.code import Code, call, infix
 from dslc.backends.outlining import Routine, Unrolled, routines_of
 from dslc.backends.triton.expressions import Frame, Speller, converted, shape
-from dslc.backends.triton.helpers import HELPERS, PREFETCH, WAIT, definitions, join_name, split_name
+from dslc.backends.triton.helpers import HELPERS, PREFETCH, RECEIVE, WAIT, definitions, join_name, split_name
 from dslc.backends.triton.interface import (
     launch_settings,
     misleading_addresses,
@@ -120,9 +120,9 @@ class _Printer:
             case ir.Load():
                 self._load(instruction)
             case ir.Prefetch(access):
-                frame = self._kernel.axes_of(access.offset, access.mask)
-                pointers = self._access(ir.Access(access.buffer, access.offset), frame)
-                self._line(self._spell.call(PREFETCH, *pointers, self._spell.tile(access.mask, frame)))
+                self._line(self._call_on(PREFETCH, access))
+            case ir.Receive(result, access):
+                self._assign([result], self._call_on(RECEIVE, access))
             case ir.Store() | ir.Atomic():
                 self._write(instruction)
             case ir.Ticket(result, access):
@@ -175,6 +175,12 @@ class _Printer:
         if not self._vectors.finds_mask(access):
             mask = call("tl.max_constancy", mask, runs)
         return [str(pointers)] if mask is None else [str(pointers), f"mask={mask}"]
+
+    def _call_on(self, helper: str, access: ir.Access) -> Code:
+        """A helper that takes pointers and a mask of one shape."""
+        frame = self._kernel.axes_of(access.offset, access.mask)
+        pointers = self._access(ir.Access(access.buffer, access.offset), frame)
+        return self._spell.call(helper, *pointers, self._spell.tile(access.mask, frame))
 
     def _load(self, load: ir.Load) -> None:
         """In a kernel that was `joined`, the result may be wider than the buffer's elements."""

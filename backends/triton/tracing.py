@@ -12,7 +12,7 @@ from triton.language.semantic import TritonSemantic
 
 from dslc.backends.parsing import PARSING
 from dslc.backends.triton.arrays import Array, Handle, array_type, check_counters, rounded_once
-from dslc.backends.triton.helpers import PREFETCH, ROUND_TO_E2M1, SEALS, TO_E2M1, TO_FP8, WAIT
+from dslc.backends.triton.helpers import PREFETCH, RECEIVE, ROUND_TO_E2M1, SEALS, TO_E2M1, TO_FP8, WAIT
 from dslc.backends.triton.tape import Combiner, Recorder, Tape, assign, branch, listed, loop
 from dslc.operations import ESTIMATES, Operation
 
@@ -187,6 +187,9 @@ class _Tracer:
                 return arguments[0]
             case ast.Name(name) if name == WAIT:  # the same
                 return self._recorder.do(check_counters, *_handles(arguments))
+            case ast.Name(name) if name == RECEIVE:  # the same
+                self._recorder.do(check_counters, *_handles(arguments))
+                return self._invoke(tl.load, *arguments, 0)
             case ast.Name(name) if name == PREFETCH:  # the same; a load checks the addresses
                 return self._invoke(tl.load, *arguments)
             case ast.Name(name) if row := ESTIMATES.get(name[1:]):  # the same

@@ -35,8 +35,8 @@ def lower(plan: Plan, prefix: str = "", against_shapes: Callable[[Stage, Kernel]
         elif not stages[0].group.link:
             launches.append(lower_companions(stages, plan, own_name, faults))
         else:
-            counters, *both = lower_chain(stages, plan, own_name, faults, names)
-            scratch.append(counters)
+            zeroed, *both = lower_chain(stages, plan, own_name, faults, names)
+            scratch += zeroed
             launches += both
         if against_shapes and len(stages) > 1:
             launches[-1] = _with_reason(launches[-1], _OF_SEVERAL_STAGES)

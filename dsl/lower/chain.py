@@ -5,9 +5,10 @@ blocks belong to earlier rows. Each row has one counter of its finished blocks, 
 blocks of the earlier links. Those have earlier tickets, so they are running or done, and the chain cannot deadlock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import zip_longest
 
 from dslc.dtypes import I32, I64
 from dslc.lower.arithmetic import convert, index_op
@@ -16,6 +17,8 @@ from dslc.lower.expressions import Lowering
 from dslc.lower.hints import Body, loads_first, with_last_uses
 from dslc.lower.launch import finish_launch, lower_block
 from dslc.lower.loops import type_of
+from dslc.lower.mail import mailbox_shape, posting_links, with_mail
+from dslc.lower.names import Names
 from dslc.lower.pipeline import Launch
 from dslc.plan.context import Context
 from dslc.plan.cost.cards import LINE, WARP
@@ -40,19 +43,28 @@ class _Role:
     values: list[ir.Value]  # of those indices
     blocks: Expr  # that share them, which may be none
     share: Expr  # tickets for each row, at least one
+    posts: bool = False  # its results go by mail, so its count is only a hint that they are there
 
 
 def lower_chain(
     stages: Sequence[Stage], plan: Plan, name: str, faults: dict[str, int], scratch: Context
-) -> tuple[Tensor, Launch, Launch]:
-    """Gives the counters, named in `scratch`, which each call has to itself; their zeroing; and the chain's launch."""
+) -> tuple[list[Tensor], Launch, Launch]:
+    """Gives the counters and mailboxes, named in `scratch`, which each call has to itself; their zeroing; the chain."""
     builder = Builder(stages[0], plan.context, faults)
     name, block = builder.names.new(name), builder.value("block", I32)
     roles = [_role(Lowering(own, plan.sources)) for own in builder.for_stages(stages)]
-    bodies = with_last_uses([role.body for role in roles], [role.link.streams for role in roles])
-    chain = _Chain(builder, [replace(role, body=body) for role, body in zip(roles, bodies, strict=True)], scratch)
+    posted = [[store.tensor for store in stage.group.statements] for stage in posting_links(stages, plan)]
+    boxes = {each: scratch.temporary(f"{each.name}_mail", I64, mailbox_shape(each)) for own in posted for each in own}
+    buffers = {each: _buffer_of(box, builder.names.new(f"{box.name}_ptr")) for each, box in boxes.items()}
+    builder.parameters |= {boxes[each]: buffer for each, buffer in buffers.items()}
+    bodies = [with_mail(role.body, own, buffers, builder) for role, own in zip_longest(roles, posted, fillvalue=())]
+    bodies = with_last_uses(bodies, [role.link.streams for role in roles])
+    roles = [
+        replace(role, body=body, posts=role.link.number < len(posted)) for role, body in zip(roles, bodies, strict=True)
+    ]
+    chain = _Chain(builder, roles, scratch)
     launch = finish_launch(name, stages, builder, block, chain.body(), chain.tickets)
-    return chain.counters, _zeroing(f"{name}_reset", chain.counters), launch
+    return [chain.counters, *boxes.values()], _zeroing(f"{name}_reset", chain.counters, boxes.values()), launch
 
 
 def _role(lowering: Lowering) -> _Role:
@@ -127,7 +139,7 @@ class _Chain:
         earlier = [step for each in self._roles[:number] for step in each.body]
         work = loads_first(role.body, wait, earlier)
         # A ticket without work still counts, in its turn, so that all rows count alike.
-        signal = (ir.Barrier(), ir.Atomic(self._counter(row), const(1, I32), "add", releases=True))
+        signal = (ir.Barrier(), ir.Atomic(self._counter(row), const(1, I32), "add", releases=not role.posts))
         is_awaited = role is not self._roles[-1] or role.link.looks_back
         body = (
             ir.Let(row, op("floordiv", serial, share)),
@@ -189,25 +201,22 @@ def _offset(counter: Expr) -> Expr:
     return index_op("mul", convert(counter, I64), _SPACING)
 
 
-def _buffer_of(counters: Tensor, name: str) -> ir.Buffer:
-    return ir.Buffer(name, I32, counters.dtype.size, written=True)
+def _buffer_of(tensor: Tensor, name: str) -> ir.Buffer:
+    return ir.Buffer(name, tensor.dtype, tensor.dtype.size, written=True)
 
 
-def _zeroing(name: str, counters: Tensor) -> Launch:
-    buffer, axis = _buffer_of(counters, "counters_ptr"), ir.Axis("counter_axis", threads=_ZEROING_THREADS)
-    block, count, counter = ir.Value(I32, "block"), ir.Value(I32, "count"), ir.Value(I32, "counter", (axis,))
-    body = (
-        ir.Let(counter, index_op("add", index_op("mul", block, axis.size), ir.Position(axis))),
-        ir.Store(ir.Access(buffer, _offset(counter), op("lt", counter, count)), const(0, I32)),
-    )
-    kernel = ir.Kernel(
-        name,
-        (buffer, ir.Scalar(count)),
-        (),
-        (axis,),
-        axis.size,
-        block,
-        body,
-        summary="Zeroes the counters of the next launch.",
-    )
-    return Launch(kernel, ceil_div(counters.shape[0], axis.size), (counters, counters.shape[0]))
+def _zeroing(name: str, counters: Tensor, mailboxes: Iterable[Tensor]) -> Launch:
+    counts = {counters: counters.shape[0]} | {box: product(box.shape) for box in mailboxes}
+    axis, block, names = ir.Axis("place_axis", threads=_ZEROING_THREADS), ir.Value(I32, "block"), Names(frozenset())
+    place = ir.Value(I64, "place", (axis,))
+    buffers = [_buffer_of(tensor, names.new(f"{tensor.name}_ptr")) for tensor in counts]
+    sizes = [ir.Value(I64, names.new(f"{tensor.name}_count")) for tensor in counts]
+    first = index_op("mul", convert(block, I64), axis.size)
+    body: list[ir.Instruction] = [ir.Let(place, index_op("add", first, ir.Position(axis, I64)))]
+    for tensor, buffer, size in zip(counts, buffers, sizes, strict=True):
+        offset = _offset(place) if tensor == counters else place
+        body.append(ir.Store(ir.Access(buffer, offset, op("lt", place, size)), const(0, tensor.dtype)))
+    summary = "Zeroes the counters and mailboxes of the next launch."
+    parameters = (*buffers, *map(ir.Scalar, sizes))
+    kernel = ir.Kernel(name, parameters, (), (axis,), axis.size, block, tuple(body), summary=summary)
+    return Launch(kernel, ceil_div(_largest([*counts.values()]), axis.size), (*counts, *counts.values()))

@@ -1,7 +1,7 @@
 """Makes a chain's accesses cheaper without changing what they do: some start before a wait, and some free the cache."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dslc.program.expr import Expr, walk
@@ -41,25 +41,14 @@ def with_last_uses(bodies: Sequence[Body], streams: Sequence[bool]) -> list[Body
                 is_spent and buffer.space == "global" and buffer not in needed and bool(ir.axes_in(step.access.offset))
             )
 
-        return _with_last_uses(bodies[number], is_last) if streams[number] else bodies[number]
+        def changed(step: ir.Instruction) -> list[ir.Instruction]:
+            if isinstance(step, ir.Load | ir.Store) and is_last(step):
+                return [replace(step, access=replace(step.access, last_use=True))]
+            return [step]
+
+        return walking.with_steps_replaced(bodies[number], changed) if streams[number] else bodies[number]
 
     return [marked(number) for number in range(len(bodies))]
-
-
-def _with_last_uses(body: Body, is_last: Callable[[ir.Load | ir.Store], bool]) -> Body:
-    def changed(step: ir.Instruction) -> ir.Instruction:
-        match step:
-            case ir.Load() | ir.Store() if is_last(step):
-                return replace(step, access=replace(step.access, last_use=True))
-            case ir.Loop():
-                return replace(step, body=_with_last_uses(step.body, is_last))
-            case ir.If():
-                return replace(
-                    step, body=_with_last_uses(step.body, is_last), otherwise=_with_last_uses(step.otherwise, is_last)
-                )
-        return step
-
-    return tuple(map(changed, body))
 
 
 def _written(body: Body) -> set[ir.Buffer]:

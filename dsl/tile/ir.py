@@ -235,6 +235,17 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class Receive:
+    """Reads i64 elements, with relaxed ordering, until they are not 0. Where the mask is false it gives 0.
+
+    As with a Wait, only blocks with earlier Tickets may be waited for.
+    """
+
+    result: Value
+    access: Access
+
+
+@dataclass(frozen=True)
 class Function:
     """An associative function on tuples of scalars (bools and wide types). `earlier` comes first in scan order."""
 
@@ -420,7 +431,7 @@ class Barrier:
     """The block's accesses before this, to any buffer, happen before those after it."""
 
 
-Accessing = Load | Prefetch | Store | Atomic | Ticket | Wait
+Accessing = Load | Prefetch | Store | Atomic | Ticket | Wait | Receive
 Rearranging = Swap | Pick | Repeat | Unpack | Pack
 Instruction = Comment | Let | Accessing | TileReduce | TileScan | Rearranging | Histogram | Loop | If | Barrier
 

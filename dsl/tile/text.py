@@ -68,6 +68,8 @@ def _instruction(step: ir.Instruction) -> list[str]:
             return [f"atomic {step.how} {_show(step.value)} to {_access(step.access)}{', releasing' * step.releases}"]
         case ir.Ticket():
             return [f"{defined} = ticket from {_access(step.access)}"]
+        case ir.Receive():
+            return [f"{defined} = receive {_access(step.access)}"]
         case ir.Wait():
             return [f"wait for {_show(step.least)} in {_access(step.access)}"]
         case ir.TileReduce() | ir.TileScan():

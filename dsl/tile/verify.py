@@ -19,6 +19,7 @@ from dslc.tile.ir import (
     Pick,
     Position,
     Prefetch,
+    Receive,
     Repeat,
     Scalar,
     Store,
@@ -116,6 +117,9 @@ def _instruction(instruction: Instruction, kernel: Kernel) -> None:
         case Ticket(access=access, result=count) | Wait(access=access, least=count):
             _access(access, count, kernel)
             _require(count.dtype == I32 and access.buffer.written, "a counter is no i32, or read-only", access.buffer)
+        case Receive(result, access):
+            _access(access, result, kernel)
+            _require(result.dtype == I64 and access.buffer.written, "a mailbox is no i64, or read-only", access.buffer)
         case TileReduce(axis=axis, levels=levels) if levels > axis.joint_levels and (
             kernel.cluster == 1 or axis.stride > 1
         ):

@@ -21,6 +21,7 @@ from dslc.tile.ir import (
     Pack,
     Pick,
     Prefetch,
+    Receive,
     Repeat,
     Store,
     Swap,
@@ -43,6 +44,19 @@ def instructions(body: tuple[Instruction, ...]) -> Iterator[Instruction]:
             yield from instructions(instruction.otherwise)
 
 
+def with_steps_replaced(
+    body: tuple[Instruction, ...], change: Callable[[Instruction], list[Instruction]]
+) -> tuple[Instruction, ...]:
+    """`change` gets each instruction, a loop or a branch after those within it."""
+
+    def nested(step: Instruction) -> Instruction:
+        if isinstance(step, If):
+            step = replace(step, otherwise=with_steps_replaced(step.otherwise, change))
+        return replace(step, body=with_steps_replaced(step.body, change)) if isinstance(step, Loop | If) else step
+
+    return tuple(new for step in body for new in change(nested(step)))
+
+
 def operands(instruction: Instruction) -> list[Expr]:
     """The expressions that an instruction uses itself, not those of its body."""
     found: list[Expr] = []
@@ -62,7 +76,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
     match instruction:
         case Let() | Swap() | Pick() | Repeat():
             return replace(instruction, value=change(instruction.value))
-        case Load() | Prefetch() | Ticket():
+        case Load() | Prefetch() | Ticket() | Receive():
             return replace(instruction, access=place(instruction.access))
         case Wait():
             return Wait(place(instruction.access), change(instruction.least))
@@ -90,7 +104,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
 def results(instruction: Instruction) -> tuple[Value, ...]:
     """The values that are visible after an instruction."""
     match instruction:
-        case Let() | Load() | Ticket() | Histogram() | Pack() | Swap() | Pick() | Repeat():
+        case Let() | Load() | Ticket() | Receive() | Histogram() | Pack() | Swap() | Pick() | Repeat():
             return (instruction.result,)
         case TileReduce() | Unpack():
             return instruction.results
