@@ -265,3 +265,22 @@ def test_padding_is_masked_once_for_each_vector(device, tile):
     top, total = run(source, "tilelang", x.to(device), schedule=schedule)
     assert torch.equal(top.cpu(), x[:, 8:].amax(1))
     torch.testing.assert_close(total.cpu(), x.logsumexp(1))
+
+
+def test_division_by_a_count_is_exact_without_a_branch(busy, backend, device):
+    source = "kernel f(x: f32[N], k: i32[N]) -> (y: f32[N]) { y[i] = x[i] / (k[i] & 65535) }"
+    assert " / " not in described(source, {"N": 4096}, backend).split("kernel f_kernel")[1].replace("x[i] / ", "")
+    generator, count = torch.Generator().manual_seed(0), 2**16 if device == "cpu" else 2**24
+    anything = torch.randint(-(2**31), 2**31, (count,), generator=generator, dtype=torch.int32)
+    every = torch.arange(count, dtype=torch.int32) % 2**16
+    small = torch.randint(1, 64, (8192,), generator=generator, dtype=torch.int32)
+    ties = (torch.randint(2**16, (8192,), generator=generator, dtype=torch.int32) * 2 + 1) * small  # subnormals
+    pairs = [
+        (anything.view(torch.float32), every),
+        ((anything & -0x7F000001).view(torch.float32), every % 100),
+        (ties.view(torch.float32), 2 * small),
+        (-ties.view(torch.float32), 2 * small),
+        (EDGES.repeat(8), torch.arange(8, dtype=torch.int32).repeat_interleave(len(EDGES))),
+    ]
+    x, k = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+    assert_same_bits(run(source, backend, x.to(device), k.to(device)), x / k)

@@ -13,7 +13,8 @@ from dslc.backends import BACKENDS
 from dslc.lower import lower
 from dslc.plan.schedule import Schedule, ScheduleError
 from dslc.runtime import Kernel, emulation
-from dslc.tile.ir import Ticket
+from dslc.tile.ir import Atomic, Receive, Ticket
+from dslc.tile.walking import instructions
 
 SOFTMAX = """kernel f(x: f32[M, N]) -> (y: f32[M, N]) {
     top[m] = max(x[m, n] for n)
@@ -188,7 +189,19 @@ def test_a_printed_chain_says_what_each_added_parameter_is():
     text = kernel.emit("kernel", defines={"M": 128, "N": 2**20})
     parameters, body = text.split("def f_kernel(")[1].split("):", 1)
     explained = {name for names in re.findall(r"# ([\w, ]+):", body) for name in names.split(", ")}
-    assert explained == {"counters_ptr", *re.findall(r"(\w+): tl.int32", parameters)} - {"M", "N"}
+    added = re.findall(r"(\w+(?=: tl.int32)|\w+_mail_ptr)", parameters)
+    assert explained == {"counters_ptr", *added} - {"M", "N"}
+
+
+@pytest.mark.parametrize(
+    ("source", "dimension", "fences"),
+    [(CUMSUM, "0 of x", 0), (SOFTMAX, "1 of x", 0), (COMPACT, "0 of x", 0), (SHIFT, "1 of x", 2)],
+)
+def test_links_need_a_fence_only_to_order_more_than_their_results(backend, source, dimension, fences):
+    plan = planned(source, {"M": 64, "N": 2**20}, backend, schedule=chained(dimension, 4096))
+    steps = [step for launch in lower(plan).launches for step in instructions(launch.kernel.body)]
+    assert sum(isinstance(step, Atomic) and step.releases for step in steps) == fences
+    assert any(isinstance(step, Receive) for step in steps) == (not fences)
 
 
 def test_a_schedule_that_names_no_chain_still_holds():

@@ -1,6 +1,7 @@
 """A compaction clears the rest of its result itself, where that is legal."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
@@ -60,3 +61,34 @@ def test_a_thread_that_counts_several_points_moves_its_stores_apart():
     [scan] = (node for node in nodes_in(*program_of(compaction()).statements) if isinstance(node, Scan))
     twice = replace(scan, values=(op("add", scan.values[0], scan.values[0]),))
     assert [dict(Paths(lambda _: 1)(each).motions)[scan.along].step for each in (scan, twice)] == [1, 2]
+
+
+def test_a_count_takes_the_totals_of_the_scan(backend, device):
+    source = """kernel f(keep: bool[N]) -> (place: i64[N], count: i64[]) {
+        place[i] = cumsum(keep[i], along=i)
+        count = sum(keep[i] for i)
+    }"""
+    schedule = Schedule(choices=(("chunks of dimension 0 of keep", 64), ("share the totals of chunks", True)))
+    plan = planned(source, {"N": 1000}, backend, schedule=schedule)
+    assert sum(name.endswith("_part") for stage in plan.stages for name in stage.group.members) == 1
+    keep = whole_numbers(1000, device=device) > 0
+    place, count = Kernel(definition_of(source), backend=backend, schedule=schedule)(keep)
+    assert torch.equal(place, keep.cumsum(0))
+    assert count == keep.sum()
+
+
+def test_padding_and_rows_that_data_bound_are_written_together(backend, device):
+    source = """kernel f[L = 16](x: f32[T, D], start: i32[B + 1]) -> (y: f32[B, L, D]) {
+        forall b in 0..B, i in 0..min(start[b + 1] - start[b], L), d { y[b, i, d] = x[start[b] + i, d] }
+    }"""
+    [stage] = planned(source, {"T": 65536, "D": 1024, "B": 4096}, backend).stages
+    assert stage.group.members == ("y",)
+    x, edges = whole_numbers(40, 6, device=device), [0, 3, 3, 25, 20, 40]
+    expected, out = torch.zeros(5, 16, 6, device=device), torch.full((5, 16, 6), torch.nan, device=device)
+    for row, (first, last) in enumerate(pairwise(edges)):
+        expected[row, : len(x[first:last][:16])] = x[first:last][:16]
+    kernel = Kernel(
+        definition_of(source), backend=backend, schedule=Schedule(choices=(("enclose the range of i", True),))
+    )
+    kernel(x, torch.tensor(edges, dtype=torch.int32, device=device), out=out)
+    assert torch.equal(out, expected)

@@ -2,13 +2,16 @@
 
 import math
 
+from dslc.dtypes import I64
 from dslc.plan.cost.cards import LINE, SECTOR, Card
 from dslc.plan.cost.counts import Counting
 from dslc.plan.cost.profile import Profile, Stream
 from dslc.plan.cost.timing import limits, occupancy
 from dslc.plan.ir import Prefetches, Sweep
 from dslc.plan.launch.layout import Layout
-from dslc.program.expr import Tensor
+from dslc.program.expr import Read, Tensor, free_in, walk
+from dslc.program.ir import reads_in
+from dslc.program.poly import poly
 
 _LATENCY = 0.6  # microseconds that memory takes to answer
 _EXPOSED = 0.4  # the latency limit, as a share of memory's, from which the waits show
@@ -64,7 +67,9 @@ def _sweeps(profile: Profile, layout: Layout, counting: Counting) -> dict[Tensor
     for tensor in dict.fromkeys(stream.tensor for stream in loads):
         size = profile.bytes_of(tensor)
         is_dense = context.layout(tensor).dense == len(tensor.shape) and tensor not in profile.survey.parts
-        if not is_dense or counting.traffic[tensor, False].whole < max(_MOST_OF * size, _NOTABLE * counts.read):
+        if not (is_dense and tensor.shape) or counting.traffic[tensor, False].whole < max(
+            _MOST_OF * size, _NOTABLE * counts.read
+        ):
             continue
         own = (stream for stream in loads if stream.tensor == tensor)
         largest = max(own, key=lambda stream: math.prod(profile.lengths[number] for number in stream.free))
@@ -77,15 +82,24 @@ def _sweeps(profile: Profile, layout: Layout, counting: Counting) -> dict[Tensor
 
 def _straying(stream: Stream, profile: Profile, layout: Layout) -> float:
     """By how many bytes a block's loads can miss the part that it would have if blocks took equal parts in order."""
-    if any(stride.spread for stride in stream.strides):
+    tensor = stream.tensor
+    reads = (read for read in reads_in(*profile.survey.group.statements) if read.tensor == tensor)
+    if any(stride.spread for stride in stream.strides) or any(map(_may_run_backward, reads)):
         return math.inf
     steps = dict.fromkeys(range(len(layout.tiles)), 0.0)
     for stride in (stride for stride in stream.strides if stride.index_number >= 0):
         steps[stride.index_number] += stride.bytes * stride.rate
-    part, straying = float(profile.bytes_of(stream.tensor)), 0.0
+    part = float(profile.bytes_of(tensor))
+    straying = abs(stream.paths[0][0].offset) * part / profile.estimate(tensor.shape[0])
     for number in profile.grid:
         tiles = -(-profile.lengths[number] // layout.tiles[number].size)
         part /= tiles
         straying += abs(steps[number] * layout.tiles[number].size - part) * (tiles - 1)
     within = (min(tile.size, length) - 1 for tile, length in zip(layout.tiles, profile.lengths, strict=True))
     return straying + sum(step * count for step, count in zip(steps.values(), within, strict=True))
+
+
+def _may_run_backward(read: Read) -> bool:
+    """Strides have no sign."""
+    sums = (poly(node) for node in walk(*read.subscripts) if node.dtype == I64)
+    return any(factor < 0 and free_in(monomial) for each in sums for monomial, factor in each.terms)

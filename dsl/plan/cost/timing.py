@@ -104,8 +104,8 @@ def limits(counts: Counts, card: Card, k: Constants) -> dict[str, float]:
     }
     # A block also waits, and its steps follow each other. Only other blocks can fill those gaps.
     cold = _share_beyond(counts.read + counts.written, k.warm_share * card.cache_bytes)
-    # Among a scan's many tests, the assembler has too few predicates to start a pass's loads together.
-    in_turn = k.wait_in_scan * (counts.scanned > 0) * (counts.passes > 0)
+    # Among the many tests of a scan or a ragged range, the assembler has too few predicates to start loads together.
+    in_turn = k.wait_in_scan * (counts.scanned + counts.straggling > 0) * (counts.passes > 0)
     each = (k.wait_each + in_turn) * (counts.waits_ahead == 0) + k.wait_each_ahead * (counts.waits_ahead > 0)
     waiting = k.wait * counts.waits + k.wait_ahead * counts.waits_ahead + each * counts.accesses
     waiting = waiting + k.wait_in_loop * least(counts.waits, counts.passes)
