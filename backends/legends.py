@@ -10,7 +10,7 @@ from dslc.tile import ir
 # By the names that `lower/chain.py` wishes for. A value that is constant, or equal to another, has no parameter.
 _MEANINGS = {
     r"counters_ptr": "the next ticket, and how many blocks have finished each row",
-    r"\w+_mail_ptr": "copies of those partial results, each 32 bits with a mark that says that they have arrived",
+    r"\w+_mail_ptr": "copies of those partial results, each with a mark that says that they have arrived",
     r"period": "the tickets of one step, which has a row's worth of blocks for each link in turn",
     r"start\d+": "where that link's tickets start within a step",
     r"share\d+": "how many tickets that link has for each row",

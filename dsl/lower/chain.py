@@ -17,7 +17,7 @@ from dslc.lower.expressions import Lowering
 from dslc.lower.hints import Body, loads_first, with_last_uses
 from dslc.lower.launch import finish_launch, lower_block
 from dslc.lower.loops import type_of
-from dslc.lower.mail import mailbox_shape, posting_links, with_mail
+from dslc.lower.mail import posting_links, with_mail
 from dslc.lower.names import Names
 from dslc.lower.pipeline import Launch
 from dslc.plan.context import Context
@@ -54,7 +54,7 @@ def lower_chain(
     name, block = builder.names.new(name), builder.value("block", I32)
     roles = [_role(Lowering(own, plan.sources)) for own in builder.for_stages(stages)]
     posted = [[store.tensor for store in stage.group.statements] for stage in posting_links(stages, plan)]
-    boxes = {each: scratch.temporary(f"{each.name}_mail", I64, mailbox_shape(each)) for own in posted for each in own}
+    boxes = {each: scratch.temporary(f"{each.name}_mail", I64, each.shape) for own in posted for each in own}
     buffers = {each: _buffer_of(box, builder.names.new(f"{box.name}_ptr")) for each, box in boxes.items()}
     builder.parameters |= {boxes[each]: buffer for each, buffer in buffers.items()}
     bodies = [with_mail(role.body, own, buffers, builder) for role, own in zip_longest(roles, posted, fillvalue=())]

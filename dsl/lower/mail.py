@@ -1,26 +1,27 @@
 """Lets the first links of a chain hand over their few results without a fence, which would keep each block waiting.
 
-Each such result also goes to a mailbox: a zeroed i64 that takes 32 bits and a mark in one atomic. Later links read
+Each such result also goes to a mailbox: a zeroed i64 that takes its 32 bits and a mark in one atomic. Later links read
 the mailbox until it is marked. They read only their own row and earlier ones, whose writers have earlier tickets.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from dslc.dtypes import I32, I64
-from dslc.lower.arithmetic import convert, index_op
+from dslc.lower.arithmetic import convert
 from dslc.lower.builder import Builder
 from dslc.plan.analysis.footprint import covers, is_injective
 from dslc.plan.ir import Plan, Stage
-from dslc.program.build import bits_of, const, from_bits, op
-from dslc.program.expr import Expr, Tensor
+from dslc.program.build import bits_of, from_bits, op
+from dslc.program.expr import Tensor
 from dslc.program.ir import Statement, reads_in
 from dslc.tile import ir
 from dslc.tile.walking import with_steps_replaced
 
 Body = tuple[ir.Instruction, ...]
 _MOST_POSTED = 128  # elements of one tensor, by one block; more would make the mailboxes slow to clear
+_MOST_TENSORS = 2  # of one link; a reader fetches one after the other, and more would outlast the fence
 _MARK = 1 << 32
 
 
@@ -31,7 +32,7 @@ def posting_links(stages: Sequence[Stage], plan: Plan) -> Sequence[Stage]:
 
     def can_post(store: Statement, stage: Stage) -> bool:
         tensor = store.tensor
-        is_plain = tensor.role == "temporary" and tensor.dtype.size >= I32.size and stores[tensor] == 1
+        is_plain = tensor.role == "temporary" and tensor.dtype.size == I32.size and stores[tensor] == 1
         is_whole = tensor in context.partial or (covers([store], context.facts) and is_injective(store, context.facts))
         inner = [axis for axis in store.axes if axis not in stage.group.grid]
         points = context.points(inner) * math.prod(stage.tiles[axis].size for axis in stage.group.grid)
@@ -41,7 +42,7 @@ def posting_links(stages: Sequence[Stage], plan: Plan) -> Sequence[Stage]:
         statements = stage.group.statements
         overwritten = {context.storage(s.tensor) for later in stages[number + 1 :] for s in later.group.statements}
         is_read_first = any(context.storage(read.tensor) in overwritten for read in reads_in(*statements))
-        if is_read_first or not all(can_post(store, stage) for store in statements):
+        if is_read_first or len(statements) > _MOST_TENSORS or not all(can_post(store, stage) for store in statements):
             return stages[:number]
     return stages[:-1]
 
@@ -54,33 +55,12 @@ def with_mail(body: Body, own: Sequence[Tensor], boxes: Mapping[Tensor, ir.Buffe
     def changed(step: ir.Instruction) -> list[ir.Instruction]:
         match step:
             case ir.Store(access, value) if box := posted.get(access.buffer):
-                return [step, *_posts(value, _places(access, box))]
+                bits = op("and", convert(bits_of(value), I64), _MARK - 1)
+                return [step, ir.Atomic(ir.Access(box, access.offset, access.mask), op("or", bits, _MARK), "add")]
             case ir.Load(result, access) if box := received.get(access.buffer):
-                return _receipts(result, _places(access, box), builder)
+                mail = builder.value(f"{result.name}_mail", I64, result.axes)
+                receive = ir.Receive(mail, ir.Access(box, access.offset, access.mask))
+                return [receive, ir.Let(result, from_bits(convert(mail, I32), result.dtype))]
         return [step]
 
     return with_steps_replaced(body, changed)
-
-
-def mailbox_shape(tensor: Tensor) -> list[Expr]:
-    """Each 32 bits of an element have a mailbox."""
-    return [*tensor.shape, const(tensor.dtype.size // I32.size)]
-
-
-def _places(access: ir.Access, box: ir.Buffer) -> list[ir.Access]:
-    words = access.buffer.dtype.size // I32.size
-    first = index_op("mul", convert(access.offset, I64), words) if words > 1 else access.offset
-    return [ir.Access(box, index_op("add", first, word), access.mask) for word in range(words)]
-
-
-def _posts(value: Expr, places: Sequence[ir.Access]) -> Iterator[ir.Atomic]:
-    bits = convert(bits_of(value), I64)
-    for word, place in enumerate(places):
-        low = op("and", op("shr", bits, 32) if word else bits, _MARK - 1)
-        yield ir.Atomic(place, op("or", low, _MARK), "add")
-
-
-def _receipts(result: ir.Value, places: Sequence[ir.Access], builder: Builder) -> list[ir.Instruction]:
-    low, *high = words = [builder.value(f"{result.name}_mail", I64, result.axes) for _ in places]
-    bits = op("or", op("and", low, _MARK - 1), op("shl", high[0], 32)) if high else convert(low, I32)
-    return [*map(ir.Receive, words, places), ir.Let(result, from_bits(bits, result.dtype))]

@@ -72,5 +72,5 @@ def test_a_rolling_window_prefetches_each_row_once(device):
 
 def test_a_kernel_to_paste_does_not_prefetch():
     kernel = Kernel(definition_of(LAYER_NORM), backend="triton", schedule=ALWAYS)
-    assert "_prefetch(" in kernel.emit("source", defines=LARGE | {"N": 1024})
+    assert "prefetch x_ptr" in kernel.emit("ir", defines=LARGE | {"N": 1024})
     assert "prefetch" not in kernel.emit("kernel", defines=LARGE | {"N": 1024})

@@ -14,7 +14,7 @@ from dslc.program.ir import reads_in
 from dslc.program.poly import poly
 
 _LATENCY = 0.6  # microseconds that memory takes to answer
-_EXPOSED = 0.4  # the latency limit, as a share of memory's, from which the waits show
+_EXPOSED = 1 / 3  # the latency limit, as a share of memory's, from which the waits show
 _SURVIVING = 1 / 6  # of the cache; a line that waits behind more loads than that is often gone before its use
 _MOST_STRAYING = 3  # times the distance ahead, by which a block's data may lie off its share of a tensor
 _MOST_OF = 0.75  # of a tensor, that a launch must read
