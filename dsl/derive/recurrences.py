@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from dslc.derive.flows import Flow, sum_of
 from dslc.derive.scans import Line
+from dslc.derive.tape import Tape
+from dslc.program.bounds import is_rectangular
 from dslc.program.build import cast, const, folded, op
-from dslc.program.combiners import arguments_of, combiner_of, items
-from dslc.program.expr import Argument, Expr, Reduce, Scan, rewriter
+from dslc.program.combiners import arguments_of, combine, combiner_of, items
+from dslc.program.expr import Argument, Expr, Index, Reduce, Scan, rewriter, walk
 from dslc.program.recurrences import after_each_step, state, steps_of
 
 if TYPE_CHECKING:
@@ -21,14 +23,14 @@ def through_recurrence(
     node: Reduce | Scan, flows: Mapping[int, Flow], expressions: Expressions
 ) -> Iterator[tuple[Expr, Flow]]:
     """`flows` reach some of its items, all over the same axes."""
-    tape, steps = expressions.tape, steps_of(combiner_of(node))
+    tape, steps, written = expressions.tape, steps_of(combiner_of(node)), node
     if isinstance(node, Reduce):
         (along,), move = tape.renamed(node.axes)
         node = Scan(node.dtype, node.how, along, tuple(map(move, node.values)), item=node.item)
         at_end = op("eq", along, op("sub", along.stop, 1))
         flows = {item: replace(f.then(f.value, at_end), axes=f.axes | {along}) for item, f in flows.items()}
     some = next(iter(flows.values()))
-    line, scans = Line(node, replace(some, source=some.value), tape), items(node)
+    line = Line(node, replace(some, source=some.value), tape)
     a, b = arguments_of([value.dtype for value in node.values])
     # Each state's gradient after a step has a stand-in on a side of its own, since states are Arguments as well.
     after = {item: Argument(step.dtype.widened, 2, item) for item, step in enumerate(steps) if step.dtype.is_float}
@@ -39,9 +41,10 @@ def through_recurrence(
 
     carried = [item for item in after if a[item] in pulled]
     given = [item for item in inputs if b[item] in pulled]
-    known: dict[Expr, Expr] = dict(zip(b, node.values, strict=True))
-    for item in range(len(steps)):
-        known[a[item]] = op("where", line.starts, node.values[item], line.previous(line.state(scans[item])))
+    known: dict[Expr, Expr] = dict(zip(b, node.values, strict=True)) | _states_before(node, tape)
+    if all(map(is_rectangular, node.free)):
+        for each, step in zip(items(written), map(rewriter(folded, known), steps), strict=False):
+            expressions.last_steps[each] = step if isinstance(each, Scan) else _at_end(step, node.along, tape)
     for item, seed in after.items():
         later: list[Expr] = [state(carried.index(item), seed.dtype)] if item in carried else []
         own = [cast(flows[item].everywhere(), seed.dtype)] if item in flows else []
@@ -62,3 +65,23 @@ def through_recurrence(
             yield node.values[item], flow
         else:
             yield node.values[item], Flow(flow.axes - {node.along}, first(value), source=first(value))
+
+
+def _states_before(node: Scan, tape: Tape) -> dict[Expr, Expr]:
+    """The states that the steps read, as each step finds them. They are all that the forward loop has to store."""
+    a, _ = arguments_of([value.dtype for value in node.values])
+    steps = steps_of(combiner_of(node))
+    used = set(walk(*steps))
+    read = [item for item in range(len(steps)) if a[item] in used]
+    found = {item: state(number, a[item].dtype) for number, item in enumerate(read)}
+    onward = combine([steps[item] for item in read], [found.get(item, each) for item, each in enumerate(a)], node.values)
+    starts = [*(node.values[item] for item in read), *(const(0, a[item].dtype) for item in read)]
+    scans = after_each_step(node.along, starts, [*onward, *found.values()], reverse=node.reverse) if read else []
+    name = f"{tape.origin.tensor.name}_before"
+    return {a[item]: tape.stored(name, scan) for item, scan in zip(read, scans[len(read) :], strict=True)}
+
+
+def _at_end(step: Expr, along: Index, tape: Tape) -> Expr:
+    """What the last step gives. Over an empty range that is zero."""
+    last = tape.substitution({along: op("sub", along.stop, 1)})(step)
+    return op("where", op("lt", along.start, along.stop), last, const(0, step.dtype))

@@ -8,6 +8,7 @@ from functools import cache
 from dslc.derive.checkpoints import checkpoints_in
 from dslc.derive.expressions import Expressions
 from dslc.derive.flows import Flow, merged, scanned_axes
+from dslc.derive.items import pulled_together, with_shared_indices
 from dslc.derive.reductions import wins
 from dslc.derive.shapes import with_roles, without_dead_code
 from dslc.derive.sums import Share, add_up, point_at
@@ -19,7 +20,8 @@ from dslc.program.build import all_of, cast, const, op, unnamed
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import FALSE, TRUE, Expr, Read, Scan, Tensor, rewriter
 from dslc.program.fresh import fresh_name, names_of
-from dslc.program.ir import Program, Statement
+from dslc.program.ir import Program, Statement, reads_in
+from dslc.program.recurrences import is_recurrence
 from dslc.program.runaway import without_runaways
 
 
@@ -73,6 +75,7 @@ class _Reversal:
         self._varying = {(tensor, 0) for tensor in gradients}
         self._expressions = Expressions(tape, self._is_variable)
         self._shares: dict[tuple[Tensor, int], list[Share]] = defaultdict(list)
+        self._seeds: dict[Statement, tuple[Expr, Flow]] = {}  # values whose flows have yet to go on to their reads
         self._layers = {output: [_Layer(seed, 0, is_partial=False)] for output, seed in seeds.items()}
 
     def _is_variable(self, node: Expr) -> bool:
@@ -89,8 +92,9 @@ class _Reversal:
             keeps = (store.tensor, store.version - 1) in self._varying and not self._replaces_all(store)
             if keeps or self._expressions.varies(store.value):
                 self._varying.add((store.tensor, store.version))
-        for store in reversed(stores):
+        for store, with_it in reversed(pulled_together(stores)):
             self._undo(store)
+            self._send_back([self._seeds.pop(each) for each in with_it if each in self._seeds], store)
         for tensor, gradient in self._gradients.items():
             if shares := self._shares[tensor, 0]:
                 add_up(shares, gradient, tape)
@@ -104,16 +108,11 @@ class _Reversal:
         recomputed, derived = self._tape.statements[: len(stores)], self._tape.statements[len(stores) :]
         self._tape.statements = statements = []
         for store, statement in zip(stores, recomputed, strict=True):
-            earlier = self._expressions.earlier_states.get(scan := unnamed(store.value))
-            source = next(
-                (each for each in derived if isinstance(earlier, Read) and each.tensor == earlier.tensor), None
-            )
-            if source and earlier and isinstance(scan, Scan):
-                derived.remove(source)
-                factor, term, _ = scan.values
-                statements += [source, replace(statement, value=op("add", op("mul", factor, earlier), term))]
-            else:
-                statements.append(statement)
+            step = self._expressions.last_steps.get(unnamed(store.value))
+            stepping = replace(statement, value=step) if step else statement
+            needed = {read.tensor for read in reads_in(stepping)} - {each.tensor for each in stores}
+            statements += [*(each for each in derived if each.tensor in needed), stepping]
+            derived = [each for each in derived if each.tensor not in needed]
         statements += derived
 
     def _recompute(self) -> list[Statement]:
@@ -121,8 +120,8 @@ class _Reversal:
         tape = self._tape
         unchecked = rewriter(lambda node: replace(node, guard=FALSE, span=None) if isinstance(node, Read) else node)
         stores = [store.map(unchecked) for store in with_fault_guards(without_runaways(self._program), tape.facts)]
-        tape.extract(stores, lambda node: isinstance(node, Scan))
-        stores = list(tape.statements)
+        tape.extract(stores, lambda node: isinstance(node, Scan) or is_recurrence(node))
+        stores = with_shared_indices(tape.statements, tape)
         for at, store in enumerate(stores):
             within = inside(store.subscripts, store.tensor.shape, tape.facts) if store.checked else TRUE
             tape.statements[at] = replace(store, guard=all_of([store.guard, within]))
@@ -148,13 +147,18 @@ class _Reversal:
             flow = self._flow(layers, store)
         if self._expressions.varies(store.value):
             guard = store.guard if store.accumulate else self._is_last(store)
-            for read, arrived in self._expressions.pull(store.value, flow.then(flow.value, guard)):
-                assert isinstance(read, Read)
-                self._shares[read.tensor, read.version].append(Share(read.subscripts, arrived, store, read.boundary))
+            self._seeds[store] = store.value, flow.then(flow.value, guard)
         if store.accumulate:
             self._layers[tensor] = layers
         elif not self._replaces_all(store):
             self._layers[tensor] = [replace(layer, hidden=(*layer.hidden, store)) for layer in layers]
+
+    def _send_back(self, seeds: Sequence[tuple[Expr, Flow]], origin: Statement) -> None:
+        if seeds:
+            self._tape.origin = origin
+        for read, arrived in self._expressions.pull_all(seeds):
+            assert isinstance(read, Read)
+            self._shares[read.tensor, read.version].append(Share(read.subscripts, arrived, origin, read.boundary))
 
     def _overwrites(self, store: Statement, place: Sequence[Expr]) -> Expr | None:
         """The condition that a store reaches an element, if there is a formula for it."""

@@ -13,7 +13,7 @@ from dslc.derive.tape import Tape
 from dslc.dtypes import BOOL, DType
 from dslc.program.build import cast, const, op
 from dslc.program.combiners import combine, items, simple
-from dslc.program.expr import TRUE, Argument, Combiner, Expr, Scan
+from dslc.program.expr import TRUE, Argument, Combiner, Expr, Read, Scan
 
 if TYPE_CHECKING:
     from dslc.derive.expressions import Expressions
@@ -39,8 +39,11 @@ def through_scan(node: Scan, flow: Flow, expressions: Expressions) -> Iterator[t
         yield term, onward
         yield initial, onward.then(op("mul", total, factor), line.starts)
         if expressions.varies(factor):
-            earlier = line.state(_before_each_step(node, line, expressions.checkpoints.get(node)), "before")
-            expressions.earlier_states[node] = earlier
+            before = _before_each_step(node, line, expressions.checkpoints.get(node))
+            is_new = expressions.tape.known(before) == before  # else its statement may come after this scan's
+            earlier = line.state(before, "before")
+            if is_new and isinstance(earlier, Read):
+                expressions.last_steps[node] = op("add", op("mul", factor, earlier), term)
             yield factor, onward.then(op("mul", total, earlier))
     else:
         yield from _through_combiner(node, gradient, line, expressions)

@@ -51,6 +51,10 @@ class Tape(Fresh):
     def axes_for(self, tensor: Tensor) -> tuple[Index, ...]:
         return self.axes(tensor.shape)
 
+    def length(self, axis: Index) -> Expr:
+        count = count_of(axis)
+        return count if self.facts.at_most(0, count) else op("max", count, 0)
+
     def runs(self, axis: Index) -> Expr:
         """The condition that an axis has points. It is taken to hold if all gradients would otherwise be empty."""
         test = op("lt", axis.start, axis.stop)
@@ -109,16 +113,20 @@ class Tape(Fresh):
         return self._kept.get(value, value)
 
     def kept(self, wish: str, value: Expr) -> Expr:
-        """A read of `value` from a temporary. Over ragged ranges no temporary can hold it, and it stays as it is."""
-        if value not in self._kept and all(map(is_rectangular, value.free)):
-            axes = self._as_read(value)
-            sizes = [count_of(axis) for axis in axes]
-            shape = [size if self.facts.at_most(0, size) else op("max", size, 0) for size in sizes]
-            tensor = self.temporary(wish, value.dtype, shape)
-            subscripts = [self.substitution({})(op("sub", axis, axis.start)) for axis in axes]
-            self.store(tensor, axes, subscripts, value)
-            self._kept[value] = self.latest(tensor, subscripts)
-        return self.known(value)
+        """A read of `value`, from a new temporary unless a statement has stored it."""
+        if value not in self._kept:
+            self._kept[value] = self.stored(wish, value)
+        return self._kept[value]
+
+    def stored(self, wish: str, value: Expr) -> Expr:
+        """A read of `value` from a new temporary. Over ragged ranges none can hold it, and it stays as it is."""
+        if not all(map(is_rectangular, value.free)):
+            return value
+        axes = self._as_read(value)
+        tensor = self.temporary(wish, value.dtype, map(self.length, axes))
+        subscripts = [self.substitution({})(op("sub", axis, axis.start)) for axis in axes]
+        self.store(tensor, axes, subscripts, value)
+        return self.latest(tensor, subscripts)
 
     @staticmethod
     def _as_read(value: Expr) -> list[Index]:

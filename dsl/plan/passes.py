@@ -23,7 +23,7 @@ from dslc.plan.rewrite.holding import hold_rows
 from dslc.plan.rewrite.inline import dissolve_temporaries, inline_temporaries
 from dslc.plan.rewrite.inverse import invert_row_scatters
 from dslc.plan.rewrite.moments import merge_moments
-from dslc.plan.rewrite.order import order_statements, separate_indices
+from dslc.plan.rewrite.order import gather_loop_items, order_statements, separate_indices
 from dslc.plan.rewrite.peeling import peel_rows
 from dslc.plan.rewrite.periods import split_periods
 from dslc.plan.rewrite.pieces import join_pieces
@@ -35,6 +35,7 @@ from dslc.plan.rewrite.rectangles import enclose_ranges
 from dslc.plan.rewrite.release import release_rows
 from dslc.plan.rewrite.replays import offer_replays, replay_scans
 from dslc.plan.rewrite.rolling import roll_windows
+from dslc.plan.rewrite.running import keep_running_totals
 from dslc.plan.rewrite.sections import cut_into_sections
 from dslc.plan.rewrite.shortlists import shortlist_points
 from dslc.plan.rewrite.sorts import expand_sorts
@@ -87,6 +88,8 @@ FUSED: tuple[Pass, ...] = (
     share_common_values,
     inline_temporaries,
     release_rows,
+    gather_loop_items,
+    keep_running_totals,
     catch_passing_values,
     replay_scans,
     keep_previous_states,

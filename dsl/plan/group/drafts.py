@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dslc.plan.analysis.accesses import accesses
@@ -16,7 +16,7 @@ from dslc.plan.group.places import Places, Roster
 from dslc.plan.ir import Group, Phase, name_of
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Expr, Index, Scan, Tensor, walk
-from dslc.program.ir import Statement, reads_in
+from dslc.program.ir import Statement, nodes_in, reads_in
 
 Subscripts = tuple[Expr, ...]
 
@@ -119,15 +119,29 @@ def _ways_to_join(
     before: Mapping[Tensor, Sequence[Statement]],
     context: Context,
 ) -> list[tuple[Group, Statement]]:
-    """With values forwarded where that repeats no loop, and then wherever it can be. Else with none forwarded."""
-    versions = [statement]
-    if values:
-        versions = [forward(statement, values, group.grid, context, repeating=each) for each in (False, True)]
-    for options in (dict.fromkeys(versions), [statement] * (statement not in versions)):
+    """With values forwarded where that repeats no loop, and then wherever it can be. Else with fewer forwarded."""
+    tried: list[Statement] = []
+    for stores in _fewer_and_fewer(values, group):
+        versions = [statement]
+        if stores:
+            versions = [forward(statement, stores, group.grid, context, repeating=each) for each in (False, True)]
+        tried += (options := [version for version in dict.fromkeys(versions) if version not in tried])
         ways = [(appended(group, version, roster, before, context), version) for version in options]
         if legal := [(joined, version) for joined, version in ways if joined]:
             return legal
     return []
+
+
+def _fewer_and_fewer(values: Stores, group: Group) -> Iterator[Stores]:
+    """The stores to forward. A reverse loop takes its own values from registers, and a forward loop's from memory."""
+    yield values
+    if values and (running := _scan_loops(group.phases[-1].statements)):
+        yield {key: store for key, store in values.items() if _scan_loops([store]) <= running}
+    yield {}
+
+
+def _scan_loops(statements: Sequence[Statement]) -> set[tuple[Index, bool]]:
+    return {(node.along, node.reverse) for node in nodes_in(*statements) if isinstance(node, Scan)}
 
 
 def _through_memory(statement: Statement, roster: Roster, context: Context) -> bool:

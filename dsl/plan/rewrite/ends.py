@@ -10,7 +10,7 @@ from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.plan.rewrite.extract import extract
 from dslc.program.bounds import is_rectangular, restrict_faults
-from dslc.program.build import all_of, on_host
+from dslc.program.build import all_of, const, on_host, op
 from dslc.program.expr import FALSE, Expr, Index, Read, Reduce, Scan, Tensor, rewriter
 from dslc.program.ir import Statement, nodes_in, reads_in
 
@@ -32,16 +32,26 @@ def catch_passing_values(statements: list[Statement], context: Context) -> list[
         if not (isinstance(node, Read) and (node.tensor, node.version) in scanned and node.guard == FALSE):
             return False
         place, length = _place(node, scanned)
-        if not (on_host(place) and context.facts.within(place, length) and all(map(is_rectangular, node.free))):
+        if not (on_host(place) and all(map(is_rectangular, node.free))):
             return False
-        kept = Work(context.elements(node.tensor) * node.dtype.size)
-        return context.choose(f"read {node.tensor.name} in passing", {True: Work(), False: kept})
+        site, kept = f"read {node.tensor.name} in passing", Work(context.elements(node.tensor) * node.dtype.size)
+        if context.facts.within(place, length):
+            return context.choose(site, {True: Work(), False: kept})
+        is_first_or_last = place in (const(0), context.op("sub", length, 1)) and not node.fill.free
+        return is_first_or_last and context.opts_in(site, Work(), kept)
+
+    def unless_empty(node: Expr) -> Expr:
+        """A scan without points passes nothing."""
+        if not (isinstance(node, Read) and is_end(node)) or context.facts.within(*_place(node, scanned)):
+            return node
+        return op("where", context.op("lt", 0, _place(node, scanned)[1]), node, node.fill)
 
     result: list[Statement] = []
     for store in statements:
         ends = list(filter(is_end, reads_in(store)))
-        if ends and not _is_direct(store, ends, scanned):
-            *copies, store = extract([store], ends.__contains__, context)
+        guarded = store.map(rewriter(unless_empty)) if ends else store
+        if ends and not (guarded == store and _is_direct(store, ends, scanned)):
+            *copies, store = extract([guarded], ends.__contains__, context)
             for copy in copies:
                 _add_early(_in_passing(copy, list(filter(is_end, reads_in(copy))), scanned, context), result)
             result.append(store)

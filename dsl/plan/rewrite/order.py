@@ -1,11 +1,13 @@
 """Forgets how statements were arranged: the order of independent ones, and which of them shared a `forall`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
+from dslc.plan.choices import Work
 from dslc.plan.context import Context
 from dslc.program.combiners import first_item
-from dslc.program.expr import Expr, Index, Reduce, Scan, Tensor, rewriter
+from dslc.program.expr import TRUE, Expr, Index, Reduce, Scan, Tensor, rewriter
 from dslc.program.ir import Statement, nodes_in, reads_in
+from dslc.program.recurrences import is_recurrence
 from dslc.program.simplify import Rewrite, normal
 
 
@@ -45,6 +47,19 @@ def order_statements(statements: list[Statement], context: Context, *, scalars_f
     for position in sorted(range(len(statements)), key=rank):
         place(position)
     return list(placed.values())
+
+
+def gather_loop_items(statements: list[Statement], context: Context) -> list[Statement]:
+    """Moves the items of a recurrence up to its first. A launch that came between them would make it run twice."""
+    stores = Counter(store.tensor for store in statements)
+    groups: dict[object, list[Statement]] = defaultdict(list)
+    for position, store in enumerate(statements):
+        is_own = store.tensor.role == "temporary" and stores[store.tensor] == 1 and store.subscripts == store.axes
+        key = first_item(node) if is_recurrence(node := store.value) and is_own and store.guard == TRUE else position
+        groups[key].append(store)
+    gathered = [store for group in groups.values() for store in group]
+    moves = gathered != statements and context.opts_in("keep loops together", Work(), Work(context.launch_bytes))
+    return gathered if moves else statements
 
 
 def separate_indices(statements: list[Statement], context: Context) -> list[Statement]:
