@@ -15,6 +15,8 @@ from dslc.conform.arithmetic import operate
 from dslc.conform.bounds import Bounds, hull
 from dslc.conform.folds import any_one, bounding, neutral
 from dslc.dtypes import I64, Number
+from dslc.plan.analysis.scatters import scatter_runs
+from dslc.program.accumulation import adds_floats
 from dslc.program.combiners import in_source_order
 from dslc.program.expr import TRUE, Const, Expr, Index, Named, Op, Read, Reduce, Scan, Var
 from dslc.program.ir import Program, Statement
@@ -26,6 +28,7 @@ from dslc.reference.scope import Scope
 
 _MOST_STORES = 1 << 23
 _ARITHMETIC = ("add", "sub", "mul", "div")
+_Terms = tuple[Tensor, Bounds, Tensor]  # of a store: their offsets, their values, and whether each is surely stored
 
 
 class Undecidable(Exception):
@@ -56,6 +59,8 @@ class _Oracle(Evaluator):
 
     def allocate(self) -> None:
         super().allocate()
+        self._runs = scatter_runs(self.program)
+        self._sums: dict[object, tuple[Bounds, list[_Terms]]] = {}  # for each run, what it found and what it has added
         for (tensor, version), contents in self.memory.items():
             self.memory[tensor, version] = Bounds.of(contents.contiguous(), tensor.dtype).clone()
 
@@ -148,7 +153,21 @@ class _Oracle(Evaluator):
         first, last = (list(map(chosen, end.coordinates)) for end in (lo, hi))
         points, offsets = _destinations(first, last, lo.shape, int(stored.sum()))
         values = values.map(lambda part: chosen(part)[points])
-        _write(contents.map(lambda part: part.view(-1)), offsets, values, chosen(surely)[points], statement.accumulate)
+        terms = self._with_earlier_terms(statement, contents, (offsets, values, chosen(surely)[points]))
+        _write(contents.map(lambda part: part.view(-1)), *terms, statement.accumulate)
+
+    def _with_earlier_terms(self, statement: Statement, contents: Bounds, terms: _Terms) -> _Terms:
+        """A run of float scatters is one sum. Each takes `contents` back to the start, and adds all terms so far."""
+        start = self._runs.get((statement.tensor, statement.version))
+        if start is None or not adds_floats(statement):
+            return terms
+        before, so_far = self._sums.setdefault((statement.tensor, start), (contents.clone(), []))
+        for part, old in zip(contents, before, strict=True):
+            part.copy_(old)
+        so_far.append(terms)
+        offsets, values, surely = zip(*so_far, strict=True)
+        parts = map(torch.cat, zip(*values, strict=True))
+        return torch.cat(offsets), Bounds(statement.value.dtype, *parts), torch.cat(surely)
 
 
 def _needed_reads(value: Expr) -> frozenset[Read]:

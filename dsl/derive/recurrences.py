@@ -74,7 +74,9 @@ def _states_before(node: Scan, tape: Tape) -> dict[Expr, Expr]:
     used = set(walk(*steps))
     read = [item for item in range(len(steps)) if a[item] in used]
     found = {item: state(number, a[item].dtype) for number, item in enumerate(read)}
-    onward = combine([steps[item] for item in read], [found.get(item, each) for item, each in enumerate(a)], node.values)
+    onward = combine(
+        [steps[item] for item in read], [found.get(item, each) for item, each in enumerate(a)], node.values
+    )
     starts = [*(node.values[item] for item in read), *(const(0, a[item].dtype) for item in read)]
     scans = after_each_step(node.along, starts, [*onward, *found.values()], reverse=node.reverse) if read else []
     name = f"{tape.origin.tensor.name}_before"

@@ -36,6 +36,8 @@ class Context:
         self.replayed: Mapping[tuple[Expr, Expr], int] = {}  # ranges whose scans are replayed, with the chunks' length
         self.loops: frozenset[Index] = frozenset()  # the axes of reductions that must not become copies
         self.holding: frozenset[str] = frozenset()  # the statements that hold whole rows in order to update them
+        self.interleaved: Mapping[str, str] = {}  # statements whose atomics may mix, each with its run of scatters
+        self.keeps_loops = False  # a loop's values stay in registers, even beside those that an earlier loop stored
         self._bounded = arguments.bounded
         self._sizes = {size.name: known for size, known in zip(program.sizes, arguments.sizes, strict=True)}
         self._layouts = dict(zip(program.interface, arguments.layouts, strict=True))

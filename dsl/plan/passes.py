@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dslc.plan.context import Context
 from dslc.plan.rewrite.accumulate import resolve_accumulation
+from dslc.plan.rewrite.atomics import interleave_atomics
 from dslc.plan.rewrite.chunks import cut_into_chunks
 from dslc.plan.rewrite.claims import claim_rows
 from dslc.plan.rewrite.collisions import settle_collisions
@@ -68,6 +69,7 @@ FUSED: tuple[Pass, ...] = (
     enclose_ranges,
     gather_scatters,
     resolve_accumulation,
+    interleave_atomics,
     invert_row_scatters,
     claim_rows,
     clear_while_compacting,

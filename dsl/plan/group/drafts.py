@@ -14,6 +14,7 @@ from dslc.plan.group.chains import keeps_links_apart
 from dslc.plan.group.phases import Stores, appended, by_tensor, forward, racing_reads
 from dslc.plan.group.places import Places, Roster
 from dslc.plan.ir import Group, Phase, name_of
+from dslc.plan.rewrite.atomics import can_interleave
 from dslc.program.bounds import is_rectangular
 from dslc.program.expr import Expr, Index, Scan, Tensor, walk
 from dslc.program.ir import Statement, nodes_in, reads_in
@@ -27,7 +28,7 @@ class Draft:
     members: list[Statement] = field(default_factory=list)  # over the group's indices, but not yet forwarded
     values: dict[tuple[Tensor, int], Statement] = field(default_factory=dict)  # the members, forwarded
     stores: Places[Statement] = field(default_factory=Places)
-    touched: Places[Subscripts] = field(default_factory=Places)
+    touched: Places[tuple[Subscripts, Statement | None]] = field(default_factory=Places)  # with it, an atomic store
     roster: Roster = field(default_factory=Roster)  # the group's statements
 
     def accept(self, join: Join) -> None:
@@ -37,8 +38,9 @@ class Draft:
         self.values.update(join.values)
         self.members.append(member := join.member)
         self.stores.add(member.tensor, member.subscripts, member)
-        for tensor, subscripts in accesses([member]):
-            self.touched.add(tensor, subscripts, subscripts)
+        self.touched.add(member.tensor, member.subscripts, (member.subscripts, member if member.accumulate else None))
+        for read in reads_in(member):
+            self.touched.add(read.tensor, read.subscripts, (read.subscripts, None))
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,14 @@ def joins(
         return []  # one block would take all chunks, as it does if there are none
     statement = aligned(statement, draft.group, draft.members, context)
     parallel = _parallel_axes(statement)
-    rivals = list(draft.touched.near(statement.tensor, statement.subscripts))
+
+    def needs_order(store: Statement | None) -> bool:
+        return not (store and can_interleave(store, statement, context))
+
+    rivals = [at for at, atomic in draft.touched.near(statement.tensor, statement.subscripts) if needs_order(atomic)]
     grid = owned_axes(tuple(axis for axis in draft.group.grid if axis in parallel), statement, rivals, context)
     for tensor, subscripts in dict.fromkeys(accesses([statement])):
-        stores = {(store.subscripts, store.axes): store for store in draft.stores.near(tensor, subscripts)}
+        stores = {(s.subscripts, s.axes): s for s in draft.stores.near(tensor, subscripts) if needs_order(s)}
         rivals += [subscripts] * bool(stores)
         for store in stores.values():
             grid = owned_axes(grid, store, [subscripts], context)
@@ -121,7 +127,7 @@ def _ways_to_join(
 ) -> list[tuple[Group, Statement]]:
     """With values forwarded where that repeats no loop, and then wherever it can be. Else with fewer forwarded."""
     tried: list[Statement] = []
-    for stores in _fewer_and_fewer(values, group):
+    for stores in _fewer_and_fewer(values, group, context):
         versions = [statement]
         if stores:
             versions = [forward(statement, stores, group.grid, context, repeating=each) for each in (False, True)]
@@ -132,10 +138,10 @@ def _ways_to_join(
     return []
 
 
-def _fewer_and_fewer(values: Stores, group: Group) -> Iterator[Stores]:
+def _fewer_and_fewer(values: Stores, group: Group, context: Context) -> Iterator[Stores]:
     """The stores to forward. A reverse loop takes its own values from registers, and a forward loop's from memory."""
     yield values
-    if values and (running := _scan_loops(group.phases[-1].statements)):
+    if values and context.keeps_loops and (running := _scan_loops(group.phases[-1].statements)):
         yield {key: store for key, store in values.items() if _scan_loops([store]) <= running}
     yield {}
 

@@ -115,7 +115,11 @@ class _Grouping:
         return reason
 
     def _best(self, draft: Draft, options: list[Join], position: int, *, forced: bool) -> Join | None:
-        if not options or (options[0].plain and not self._loses_table(options[0])) or (forced and len(options) == 1):
+        if (
+            not options
+            or (options[0].plain and not self._loses_table(draft, options[0]))
+            or (forced and len(options) == 1)
+        ):
             return options[0] if options else None
         timer, after = self._timer, takewhile(lambda other: other is not draft, reversed(self.drafts))
         later = {read.tensor for other in after for read in reads_in(*other.group.statements)}
@@ -138,10 +142,13 @@ class _Grouping:
         best = close[0] if len(close) == 1 else min(close, key=partial(timed, rough=False))
         return None if best is None else options[best]
 
-    def _loses_table(self, join: Join) -> bool:
-        """Whether a histogram that could have a table of its own would have none in this launch."""
+    def _loses_table(self, draft: Draft, join: Join) -> bool:
+        """Whether a histogram that could have a table, on its own or so far, would have none in this launch."""
         member, context = join.member, self._context
-        return bool(bins_for([member], context)) and member.tensor not in possible_tables(join.group, context)
+        could = member.accumulate and (
+            bins_for([member], context) or member.tensor in possible_tables(draft.group, context)
+        )
+        return bool(could) and member.tensor not in possible_tables(join.group, context)
 
     def _kept(self, group: Group, position: int, later: Collection[Tensor]) -> list[Group]:
         """The launch, if any, that stores only what `later` launches and the statements from `position` on read."""

@@ -12,6 +12,7 @@ from dslc.plan.analysis.states import states_fit
 from dslc.plan.context import Context
 from dslc.plan.group.places import Roster
 from dslc.plan.ir import Group, Phase, name_of
+from dslc.plan.rewrite.atomics import can_interleave
 from dslc.plan.rewrite.inline import forwarded, is_cheap
 from dslc.plan.rewrite.steps import is_replay, replays_fit
 from dslc.program.combiners import combiner_of
@@ -184,6 +185,7 @@ def _last_phase_with(
         other
         for other in beside
         if other.tensor == statement.tensor and not disjoint(other.subscripts, statement.subscripts, context.facts)
+        if not can_interleave(other, statement, context)
     ]
     if not all(_overwrites(statement, other) for other in met):
         return None

@@ -9,7 +9,7 @@ from dslc.program.ir import Statement, reads_in
 
 Item = TypeVar("Item")
 _Dims = tuple[int, ...]
-_Slot = tuple[int, Tensor, tuple[Expr, ...]]  # in a phase, a store replaces the one that it overwrites
+_Slot = tuple[int, Tensor, tuple[Expr, ...], int]  # in a phase, a store replaces the one that it overwrites
 
 
 class Places(Generic[Item]):
@@ -43,7 +43,8 @@ class Roster:
         self._reads: Places[_Slot] = Places()
 
     def add(self, statement: Statement, phase: int) -> None:
-        self._statements[slot := (phase, statement.tensor, statement.subscripts)] = statement
+        slot = phase, statement.tensor, statement.subscripts, statement.version if statement.accumulate else 0
+        self._statements[slot] = statement
         self._stores.add(statement.tensor, statement.subscripts, slot)
         for read in reads_in(statement):
             self._reads.add(read.tensor, read.subscripts, slot)

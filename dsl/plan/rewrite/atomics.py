@@ -4,9 +4,11 @@ Narrow types need a wide copy, so as to round once. Float extremes need one of i
 """
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 
 from dslc.dtypes import BOOL, INTEGER_OF_SIZE
+from dslc.plan.analysis.scatters import scatter_runs
 from dslc.plan.choices import Work
 from dslc.plan.context import Context, plain_read, plain_store
 from dslc.plan.cost.cards import SECTOR
@@ -14,10 +16,11 @@ from dslc.plan.ir import name_of
 from dslc.plan.launch.private import bins_for
 from dslc.plan.rewrite.owners import Slots, slots_for, starts_as_zeros
 from dslc.plan.schedule import Option
+from dslc.program.accumulation import adds_floats
 from dslc.program.build import all_of, bitcast, cast, const, op
 from dslc.program.combiners import simple
-from dslc.program.expr import Expr, Reduce, Scan, walk
-from dslc.program.ir import Statement
+from dslc.program.expr import Expr, Reduce, Scan, Tensor, walk
+from dslc.program.ir import Statement, reads_in
 from dslc.program.poly import extent
 
 _IN_PLACE = "none"
@@ -37,6 +40,34 @@ def with_atomics(store: Statement, context: Context) -> list[Statement]:
     return _in_copy_of_hits(store, slots, context) if slots and choice == _HITS else [store]
 
 
+def interleave_atomics(statements: list[Statement], context: Context) -> list[Statement]:
+    """It only chooses. Grouping then lets the atomics of a run of scatters meet in one launch, on any grid."""
+    starts = scatter_runs(context.program)
+    runs: dict[tuple[Tensor, int], list[Statement]] = defaultdict(list)
+    for store in statements:
+        # The many terms of a crowded sum must not meet the large terms of another statement one by one.
+        is_free = store.accumulate and not (adds_floats(store) and _is_crowded(store, context))
+        if is_free and (start := starts.get((store.tensor, store.version))) is not None:
+            runs[store.tensor, start].append(store)
+    for first, *others in runs.values():
+        site, apart = f"interleave the atomics from {name_of(first)} on", Work(len(others) * context.launch_bytes)
+        if others and context.opts_in(site, Work(), apart):
+            context.interleaved = {**context.interleaved, **dict.fromkeys(map(name_of, (first, *others)), site)}
+    return statements
+
+
+def can_interleave(first: Statement, second: Statement, context: Context) -> bool:
+    """Whether two stores may reach an element in either order."""
+    run = context.interleaved.get(name_of(first))
+    if not (run and run == context.interleaved.get(name_of(second)) and first.accumulate and second.accumulate):
+        return False
+    return not any(read.tensor == second.tensor for read in reads_in(first, second))
+
+
+def _is_crowded(store: Statement, context: Context) -> bool:
+    return context.points(store.axes) >= _CROWDED * context.elements(store.tensor)
+
+
 def _options(store: Statement, slots: Slots | None, context: Context) -> dict[int | str, Work]:
     card, size = context.target.card, store.value.dtype.size
     points, elements = context.points(store.axes), context.elements(store.tensor)
@@ -44,7 +75,7 @@ def _options(store: Statement, slots: Slots | None, context: Context) -> dict[in
     requests = points / (min(context.length(slots.row[-1]), SECTOR // size) if slots and slots.row else 1)
     queue = 0 if bins_for([store], context) else requests / math.ceil(elements * size / SECTOR)
     waiting = queue * context.target.constants.atomic_collision / card.clock * card.bandwidth
-    crowded = points >= _CROWDED * elements
+    crowded = _is_crowded(store, context)
     native = store.value.dtype == store.tensor.dtype and not _as_integers(store)
     options: dict[int | str, Work] = {}
     # Added one by one, many small terms would each be lost beside a large element.

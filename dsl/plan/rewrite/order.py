@@ -58,8 +58,10 @@ def gather_loop_items(statements: list[Statement], context: Context) -> list[Sta
         key = first_item(node) if is_recurrence(node := store.value) and is_own and store.guard == TRUE else position
         groups[key].append(store)
     gathered = [store for group in groups.values() for store in group]
-    moves = gathered != statements and context.opts_in("keep loops together", Work(), Work(context.launch_bytes))
-    return gathered if moves else statements
+    directions = {node.reverse for store in statements if is_recurrence(node := store.value) and isinstance(node, Scan)}
+    matters = gathered != statements or len(directions) > 1
+    context.keeps_loops = matters and context.opts_in("keep loops together", Work(), Work(context.launch_bytes))
+    return gathered if context.keeps_loops else statements
 
 
 def separate_indices(statements: list[Statement], context: Context) -> list[Statement]:
