@@ -51,7 +51,8 @@ def test_only_atomics_that_commute_are_mixed(statements, dtype, mix):
 def test_a_crowded_sum_stays_apart_from_the_next_statement():
     """Its many small terms would be lost beside the other's large one."""
     source = "kernel f(x: f32[N], at: i32[N], few: i32[J]) -> (y: f32[K]) { y[at[n]] += x[n]; y[few[j]] += 1e9 }"
-    assert not planned(source, {"N": 1 << 24, "K": 1 << 16, "J": 1 << 16}).context.interleaved
+    in_place = Schedule(choices=(("copies of y", "none"), ("copies of y.2", "none")))
+    assert not planned(source, {"N": 1 << 24, "K": 1 << 16, "J": 1 << 16}, schedule=in_place).context.interleaved
 
 
 def test_two_counts_share_a_table(backend, device):
