@@ -28,7 +28,7 @@ class Expressions:
     def __init__(self, tape: Tape, is_variable: Callable[[Expr], bool]) -> None:
         self.tape = tape
         self.checkpoints: Mapping[Expr, Checkpoint] = {}  # of the scans that the forward pass kept them for
-        # Recurrences as one step from the states before it, where their gradients have stored those.
+        # Each recurrence as one step from its earlier states, if its gradient has stored those.
         self.last_steps: dict[Expr, Expr] = {}
         self._is_variable = is_variable
         self._varies: dict[Expr, bool] = {}

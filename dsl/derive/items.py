@@ -42,6 +42,7 @@ def _counted_from_zero(store: Statement, tape: Tape) -> Statement:
         store,
         axes=tuple(new if axis == old else axis for axis in store.axes),
         subscripts=tuple(map(move, store.subscripts)),
+        guard=move(store.guard),
         value=replace(node, along=new) if isinstance(node, Scan) else replace(node, axes=(new,)),
     )
 

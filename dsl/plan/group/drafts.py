@@ -28,7 +28,7 @@ class Draft:
     members: list[Statement] = field(default_factory=list)  # over the group's indices, but not yet forwarded
     values: dict[tuple[Tensor, int], Statement] = field(default_factory=dict)  # the members, forwarded
     stores: Places[Statement] = field(default_factory=Places)
-    touched: Places[tuple[Subscripts, Statement | None]] = field(default_factory=Places)  # with it, an atomic store
+    touched: Places[tuple[Subscripts, Statement | None]] = field(default_factory=Places)  # with the store, if atomic
     roster: Roster = field(default_factory=Roster)  # the group's statements
 
     def accept(self, join: Join) -> None:

@@ -115,12 +115,10 @@ class _Grouping:
         return reason
 
     def _best(self, draft: Draft, options: list[Join], position: int, *, forced: bool) -> Join | None:
-        if (
-            not options
-            or (options[0].plain and not self._loses_table(draft, options[0]))
-            or (forced and len(options) == 1)
-        ):
-            return options[0] if options else None
+        if not options:
+            return None
+        if (options[0].plain and not self._loses_table(draft, options[0])) or (forced and len(options) == 1):
+            return options[0]
         timer, after = self._timer, takewhile(lambda other: other is not draft, reversed(self.drafts))
         later = {read.tensor for other in after for read in reads_in(*other.group.statements)}
         time: dict[int | None, float] = {}
@@ -145,10 +143,9 @@ class _Grouping:
     def _loses_table(self, draft: Draft, join: Join) -> bool:
         """Whether a histogram that could have a table, on its own or so far, would have none in this launch."""
         member, context = join.member, self._context
-        could = member.accumulate and (
-            bins_for([member], context) or member.tensor in possible_tables(draft.group, context)
-        )
-        return bool(could) and member.tensor not in possible_tables(join.group, context)
+        had_one = bool(member.accumulate) and member.tensor in possible_tables(draft.group, context)
+        could_have = had_one or bool(bins_for([member], context))
+        return could_have and member.tensor not in possible_tables(join.group, context)
 
     def _kept(self, group: Group, position: int, later: Collection[Tensor]) -> list[Group]:
         """The launch, if any, that stores only what `later` launches and the statements from `position` on read."""

@@ -9,7 +9,7 @@ from dslc.program.ir import Statement, reads_in
 
 Item = TypeVar("Item")
 _Dims = tuple[int, ...]
-_Slot = tuple[int, Tensor, tuple[Expr, ...], int]  # in a phase, a store replaces the one that it overwrites
+_Slot = tuple[int, Tensor, tuple[Expr, ...], int]  # in a phase, a plain store replaces the one that it overwrites
 
 
 class Places(Generic[Item]):

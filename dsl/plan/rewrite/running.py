@@ -74,7 +74,8 @@ def _waits_for_end(store: Statement, loop: Statement, earlier: Sequence[Statemen
 def _with_running_total(
     store: Statement, node: Reduce, read: Read, along: Index, context: Context, *, reverse: bool
 ) -> list[Statement]:
-    combiner, axes = combiner_of(node), [index for index in walk(*read.subscripts) if isinstance(index, Index)]
+    combiner = combiner_of(node)
+    axes = [index for index in walk(*read.subscripts) if isinstance(index, Index) and index in read.free]
     step = combine(combiner.results, [state(0, node.dtype)], masked(node.filter, node.values, combiner))
     (scan,) = after_each_step(along, combiner.identity, step, reverse=reverse)
     running, so_far = context.stored(f"{store.tensor.name}_running", scan, axes, store)
