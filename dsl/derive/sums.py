@@ -96,9 +96,9 @@ def add_up(shares: Sequence[Share], target: Tensor, tape: Tape) -> bool:
         move = tape.substitution(dict(zip(axes, places, strict=True)))
         parts = [*(move(flow.everywhere()) for flow in found), *(padding.folded(places) for padding in paddings)]
         tape.store(total, strip, places, cast(sum_of(parts), total.dtype))
-    for share in scatters:
-        tape.origin = share.origin
-        tape.store(total, share.axes, share.subscripts, share.flow.guarded(), share.flow.guard, "add")
+    for number, share in enumerate(scatters):
+        tape.origin, flow = share.origin, share.flow
+        tape.store(total, share.axes, share.subscripts, flow.guarded(), flow.guard, "add", goes_on=number > 0)
     if total != target:
         tape.store(target, axes, axes, cast(tape.latest(total, axes), target.dtype))
     return dense is None or dense.is_partial

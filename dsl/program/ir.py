@@ -35,6 +35,7 @@ class Statement:
     accumulate: Literal["add", "max", "min"] | None = None
     checked: bool = True
     reported: Tensor | None = None  # the tensor that a fault names, if `tensor` only stands in for it
+    goes_on: bool = False  # its terms and those of the store before it are one sum, as a gradient's scatters are
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
