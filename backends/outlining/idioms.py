@@ -98,7 +98,7 @@ def _idioms() -> list[_Idiom]:
             "The correctly rounded quotient for a count from 0 to 65535. It needs no branch.",
             division.by_count,
             dividend=F32,
-            count=I32,
+            divisor=F32,
         ),
         _idiom(
             "divide_by_inverse",

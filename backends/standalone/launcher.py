@@ -13,7 +13,7 @@ from dslc.backends.standalone.expressions import torch_name
 from dslc.backends.standalone.function import Body, find_sizes, has_leading
 from dslc.backends.standalone.module import Header, Module, definition, import_block
 from dslc.backends.standalone.names import free_identifier
-from dslc.backends.standalone.text import call_lines, docstring, tuple_text
+from dslc.backends.standalone.text import call_lines, docstring, file_text, tuple_text
 from dslc.backends.wrapping import INDENT, LINE_LENGTH
 from dslc.dtypes import I32
 from dslc.lower.pipeline import FaultRecord, Launch, Pipeline
@@ -42,7 +42,7 @@ class _Launchers(Module):
         imports |= {"import functools"} if "_fault_record" in used else set()
         parts = [import_block(imports), *self.definitions, *functions, *self.helpers]
         parts += [_RECORD] * ("_fault_record" in used) + [each.text for each in support if not each.is_import]
-        return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
+        return file_text(parts)
 
     def _launcher(self, export: Export, name: str) -> str:
         header = Header(export, self.globals, with_out=False)

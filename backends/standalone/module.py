@@ -17,7 +17,7 @@ from dslc.backends.standalone.expressions import literal
 from dslc.backends.standalone.function import Body, find_sizes
 from dslc.backends.standalone.names import free_identifier
 from dslc.backends.standalone.nesting import check_nesting
-from dslc.backends.standalone.text import call_lines, docstring, indented, string
+from dslc.backends.standalone.text import call_lines, docstring, file_text, indented, string
 from dslc.lower.pipeline import Pipeline
 from dslc.program.ir import Program
 from dslc.tile.ir import Kernel
@@ -81,7 +81,7 @@ class Module:
         ]
         faults = ["\n".join(_assignment("_FAULTS", "()", self._faults))] * bool(self._faults)
         parts = ["\n\n".join(head), *self.definitions, *functions, *_aliases(public), *faults, *self.helpers, *copied]
-        return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
+        return file_text(parts)
 
     def _add_kernel(self, kernel: Kernel, program: Program) -> None:
         """Kernels that differ only in their names and settings, such as their tiles' sizes, share one definition."""

@@ -1,6 +1,7 @@
 """Pieces of Python text. Whatever a user wrote passes through `string` or `docstring`, and so stays text."""
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 
 _WIDTH = 108  # leaves room for three indents
@@ -57,3 +58,13 @@ def call_lines(head: str, arguments: Sequence[str], tail: str = "") -> list[str]
     """`head(arguments)`, on several lines if it is long."""
     line = f"{head}({', '.join(arguments)}){tail}"
     return [line] if len(line) <= _WIDTH else [f"{head}(", *indented(f"{item}," for item in arguments), f"){tail}"]
+
+
+def file_text(parts: Iterable[str]) -> str:
+    """Two blank lines stand between top-level parts, but one between constants."""
+    text, after_constant = "", False
+    for part in (each.strip("\n") for each in parts):
+        is_constant = bool(re.match(r"(#.*\n)*_[A-Z0-9_]+ = ", part))
+        text += ("\n" * (2 if is_constant and after_constant else 3) if text else "") + part
+        after_constant = is_constant
+    return text + "\n"

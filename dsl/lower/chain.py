@@ -8,7 +8,6 @@ blocks of the earlier links. Those have earlier tickets, so they are running or 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import zip_longest
 
 from dslc.dtypes import I32, I64
 from dslc.lower.arithmetic import convert, index_op
@@ -53,14 +52,16 @@ def lower_chain(
     builder = Builder(stages[0], plan.context, faults)
     name, block = builder.names.new(name), builder.value("block", I32)
     roles = [_role(Lowering(own, plan.sources)) for own in builder.for_stages(stages)]
-    posted = [[store.tensor for store in stage.group.statements] for stage in posting_links(stages, plan)]
-    boxes = {each: scratch.temporary(f"{each.name}_mail", I64, each.shape) for own in posted for each in own}
+    posting = posting_links(stages, plan)
+    posted = (store.tensor for stage in posting for store in stage.group.statements)
+    boxes = {each: scratch.temporary(f"{each.name}_mail", I64, each.shape) for each in posted}
     buffers = {each: _buffer_of(box, builder.names.new(f"{box.name}_ptr")) for each, box in boxes.items()}
     builder.parameters |= {boxes[each]: buffer for each, buffer in buffers.items()}
-    bodies = [with_mail(role.body, own, buffers, builder) for role, own in zip_longest(roles, posted, fillvalue=())]
+    bodies = [with_mail(role.body, stage, buffers, builder) for role, stage in zip(roles, stages, strict=True)]
     bodies = with_last_uses(bodies, [role.link.streams for role in roles])
     roles = [
-        replace(role, body=body, posts=role.link.number < len(posted)) for role, body in zip(roles, bodies, strict=True)
+        replace(role, body=body, posts=role.link.number < len(posting))
+        for role, body in zip(roles, bodies, strict=True)
     ]
     chain = _Chain(builder, roles, scratch)
     launch = finish_launch(name, stages, builder, block, chain.body(), chain.tickets)
@@ -217,6 +218,6 @@ def _zeroing(name: str, counters: Tensor, mailboxes: Iterable[Tensor]) -> Launch
         offset = _offset(place) if tensor == counters else place
         body.append(ir.Store(ir.Access(buffer, offset, op("lt", place, size)), const(0, tensor.dtype)))
     summary = "Zeroes the counters and mailboxes of the next launch."
-    parameters = (*buffers, *map(ir.Scalar, sizes))
+    parameters: tuple[ir.Buffer | ir.Scalar, ...] = (*buffers, *map(ir.Scalar, sizes))
     kernel = ir.Kernel(name, parameters, (), (axis,), axis.size, block, tuple(body), summary=summary)
     return Launch(kernel, ceil_div(_largest([*counts.values()]), axis.size), (*counts, *counts.values()))

@@ -15,13 +15,13 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from dslc.dtypes import BOOL, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, U8
-from dslc.lower.arithmetic import convert, float_operation, has_exact_reciprocal, reinterpret
+from dslc.lower.arithmetic import float_operation, has_exact_reciprocal, reinterpret
 from dslc.lower.builder import Builder
 from dslc.lower.combining import reduce_tile
 from dslc.lower.names import Naming
 from dslc.lower.newton import finite, refined_inverse
 from dslc.lower.scope import Scope
-from dslc.program.build import all_of, bitcast, cast, const, op, unnamed
+from dslc.program.build import all_of, bitcast, const, op, unnamed
 from dslc.program.combiners import product_of, simple
 from dslc.program.expr import Const, Expr, Named, Op, Read, Reduce, Scan, walk
 from dslc.program.ir import Statement, nodes_in
@@ -59,18 +59,17 @@ def divide(lowering: Lowering, node: Op, dividend: Expr, divisor: Expr, scope: S
     is_many = sharing >= _LEAST_SHARING and held(axes_in(dividend)) >= _LEAST_ELEMENTS
     if is_many and checks_cheaply and scope.takes_steps and _is_worth_a_branch(lowering, dividend):
         return _by_shared(lowering, node, dividend, divisor, scope)
-    if (count := _count_in(node.args[1], lowering)) and lowering.is_worth_speeding(node):
-        return by_count(lowering.builder, dividend, convert(lowering.wide(count, scope), I32))
+    if _is_count(node.args[1], lowering) and lowering.is_worth_speeding(node):
+        return by_count(lowering.builder, dividend, divisor)
     return float_operation("div", [dividend, divisor])
 
 
-def _count_in(divisor: Expr, lowering: Lowering) -> Expr | None:
-    """The small number, never negative, that a divisor is the cast of."""
+def _is_count(divisor: Expr, lowering: Lowering) -> bool:
     match unnamed(divisor):
         case Op(name="cast", args=(count,)) if count.dtype.kind == "int":
             least, most = lowering.context.intervals(count)
-            return count if least >= 0 and most < _LARGEST_COUNT else None
-    return None
+            return least >= 0 and most < _LARGEST_COUNT
+    return False
 
 
 def _harmless_where_unused(lowering: Lowering, node: Op, divisor: Expr, scope: Scope) -> Expr:
@@ -140,21 +139,21 @@ def by_constant(naming: Naming, dividend: Expr, divisor: Expr, inverse: Expr) ->
     return op("where", float_operation("isinf", [dividend]), guess, corrected)
 
 
-def by_count(naming: Naming, dividend: Expr, count: Expr) -> Expr:
-    """For an i32 from 0 to below _LARGEST_COUNT. The card's own division takes a slow detour for each zero.
+def by_count(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
+    """For a whole number from 0 to below _LARGEST_COUNT. The card's own division takes a slow detour for each zero.
 
     The remainder is always exact. Only a subnormal quotient can be a tie, which the rounded inverse would not see.
     """
-    divisor = naming.hinted("divisor", cast(count, F32))
     rough = naming.hinted("rough", op("rough_inverse", divisor))
     inverse = naming.hinted("inverse", refined_inverse(rough, divisor))
     guess = naming.hinted("guess", op("mul", dividend, inverse))
     excess = naming.hinted("excess", op("fma", guess, divisor, op("neg", dividend)))
-    corrected = naming.hinted("corrected", op("fma", op("neg", excess), inverse, guess))
-    is_tie = op("eq", op("mul", op("abs", excess), 2), bitcast(count, F32))  # those bits are `count` last places
-    last_place = bitcast(op("or", op("and", bitcast(excess, I32), I32.smallest), 1), F32)
+    corrected = op("fma", op("neg", excess), inverse, guess)
+    halves = op("mul", op("mul", op("abs", excess), 2.0**75), 2.0**75)  # of a subnormal's last place
+    is_tie = naming.hinted("tie", op("eq", halves, divisor))
+    last_place = naming.hinted("last_place", bitcast(op("or", op("and", bitcast(excess, I32), I32.smallest), 1), F32))
     rounded = naming.hinted("rounded", op("where", is_tie, op("fma", last_place, -0.5, guess), corrected))
-    return op("where", op("eq", corrected, corrected), rounded, op("mul", dividend, rough))
+    return op("where", op("eq", excess, excess), rounded, op("mul", dividend, rough))
 
 
 def by_scaled(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:

@@ -52,7 +52,7 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
         if tile.resident:
             bind(lowering, root, index, lowering.wide(index.start, root))
     root.coordinates |= {index: Coordinate(value, TRUE, value) for index, value in given.items()}
-    grid = [index for index in stage.forecast.survey.block_order if index in lowering.counted and index not in given]
+    grid = [index for index in stage.block_order if index in lowering.counted and index not in given]
     blocks = product(tile_count(lowering, index) for index in grid)
     if is_persistent(stage.private):
         blocks = _persistent(lowering, root, grid, block, blocks)

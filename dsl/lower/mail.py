@@ -47,8 +47,9 @@ def posting_links(stages: Sequence[Stage], plan: Plan) -> Sequence[Stage]:
     return stages[:-1]
 
 
-def with_mail(body: Body, own: Sequence[Tensor], boxes: Mapping[Tensor, ir.Buffer], builder: Builder) -> Body:
-    """One link's body. It posts the tensors that are its `own`, and receives the others."""
+def with_mail(body: Body, stage: Stage, boxes: Mapping[Tensor, ir.Buffer], builder: Builder) -> Body:
+    """One link's body. It posts the tensors that it stores, and receives the others."""
+    own = {store.tensor for store in stage.group.statements}
     posted = {builder.buffer(tensor): boxes[tensor] for tensor in boxes if tensor in own}
     received = {builder.buffer(tensor): boxes[tensor] for tensor in boxes if tensor not in own}
 

@@ -25,8 +25,8 @@ def with_turned_loads(body: Sequence[Instruction], builder: Builder) -> tuple[In
             and (turn := turns.get(step.access.buffer))
             and made.isdisjoint(walk(*operands(step)))
         ):
-            *steps, step = _turned(step, turn, builder)
-            first += steps
+            load, store, step = _turned(step, turn, builder)
+            first += [load, store]
         rest.append(step)
     return *first, *[Barrier()] * bool(first), *rest
 

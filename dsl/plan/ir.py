@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, cast
 
@@ -140,6 +140,7 @@ class Stage:
 
     group: Group
     tiles: Mapping[Index, Tile]  # for every index, outermost first
+    block_order: Sequence[Index]  # the grid's; neighbouring blocks differ in the last
     threads: int
     schedule: LaunchSchedule
     forecast: Forecast

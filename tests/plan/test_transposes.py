@@ -22,7 +22,7 @@ def test_only_misaligned_tiles_turn_in_shared_memory():
 
 def test_blocks_that_share_a_stored_sector_are_neighbours(backend):
     [stage] = planned(transposition(value="x[m, n] * x[m, n]"), ODD, backend).stages
-    assert stage.forecast.survey.block_order[-1].name == "m"
+    assert stage.block_order[-1].name == "m"
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool, torch.int64])

@@ -20,7 +20,7 @@ LAUNCH = '[[negate.launch]]\nstatements = ["y"]\n'
 
 def test_every_field_and_any_name_survive_the_text():
     tiles = (("n.2", Shape(2, 32, 4)), ("é", Shape()))
-    launch = LaunchSchedule(("y", "y.2"), ("é",), False, (("é", 2),), True, False, tiles, 4)
+    launch = LaunchSchedule(("y", "y.2"), ("é",), False, (("é", 2),), True, False, tiles, 4, True)
     assert all(getattr(launch, field.name) is not None for field in fields(launch))
     choices = (('split "y"\\', 4), ("inline t", True), ("scan", "chunks"))
     schedule = Schedule("triton", choices, (launch, LaunchSchedule(("z",), tiles=())))

@@ -23,7 +23,8 @@ def transposed_reads(survey: Survey) -> dict[Read, Index]:
     if any(isinstance(node, Exchange) for node in nodes_in(*group.statements)):
         return {}
     reads, found = reads_in(*group.statements), {}
-    accesses = Counter(survey.context.storage(each.tensor) for each in (*reads, *group.statements))
+    tensors = [*(read.tensor for read in reads), *(store.tensor for store in group.statements)]
+    accesses = Counter(map(survey.context.storage, tensors))
     for read in reads:
         along, run = survey.vector_of(read)
         is_direct = not any(isinstance(node, Read) for node in walk(*read.subscripts, read.guard))

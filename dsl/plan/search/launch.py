@@ -180,6 +180,7 @@ class LaunchSearch:
         return Stage(
             replace(group, reason=reason),
             search.layouts.settled(layout),
+            survey.block_order,
             layout.threads,
             self.schedule(form, tiling),
             Forecast(survey, layout, search.tables),
