@@ -1,7 +1,7 @@
 """The rows of the set "fresh". Each size is given in full, and then small for the tests. They have no goals."""
 
 from benchmarks.row import sized
-from benchmarks.workloads.fresh import assorted, layers, mixed, neighbours, norms, sequences, varied
+from benchmarks.workloads.fresh import assorted, layers, mixed, neighbours, norms, sequences, sundry, varied
 
 GROUPS = {
     "Fresh norms": (
@@ -91,5 +91,17 @@ GROUPS = {
         sized("fr_two_way_smoothing", varied.TWO_WAY_SMOOTHING, B=(32, 2), C=(512, 3), T=(3000, 37)),
         sized("fr_temporal_shift", varied.TEMPORAL_SHIFT, B=(16, 2), T=(8, 3), C=(256, 16), H=(56, 3), W=(56, 5)),
         sized("fr_fp8_cache_write", varied.FP8_CACHE_WRITE, T=(131072, 19), H=(8, 3), D=(128, 24)),
+    ),
+    "Fresh programs of sundry kinds": (
+        sized("fr_smoothed_loss_grad", sundry.SMOOTHED_LOSS_GRAD, T=(2048, 3), V=(65024, 331)),
+        sized("fr_weight_standardize", sundry.WEIGHT_STANDARDIZE, outputs=(3072, 3), inputs=(1536, 11)),
+        sized("fr_film_bwd", sundry.FILM_BWD, B=(32, 2), T=(2048, 19), C=(1280, 11)),
+        sized("fr_pad_sequences", sundry.PAD_SEQUENCES, B=(64, 2), T=(65536, 19), D=(1024, 3)),
+        sized("fr_cluster_sums", sundry.CLUSTER_SUMS, N=(262144, 37), D=(256, 3)),
+        sized("fr_unsharp_mask", sundry.UNSHARP_MASK, B=(24, 2), H=(1080, 7), W=(1920, 19)),
+        sized("fr_cumulative_softmax", sundry.CUMULATIVE_SOFTMAX, M=(65536, 5), N=(1150, 67)),
+        sized("fr_haar", sundry.HAAR, B=(384, 2), H=(512, 6), W=(512, 22)),
+        sized("fr_stats_pool", sundry.STATS_POOL, B=(128, 2), C=(1536, 3), T=(301, 37)),
+        sized("fr_mix_layers", sundry.MIX_LAYERS, L=(12, 3), T=(8192, 5), D=(2048, 19)),
     ),
 }

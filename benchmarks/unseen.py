@@ -5,15 +5,15 @@ from benchmarks.workloads import unseen
 
 GROUPS = {
     "Unseen programs": (
-        sized("un_smoothed_loss_grad", unseen.SMOOTHED_LOSS_GRAD, T=(2048, 3), V=(65024, 331)),
-        sized("un_weight_standardize", unseen.WEIGHT_STANDARDIZE, outputs=(3072, 3), inputs=(1536, 11)),
-        sized("un_film_bwd", unseen.FILM_BWD, B=(32, 2), T=(2048, 19), C=(1280, 11)),
-        sized("un_pad_sequences", unseen.PAD_SEQUENCES, B=(64, 2), T=(65536, 19), D=(1024, 3)),
-        sized("un_cluster_sums", unseen.CLUSTER_SUMS, N=(262144, 37), D=(256, 3)),
-        sized("un_unsharp_mask", unseen.UNSHARP_MASK, B=(24, 2), H=(1080, 7), W=(1920, 19)),
-        sized("un_cumulative_softmax", unseen.CUMULATIVE_SOFTMAX, M=(65536, 5), N=(1150, 67)),
-        sized("un_haar", unseen.HAAR, B=(384, 2), H=(512, 6), W=(512, 22)),
-        sized("un_stats_pool", unseen.STATS_POOL, B=(128, 2), C=(1536, 3), T=(301, 37)),
-        sized("un_mix_layers", unseen.MIX_LAYERS, L=(12, 3), T=(8192, 5), D=(2048, 19)),
+        sized("un_clip_samples", unseen.CLIP_SAMPLES, B=(256, 3), N=(442368, 331)),
+        sized("un_shape_stats", unseen.SHAPE_STATS, M=(16384, 3), N=(6000, 331)),
+        sized("un_double_centre", unseen.DOUBLE_CENTRE, M=(8000, 19), N=(8000, 35)),
+        sized("un_last_tokens", unseen.LAST_TOKENS, B=(128, 3), L=(2048, 19), D=(2048, 11)),
+        sized("un_confusion", unseen.CONFUSION, N=(268435456, 1003)),
+        sized("un_response_norm", unseen.RESPONSE_NORM, B=(256, 2), C=(96, 7), H=(55, 3), W=(55, 5)),
+        sized("un_energy_norm", unseen.ENERGY_NORM, B=(128, 2), F=(128, 3), T=(4000, 67)),
+        sized("un_prepare_images", unseen.PREPARE_IMAGES, B=(256, 3), H=(384, 5), W=(384, 7)),
+        sized("un_soft_argmax", unseen.SOFT_ARGMAX, B=(1024, 2), K=(17, 3), H=(96, 7), W=(72, 5)),
+        sized("un_diffuse", unseen.DIFFUSE, D=(384, 3), H=(384, 5), W=(384, 11)),
     ),
 }

@@ -1,117 +1,118 @@
 """Programs that the planner was neither changed nor fitted for."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, bfloat16, float16
+from torch import Tensor, bfloat16, float16, int32, uint8
 
-from benchmarks.workloads.base import Arguments, Data, Workload, ragged_offsets, user_program
+from benchmarks.workloads.base import Arguments, Data, Workload, user_program
+from benchmarks.workloads.field.training import doubling_scan
 
-_PADDED_LENGTH, _CODES = 2048, 8192  # the programs' defaults
+_LAST, _CLASSES, _IGNORED = 512, 19, 255  # as the programs have them
 
 
 def _program(name: str, arguments: Callable[..., Arguments], eager: Callable[..., object], error: float) -> Workload:
     return user_program("unseen", f"un_{name}", name, arguments, eager, error)
 
 
-def _logits(data: Data, T: int, V: int) -> Arguments:
-    return data.normal(T, V, dtype=bfloat16), data.integers(V, T)
-
-
-def _smoothed_loss_grad(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    logs = logits.float().log_softmax(1)
-    is_target = torch.arange(logits.shape[1], device=logits.device) == target[:, None]
-    loss = -0.9 * logs.gather(1, target[:, None])[:, 0] - 0.1 * logs.mean(1)
-    return loss, (logs.exp() - 0.9 * is_target - 0.1 / logits.shape[1]).bfloat16()
-
-
-def _filters(data: Data, outputs: int, inputs: int) -> Arguments:
-    return data.normal(outputs, inputs, 3, 3), data.normal(outputs)
-
-
-def _weight_standardize(w: Tensor, gain: Tensor) -> Tensor:
-    variance, centre = torch.var_mean(w, (1, 2, 3), correction=0, keepdim=True)
-    return ((w - centre) * ((variance * w[0].numel()).clamp(min=1e-4).rsqrt() * gain[:, None, None, None])).bfloat16()
-
-
-def _modulated(data: Data, B: int, T: int, C: int) -> Arguments:
-    return *(data.normal(B, T, C, dtype=bfloat16) for _ in "dx"), data.normal(B, C), data.normal(B, C)
-
-
-def _film_bwd(dy: Tensor, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, ...]:
-    gain = 1 + scale[:, None]
-    dz = torch.ops.aten.silu_backward(dy.float(), torch.addcmul(shift[:, None], x, gain))
-    return (dz * gain).bfloat16(), (dz * x).sum(1), dz.sum(1)
-
-
-def _packed(data: Data, B: int, T: int, D: int) -> Arguments:
-    return data.normal(T, D, dtype=bfloat16), ragged_offsets(data, B, T)
-
-
-def _pad_sequences(x: Tensor, start: Tensor) -> Tensor:
-    rows = start[:-1, None] + torch.arange(_PADDED_LENGTH, device=x.device)
-    return torch.where((rows < start[1:, None])[..., None], x[rows.clamp(max=len(x) - 1)], 0)
-
-
-def _assigned(data: Data, N: int, D: int) -> Arguments:
-    return data.normal(N, D), data.integers(_CODES, N)
-
-
-def _cluster_sums(x: Tensor, code: Tensor) -> tuple[Tensor, Tensor]:
-    count = x.new_zeros(_CODES).index_add_(0, code, x.new_ones(len(x)))
-    return count, x.new_zeros(_CODES, x.shape[1]).index_add_(0, code, x)
-
-
-def _images(data: Data, B: int, H: int, W: int) -> Arguments:
-    return data.uniform(B, H, W), data.normal(5).softmax(0)
-
-
-def _unsharp_mask(x: Tensor, taps: Tensor) -> Tensor:
-    padded, (height, width) = F.pad(x, (2, 2, 2, 2), "replicate"), x.shape[1:]
-    across = sum(taps[k] * padded[:, :, k : k + width] for k in range(5))
-    blurred = sum(taps[k] * across[:, k : k + height] for k in range(5))
-    return (x + 1.5 * (x - blurred)).clamp(0, 1)
+def _floats(data: Data, **sizes: int) -> Arguments:
+    return (data.normal(*sizes.values()),)
 
 
 def _halves(data: Data, **sizes: int) -> Arguments:
     return (data.normal(*sizes.values(), dtype=float16),)
 
 
-def _cumulative_softmax(x: Tensor) -> Tensor:
-    return x.softmax(1, dtype=torch.float32).cumsum(1).half()
+def _clip_samples(g: Tensor) -> tuple[Tensor, Tensor]:
+    norm = torch.linalg.vector_norm(g, dim=1)
+    return g * (1 / (norm + 1e-6)).clamp(max=1)[:, None], norm
 
 
-def _haar(x: Tensor) -> Tensor:
-    p, q, r, s = (x[:, i::2, j::2].float() for i in (0, 1) for j in (0, 1))
-    return (torch.stack([p + q + r + s, p + q - r - s, p - q + r - s, p - q - r + s], 1) / 2).half()
+def _skewed(data: Data, M: int, N: int) -> Arguments:
+    return (data.uniform(M, N).square(),)
 
 
-def _frames(data: Data, B: int, C: int, T: int) -> Arguments:
-    return data.normal(B, C, T) + 1, data.normal(B, C, T)
+def _shape_stats(x: Tensor) -> tuple[Tensor, Tensor]:
+    gap = x - x.mean(1, keepdim=True)
+    variance = gap.square().mean(1)
+    return gap.pow(3).mean(1) / variance.pow(1.5), gap.pow(4).mean(1) / variance.square()
 
 
-def _stats_pool(x: Tensor, score: Tensor) -> tuple[Tensor, Tensor]:
-    weight = score.softmax(2)
-    centre = (weight * x).sum(2)
-    return centre, ((weight * (x - centre[..., None]).square()).sum(2) + 1e-6).sqrt()
+def _double_centre(x: Tensor) -> Tensor:
+    row = x.mean(1, keepdim=True)
+    return x - (row - row.mean()) - x.mean(0)
 
 
-def _layers(data: Data, L: int, T: int, D: int) -> Arguments:
-    return data.normal(L, T, D, dtype=bfloat16), data.normal(T, L)
+def _padded(data: Data, B: int, L: int, D: int) -> Arguments:
+    return data.normal(B, L, D, dtype=bfloat16), 1 + data.integers(L, B, dtype=int32)
 
 
-def _mix_layers(h: Tensor, score: Tensor) -> Tensor:
-    return (score.softmax(1).T[..., None] * h).sum(0).bfloat16()
+def _last_tokens(x: Tensor, length: Tensor) -> Tensor:
+    places = length[:, None] - 1 - torch.arange(_LAST, device=x.device)
+    rows = x[torch.arange(len(x), device=x.device)[:, None], places.clamp(min=0)]
+    total = torch.where((places >= 0)[..., None], rows, 0).sum(1, dtype=torch.float32)
+    return (total / length.clamp(max=_LAST)[:, None]).bfloat16()
 
 
-SMOOTHED_LOSS_GRAD = _program("smoothed_loss_grad", _logits, _smoothed_loss_grad, 1e-3)
-WEIGHT_STANDARDIZE = _program("weight_standardize", _filters, _weight_standardize, 1e-3)
-FILM_BWD = _program("film_bwd", _modulated, _film_bwd, 1e-3)
-PAD_SEQUENCES = _program("pad_sequences", _packed, _pad_sequences, 0)
-CLUSTER_SUMS = _program("cluster_sums", _assigned, _cluster_sums, 1e-5)
-UNSHARP_MASK = _program("unsharp_mask", _images, _unsharp_mask, 1e-5)
-CUMULATIVE_SOFTMAX = _program("cumulative_softmax", _halves, _cumulative_softmax, 1e-3)
-HAAR = _program("haar", _halves, _haar, 0)
-STATS_POOL = _program("stats_pool", _frames, _stats_pool, 1e-5)
-MIX_LAYERS = _program("mix_layers", _layers, _mix_layers, 1e-3)
+def _last_bytes(x: Tensor, length: Tensor) -> int:
+    return (int(length.clamp(max=_LAST).sum()) + len(x)) * x[0, 0].nbytes
+
+
+def _labels(data: Data, N: int) -> Arguments:
+    label, guess = (data.integers(_CLASSES, N, dtype=uint8) for _ in "lg")
+    return torch.where(data.uniform(N) < 0.1, _IGNORED, label), torch.where(data.uniform(N) < 0.8, label, guess)
+
+
+def _confusion(label: Tensor, guess: Tensor) -> Tensor:
+    cells = torch.where(label == _IGNORED, -1, label.float() * _CLASSES + guess)
+    cells = cells.int() if cells.is_cuda else cells  # only CUDA counts integers, and floats stop at 2^24
+    return cells.histc(_CLASSES**2, 0, _CLASSES**2).int().view(_CLASSES, _CLASSES)
+
+
+def _response_norm(x: Tensor) -> Tensor:
+    return F.local_response_norm(x.float(), 5, alpha=0.1, beta=0.75, k=2).half()
+
+
+def _spectrograms(data: Data, B: int, F: int, T: int) -> Arguments:
+    return data.uniform(B, F, T), 0.02 + data.uniform(F) / 10
+
+
+def _energy_norm(e: Tensor, rate: Tensor) -> Tensor:
+    keep, new = (1 - rate)[:, None].expand_as(e), rate[:, None] * e
+    smooth = doubling_scan(keep.transpose(1, 2), new.transpose(1, 2)).transpose(1, 2)
+    return (e / (1e-3 + smooth) + 2).sqrt() - math.sqrt(2)
+
+
+def _pictures(data: Data, B: int, H: int, W: int) -> Arguments:
+    pixels = data.integers(256, B, H, W, 3, dtype=uint8)
+    return pixels, data.uniform(B) < 0.5, 110 + 10 * data.uniform(3), 55 + 5 * data.uniform(3)
+
+
+def _prepare_images(pixels: Tensor, mirrored: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
+    chosen = torch.where(mirrored[:, None, None, None], pixels.flip(2), pixels)
+    return ((chosen - centre) / spread).permute(0, 3, 1, 2).to(float16, memory_format=torch.contiguous_format)
+
+
+def _soft_argmax(heat: Tensor) -> tuple[Tensor, Tensor]:
+    weight = heat.flatten(2).softmax(2, dtype=torch.float32).view(heat.shape)
+    down, across = (torch.arange(size, device=heat.device) for size in heat.shape[2:])
+    return (weight * across).sum((2, 3)), (weight * down[:, None]).sum((2, 3))
+
+
+def _diffuse(u: Tensor) -> Tensor:
+    return u + 0.1 * (sum(u.roll(step, dim) for dim in range(3) for step in (1, -1)) - 6 * u)
+
+
+CLIP_SAMPLES = _program("clip_samples", _floats, _clip_samples, 1e-5)
+SHAPE_STATS = _program("shape_stats", _skewed, _shape_stats, 1e-5)
+DOUBLE_CENTRE = _program("double_centre", _floats, _double_centre, 1e-5)
+LAST_TOKENS = replace(_program("last_tokens", _padded, _last_tokens, 1e-3), traffic=_last_bytes)
+CONFUSION = _program("confusion", _labels, _confusion, 0)
+RESPONSE_NORM = _program("response_norm", _halves, _response_norm, 1e-3)
+ENERGY_NORM = _program("energy_norm", _spectrograms, _energy_norm, 1e-5)
+PREPARE_IMAGES = _program("prepare_images", _pictures, _prepare_images, 1e-3)
+SOFT_ARGMAX = _program("soft_argmax", _halves, _soft_argmax, 1e-5)
+DIFFUSE = _program("diffuse", _floats, _diffuse, 1e-5)

@@ -1,8 +1,15 @@
 fn e2m1(v) {
     a = abs(v)
     (
-        a > 0.25
-    ) + (a >= 0.75) + (a > 1.25) + (a >= 1.75) + (a > 2.5) + (a >= 3.5) + (a > 5) + 8 * (v < 0)
+        (a > 0.25)
+        + (a >= 0.75)
+        + (a > 1.25)
+        + (a >= 1.75)
+        + (a > 2.5)
+        + (a >= 3.5)
+        + (a > 5)
+        + 8 * (v < 0)
+    )
 }
 
 # The scales are in the 128 x 4 tiles that Blackwell's block-scaled products read.
