@@ -11,6 +11,12 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
+def pytest_runtest_teardown():
+    """Workers share one card, and each would keep the memory of its largest test."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
 @pytest.fixture(scope="session")
 def device():
     """Where kernels run: on the GPU if there is one, else in emulation."""

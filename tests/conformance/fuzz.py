@@ -271,6 +271,7 @@ def main(words=None):
     backends = [name for name in options.backend or BACKENDS if name != "reference"]
     started, counts = time.time(), Counter()
     seeds = range(options.first, options.first + options.count)
+    waiting = list(seeds)
     modes = options.gradients, options.printed, options.reproducible, options.batches
     tasks = [(seed, backends, started + options.seconds, *modes) for seed in seeds]
     for (seed, *_), verdicts in run_tasks(attempt, tasks, options.jobs):
@@ -282,8 +283,10 @@ def main(words=None):
             failures = {subject: verdict for subject, verdict in verdicts.items() if verdict.status == "fail"}
             show_failure(seed, failures, options.reduce, options.gradients, options.reproducible, options.batches)
             sys.stdout.flush()
-        if counts.total() % 25 == 0 and verdicts:
-            print(f"{counts.total()} of {options.count} programs, {time.time() - started:.0f} s", file=sys.stderr)
+        waiting.remove(seed)
+        if verdicts and (counts.total() % 25 == 0 or len(waiting) < options.jobs):
+            progress = f"{counts.total()} of {options.count} programs, {time.time() - started:.0f} s"
+            print(progress + f"; the first unfinished seed is {waiting[0]}" if waiting else progress, file=sys.stderr)
     print(
         f"\n{counts['pass']} programs passed, {counts['fail']} failed, {counts['not run']} could not be judged and "
         f"{counts['not started']} were not started, from seed {options.first}, on {', '.join(backends) or 'reference'} "
