@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
-from dslc.backends.tidying import Body, conditions_in, definitions_of, with_bodies
+from dslc.backends.tidying import conditions_in, definitions_of, with_bodies
 from dslc.dtypes import BOOL, F32
 from dslc.program.expr import TRUE, Const, Expr, Op, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 _KEEP_NAN = {"abs", "add", "cast", "div", "fma", "mul", "neg", "sub"}
 _KEEP_NAN |= {"exp", "exp2", "log", "log2", "rough_exp2", "rsqrt", "sqrt"}

@@ -13,8 +13,7 @@ from dslc.program.build import all_of, conjuncts, const, op
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
-
-Body = tuple[ir.Instruction, ...]
+from dslc.tile.ir import Body
 
 _CHEAP = frozenset({"index_add", "index_sub", "index_mul", "shr", "cast", "lt", "le", "gt", "ge", "eq", "ne"})
 _SHORTEST_NAMED = 2  # operations, apart from casts
@@ -33,16 +32,7 @@ def with_kernels(pipeline: Pipeline, change: Callable[[ir.Kernel], ir.Kernel]) -
 
 def with_bodies(kernel: ir.Kernel, change: Callable[[Body], Iterator[ir.Instruction]]) -> ir.Kernel:
     """Changes the kernel's body, and that of each loop and branch."""
-
-    def body(steps: Body) -> Body:
-        return tuple(change(tuple(map(nested, steps))))
-
-    def nested(step: ir.Instruction) -> ir.Instruction:
-        if isinstance(step, ir.If):
-            return replace(step, body=body(step.body), otherwise=body(step.otherwise))
-        return replace(step, body=body(step.body)) if isinstance(step, ir.Loop) else step
-
-    return replace(kernel, body=body(kernel.body))
+    return replace(kernel, body=walking.with_bodies_changed(kernel.body, change))
 
 
 def tidied(kernel: ir.Kernel) -> ir.Kernel:

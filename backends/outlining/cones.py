@@ -10,11 +10,11 @@ from collections.abc import Container, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from dslc.backends.outlining.routines import Call, definitions_in, is_counted
-from dslc.backends.tidying import Body
 from dslc.dtypes import BOOL
 from dslc.operations import ESTIMATES
 from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 _ASSEMBLY = frozenset({"e2m1", "call", *ESTIMATES, *ir.SATURATING})  # a seal is too, but takes no instruction
 _FLOAT_EXTREMES = frozenset({"float min", "float max"})  # assembly only in CUDA C

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from dslc.backends.outlining.routines import Call, Routine, definitions_in, is_logic, replacing, steering, with_lines
-from dslc.backends.tidying import Body, with_bodies, without_unused
+from dslc.backends.tidying import with_bodies, without_unused
 from dslc.dtypes import BOOL, F32, I8, I16, I32, I64, U8, DType
 from dslc.lower import arithmetic, division, logarithm, newton, signs
 from dslc.lower.float_seals import seal_floats
@@ -14,6 +14,7 @@ from dslc.program.build import const, op
 from dslc.program.combiners import combine, exponential_sum
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 _COMMUTATIVE = ("add", "mul", "xor")
 _X = ir.Value(F32, "x")

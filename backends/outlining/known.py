@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dslc.backends.outlining.lanes import is_like
 from dslc.backends.outlining.routines import Routine, definitions_in, is_logic, replacing, steering
-from dslc.backends.tidying import Body, inliner, with_bodies, without_unused
+from dslc.backends.tidying import inliner, with_bodies, without_unused
 from dslc.program.expr import Expr, Op
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 
 def with_known_routines(kernel: ir.Kernel, routines: Sequence[Routine]) -> ir.Kernel:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import count
 
 from dslc.backends.outlining.trees import with_reductions_over_lanes
-from dslc.backends.tidying import Body
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.names import names_in
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 Lanes = tuple[Expr, ...]
 

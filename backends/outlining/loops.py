@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from dslc.backends.outlining.lanes import is_like
-from dslc.backends.tidying import Body, definitions_of, in_subscripts, inliner, is_fault, with_bodies
+from dslc.backends.tidying import definitions_of, in_subscripts, inliner, is_fault, with_bodies
 from dslc.dtypes import BOOL, I32
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.names import Names, names_in
 from dslc.program.build import const, op
 from dslc.program.expr import FALSE, Const, Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 Passes = tuple[Expr, ...]  # what stands at one place of each term
 

@@ -14,10 +14,11 @@ from dslc.backends.outlining.routines import (
     steering,
     with_lines,
 )
-from dslc.backends.tidying import Body, with_bodies, without_unused
+from dslc.backends.tidying import with_bodies, without_unused
 from dslc.lower.names import Names
 from dslc.program.expr import Expr, rewriter, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 # The length of printed code, in operands.
 _LINE, _HEADING = 2, 16

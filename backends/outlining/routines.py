@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dslc.backends.tidying import Body, definitions_of
+from dslc.backends.tidying import definitions_of
 from dslc.dtypes import BOOL
 from dslc.program.expr import Expr, Op, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 
 @dataclass(frozen=True)

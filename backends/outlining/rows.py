@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from dslc.backends.tidying import Body
 from dslc.program.build import const
 from dslc.program.expr import Expr, Op, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 _SHORTEST = 3  # of single elements
 

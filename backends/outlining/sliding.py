@@ -6,10 +6,10 @@ from itertools import groupby
 
 from dslc.backends.outlining.lanes import rolled_body
 from dslc.backends.outlining.rows import Neighbour, Window, rows_in
-from dslc.backends.tidying import Body
 from dslc.lower.names import Names, names_in
 from dslc.program.expr import Expr, Op, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 
 def with_sliding_windows(kernel: ir.Kernel) -> ir.Kernel:

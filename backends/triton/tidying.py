@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from dslc.backends.base import Source
-from dslc.backends.tidying import Body, rewritten, rounded_up, with_bodies, with_zeroed_loads, without_lets
+from dslc.backends.tidying import rewritten, rounded_up, with_bodies, with_zeroed_loads, without_lets
 from dslc.backends.triton.helpers import HELPERS, MUL_IMPORT, TO_FP8, by_fours, estimate_of
 from dslc.lower.names import Names, names_in
 from dslc.operations import ESTIMATES
 from dslc.program.depth import deep_recursion
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Spots a `forall` that was meant as a `for`: its block updates a state, and seems to expect the running value."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from dslc.errors import Diagnostic
 from dslc.program.build import conjuncts, unnamed
-from dslc.program.expr import Index, Op, Read, Tensor, free_in, walk
-from dslc.program.ir import Statement
+from dslc.program.expr import Index, Op, Tensor, free_in
+from dslc.program.ir import Statement, reads_in
 
 
 def loop_hint(index: str) -> str:
@@ -46,13 +46,9 @@ def _picks_values(store: Statement, index: Index) -> bool:
     )
 
 
-def _reads(store: Statement) -> Iterable[Read]:
-    return (node for node in walk(*store.expressions) if isinstance(node, Read))
-
-
 def _reads_state(store: Statement, state: Tensor, index: Index | None = None) -> bool:
     """With an index, only an element that is the same for all of its values counts."""
-    return any(read.tensor == state and index not in free_in(read.subscripts) for read in _reads(store))
+    return any(read.tensor == state and index not in free_in(read.subscripts) for read in reads_in(store))
 
 
 def _reader(update: Statement, index: Index, block: Sequence[Statement]) -> Statement | None:
@@ -60,7 +56,7 @@ def _reader(update: Statement, index: Index, block: Sequence[Statement]) -> Stat
     sources: dict[Tensor, set[Tensor]] = {}
     terms: set[Tensor] = set()
     for store in block:
-        varying = {read.tensor for read in _reads(store) if index in free_in(read.subscripts)}
+        varying = {read.tensor for read in reads_in(store) if index in free_in(read.subscripts)}
         data = varying.union(*(sources.get(tensor, ()) for tensor in varying))
         sources.setdefault(store.tensor, set()).update(data)
         if store is update:

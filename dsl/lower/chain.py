@@ -13,7 +13,7 @@ from dslc.dtypes import I32, I64
 from dslc.lower.arithmetic import convert, index_op
 from dslc.lower.builder import Builder
 from dslc.lower.expressions import Lowering
-from dslc.lower.hints import Body, loads_first, with_last_uses
+from dslc.lower.hints import loads_first, with_last_uses
 from dslc.lower.launch import finish_launch, lower_block
 from dslc.lower.loops import type_of
 from dslc.lower.mail import posting_links, with_mail
@@ -25,6 +25,7 @@ from dslc.plan.ir import Link, Plan, Stage
 from dslc.program.build import all_of, ceil_div, const, op, product
 from dslc.program.expr import TRUE, Const, Expr, Index, Tensor
 from dslc.tile import ir
+from dslc.tile.ir import Body
 
 _SPACING = LINE // I32.size  # each counter has a cache line to itself; the first one gives out the tickets
 _ZEROING_THREADS = 128

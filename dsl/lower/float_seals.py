@@ -14,8 +14,7 @@ from dslc.lower.rewriting import BodyRewriter
 from dslc.program.build import const
 from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile import ir, walking
-
-Body = tuple[ir.Instruction, ...]
+from dslc.tile.ir import Body
 
 _BITS = {F32: (I32, "f", "i"), F64: (I64, "d", "q")}  # with the letters that `struct` has for both
 

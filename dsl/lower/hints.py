@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from dslc.program.expr import Expr, walk
 from dslc.tile import ir, walking
-
-Body = tuple[ir.Instruction, ...]
+from dslc.tile.ir import Body
 
 
 def loads_first(body: Body, wait: Body, earlier: Sequence[ir.Instruction]) -> Body:

@@ -17,9 +17,9 @@ from dslc.program.build import bits_of, from_bits, op
 from dslc.program.expr import Tensor
 from dslc.program.ir import Statement, reads_in
 from dslc.tile import ir
+from dslc.tile.ir import Body
 from dslc.tile.walking import with_steps_replaced
 
-Body = tuple[ir.Instruction, ...]
 _MOST_POSTED = 128  # elements of one tensor, by one block; more would make the mailboxes slow to clear
 _MOST_TENSORS = 2  # of one link; a reader fetches one after the other, and more would outlast the fence
 _MARK = 1 << 32

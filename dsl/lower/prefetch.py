@@ -13,10 +13,9 @@ from dslc.plan.analysis.accesses import power_above
 from dslc.plan.cost.cards import LINE
 from dslc.program.build import all_of, conjuncts, const, folded, op, product
 from dslc.program.expr import Const, Expr, Op, rewriter, walk
-from dslc.tile.ir import Access, Carried, Instruction, Load, Loop, Position, Prefetch
+from dslc.tile.ir import Access, Body, Carried, Instruction, Load, Loop, Position, Prefetch
 from dslc.tile.walking import operands, results
 
-Body = tuple[Instruction, ...]
 _PASSES_AHEAD = 3  # of a prefetch; the loads themselves are one pass ahead
 _PACE_BITS = 6  # of a block's elements, after the point: over many blocks, rounding would add up
 

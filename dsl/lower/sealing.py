@@ -16,8 +16,7 @@ from dataclasses import replace
 from dslc.dtypes import BOOL, I8, I16, I32
 from dslc.program.expr import Const, Expr, Op, walk
 from dslc.tile import ir, walking
-
-Body = tuple[ir.Instruction, ...]
+from dslc.tile.ir import Body
 
 _ORDERINGS = ("min", "max", "lt", "le", "gt", "ge")
 

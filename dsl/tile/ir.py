@@ -434,6 +434,7 @@ class Barrier:
 Accessing = Load | Prefetch | Store | Atomic | Ticket | Wait | Receive
 Rearranging = Swap | Pick | Repeat | Unpack | Pack
 Instruction = Comment | Let | Accessing | TileReduce | TileScan | Rearranging | Histogram | Loop | If | Barrier
+Body = tuple[Instruction, ...]
 
 
 @dataclass(frozen=True)

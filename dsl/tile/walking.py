@@ -1,6 +1,6 @@
 """Goes through a kernel's instructions, and through what each uses and makes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -9,6 +9,7 @@ from dslc.tile.ir import (
     Access,
     Accessing,
     Atomic,
+    Body,
     Buffer,
     Carried,
     Histogram,
@@ -44,17 +45,19 @@ def instructions(body: tuple[Instruction, ...]) -> Iterator[Instruction]:
             yield from instructions(instruction.otherwise)
 
 
-def with_steps_replaced(
-    body: tuple[Instruction, ...], change: Callable[[Instruction], list[Instruction]]
-) -> tuple[Instruction, ...]:
-    """`change` gets each instruction, a loop or a branch after those within it."""
+def with_bodies_changed(body: Body, change: Callable[[Body], Iterable[Instruction]]) -> Body:
+    """`change` gets the body of each loop and branch, the innermost first, and then this one."""
 
     def nested(step: Instruction) -> Instruction:
-        if isinstance(step, If):
-            step = replace(step, otherwise=with_steps_replaced(step.otherwise, change))
-        return replace(step, body=with_steps_replaced(step.body, change)) if isinstance(step, Loop | If) else step
+        if isinstance(step, Loop | If):
+            step = replace(step, body=with_bodies_changed(step.body, change))
+        return replace(step, otherwise=with_bodies_changed(step.otherwise, change)) if isinstance(step, If) else step
 
-    return tuple(new for step in body for new in change(nested(step)))
+    return tuple(change(tuple(map(nested, body))))
+
+
+def with_steps_replaced(body: Body, change: Callable[[Instruction], list[Instruction]]) -> Body:
+    return with_bodies_changed(body, lambda steps: (new for step in steps for new in change(step)))
 
 
 def operands(instruction: Instruction) -> list[Expr]:

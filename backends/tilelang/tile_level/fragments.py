@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from dslc.backends.tidying import Body, definitions_of, in_subscripts, inliner, rewritten, with_bodies, without_lets
+from dslc.backends.tidying import definitions_of, in_subscripts, inliner, rewritten, with_bodies, without_lets
 from dslc.backends.tilelang.tile_level.layouts import access_frame, counts_threads
 from dslc.backends.tilelang.tile_level.roots import with_plain_roots
 from dslc.dtypes import BOOL
 from dslc.program.expr import Expr, Op, rewriter, walk
 from dslc.tile import ir, walking
+from dslc.tile.ir import Body
 
 
 def for_fragments(kernel: ir.Kernel) -> ir.Kernel:
