@@ -8,6 +8,7 @@ from typing import TypeGuard
 
 from dslc.dtypes import BOOL, F32, I32, I64
 from dslc.lower.arithmetic import index_op
+from dslc.lower.division import least_safe_key
 from dslc.lower.pipeline import FaultBase, Launch, Pipeline
 from dslc.program.build import all_of, conjuncts, const, op
 from dslc.program.depth import deep_recursion
@@ -20,7 +21,6 @@ _SHORTEST_NAMED = 2  # operations, apart from casts
 WHY_DIVISIONS_BRANCH = ir.Comment(
     "The quick way is exact for dividends of size 2^-96 to 2^64, or 0, and divisors of 2^-50 to 2^28."
 )
-_LEAST_KEY = -0x61000001
 _WHAT_KEYS_ARE = ir.Comment(
     "Twice a float's bits plus 0x7FFFFFFF orders sizes, with 0 last, and is -0x61000001 for 2^-96."
 )
@@ -49,7 +49,7 @@ def _explaining_branches(body: Body, *, with_keys: bool) -> Iterator[ir.Instruct
     for step in body:
         if isinstance(step, ir.If) and step.merged:  # nothing else chooses between values
             yield WHY_DIVISIONS_BRANCH
-            if with_keys and any(isinstance(node, Const) and node.value == _LEAST_KEY for node in walk(step.condition)):
+            if with_keys and least_safe_key() in walk(step.condition):
                 yield _WHAT_KEYS_ARE
         yield step
 

@@ -289,10 +289,14 @@ def divides_safely(naming: Naming, dividend: Expr, divisor: Expr) -> Expr:
     return op("and", op("and", is_large_enough, op("le", size, _DIVIDENDS[1])), op("and", *limits))
 
 
+def least_safe_key() -> Expr:
+    (bits,) = struct.unpack("i", struct.pack("f", _DIVIDENDS[0]))
+    return _size_key(const(bits, I32))
+
+
 def _are_safe(least: Expr, most: Expr, divisors: Iterable[Expr]) -> Expr:
     """`least` is the lowest `_size_key` of the dividends, and `most` their greatest magnitude."""
-    (floor,) = struct.unpack("i", struct.pack("f", _DIVIDENDS[0]))
-    tests = [op("ge", least, _size_key(const(floor, I32))), op("le", most, _DIVIDENDS[1])]
+    tests = [op("ge", least, least_safe_key()), op("le", most, _DIVIDENDS[1])]
     for divisor in divisors:
         tests += [op("ge", divisor, _DIVISORS[0]), op("le", divisor, _DIVISORS[1])]
     return all_of(tests)
