@@ -4,6 +4,7 @@ torchrun --nproc-per-node 2 examples/models/sequence_parallel.py
 """
 
 import os
+import sys
 
 import torch
 from torch.distributed.device_mesh import init_device_mesh
@@ -30,9 +31,12 @@ def main():
     norm = w.grad.full_tensor().norm()
     if mesh.get_rank() == 0:
         print(f"y is {y.placements}, and the gradient of w is {w.grad.placements} with a norm of {norm:.1f}")
-    torch.distributed.barrier()  # gloo can abort if Python exits while its threads still hold a tensor
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    # The mesh keeps gloo's threads alive, and one that frees a tensor while Python shuts down aborts the process.
+    sys.stdout.flush()
+    os._exit(0)

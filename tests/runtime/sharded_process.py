@@ -1,5 +1,6 @@
 """One of the processes that test_sharding.py starts. It prints what it checked, and fails at the first difference."""
 
+import os
 import sys
 
 import pytest
@@ -124,4 +125,5 @@ if __name__ == "__main__":
         examples(line)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
-    print("checked")
+    print("checked", flush=True)
+    os._exit(0)  # gloo's threads outlive the group, and can abort Python's shutdown
