@@ -4,7 +4,7 @@ The planner's names for them, such as `y_loop2`, are what schedules pin, so only
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dslc.backends.tidying import rewritten, with_bodies
@@ -18,8 +18,6 @@ from dslc.program.recurrences import is_recurrence, state_name
 from dslc.tile import ir, walking
 
 Recurrences = Mapping[str, Reduce | Scan]
-# Lowering numbers a value for each item of the recurrence, in order, and then keeps those that are needed.
-_CARRIED = re.compile(r"(\w+)_(carry|so_far)(?:_(\d+))?")
 
 
 def recurrences_in(plan: Plan) -> Recurrences:
@@ -34,8 +32,6 @@ def recurrences_in(plan: Plan) -> Recurrences:
 
 
 def with_state_names(kernel: ir.Kernel, recurrences: Recurrences) -> ir.Kernel:
-    if not recurrences:
-        return kernel
     steps, names = list(walking.instructions(kernel.body)), Names(names_in(kernel))
     # A name such as `old` in `old = h[b]` is the user's own, and stays.
     labels = {name: state_name(item) for name, item in recurrences.items() if f"_{combiner_of(item).name}" in name}
@@ -47,12 +43,15 @@ def with_state_names(kernel: ir.Kernel, recurrences: Recurrences) -> ir.Kernel:
 
     for step in steps:
         if isinstance(step, ir.Loop):
-            for value, wish in reversed(list(_carried_names(step, recurrences))):
-                rename(value, wish)
+            for each in step.carried:
+                rename(each.value, each.label)
         elif isinstance(step, ir.Let) and step.label in labels:
             rename(step.result, labels[step.label])
         elif isinstance(step, ir.Let) and step.is_anonymous:
             rename(step.result, _after_operand(step, renamed))
+
+    if not renamed:
+        return kernel
 
     def defining(step: ir.Instruction) -> ir.Instruction:
         if isinstance(step, ir.Loop):
@@ -64,19 +63,6 @@ def with_state_names(kernel: ir.Kernel, recurrences: Recurrences) -> ir.Kernel:
 
     kernel = rewritten(kernel, rewriter(lambda node: node, dict[Expr, Expr](renamed.items())))
     return with_bodies(kernel, lambda body: map(defining, body))
-
-
-def _carried_names(loop: ir.Loop, recurrences: Recurrences) -> Iterator[tuple[ir.Value, str]]:
-    """From last to first, since a recurrence's last item is always carried, and the others are counted from it."""
-    last: dict[str, int] = {}
-    for each in reversed(loop.carried):
-        if (found := _CARRIED.fullmatch(each.value.name)) and (stem := found[1]) in recurrences:
-            items, number = combiner_of(recurrences[stem]).item_names, int(found[3] or 0)
-            if not 0 < last.get(stem, 0) - number < len(items):
-                last[stem] = number
-                yield each.value, items[-1]
-            elif name := items[number - last[stem] - 1]:
-                yield each.value, f"{name}_{found[2]}"
 
 
 def _after_operand(let: ir.Let, renamed: Mapping[Expr, ir.Value]) -> str:

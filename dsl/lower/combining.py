@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, cycle, islice
 from typing import TYPE_CHECKING
 
 from dslc.dtypes import BOOL
@@ -69,13 +69,20 @@ def reduce_in_loops(
                 updates = [each.added(own, inner) for each, own in zip(sums, totals, strict=True)]
                 if stores:
                     stores(inner)
-            carried = map(Carried, chain(*totals), chain(*initial), chain(*updates))
+            labels = (islice(_labels(node, "so_far"), len(own)) for node, own in zip(nodes, totals, strict=True))
+            carried = map(Carried, chain(*totals), chain(*initial), chain(*updates), chain(*labels))
             inner.carried += (each for each in carried if each.value not in idle)
         return list(totals)
 
     identities = [each.initial for each in sums]
     for each, totals in zip(sums, nest(scope, looped, identities) if looped else [None], strict=True):
         scope.known[key_of(each.node)] = each.finished(totals, scope)
+
+
+def _labels(node: Reduce | Scan, suffix: str) -> Iterator[str]:
+    """For the items in turn, without end. Only a recurrence's have any, and its last is no state."""
+    *states, started = combiner_of(node).item_names or [""]
+    return cycle([*(name and f"{name}_{suffix}" for name in states), started])
 
 
 def _accumulator(lowering: Lowering, node: Reduce) -> _Accumulator | PairedTotal:
@@ -264,7 +271,8 @@ def lower_scan(lowering: Lowering, node: Scan, scope: Scope, name: str) -> Items
     carry = tuple(builder.value(f"{name}_carry", total.dtype, axes_in(*totals)) for total in totals)
     after = apply_combiner(lowering, combiner, carry, totals, step=axis is None, within=scope)
     needed = set(walk(*after) if combiner.recurrent else carry)
-    scope.carried += (each for each in map(Carried, carry, combiner.identity, after) if each.value in needed)
+    carried = map(Carried, carry, combiner.identity, after, _labels(node, "carry"))
+    scope.carried += (each for each in carried if each.value in needed)
     if axis is None:
         return carry if node.exclusive else after
     return apply_combiner(lowering, combiner, carry, results)

@@ -24,14 +24,16 @@ from dslc.lower.sealing import seal_negations
 from dslc.lower.staging import with_turned_loads
 from dslc.lower.summary import summary
 from dslc.lower.tables import Table
+from dslc.lower.twins import without_twins
 from dslc.plan.analysis.footprint import determined, disjoint
 from dslc.plan.analysis.lanes import Run, store_runs
 from dslc.plan.ir import Phase, Plan, Stage
 from dslc.plan.launch.private import is_persistent, persistent_blocks
 from dslc.program.build import op, product
 from dslc.program.expr import TRUE, Expr, Index, Read, Reduce, Scan, Tensor, walk
-from dslc.program.ir import Statement, reads_in
+from dslc.program.ir import Statement, nodes_in, reads_in
 from dslc.program.poly import extent
+from dslc.program.recurrences import is_recurrence
 from dslc.tile.ir import Atomic, Barrier, Buffer, Comment, If, Instruction, Kernel, Load, Loop, Scalar, Store, Value
 from dslc.tile.walking import buffers_in, instructions, values_in
 
@@ -66,6 +68,8 @@ def lower_block(lowering: Lowering, block: Expr, given: Mapping[Index, Expr]) ->
             for table in tables.values():
                 table.flush()
     body = tuple(root.body)
+    if any(map(is_recurrence, nodes_in(*stage.group.statements))):  # other copies are one expression, or differ
+        body = without_twins(body, lowering.builder)
     if lowering.context.target.fuse and sees_threads(lowering):
         body = join_reductions(body, lowering)
     if lowering.builder.views is None:  # a kernel with views is there to be read

@@ -143,6 +143,20 @@ class _Rolling:
             found, key=lambda cell: (cell.tensor.name, [(bool(s.free), poly(s).offset) for s in cell.subscripts])
         )
 
+    def _listed(self, cell: Read) -> Expr:
+        """As a choice among the elements of a short dimension, if its recurrence has to keep them all anyway.
+
+        Each value of its index would otherwise have a copy of that recurrence.
+        """
+        kept, place = set(self._closure([cell])), cell.subscripts
+        for dim, (at, size) in enumerate(zip(place, cell.tensor.shape, strict=True)):
+            if isinstance(at, Index) and isinstance(size, Const) and 0 < size.value < len(kept):
+                places = ((*place[:dim], const(each), *place[dim + 1 :]) for each in range(int(size.value)))
+                cells = [replace(cell, subscripts=each) for each in places]
+                if kept.issuperset(cells):
+                    return picked(at, list(map(self._listed, cells)))
+        return cell
+
     def _recurrence(self, cells: Sequence[Read]) -> tuple[list[Expr], list[Expr]]:
         """The starts and the steps."""
         first = normalizer(self._facts, {self._index: self._index.start})
@@ -187,6 +201,7 @@ class _Rolling:
 
     def _for_all_passes(self, store: Statement) -> Statement:
         store = store.map(self._pass.in_cells)
+        store = store.map(rewriter(lambda node: node, {c: self._listed(c) for c in self._cells(*store.expressions)}))
         if self._cells(*store.axes):
             raise self._pass.refusal("a range depends on the pass before")
         known: dict[Expr, Expr] = {}

@@ -385,6 +385,7 @@ class Carried:
     value: Value
     initial: Expr
     update: Expr
+    label: str = ""  # what printed code calls it, if it is a state of a `for` loop
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from dslc.tile.ir import (
     Atomic,
     Body,
     Buffer,
-    Carried,
     Histogram,
     If,
     Instruction,
@@ -96,7 +95,7 @@ def map_operands(instruction: Instruction, change: Callable[[Expr], Expr]) -> In
             return replace(instruction, bins=change(instruction.bins), mask=change(instruction.mask))
         case Loop():
             start, stop, step = map(change, (instruction.start, instruction.stop, instruction.step))
-            carried = tuple(Carried(c.value, change(c.initial), change(c.update)) for c in instruction.carried)
+            carried = tuple(replace(c, initial=change(c.initial), update=change(c.update)) for c in instruction.carried)
             return replace(instruction, start=start, stop=stop, step=step, carried=carried)
         case If():
             merged = tuple(Merged(m.value, change(m.if_true), change(m.if_false)) for m in instruction.merged)

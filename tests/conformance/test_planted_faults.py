@@ -134,7 +134,7 @@ FAULTS = {
         schedule=with_whole_rows(Shape(8, 256)),
     ),
     "a scan that loses its carry": Fault(
-        wrapped(combining, "Carried", lambda carried, value, initial, _: carried(value, initial, initial)),
+        wrapped(combining, "Carried", lambda carried, value, initial, *_: carried(value, initial, initial)),
         "(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = cumsum(x[m, n], along=n) }",
         1,
         schedule=with_whole_rows(Shape(1, 32)),
