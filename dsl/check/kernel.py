@@ -53,6 +53,7 @@ class Template:
     kernel: tree.Kernel
     signature: Signature
     library: Library
+    shares_states: bool = True  # see `with_recurrences`
 
     @deep_recursion()
     def check(self, settings: Mapping[str, Setting], absent: frozenset[str]) -> Outcome:
@@ -86,7 +87,7 @@ class Template:
 class _Check:
     def __init__(self, template: Template, settings: Mapping[str, Setting], context: Context) -> None:
         self._kernel, self._signature = template.kernel, template.signature
-        self._settings = settings
+        self._settings, self._shares_states = settings, template.shares_states
         self._context, self._state = context, context.state
 
     def run(self, absent: frozenset[str]) -> Programs | None:
@@ -102,7 +103,7 @@ class _Check:
         if state.mistakes or state.broken_requires:
             return None
         steered = assemble(self._without_body(), state, sizes, facts.given(*state.assumed))
-        steered = with_recurrences(steered, state.loops)
+        steered = with_recurrences(steered, state.loops, shares_states=self._shares_states)
         program = plain(steered)
         try:
             requirements = (*program.requirements, *bounds.subscript_requirements(program))

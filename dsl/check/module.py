@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from dslc.check.constants import Setting, trials
@@ -25,6 +25,7 @@ from dslc.program.signature import Constant, Signature
 from dslc.syntax import limits, tree
 from dslc.syntax.parser import parse
 from dslc.syntax.source import Source
+from dslc.threads import cached_property
 
 _Defined = TypeVar("_Defined", tree.Kernel, tree.Function, tree.Const)
 _CALLERS: ContextVar[tuple["Definition", ...]] = ContextVar("the kernels that are being checked", default=())
@@ -43,6 +44,11 @@ class Definition:
 
     def __reduce__(self) -> tuple[object, ...]:
         return _read_again, (self._text, self._template.kernel.span.file, self.signature.name, self._imported)
+
+    @cached_property
+    def with_copied_states(self) -> "Definition":
+        """The same kernel, with its loops in the form whose statements and indices older schedules name."""
+        return Definition(replace(self._template, shares_states=False), self._text, self._imported)
 
     def settings(
         self, constants: Mapping[str, Setting], absent: frozenset[str], values: Mapping[str, Any]

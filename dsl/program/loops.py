@@ -39,8 +39,8 @@ from dslc.program.short_reductions import written_out
 from dslc.program.simplify import normal, normalizer
 
 
-def with_recurrences(program: Program, loops: Sequence[Loop]) -> Program:
-    """Raises NotRollable."""
+def with_recurrences(program: Program, loops: Sequence[Loop], *, shares_states: bool) -> Program:
+    """Raises NotRollable. Unless it `shares_states`, each value of an index has a copy of those that it depends on."""
     if not loops:
         return program
     facts, fresh = Facts(rule.condition for rule in program.requirements), Fresh(program)
@@ -54,7 +54,7 @@ def with_recurrences(program: Program, loops: Sequence[Loop]) -> Program:
         needed = {*program.interface, *(read.tensor for read in reads_in(*later))}
         if loop:
             body = [_over_rectangles(store.map(normalizer(facts)), facts, fresh) for store in body]
-            body = _Rolling(Pass(loop, body, facts, fresh), fresh).statements(body, needed)
+            body = _Rolling(Pass(loop, body, facts, fresh), fresh, shares_states).statements(body, needed)
         statements += body
     statements = _renumbered(statements)
     used = [*(store.tensor for store in statements), *(read.tensor for read in reads_in(*statements))]
@@ -98,7 +98,8 @@ def _in_memory_order(store: Statement) -> Statement:
 
 
 class _Rolling:
-    def __init__(self, one_pass: Pass, fresh: Fresh) -> None:
+    def __init__(self, one_pass: Pass, fresh: Fresh, shares_states: bool) -> None:
+        self._shares_states = shares_states
         self._pass, self._fresh, self._index, self._facts = one_pass, fresh, one_pass.index, one_pass.facts
         self._steps: dict[Read, Expr] = {}
         self._axes: dict[tuple[Expr, int], Index] = {}
@@ -201,7 +202,9 @@ class _Rolling:
 
     def _for_all_passes(self, store: Statement) -> Statement:
         store = store.map(self._pass.in_cells)
-        store = store.map(rewriter(lambda node: node, {c: self._listed(c) for c in self._cells(*store.expressions)}))
+        if self._shares_states:
+            listed: dict[Expr, Expr] = {cell: self._listed(cell) for cell in self._cells(*store.expressions)}
+            store = store.map(rewriter(lambda node: node, listed))
         if self._cells(*store.axes):
             raise self._pass.refusal("a range depends on the pass before")
         known: dict[Expr, Expr] = {}

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from dslc.backends import BACKENDS
@@ -19,11 +22,12 @@ from dslc.plan import Plan, plan
 from dslc.plan.classes import ArgumentClass
 from dslc.plan.cost.cards import Card
 from dslc.plan.nudge import nudged
-from dslc.plan.schedule import UNPINNED, Schedule
+from dslc.plan.schedule import UNPINNED, Schedule, ScheduleError
 from dslc.plan.target import Target, Tuning
 from dslc.program.build import evaluate_all
-from dslc.program.ir import Order, Program, Requirement
+from dslc.program.ir import Order, Program, Requirement, nodes_in
 from dslc.program.ordering import with_order
+from dslc.program.recurrences import is_recurrence
 from dslc.program.variables import names_in
 from dslc.runtime.binding import Binding, UnsuitedCall
 
@@ -55,6 +59,7 @@ class Variants:
         self.fast_math = fast_math
         self.fuse = fuse
         self._programs: dict[object, Program] = {}
+        self._with_copied_states: dict[Program, Callable[[], Program]] = {}
         self._plans: dict[object, Plan] = {}
         self._pipelines: dict[object, Pipeline] = {}
 
@@ -68,7 +73,10 @@ class Variants:
         key = (*self.settings(binding).values(), binding.absent, order)
         if key not in self._programs:
             plain = self.program(binding) if order == "repeatable" else self._specialise(binding)
-            self._programs.setdefault(key, with_order(plain, order))
+            made = self._programs.setdefault(key, with_order(plain, order))
+            if isinstance(self.definition, Definition) and any(map(is_recurrence, nodes_in(*made.statements))):
+                older = self.definition.with_copied_states
+                self._with_copied_states[made] = partial(older.program, self.settings(binding), binding.absent)
         return self._programs[key]
 
     def _specialise(self, binding: Binding) -> Program:
@@ -89,9 +97,19 @@ class Variants:
             choice = Choice(choice.backend, nudged(plain, choice.tuning))
         key = (program, arguments, card, choice)
         if key not in self._plans:
-            made = self._plans.setdefault(key, plan(program, arguments, self.target(card, choice)))
+            made = self._plans.setdefault(key, self._planned(program, arguments, self.target(card, choice)))
             self._plans.setdefault((program, arguments, card, Choice(choice.backend, made.schedule)), made)
         return self._plans[key]
+
+    def _planned(self, program: Program, arguments: ArgumentClass, target: Target) -> Plan:
+        """A schedule may be older than the present form of its kernel's loops."""
+        try:
+            return plan(program, arguments, target)
+        except ScheduleError:
+            if older := self._with_copied_states.get(program):
+                with suppress(ScheduleError):
+                    return plan(with_order(older(), program.order), arguments, target)
+            raise
 
     def pipeline(self, program: Program, arguments: ArgumentClass, card: Card, choice: Choice) -> Pipeline:
         key = (program, arguments, card, choice)

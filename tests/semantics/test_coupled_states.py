@@ -5,10 +5,14 @@ import torch
 from plan.planning import planned
 
 import dslc
+from dslc.dtypes import I32
 from dslc.lower import lower
+from dslc.lower.names import Naming
+from dslc.lower.twins import without_twins
+from dslc.program.build import const, op
 from dslc.program.expr import Scan
 from dslc.program.ir import nodes_in
-from dslc.tile.ir import Loop
+from dslc.tile.ir import Carried, Let, Loop, Value
 from dslc.tile.walking import instructions
 from semantics.test_loops import assert_all_close, gradients, normal
 
@@ -107,3 +111,47 @@ def test_copies_of_a_recurrence_share_what_they_carry(backend):
     [loop] = (step for step in instructions(launch.kernel.body) if isinstance(step, Loop))
     labels = [each.label for each in loop.carried]
     assert (labels.count("h_carry"), labels.count("started")) == (4, 1)
+
+
+def test_values_stay_apart_if_they_differ_only_after_several_passes():
+    """Three delay lines start at 0. The first two are fed the same."""
+    lines = [[Value(I32, f"{line}{place}") for place in range(3)] for line in "abc"]
+    carried = (
+        Carried(value, const(0, I32), update)
+        for line, fed in zip(lines, (1, 1, 2), strict=True)
+        for value, update in zip(line, [*line[1:], const(fed, I32)], strict=True)
+    )
+    loop = Loop(Value(I32, "t"), const(0, I32), const(9, I32), const(1, I32), tuple(carried), ())
+    loop, after = without_twins((loop, Let(Value(I32, "y"), op("add", lines[1][0], lines[2][0]))), Naming())
+    assert [each.value for each in loop.carried] == lines[0] + lines[2]
+    assert after.value.args == (lines[0][0], lines[2][0])
+
+
+# As it was printed when each value of `k` had a recurrence of its own.
+OLDER_SCHEDULE = """[k.choices]
+"sum of 4" = "copies"
+"roll y along k" = "no"
+
+[[k.launch]]
+statements = ["y_loop", "y_loop2", "y_loop3", "y_loop4", "y_loop5", "y_loop6", "y_loop7", "y_loop8", "y_loop9", "y"]
+grid = ["m"]
+flatten = false
+copies = {}
+tables = false
+loads_ahead = true
+tiles.k = { registers = 1, threads = 4, vector = 1 }
+tiles.t = { registers = 1, threads = 1, vector = 1 }
+tiles.m = { registers = 1, threads = 4, vector = 1 }
+"""
+
+
+def test_a_schedule_that_names_the_copies_still_pins(build, backend):
+    text, loop = LOOPS["gated"]
+    assert_all_close([build(text, schedule=OLDER_SCHEDULE)(*arguments())], [loop(*arguments())])
+    assert OLDER_SCHEDULE in dslc.compile(text, backend=backend, schedule=OLDER_SCHEDULE).emit("schedule")
+
+
+def test_a_schedule_that_fits_neither_form_is_told_of_the_present_one():
+    with pytest.raises(dslc.ArgumentError, match="no statement") as refusal:
+        dslc.compile(GATED, schedule=OLDER_SCHEDULE.replace("y_loop9", "z")).emit("plan")
+    assert "y_loop9" not in str(refusal.value)
