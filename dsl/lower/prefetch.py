@@ -94,7 +94,7 @@ def _pipelined(loop: Loop, builder: Builder) -> list[Instruction]:
         ]
 
     first, following = moved(loop.start, "first"), moved(index_op("add", loop.counter, loop.step), "next")
-    carried = [Carried(*(load.result for load in three)) for three in zip(loads, first, following, strict=True)]
+    carried = [Carried(a.result, b.result, c.result) for a, b, c in zip(loads, first, following, strict=True)]
     rest = [step for step in loop.body if step not in loads]
     return [*first, replace(loop, carried=(*loop.carried, *carried), body=(*following, *rest))]
 
