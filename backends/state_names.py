@@ -32,7 +32,10 @@ def recurrences_in(plan: Plan) -> Recurrences:
 
 
 def with_state_names(kernel: ir.Kernel, recurrences: Recurrences) -> ir.Kernel:
-    steps, names = list(walking.instructions(kernel.body)), Names(names_in(kernel))
+    steps = list(walking.instructions(kernel.body))
+    if not recurrences and not any(each.label for step in steps if isinstance(step, ir.Loop) for each in step.carried):
+        return kernel
+    names = Names(names_in(kernel))
     # A name such as `old` in `old = h[b]` is the user's own, and stays.
     labels = {name: state_name(item) for name, item in recurrences.items() if f"_{combiner_of(item).name}" in name}
     renamed: dict[Expr, ir.Value] = {}
@@ -49,9 +52,6 @@ def with_state_names(kernel: ir.Kernel, recurrences: Recurrences) -> ir.Kernel:
             rename(step.result, labels[step.label])
         elif isinstance(step, ir.Let) and step.is_anonymous:
             rename(step.result, _after_operand(step, renamed))
-
-    if not renamed:
-        return kernel
 
     def defining(step: ir.Instruction) -> ir.Instruction:
         if isinstance(step, ir.Loop):

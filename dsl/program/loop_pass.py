@@ -32,6 +32,11 @@ class NotRollable(Exception):
         self.span, self.reason = span, reason
 
 
+def places_along(place: Sequence[Expr], dim: int, size: Expr) -> list[tuple[Expr, ...]]:
+    """`place` with each subscript of a dimension of fixed `size`."""
+    return [(*place[:dim], const(each), *place[dim + 1 :]) for each in range(poly(size).offset)]
+
+
 class Pass:
     """A cell is a Read of an element as the pass finds it. Its version is one after that from before the loop."""
 
@@ -182,6 +187,5 @@ class Pass:
             if moves and not is_short:
                 raise self.refusal(f"each pass reads `{tensor.name}` at other places")
             if is_short and (moves or not isinstance(at, Const | Index)):
-                places = ((*place[:dim], const(each), *place[dim + 1 :]) for each in range(poly(size).offset))
-                return picked(at, [self._at_start(tensor, each) for each in places])
+                return picked(at, [self._at_start(tensor, each) for each in places_along(place, dim, size)])
         return self.cell(tensor, place)

@@ -31,7 +31,7 @@ from dslc.program.expr import (
 )
 from dslc.program.fresh import Fresh
 from dslc.program.ir import Program, Statement, nodes_in, reads_in
-from dslc.program.loop_pass import MOST_STATES, Loop, NotRollable, Pass
+from dslc.program.loop_pass import MOST_STATES, Loop, NotRollable, Pass, places_along
 from dslc.program.poly import count_of, poly
 from dslc.program.prove import Facts
 from dslc.program.recurrences import after_each_step, after_last_step, state, with_states
@@ -152,8 +152,7 @@ class _Rolling:
         kept, place = set(self._closure([cell])), cell.subscripts
         for dim, (at, size) in enumerate(zip(place, cell.tensor.shape, strict=True)):
             if isinstance(at, Index) and isinstance(size, Const) and 0 < size.value < len(kept):
-                places = ((*place[:dim], const(each), *place[dim + 1 :]) for each in range(int(size.value)))
-                cells = [replace(cell, subscripts=each) for each in places]
+                cells = [replace(cell, subscripts=each) for each in places_along(place, dim, size)]
                 if kept.issuperset(cells):
                     return picked(at, list(map(self._listed, cells)))
         return cell
